@@ -1,0 +1,57 @@
+"""What every suite shares: a result's shape, and timing side by side.
+
+A suite is a module of this package with a `TITLE`, a `METHOD` paragraph and a generator
+`measure(data)` of `Line`s, where `data` is the folder of public data sets or None.
+"""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Line:
+    """One comparison. `ratio` is None where there is nothing to compare with."""
+
+    work: str
+    ours: str
+    against: str = ""
+    theirs: str = ""
+    ratio: float | None = None
+    target: float | None = None
+    lower_is_better: bool = False
+
+    @property
+    def met(self):
+        if self.target is None:
+            return None
+        return self.ratio <= self.target if self.lower_is_better else self.ratio >= self.target
+
+
+def duration(seconds):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= size or unit == "µs":
+            return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+    raise AssertionError
+
+
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def side_by_side(*contenders, repeats=5):
+    """Each contender's median seconds, taking turns after one untimed call each.
+
+    A contender does its set-up and returns the function to time.
+    """
+    for contender in contenders:
+        contender()()
+    turns = [[seconds(contender()) for contender in contenders] for _ in range(repeats)]
+    return [statistics.median(column) for column in zip(*turns, strict=True)]
+
+
+def speed(work, ours, against, theirs, target=None):
+    """A line for two times in seconds: how many times faster ours is."""
+    return Line(work, duration(ours), against, duration(theirs), theirs / ours, target)

@@ -1,0 +1,1 @@
+"""The loop, its log and live progress."""

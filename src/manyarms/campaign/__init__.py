@@ -1,0 +1,1 @@
+"""The durable log, its file format and off-policy evaluation."""

@@ -1,0 +1,25 @@
+"""What bad input raises. Each message names the argument, the row and the remedy."""
+
+
+class ManyarmsError(Exception):
+    """A fault in what the caller gave. Nothing was changed."""
+
+
+class InputError(ManyarmsError, ValueError):
+    """A value that cannot be used."""
+
+
+class UnknownError(ManyarmsError, LookupError):
+    """An action, column or decision that does not exist."""
+
+
+class ExhaustedError(InputError):
+    """Fewer actions are eligible than were asked for."""
+
+
+class LimitError(InputError):
+    """Input past one of the stated limits."""
+
+
+class UnsupportedError(InputError):
+    """A model, space and option that do not go together."""

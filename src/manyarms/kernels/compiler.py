@@ -1,0 +1,48 @@
+"""The one way in which kernels are compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba's cache watches only a function's own file, so a caller would keep a stale helper from
+# another file. A digest of every kernel's source in the name cures that.
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    function.__qualname__ += f"_{_DIGEST}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no cache folder can be written
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call. The function may allocate arrays."""
+    return _compile(function, _nrt=True)
+
+
+def lean_kernel(function: Function) -> Function:
+    """Compile without reference counts, which would dominate a round. It cannot allocate."""
+    return _compile(function, _nrt=False)
+
+
+def inner(function: Function) -> Function:
+    """A lean kernel that only other kernels call. With no Python entry, it compiles sooner."""
+    return cast(
+        Function,
+        numba.njit(
+            function,
+            _nrt=False,
+            error_model="numpy",
+            no_cpython_wrapper=True,
+            no_cfunc_wrapper=True,
+        ),
+    )

@@ -1,0 +1,43 @@
+"""What the parts say to each other. Models make scores and spaces search them."""
+
+from manyarms.protocols.bound import Bound
+from manyarms.protocols.data import (
+    Bools,
+    Codes,
+    Contexts,
+    Floats,
+    Ints,
+    Observations,
+    Plan,
+    Rows,
+    RowSet,
+    Schema,
+    State,
+    Stream,
+)
+from manyarms.protocols.model import Model, Posterior, Prediction, WeightPosterior
+from manyarms.protocols.score import Found, Scores
+from manyarms.protocols.space import Space
+
+__all__ = [
+    "Bools",
+    "Bound",
+    "Codes",
+    "Contexts",
+    "Floats",
+    "Found",
+    "Ints",
+    "Model",
+    "Observations",
+    "Plan",
+    "Posterior",
+    "Prediction",
+    "RowSet",
+    "Rows",
+    "Schema",
+    "Scores",
+    "Space",
+    "State",
+    "Stream",
+    "WeightPosterior",
+]

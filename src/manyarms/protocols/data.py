@@ -1,0 +1,160 @@
+"""The plain data that passes between spaces, models and the loop."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.int64]
+Codes = NDArray[np.int32]
+Bools = NDArray[np.bool_]
+State = dict[str, NDArray[Any]]
+"""Named arrays of numbers or text, never of objects: they are stored without pickling."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """The features of n actions."""
+
+    numbers: Floats
+    """n × numeric columns, float32 or float64."""
+    codes: Codes
+    """n × categorical columns. -1 is a level that the space has not met."""
+    index: Ints
+    """Each action's row number, or -1 where it has none, as for a point of a ball."""
+
+    @classmethod
+    def of_points(cls, points: Floats) -> Self:
+        """Rows that are numbers and nothing else."""
+        count = len(points)
+        return cls(points, np.empty((count, 0), np.int32), np.full(count, -1))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Rows":
+        return Rows(self.numbers[which], self.codes[which], self.index[which])
+
+
+@dataclass(frozen=True, slots=True)
+class Contexts:
+    """n contexts. A code of -1 is a category that no observation has had."""
+
+    numbers: Floats
+    codes: Codes
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Contexts":
+        return Contexts(self.numbers[which], self.codes[which])
+
+
+@dataclass(frozen=True, slots=True)
+class Observations:
+    """n results. Each is the mean reward of `weights` trials; forgetting makes those fractions."""
+
+    rows: Rows
+    rewards: Floats
+    weights: Floats
+    contexts: Contexts | None = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Observations":
+        contexts = None if self.contexts is None else self.contexts[which]
+        return Observations(self.rows[which], self.rewards[which], self.weights[which], contexts)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model may know of a space and of its contexts.
+
+    A list of names has a size and no columns.
+    """
+
+    size: int | None
+    """Row numbers lie below this. None where actions have no row numbers."""
+    number_names: tuple[str, ...]
+    category_names: tuple[str, ...]
+    levels: tuple[int, ...]
+    """How many levels each categorical column has."""
+    sample: Callable[[], Rows] = field(compare=False, repr=False)
+    """Typical rows, the same on every call: all of a catalogue, or a spread of any other space."""
+    listed: bool = False
+    """Whether `sample` gives every row, in order."""
+    context_numbers: int = 0
+    context_levels: tuple[int, ...] = ()
+
+    @property
+    def dim(self) -> int:
+        """The number of numeric columns."""
+        return len(self.number_names)
+
+    @property
+    def contextual(self) -> bool:
+        return bool(self.context_numbers or self.context_levels)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How the bandit will be played. These are hints, which a stated model ignores."""
+
+    horizon: int | None = None
+    once: bool = False
+    minimize: bool = False
+    """Low rewards matter. Scores still rise with the reward: the loop negates them."""
+
+
+class Stream(NamedTuple):
+    """Randomness for draws number `first`, `first` + 1 and so on.
+
+    Kernels key each draw by `key` and its own number; see `manyarms.kernels.random`.
+    """
+
+    key: int
+    first: int
+
+    def generator(self) -> np.random.Generator:
+        """A NumPy generator that depends on the key and the first number alone."""
+        return np.random.default_rng([self.key, self.first])
+
+
+class RowSet:
+    """A growing set of row numbers that can also be read as a mask, without rebuilding it."""
+
+    def __init__(self, rows: Iterable[int] = ()) -> None:
+        self.rows = set(rows)
+        self._mask: Bools | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def add(self, index: Ints) -> None:
+        """Add row numbers. Entries of -1 are skipped."""
+        index = index[index >= 0]
+        self.rows.update(index.tolist())
+        if self._mask is not None and index.max(initial=-1) < len(self._mask):
+            self._mask[index] = False
+        else:
+            self._mask = None
+
+    def array(self) -> Ints:
+        """The row numbers, sorted."""
+        return np.sort(np.fromiter(self.rows, np.int64, len(self.rows)))
+
+    def others(self, size: int) -> Bools:
+        """The mask of the rows below `size` that are not in the set. Do not write to it."""
+        if self._mask is None or len(self._mask) < size:
+            self._mask = np.ones(size + size // 8, np.bool_)
+            self._mask[self.array()] = False
+        return self._mask[:size]
+
+    def copy(self) -> "RowSet":
+        twin = RowSet(self.rows)
+        twin._mask = None if self._mask is None else self._mask.copy()
+        return twin

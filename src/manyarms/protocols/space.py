@@ -1,0 +1,69 @@
+"""What an action space must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from manyarms.protocols.data import Floats, Ints, Rows, RowSet, Schema
+from manyarms.protocols.score import Found, Scores
+
+Ellipsoid = Callable[[], tuple[Floats, Floats]]
+
+
+class Space(ABC):
+    """A set of actions. Bandits can share one, because each works on its `private` copy.
+
+    Actions either have row numbers (`schema.size` is set) or are points.
+    """
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema: ...
+
+    @abstractmethod
+    def encode(self, actions: Any) -> Rows:
+        """The features of a sequence of actions. Raise, naming it, for one that is not here."""
+
+    @abstractmethod
+    def decode(self, found: Ints | Floats) -> list[Any]:
+        """Actions as the user knows them, from n row numbers or n × dim points."""
+
+    @abstractmethod
+    def top(
+        self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
+    ) -> Found:
+        """The best k actions under each score, of those in `among` and not in `barred`.
+
+        `among` is as the user gave it: a mask, a list of actions or a Polars expression.
+        """
+
+    @abstractmethod
+    def argmax(self, weights: Any) -> Any:
+        """The best action under the score `features · weights`."""
+
+    def rows(self, found: Ints | Floats) -> Rows:
+        """The features of n row numbers or n × dim points."""
+        return self.encode(self.decode(found))
+
+    def private(self) -> Self:
+        """A copy that may keep caches and changes of its own. It shares all that is large."""
+        return self
+
+    def pick(self, weights: Floats) -> tuple[int | Floats, Any]:
+        """The row number or point that is best under checked weights, and its action."""
+        action = self.argmax(weights)
+        row, numbers = self.locate(action)
+        return (numbers if row < 0 else row), action
+
+    def locate(self, action: Any) -> tuple[int, Floats]:
+        """One action's row number, or -1, and its numeric columns."""
+        rows = self.encode([action])
+        return int(rows.index[0]), np.ascontiguousarray(rows.numbers[0])
+
+    def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:  # noqa: B027
+        """Hear that about `searches` linear scores will come from near `ellipsoid()`.
+
+        A space may prepare for them. Its answers must not change.
+        """

@@ -1,0 +1,1 @@
+"""The kinds of score that models make and spaces search."""

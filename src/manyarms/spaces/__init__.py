@@ -1,0 +1,1 @@
+"""Where to search: each space finds its best actions under a score."""

@@ -1,0 +1,1 @@
+"""The two papers' quantities, as pure functions on numbers and finite problems."""
