@@ -89,6 +89,8 @@ class Schema:
     """Whether `sample` gives every row, in order."""
     context_numbers: int = 0
     context_levels: tuple[int, ...] = ()
+    context_category_names: tuple[str, ...] = ()
+    """A slate's position comes as the category "slot"."""
 
     @property
     def dim(self) -> int:

@@ -1,0 +1,47 @@
+"""The best k rows so far under each of n scores, as heaps with the worst on top.
+
+`values[draw, 0]` is the score to beat. Among equal scores the lowest row is best.
+"""
+
+import numpy as np
+
+from manyarms.kernels.compiler import inner
+from manyarms.protocols import Floats, Found, Ints
+
+NO_ROW = 2**62
+
+
+def empty_heaps(n: int, k: int) -> tuple[Floats, Ints]:
+    """Values and rows that any real row beats."""
+    return np.full((n, k), -np.inf), np.full((n, k), NO_ROW)
+
+
+def ranked(values: Floats, rows: Ints, k: int) -> Found:
+    """The best k of each draw's entries, best first. Heaps side by side are merged."""
+    if values.shape[1] > 1:
+        order = np.lexsort((rows, -values))[:, :k]
+        values, rows = np.take_along_axis(values, order, 1), np.take_along_axis(rows, order, 1)
+    return Found(np.where(rows == NO_ROW, -1, rows), values)
+
+
+@inner
+def _beats(value: float, row: int, other_value: float, other_row: int) -> bool:
+    return value > other_value or (value == other_value and row < other_row)
+
+
+@inner
+def offer(values: Floats, rows: Ints, draw: int, value: float, row: int) -> None:
+    """Put a row into a draw's heap if it beats the worst there. Offer each row once."""
+    if not _beats(value, row, values[draw, 0], rows[draw, 0]):
+        return
+    place, size = 0, values.shape[1]
+    while (child := 2 * place + 1) < size:
+        if child + 1 < size and _beats(
+            values[draw, child], rows[draw, child], values[draw, child + 1], rows[draw, child + 1]
+        ):
+            child += 1
+        if not _beats(value, row, values[draw, child], rows[draw, child]):
+            break
+        values[draw, place], rows[draw, place] = values[draw, child], rows[draw, child]
+        place = child
+    values[draw, place], rows[draw, place] = value, row

@@ -1,0 +1,1 @@
+"""Gaussian beliefs about the weights of a score, shared by the stated models."""

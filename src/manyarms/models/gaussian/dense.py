@@ -1,0 +1,133 @@
+"""A Gaussian posterior with a full covariance."""
+
+import numpy as np
+
+from manyarms import limits
+from manyarms.kernels.gaussian import draw_many, draw_one, mean_and_root, new_belief
+from manyarms.models.gaussian import algebra
+from manyarms.models.gaussian.design import Design, Matrix
+from manyarms.models.gaussian.likelihood import Likelihood, overflow
+from manyarms.models.gaussian.prior import Prior
+from manyarms.protocols import (
+    Contexts,
+    Floats,
+    Observations,
+    Posterior,
+    Prediction,
+    Rows,
+    Schema,
+    Scores,
+    State,
+    Stream,
+    WeightPosterior,
+)
+from manyarms.scores.shifted import Shifted
+from manyarms.threads import one_blas_thread
+
+
+def _check_size(design: Design) -> None:
+    remedy = "Use fewer columns or categories, or Adaptive."
+    limits.check_limit("parameters of a stated model", design.size, limits.PARAMETERS, remedy)
+
+
+class DensePosterior(Posterior):
+    """O(parameters²) a draw or update."""
+
+    seen = 0
+
+    def __init__(self, design: Design, prior: Prior, likelihood: Likelihood) -> None:
+        _check_size(design)
+        self.design, self.prior, self.likelihood = design, prior, likelihood
+        self.array = new_belief(*prior.dense(design.size))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean, and R with RᵀR = the covariance."""
+        return mean_and_root(self.array, self.design.size)
+
+    def check(self, observations: Observations) -> None:
+        self.likelihood.check(observations)
+
+    def update(self, observations: Observations) -> None:
+        matrix = Matrix(self.design, observations.rows, observations.contexts)
+        belief = new_belief(*self.moments())
+        self.likelihood.update_many(belief, matrix, observations.rewards, observations.weights)
+        self.array = belief
+        self.seen += len(observations)
+
+    def _parameters(self, stream: Stream, n: int) -> Floats:
+        parameters = np.empty((n, self.design.size))
+        draw_many(self.array, stream.key, stream.first, parameters)
+        return parameters
+
+    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        return self.design.scores(self._parameters(stream, n), contexts)
+
+    def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        parameters = self._parameters(stream, n)
+        scores = self.design.scores(parameters, contexts)
+        if contexts is None or not self.design.slots:
+            return scores
+        slot = contexts.codes[:, 0]
+        effects = parameters[np.arange(n), slot - self.design.slots * (slot >= 0)] * (slot >= 0)
+        return Shifted(scores, effects)
+
+    def expected(self, contexts: Contexts | None) -> Scores:
+        return self.design.scores(self.moments()[0][None], contexts)
+
+    def to_reward(self, values: Floats) -> Floats:
+        return self.likelihood.to_reward(values)
+
+    def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
+        mean, root = self.moments()
+        centre, sd = np.empty((2, len(rows)))
+        for part, matrix in Matrix(self.design, rows, contexts).parts():
+            centre[part], sd[part] = matrix @ mean, np.linalg.norm(matrix @ root.T, axis=1)
+        return self.likelihood.summarise(centre, sd, level)
+
+    def fade(self, keep: float) -> None:
+        size = self.design.size
+        prior_mean, whiten = self.prior.independent(size)[0], self.prior.whitening(size)
+        with one_blas_thread():
+            self.array = new_belief(*algebra.fade(*self.moments(), prior_mean, whiten, keep))
+
+    def resize(self, schema: Schema) -> None:
+        design = Design.of(schema)
+        if design == self.design:
+            return
+        self.prior.check_can_grow()
+        _check_size(design)
+        starts = np.cumsum([0, *design.parts[:-1]])
+        runs = zip(starts, self.design.parts, strict=True)
+        old = np.concatenate([start + np.arange(length) for start, length in runs])
+        mean, root = self.prior.dense(design.size)
+        mean[old], root[np.ix_(old, old)] = self.moments()
+        self.design, self.array = design, new_belief(mean, root)
+
+    def state(self) -> State:
+        mean, root = self.moments()
+        return {"mean": mean.copy(), "root": root.copy(), "seen": np.array(self.seen)}
+
+    def restore(self, state: State) -> None:
+        self.array, self.seen = new_belief(state["mean"], state["root"]), int(state["seen"])
+
+
+class DenseWeightPosterior(DensePosterior, WeightPosterior):
+    """The same on numeric columns alone, where a draw and an update are one compiled call each."""
+
+    def __init__(self, design: Design, prior: Prior, likelihood: Likelihood) -> None:
+        super().__init__(design, prior, likelihood)
+        self._weights = np.empty(design.dim)
+
+    def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
+        draw_one(self.array, key, number, context, self._weights)
+        return self._weights
+
+    def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
+        likelihood = self.likelihood
+        if not likelihood.step(self.array, numbers, context, reward, 1.0, likelihood.setting):
+            raise overflow()
+        self.seen += 1
+
+    def ellipsoid(self) -> tuple[Floats, Floats]:
+        mean, root = self.moments()
+        return mean.copy(), root.T @ root

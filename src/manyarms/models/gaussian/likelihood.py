@@ -1,0 +1,48 @@
+"""How a reward depends on an action's score."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any
+
+from manyarms.errors import InputError
+from manyarms.models.gaussian.design import Matrix
+from manyarms.protocols import Floats, Observations, Prediction
+
+
+def overflow() -> InputError:
+    """The error for an update that float64 cannot hold."""
+    return InputError("the update overflowed: rescale the features, the rewards or the prior")
+
+
+class Likelihood(ABC):
+    """Updates a belief of `manyarms.kernels.gaussian` in place."""
+
+    step: Callable[[Floats, Floats, Floats | None, float, float, Any], bool]
+    """(belief, numbers, context, mean reward, trials, `setting`) to whether it could be learnt.
+
+    One observation. Make it a kernel wrapped in `staticmethod`, and a round has no other call.
+    """
+    setting: Any
+
+    @abstractmethod
+    def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
+        """Learn from several observations. The belief is a copy, so it may be left half done."""
+
+    def check(self, observations: Observations) -> None:  # noqa: B027
+        """Raise for rewards that cannot occur."""
+
+    def to_reward(self, scores: Floats) -> Floats:
+        """The link."""
+        return scores
+
+    def mean_reward(self, mean: Floats, sd: Floats) -> Floats:
+        """The link's expectation when the score is N(mean, sd²)."""
+        return mean
+
+    def summarise(self, mean: Floats, sd: Floats, level: float) -> Prediction:
+        """The mean reward and its interval when the score is N(mean, sd²)."""
+        half = NormalDist().inv_cdf((1 + level) / 2) * sd
+        return Prediction(
+            self.mean_reward(mean, sd), self.to_reward(mean - half), self.to_reward(mean + half)
+        )

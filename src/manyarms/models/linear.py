@@ -1,0 +1,85 @@
+"""The linear model with Gaussian noise, whose posterior is exact."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from manyarms.checks import positive
+from manyarms.kernels import gaussian
+from manyarms.models.gaussian.algebra import condition
+from manyarms.models.gaussian.design import Matrix
+from manyarms.models.gaussian.likelihood import Likelihood, overflow
+from manyarms.models.gaussian.model import GaussianModel
+from manyarms.protocols import Floats
+from manyarms.threads import one_blas_thread
+
+# A joint update costs O(d³) and some Python, which this many rows beyond 2d pay for.
+_JOINT_ROWS = 1000
+
+
+class GaussianNoise(Likelihood):
+    """The reward is the score plus Gaussian noise. `setting` is the noise's variance."""
+
+    step = staticmethod(gaussian.update)
+
+    def __init__(self, variance: float) -> None:
+        self.setting = variance
+
+    def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
+        many = len(matrix) >= _JOINT_ROWS + 2 * matrix.design.size
+        if many and self._update_jointly(belief, matrix, rewards, trials):
+            return
+        for part, features in matrix.parts():
+            if not gaussian.update_each(
+                belief, features, rewards[part], trials[part], self.setting
+            ):
+                raise overflow()
+
+    def _update_jointly(
+        self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats
+    ) -> bool:
+        """Update through BLAS, unless the data is too ill-conditioned for its Gram matrix."""
+        mean, root = gaussian.mean_and_root(belief, matrix.design.size)
+        gram, pull = np.zeros_like(root), np.zeros_like(mean)
+        unweighted = bool((trials == 1).all())
+        with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+            for part, features in matrix.parts():
+                pull += (trials[part] * (rewards[part] - features @ mean)) @ features
+                scaled = features if unweighted else features * np.sqrt(trials[part, None])
+                gram += scaled.T @ scaled
+            updated = condition(mean, root, gram / self.setting, pull / self.setting)
+        if updated is None or not np.isfinite(updated[0]).all():
+            return False
+        mean[:], root[:] = updated
+        return True
+
+
+@dataclass(frozen=True)
+class Linear(GaussianModel):
+    """Rewards are a·θ plus Gaussian noise, and θ has a Gaussian prior. The posterior is exact.
+
+    Features are taken as they are, with no intercept or scaling. θ has a weight for each numeric
+    column, then an effect for each category; on a list of names it has one mean per arm.
+
+    Args:
+        prior_sd: the prior standard deviation of every parameter, or of each.
+        noise_sd: the noise's standard deviation.
+        prior_mean: the prior mean of every parameter, or of each. The default is 0.
+        prior_cov: a full prior covariance, in place of `prior_sd`. It may be singular.
+    """
+
+    prior_sd: Any = 1.0
+    noise_sd: float = 1.0
+    _: KW_ONLY
+    prior_mean: Any = None
+    prior_cov: Any = None
+
+    exact = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "noise_sd", positive("noise_sd", self.noise_sd))
+        self.freeze_prior()
+
+    def likelihood(self) -> Likelihood:
+        return GaussianNoise(self.noise_sd**2)
