@@ -1,1 +1,55 @@
 """The command line: parse, call, print."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from manyarms.errors import ManyarmsError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. Bad input is a message, never a traceback."""
+    from cyclopts import CycloptsError
+
+    from manyarms.cli.app import app
+    from manyarms.cli.console import announce_compilation, note
+
+    try:
+        command, given, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        if command.__module__.startswith("manyarms"):  # not help, which must stay quick
+            announce_compilation()
+        status = command(*given.args, **given.kwargs)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except CycloptsError as error:
+        note(f"error: {error}\nAdd --help to see the options.")
+    except ManyarmsError as error:
+        note(f"error: {error}")
+    except OSError as error:
+        note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except MemoryError:
+        note("error: there is not enough memory for this input")
+    else:
+        return status if isinstance(status, int) else 0
+    return BAD_INPUT
+
+
+def main() -> None:
+    """The `manyarms` program."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # `_exit` neither waits for worker threads nor flushes a closed pipe again.
+    try:
+        sys.exit(run())
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr, flush=True)
+        os._exit(INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(BROKEN_PIPE)

@@ -1,0 +1,260 @@
+"""A table to the arrays that models and searches work on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms import limits
+from manyarms.errors import InputError
+from manyarms.tables import columns, selection
+from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
+from manyarms.tables.sources import read_table
+from manyarms.tables.table import Table, as_text, first, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """K rows, each described by numbers and by categories."""
+
+    number_names: tuple[str, ...]
+    numbers: NDArray[np.floating[Any]]
+    """K × d, finite, in C order. float32 if every column was, and otherwise float64."""
+    category_names: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    """Each category's levels, in order of appearance. An empty cell is the level ""."""
+    codes: NDArray[np.int32]
+    """K × f positions in `levels`, in C order."""
+    id_name: str | None
+    ids: pl.Series | None
+    frame: pl.DataFrame
+    """Every column, typed."""
+    notes: tuple[str, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each column that was found not to be a feature."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+def read_features(
+    source: Any,
+    *,
+    id: str | None = None,
+    features: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+) -> Features:
+    """Read one row of features for each row of `source`, which is anything `read_table` takes.
+
+    `id` names the column of ids; by default it is the one called id, or a table's only column
+    of names. `features` names the columns to use; by default they are all but those in `ignore`
+    and those that label rows or repeat another column.
+    """
+    wanted = [features] if isinstance(features, str) else list(features or ())
+    table = read_table(source, [name for name in (id, *wanted) if isinstance(name, str)])
+    if len(table) == 0:
+        raise InputError(f"{table.name} has no rows")
+    named, ignored = table.columns(wanted), set(table.columns(ignore))
+    id_name = table.find("id") if id is None else table.column(id)
+    if id is None and id_name in ignored:
+        id_name = None
+    frame, mixed = columns.typed(table, keep=[id_name] if id_name else [])
+    reasons: dict[str, str] = {}
+    if features is None:
+        open_columns = frame.drop(ignored | {id_name or ""}, strict=False)
+        reasons = selection.left_out(open_columns, from_file=table.lines is not None)
+        named = [name for name in open_columns.columns if name not in reasons]
+        if id_name is None and (id_name := _only_names(frame, named, reasons)):
+            named, frame = [], frame.with_columns(table.cells[id_name])
+            reasons.pop(id_name, None)
+    notes = [*table.notes, *selection.describe(reasons)]
+    for name in (name for name in named if name in mixed):
+        if features is None:
+            columns.check_mixed(table, name, mixed[name])
+        place, cell = table.place(mixed[name]), table.cells[name][mixed[name]]
+        notes.append(f"Read {name} as categories, because {place} has {cell!r}.")
+
+    used = [_as_feature(table, frame[name]) for name in named]
+    read = _assemble(table, used, {}, id_name)
+    notes += _case_notes(read)
+    # An Enum could not take the new levels of later rows.
+    frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
+
+
+def read_like(source: Any, like: Features) -> Features:
+    """Read more rows, or one dict, into the columns of `like`. New levels go at the end.
+
+    The frame has the same types, except that fractions turn a column of integers into floats.
+    """
+    schema = like.frame.schema
+    numeric = set(like.number_names)
+    vector = {name for name in schema if f"{name}[0]" in numeric and schema[name].is_nested()}
+    if isinstance(source, Mapping) and _is_one_row(source, vector):
+        source = [source]
+    order = dict.fromkeys(
+        name if name in schema else name.rpartition("[")[0]
+        for name in (*like.number_names, *like.category_names)
+    )
+    table = read_table(source, [*order, *filter(None, [like.id_name])])
+    if table.cells.width == 0:
+        table = replace(table, cells=like.frame.clear())
+    found = {name: table.column(name) if name in order else table.find(name) for name in schema}
+    given = [table.cells[theirs].alias(name) for name, theirs in found.items() if theirs]
+    table = replace(table, cells=pl.DataFrame(given or table.cells))
+    frame = pl.DataFrame(
+        [
+            _as_type(table, name, dtype, strict=name == like.id_name or name in vector)
+            if found[name]
+            else pl.Series(name, dtype=dtype).extend_constant(None, len(table))
+            for name, dtype in schema.items()
+        ]
+    )
+    id_name = like.id_name if like.id_name and found[like.id_name] else None
+    known = dict(zip(like.category_names, like.levels, strict=True))
+    used = [frame[n] if n in vector else _floats(table, n) for n in order if n not in known]
+    used += [as_text(table.cells[name]) for name in known]
+    read = _assemble(replace(table, cells=frame), used, known, id_name)
+    if len(table) and read.number_names != like.number_names:
+        raise InputError(f"{listing(vector)} must hold as many numbers as in the other rows")
+    numbers = read.numbers.astype(like.numbers.dtype, copy=False)
+    return replace(
+        read,
+        number_names=like.number_names,
+        numbers=numbers.reshape(len(table), len(like.number_names)),
+        id_name=like.id_name,
+    )
+
+
+def _is_one_row(source: Mapping[Any, Any], vector: set[str]) -> bool:
+    def is_cell(name: str, value: Any) -> bool:
+        if isinstance(value, str) or not hasattr(value, "__len__"):
+            return True
+        return name in vector and len(value) > 0 and np.ndim(next(iter(value))) == 0
+
+    return any(is_cell(name, value) for name, value in source.items())
+
+
+def _only_names(frame: pl.DataFrame, named: list[str], reasons: Mapping[str, str]) -> str | None:
+    """The column that names plain arms, in a table that says nothing else about them."""
+    if not named:
+        return next((name for name, why in reasons.items() if why == selection.LABEL), None)
+    column = frame[named[0]]
+    alone = len(named) == 1 and columns.is_category(column.dtype) and not column.has_nulls()
+    return column.name if alone and column.n_unique() == len(column) else None
+
+
+def _as_feature(table: Table, column: pl.Series) -> pl.Series:
+    """A feature as floats, as lists of floats or as text."""
+    dtype = column.dtype
+    if dtype.is_numeric() and columns.names_a_code(column.name) and selection.is_whole(column):
+        return as_text(table.cells[column.name])
+    if dtype in (pl.Float32, pl.Float64) or columns.is_vector(dtype):
+        return column
+    return column.cast(pl.Float64) if columns.is_number(dtype) else as_text(column)
+
+
+def _floats(table: Table, name: str) -> pl.Series:
+    values, unread = parse_numbers(table, name)
+    if unread.any():
+        raise not_a_number(table, first(unread), name)
+    return values
+
+
+def _as_type(table: Table, name: str, dtype: pl.DataType, *, strict: bool) -> pl.Series:
+    """A column in the type that earlier rows gave it."""
+    column = table.cells[name]
+    if column.dtype == dtype:
+        return column
+    if dtype == pl.String:
+        return as_text(column)
+    if columns.is_number(dtype) and not strict:
+        values = parse_numbers(table, name).values
+        whole = values.cast(dtype, strict=False)
+        fits = not dtype.is_integer() or whole.cast(values.dtype).equals(values)
+        return whole if fits else values
+    try:
+        # Through text, so that 7.5 is not taken for 7.
+        return (as_text(column) if dtype.is_integer() else column).cast(dtype, strict=strict)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"column {name!r} of {table.name} must hold {dtype} values") from None
+
+
+def _assemble(
+    table: Table,
+    used: Sequence[pl.Series],
+    known: Mapping[str, Sequence[str]],
+    id_name: str | None,
+) -> Features:
+    categories = [column for column in used if column.dtype == pl.String]
+    codes = np.empty((len(table), len(categories)), np.int32)
+    levels = []
+    for at, column in enumerate(categories):
+        found, codes[:, at] = columns.encode(column, known.get(column.name, ()))
+        levels.append(found)
+    names, numbers = _matrix(table, [column for column in used if column.dtype != pl.String])
+    ids = None if id_name is None else _checked_ids(table, id_name)
+    category_names = tuple(column.name for column in categories)
+    return Features(names, numbers, category_names, tuple(levels), codes, id_name, ids, table.cells)
+
+
+def _matrix(
+    table: Table, used: Sequence[pl.Series]
+) -> tuple[tuple[str, ...], NDArray[np.floating[Any]]]:
+    if not used:
+        return (), np.empty((len(table), 0))
+    names: list[str] = []
+    if any(column.dtype.is_nested() for column in used):
+        blocks = []
+        for column in used:
+            if column.dtype.is_nested():
+                blocks.append(columns.vectors(table, column))
+                names += (f"{column.name}[{at}]" for at in range(blocks[-1].shape[1]))
+            else:
+                blocks.append(column.to_numpy()[:, None])
+                names.append(column.name)
+        numbers = np.ascontiguousarray(np.hstack(blocks))
+    else:
+        names += (column.name for column in used)
+        numbers = pl.DataFrame(used).to_numpy(order="c", writable=True)
+    limit = limits.MAGNITUDE
+    if numbers.size and not -limit <= float(numbers.min()) <= float(numbers.max()) <= limit:
+        at = int(np.argmin((np.abs(numbers) <= np.float64(limit)).all(axis=0)))
+        check_numbers(table, pl.Series(names[at], numbers[:, at]))
+    return tuple(names), numbers
+
+
+def _checked_ids(table: Table, name: str) -> pl.Series:
+    ids = table.cells[name]
+    if ids.dtype.is_nested() or ids.dtype == pl.Object:
+        raise InputError(f"the ids in {name!r} must be text or numbers, not {ids.dtype}")
+    if columns.is_category(ids.dtype):
+        ids = ids.cast(pl.String)
+    blank = ids.is_null() | (
+        ids == "" if ids.dtype == pl.String else ids.dtype.is_float() and ids.is_nan()
+    )
+    if blank.any():
+        raise InputError(f"{table.place(first(blank), name)}: the id is empty. Give each row one.")
+    if ids.n_unique() < len(ids):
+        again = first(~ids.is_first_distinct())
+        raise InputError(
+            f"{table.place(again, name)}: the id {ids[again]!r} is also that of row "
+            f"{table.line(first(ids == ids[again]))}. Give each row an id of its own."
+        )
+    return ids
+
+
+def _case_notes(read: Features) -> Iterator[str]:
+    """Letter case can matter (c1ccccc1 is benzene, C1CCCCC1 is not), so only point it out."""
+    for name, levels in zip(read.category_names, read.levels, strict=True):
+        spelling: dict[str, str] = {}
+        pairs = [
+            f"{other!r} and {level!r}"
+            for level in levels
+            if (other := spelling.setdefault(level.casefold(), level)) != level
+        ]
+        if pairs:
+            yield f"In {name}, {listing(pairs, 3)} differ only in letter case, and stay apart."

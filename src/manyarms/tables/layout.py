@@ -1,0 +1,137 @@
+"""Which rows of a sheet are the table: its header, and not its title, units or totals."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from manyarms.errors import InputError
+from manyarms.tables.numbers import UNITS
+from manyarms.tables.table import UNNAMED, Table, check_size, folded
+from manyarms.tables.writing import unescaped
+
+TOP_ROWS = 100
+"""The header is looked for in this many rows."""
+_LAST_ROWS = 10
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_UNIT = re.compile(rf"\(.*\)|\[.*\]|{UNITS}|units?:?|-")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|summe|gesamt", re.IGNORECASE)
+_SUMMARY = re.compile(r"(sum|average|avg|mean|median|st\.? ?dev|sd|min|max|count):?", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[#*] |\(?\d+ (rows?|records?)|(source|notes?):|(export|generat)ed ", re.I)
+# Spaces of every kind, including those of no width that come with text pasted from the web.
+_SPACES = " \t\n\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+
+
+def mentions(record: Sequence[str], names: Sequence[str]) -> int:
+    """How many of these column names a row holds."""
+    return len({folded(_name(cell)) for cell in record} & set(map(folded, names))) if names else 0
+
+
+def find_header(top: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
+    """The first row that has the expected names, or else that spans the columns in use."""
+    filled = [{at for at, cell in enumerate(record) if cell.strip()} for record in top]
+    rows = [row for row, columns in enumerate(filled) if columns]
+    counts = Counter(at for row in rows[len(rows) // 2 :] for at in filled[row])
+    used = sorted(at for at, count in counts.items() if 4 * count > len(rows))
+    # The first column is often an index without a name.
+    needed = set(used[1:] or used)
+
+    def merit(row: int) -> tuple[bool, int, bool]:
+        span = len(filled[row] & needed) / max(len(needed), 1)
+        spans = span >= 0.75 and not top[row][0].startswith(("# ", "sep="))
+        return span >= 0.5, mentions(top[row], expect), spans
+
+    best = max(rows, key=merit, default=0)
+    # Numbers are data, so the header is the row above, although it has gaps.
+    above = [row for row in rows if row < best and 2 * len(filled[row]) > len(filled[best])]
+    if above and not mentions(top[best], expect) and any(map(_NUMBER.fullmatch, top[best])):
+        return above[-1]
+    return best
+
+
+def tidy(
+    name: str,
+    header: Sequence[str],
+    body: pl.DataFrame,
+    first_line: int,
+    expect: Sequence[str],
+    *,
+    trimmed: bool = False,
+) -> Table:
+    """Name the columns, trim the cells and drop the rows that are not data."""
+    check_size(name, *body.shape)
+    titles = [_name(cell) for cell in header]
+    names = _unique_names(name, titles, first_line - 1, expect)
+    if body.width == 0:
+        body = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    body.columns = names
+    if not trimmed:
+        body = body.select(unescaped(pl.all().str.strip_chars(_SPACES)).replace("", None))
+    blanks = body.null_count().row(0)
+    kept = [at for at, title in enumerate(titles) if title or blanks[at] < len(body)]
+    if not kept:
+        raise InputError(f"{name} is empty")
+    body, titles = body[:, kept], [titles[at] for at in kept]
+    keep = np.ones(len(body), np.bool_)
+    if all(blanks):
+        keep &= ~body.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
+    if body.width > 1:  # files joined end to end repeat their header
+        for row in (body.to_series(-1) == titles[-1]).arg_true():
+            keep[row] &= [cell or "" for cell in body.row(row)] != titles
+    notes = []
+    for row, what in _other_rows(body, np.flatnonzero(keep).tolist()):
+        keep[row] = False
+        notes.append(f"{name}: skipped row {first_line + row}, which holds {what}.")
+    cells = body if keep.all() else body.filter(keep)
+    return Table(cells, name, first_line + np.flatnonzero(keep), untyped=True, notes=tuple(notes))
+
+
+def _name(cell: str) -> str:
+    return re.sub(r"^'(?='*[-=+@])", "", " ".join(cell.strip(_SPACES).split()))
+
+
+def _unique_names(name: str, titles: list[str], line: int, expect: Sequence[str]) -> list[str]:
+    given = [title for title in titles if title]
+    counting = [list(map(str, range(start, start + len(given)))) for start in (0, 1)]
+    if given and all(map(_NUMBER.fullmatch, given)) and given not in counting:
+        raise InputError(f"{name}, row {line} holds numbers. Add a row of column names above it.")
+    names: dict[str, None] = {}
+    for at, title in enumerate(titles, 1):
+        if title in names and mentions([title], expect):
+            raise InputError(f"{name}, row {line} has two columns named {title!r}. Rename one.")
+        # Polars would take a name such as ^a$ or * for a pattern.
+        title = re.sub(r"^\^(.*)\$$|^\*$", r"\1", title) or f"{UNNAMED}{at}"
+        while title in names:
+            title = f"{title}_{at}"
+        names[title] = None
+    return list(names)
+
+
+def _other_rows(body: pl.DataFrame, rows: list[int]) -> list[tuple[int, str]]:
+    """A row of units under the header, and totals and footnotes at the bottom."""
+    if len(rows) < 2 or body.width < 2:
+        return []
+    found = []
+    under, below = body.row(rows[0]), body.row(rows[1])
+    if all(_UNIT.fullmatch(cell) for cell in under if cell) and any(
+        unit and unit != "-" and (cell is None or _NUMBER.fullmatch(cell))
+        for unit, cell in zip(under, below, strict=True)
+    ):
+        found.append((rows[0], "units"))
+    for row in reversed(rows[1:][-_LAST_ROWS:]):
+        cells = body.row(row)
+        at, label = next((at, cell) for at, cell in enumerate(cells) if cell)
+        texts = [cell for cell in cells if cell and not _NUMBER.fullmatch(cell.rstrip(" %"))]
+        if (body.to_series(at) == label).sum() > 1:
+            break
+        if len(texts) == 1 and (
+            _TOTAL.fullmatch(label) or (_SUMMARY.fullmatch(label) and None in cells[:-1])
+        ):
+            found.append((row, "a summary"))
+        elif _FOOTNOTE.match(label) and 2 * cells.count(None) >= len(cells):
+            found.append((row, "a footnote"))
+        else:
+            break
+    return found

@@ -1,0 +1,125 @@
+"""Text to numbers: decimal commas, thousands marks, percentages and units."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms import limits
+from manyarms.errors import InputError
+from manyarms.tables.table import Table, as_text, first
+
+MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "--", "–", "—", "?")
+UNITS = (
+    r"%|[$€£¥]|[°º] ?[CF]?|℃|K|[mµμunp]?M|[kmµμun]?(?:g|L|l|mol)(?:/(?:[mµμu]?[Ll]|k?g|mol))?"
+    r"|(?:mol|wt|vol) ?%|h|hrs?|min|m?s|sec|days?|[cmµμun]m|eq\.?|equiv\.?|m?bar|atm|psi|[kM]?Pa"
+    r"|rpm|ppm|k?Da|USD|EUR|GBP"
+)
+_PARTS = rf"^(?<sign>[-+]?)(?<money>[$€£¥])?\s?(?<digits>[-+]?[\d.,][\d.,\s'’]*?(?:[eE][-+]?\d+)?)\s?(?<unit>{UNITS})?$"  # noqa: E501
+
+
+class Parsed(NamedTuple):
+    """A column read as numbers."""
+
+    values: pl.Series
+    """Null where a cell is missing or is not a number."""
+    unread: pl.Series
+    """True where a cell holds something other than a number or a mark for a missing one."""
+
+
+def read_numbers(table: Table, column: str, *, blanks: bool = False) -> NDArray[np.float64]:
+    """A column of finite numbers. Missing cells are refused, or are NaN if `blanks`."""
+    name = table.column(column)
+    values, unread = parse_numbers(table, name)
+    if unread.any():
+        raise not_a_number(table, first(unread), name)
+    check_numbers(table, values, blanks=blanks)
+    return values.cast(pl.Float64).to_numpy(writable=True)
+
+
+def not_a_number(table: Table, row: int, column: str, remedy: str = "Correct it.") -> InputError:
+    """The error for a cell that should be a number."""
+    cell = str(table.cells[column][row])[:80]
+    return InputError(f"{table.place(row, column)}: {cell!r} is not a number. {remedy}")
+
+
+def check_numbers(table: Table, values: pl.Series, *, blanks: bool = False) -> None:
+    """Name the first cell that is missing, infinite or too large to compute with."""
+    numbers = values.cast(pl.Float64).fill_nan(None)
+    if not blanks and numbers.has_nulls():
+        raise InputError(
+            f"{table.place(first(numbers.is_null()), values.name)}: the number is missing. "
+            "Fill it in, delete the row, or leave the column out."
+        )
+    huge = numbers.abs() > limits.MAGNITUDE
+    if huge.any():
+        row = first(huge)
+        raise InputError(
+            f"{table.place(row, values.name)} is {numbers[row]}; give a finite number within ±1e100"
+        )
+
+
+def parse_numbers(table: Table, name: str) -> Parsed:
+    """Read what can be read. Raise only where a cell could be either of two numbers."""
+    cells = table.cells[name]
+    if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+        values = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
+        return Parsed(values.fill_nan(None), pl.repeat(False, len(cells), eager=True))
+    cells = as_text(cells)
+    values = cells.cast(pl.Float64, strict=False)
+    if values.null_count() > cells.null_count() or table.decimal_mark == ",":
+        values = _parse_written(table, cells)
+    values = values.fill_nan(None)
+    unread = values.is_null() & cells.is_not_null()
+    if unread.any():
+        unread &= ~cells.str.strip_chars().str.to_lowercase().is_in(MISSING)
+    return Parsed(values, unread)
+
+
+def _with_mark(digits: pl.Series, mark: str) -> pl.Series:
+    """The numbers that are well formed if `mark` is the decimal mark."""
+    group = rf"[{',' if mark == '.' else '.'}\s'’]"
+    form = rf"^[-+]?([1-9]\d{{0,2}}({group}\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?$"
+    bare = digits.str.replace_all(group, "").str.replace(",", ".", literal=True)
+    return bare.cast(pl.Float64, strict=False).set(
+        ~digits.str.contains(form).fill_null(False), None
+    )
+
+
+def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
+    """Read each distinct text once, by the decimal mark and the unit that the column uses."""
+    texts = cells.drop_nulls().unique(maintain_order=True)
+    parts = texts.str.strip_chars().str.replace("^[−–]", "-").str.extract_groups(_PARTS).struct
+    digits = parts.field("sign") + parts.field("digits")
+    point, comma = _with_mark(digits, "."), _with_mark(digits, ",")
+
+    def doubt(which: pl.Series, reason: str) -> InputError:
+        text = texts[first(which)]
+        return InputError(f"{table.place(first(cells == text), cells.name)}: {text!r} {reason}")
+
+    twofold = (point != comma).fill_null(False)
+    marks: set[str | None] = {
+        mark
+        for mark, one, other in ((".", point, comma), (",", comma, point))
+        if (one.is_not_null() & other.is_null() & digits.str.contains("[.,]")).any()
+    } or {table.decimal_mark}
+    mark = marks.pop() if len(marks) == 1 else None
+    if mark is None and (doubtful := twofold & digits.str.contains(",")).any():
+        if table.separator != ";":
+            row = first(doubtful)
+            raise doubt(doubtful, f"could be {point[row]:g} or {comma[row]:g}. Write it that way.")
+        mark = ","
+    values = comma.fill_null(point) if mark == "," else point.fill_null(comma)
+
+    units = parts.field("unit").fill_null(parts.field("money")).str.replace_all("[μu]", "µ")
+    named = units.filter(values.is_not_null()).drop_nulls()
+    if named.n_unique() > 1:  # 1 h and 30 min are not 1 and 30
+        values = values.set(units.is_not_null(), None)
+    elif len(named) and named[0] == "%":
+        bare = values.set(units.is_not_null(), None).abs()
+        fractions = (bare > 0) & (bare < 1)
+        if fractions.any() and not (bare > 1).any():
+            raise doubt(fractions, "could be a fraction or a percentage. Write % in all or none.")
+    values = values.fill_null(texts.cast(pl.Float64, strict=False))
+    return cells.replace_strict(texts, values, default=None, return_dtype=pl.Float64)

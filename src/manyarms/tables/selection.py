@@ -1,0 +1,157 @@
+"""Which columns describe an action, and which only label it or repeat another."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms.tables.columns import is_category, is_number, is_vector, names_a_code
+from manyarms.tables.table import UNNAMED, folded, listing
+
+LABEL = "a label for each row"
+_BY_NAME = {
+    "a position on a plate": r"(plate|row|col|column|well)(_?(id|no\.?|number|name|position))?",
+    "a count of replicates": r"rep|replicate(_?(id|no\.?|number))?",
+    "a remark or a date": r"notes?|comments?|remarks?|(.+_)?date|timestamp",
+    "without a name": rf"{UNNAMED}\d+|unnamed:_\d+|index_level_\d+_|",
+}
+_NUMBERING = re.compile(
+    r"#|(.+_)?(no\.?|nr\.?|num|index|idx)|number|run|entry|sample|exp|experiment|trial|serial"
+    r"|(run|entry|sample|exp|experiment|trial|serial|compound|item|std)_?(number|order|id|#)"
+)
+_NAMING = re.compile(r"(.+_)?(name|label|title)")
+# In fewer rows than this, columns can agree or be all different by chance.
+_TELLING_ROWS = 8
+_RUNNING_ROWS = 20
+# A grouping of at most this many levels adds little to them; of more, it helps to learn them.
+_FEW_LEVELS = 50
+_SAMPLE_ROWS = 2000
+
+
+def left_out(frame: pl.DataFrame, *, from_file: bool) -> dict[str, str]:
+    """The columns that are not features, each with the reason."""
+    columns = {column.name: column for column in frame.get_columns()}
+    reasons = {name: why for name, column in columns.items() if (why := _on_its_own(column))}
+    for rule in (_repeats, _summaries, _groupings):
+        columns = {name: column for name, column in columns.items() if name not in reasons}
+        if len(frame) >= _TELLING_ROWS:
+            reasons.update(rule(columns))
+    rest = [column for name, column in columns.items() if name not in reasons]
+    # Only the first column can be a running number under any name, and only beside real features.
+    if (
+        from_file
+        and len(frame) >= _RUNNING_ROWS
+        and len(rest) > 1
+        and rest[0].name == frame.columns[0]
+        and _counts_rows(rest[0])
+        and any(column.n_unique() > 1 for column in rest[1:])
+    ):
+        reasons[rest[0].name] = "a running number"
+    return {name: reasons[name] for name in frame.columns if name in reasons}
+
+
+def describe(reasons: Mapping[str, str]) -> list[str]:
+    """One note for each reason."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        groups.setdefault(reason, []).append(name)
+    return [f"Left out {listing(names)}: {reason}." for reason, names in groups.items()]
+
+
+def is_whole(column: pl.Series) -> bool:
+    """Whether a column holds whole numbers only."""
+    return column.dtype.is_integer() or (
+        column.dtype.is_float() and bool((column.fill_nan(None) % 1 == 0).all())
+    )
+
+
+def _on_its_own(column: pl.Series) -> str | None:
+    name, dtype, rows = folded(column.name), column.dtype, len(column)
+    if column.null_count() == rows:
+        return "empty"
+    if not (is_number(dtype) or is_category(dtype) or is_vector(dtype)):
+        return "neither numbers nor categories"
+    for reason, pattern in _BY_NAME.items():
+        if re.fullmatch(pattern, name):
+            return reason
+    if is_category(dtype):
+        telling = rows >= _TELLING_ROWS or _NAMING.fullmatch(name) or names_a_code(name)
+        return LABEL if telling and _all_differ(column) else None
+    if _NUMBERING.fullmatch(name) and is_whole(column) and _counts_rows(column, gaps=True):
+        return "a running number"
+    return LABEL if names_a_code(name) and is_whole(column) and _all_differ(column) else None
+
+
+def _all_differ(column: pl.Series) -> bool:
+    return all(part.n_unique() == len(part) for part in (column.head(_SAMPLE_ROWS), column))
+
+
+def _counts_rows(column: pl.Series, *, gaps: bool = False) -> bool:
+    """Whether the cells are 1, 2, 3... in any order, or with `gaps` any different whole numbers."""
+    if not is_whole(column) or not _all_differ(column.drop_nulls()):
+        return False
+    return gaps or (column.min(), column.max()) in ((0, len(column) - 1), (1, len(column)))
+
+
+def _determines(one: pl.Series, other: pl.Series) -> bool:
+    """Whether rows that agree in `one` always agree in `other`."""
+    pair = pl.DataFrame([one.alias("one"), other.alias("other")])
+    return all(
+        part.hash_rows().n_unique() == part["one"].n_unique()
+        for part in (pair.head(_SAMPLE_ROWS), pair)
+    )
+
+
+def _pattern(column: pl.Series) -> bytes:
+    """Which of the top rows agree with which, whatever they hold."""
+    keys: NDArray[np.uint64] = column.head(_SAMPLE_ROWS).hash().to_numpy()
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[inverse].tobytes()
+
+
+def _repeats(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
+    """Columns that rename the levels of a category: a ligand's formula, or its number."""
+    categories = [column for column in columns.values() if is_category(column.dtype)]
+    numberings = [
+        column
+        for name, column in columns.items()
+        if (names_a_code(name) or re.search(r"(^|_)(no\.?|nr|num|number|index)$", folded(name)))
+        and is_whole(column)
+    ]
+    kept: dict[bytes, list[pl.Series]] = {}
+    for column in categories + numberings:
+        alike = kept.setdefault(_pattern(column), [])
+        twin = next((o for o in alike if _determines(o, column) and _determines(column, o)), None)
+        if twin is not None and column.n_unique() > 1:
+            yield column.name, f"the same as {twin.name}"
+        else:
+            alike.append(column)
+
+
+def _summaries(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
+    """A category that names each combination of the other columns, as a sequence does its sites."""
+    categories = [column for column in columns.values() if is_category(column.dtype)]
+    if len(columns) < 3 or not categories:
+        return
+    finest = max(categories, key=lambda column: column.n_unique())
+    if finest.n_unique() < _TELLING_ROWS:
+        return
+    others = pl.DataFrame([c for name, c in columns.items() if name != finest.name]).hash_rows()
+    if _determines(finest, others) and _determines(others, finest):
+        yield finest.name, "a name for each combination of the other columns"
+
+
+def _groupings(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
+    """Categories that follow from another with few levels, as a product does from its substrate."""
+    categories = [column for column in columns.values() if is_category(column.dtype)]
+    if len(categories) > _FEW_LEVELS:  # the sites of a sequence; the pairs would be too many
+        return
+    sized = [(column, column.n_unique()) for column in categories]
+    for coarse, few in sized:
+        for fine, many in sized:
+            telling = 1 < few < many <= min(_FEW_LEVELS, len(fine) / _TELLING_ROWS)
+            if telling and _determines(fine, coarse):
+                yield coarse.name, f"follows from {fine.name}"
+                break

@@ -1,0 +1,125 @@
+"""Any file or frame to a `Table`."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.errors import InputError
+from manyarms.limits import check_limit
+from manyarms.tables.delimited import read_delimited
+from manyarms.tables.table import Table, check_size
+from manyarms.tables.workbook import read_workbook
+
+FILE_BYTES = 4_000_000_000
+_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+
+
+def read_table(source: Any, expect: Sequence[str] = ()) -> Table:
+    """Read a CSV, TSV, Excel or Parquet path, a frame, a dict of columns or a list of dicts.
+
+    `expect` names columns that may be present. They help to find the header and the sheet.
+    """
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(source), expect)
+    try:
+        cells = _frame(source)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"cannot make a table of this: {str(error).splitlines()[0]}") from None
+    check_size("the table", *cells.shape)
+    return Table(cells)
+
+
+def _read_file(path: Path, expect: Sequence[str]) -> Table:
+    name = str(path)
+    try:
+        check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, "Pass a frame instead.")
+        data = path.expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    # The first bytes decide, since files are often saved under the wrong extension.
+    if data.startswith((_ZIP, _OLD_EXCEL)):
+        return read_workbook(data, name, expect)
+    if not data.startswith(_PARQUET + b"\x15"):
+        return read_delimited(data, name, expect)
+    try:
+        lazy = pl.scan_parquet(io.BytesIO(data))
+        check_size(name, lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
+        return Table(lazy.collect(), name)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"{name} is a damaged Parquet file: {error}") from None
+
+
+def _frame(source: Any) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect()
+    if isinstance(source, Mapping):
+        return _of_columns(source)
+    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        names = dict.fromkeys(name for row in source for name in row)
+        return _of_columns({name: [row.get(name) for row in source] for name in names})
+    import narwhals
+
+    frame = narwhals.from_native(source, eager_only=True, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame):
+        raise InputError(
+            "a table is a frame, a dict of columns, a list of dicts, or the path of a CSV, Excel "
+            f"or Parquet file, not {type(source).__name__}"
+        )
+    if not frame.implementation.is_pandas_like():
+        return frame.to_polars()
+    # Column by column, since converting pandas text as a whole needs PyArrow.
+    columns = {}
+    for name, column in source.items():
+        if isinstance(column.dtype, np.dtype) and column.dtype != object:
+            columns[name] = column.to_numpy()
+        else:
+            values = column.to_numpy(dtype=object, na_value=None).tolist()
+            is_category = column.dtype.name == "category"
+            columns[name] = _series(name, values).cast(pl.String) if is_category else values
+    return _of_columns(columns)
+
+
+def _of_columns(columns: Mapping[Any, Any]) -> pl.DataFrame:
+    series = [_series(name, values) for name, values in columns.items()]
+    for column in series:
+        if len(column) != len(series[0]):
+            raise InputError(
+                f"column {column.name!r} has {len(column):,} values, "
+                f"but {series[0].name!r} has {len(series[0]):,}"
+            )
+    return pl.DataFrame(series)
+
+
+def _series(name: object, values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values.alias(str(name))
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise InputError(f"column {name!r} must be a list of values, not {values!r}")
+    if hasattr(values, "__array__"):
+        values = np.array(values)  # a copy, or Polars would share the caller's memory
+        if values.dtype != object:
+            return pl.Series(str(name), values)
+    values = list(values)
+    kinds = set(map(type, values))
+    if any(issubclass(kind, np.generic | np.ndarray) for kind in kinds):
+        values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+        kinds = set(map(type, values))
+    if str in kinds and float in kinds:  # NaN among text is an empty cell
+        values = [value if value == value else None for value in values]
+    if kinds & {list, tuple} and all(
+        isinstance(item, int | float) for value in values for item in value or ()
+    ):
+        return pl.Series(str(name), values, pl.List(pl.Float64), strict=False)
+    column = pl.Series(str(name), values, strict=False)
+    if column.null_count() > sum(value is None for value in values):
+        raise InputError(f"column {name!r} mixes values of different kinds")
+    return column

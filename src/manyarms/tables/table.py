@@ -1,0 +1,124 @@
+"""A table's cells, with what is needed to name any of them in a message."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms import limits
+from manyarms.errors import InputError, UnknownError
+
+UNNAMED = "unnamed_"
+
+
+def folded(name: str) -> str:
+    """A column's name without its letter case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(text if len(text) <= 200 else f"{text[:200]}…" for text in texts[:most]) + rest
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    """Refuse a table past the stated limits."""
+    limits.check_limit(f"rows in {name}", rows, limits.ROWS)
+    limits.check_limit(f"columns in {name}", columns, limits.COLUMNS)
+    limits.check_limit(f"cells in {name}", rows * columns, limits.CELLS)
+
+
+def first(mask: pl.Series) -> int:
+    """The position of the first true entry."""
+    return int(mask.arg_true()[0])
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column as text, with whole numbers written without a decimal point."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"column {column.name!r} holds {column.dtype}, not text") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of cells. An empty cell is null."""
+
+    cells: pl.DataFrame
+    """Trimmed text, as typed, from a text file or workbook; otherwise the source's own types."""
+    name: str = "the table"
+    lines: NDArray[np.int64] | None = None
+    """Each row's number as a spreadsheet shows it. Without these, rows count from 0."""
+    untyped: bool = False
+    """Whether text in the cells may stand for numbers, as in a CSV file."""
+    separator: str = ","
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self.cells.height
+
+    def line(self, row: int) -> int:
+        """The number by which the user knows a row."""
+        return int(row if self.lines is None else self.lines[row])
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """Such as "plate.csv, row 7, column 'yield'"."""
+        return f"{self.name}, row {self.line(row)}" + (f", column {column!r}" if column else "")
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, in any letter case and spacing, or None."""
+        spellings = self._spellings.get(folded(name), [])
+        if name in spellings:
+            return name
+        if len(spellings) > 1:
+            raise InputError(f"in {self.name}, {name!r} could be any of {listing(spellings)}")
+        return spellings[0] if spellings else None
+
+    def column(self, name: str) -> str:
+        """As `find`, but the column must exist."""
+        if not isinstance(name, str):
+            raise InputError(f"a column is named by text, not by {name!r}")
+        found = self.find(name)
+        if found is None:
+            columns = listing(self.cells.columns, 30)
+            raise UnknownError(f"{self.name} has no column {name!r}. Its columns are: {columns}")
+        return found
+
+    def columns(self, names: str | Sequence[str]) -> list[str]:
+        """As `column`, for one name or several, without repeats."""
+        return list(dict.fromkeys(map(self.column, [names] if isinstance(names, str) else names)))
+
+    def take(self, rows: NDArray[Any]) -> "Table":
+        """The rows at these positions, still known by their old numbers."""
+        lines = np.arange(len(self)) if self.lines is None else self.lines
+        return replace(self, cells=self.cells[rows], lines=lines[rows])
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for column in self.cells.columns:
+            spellings.setdefault(folded(column), []).append(column)
+        return spellings
+
+    @cached_property
+    def decimal_mark(self) -> str | None:
+        """The mark that the table's unambiguous numbers use, if they agree."""
+        top = self.cells.select(pl.col(pl.String)).head(100_000 // max(self.cells.width, 1))
+        cells = pl.concat([pl.Series(dtype=pl.String), *top.get_columns()])
+        fraction = r"^[-+−]?(0M\d+|\d{4,}M\d+|[\dG]+M(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s?%?$"
+        marks = [
+            mark
+            for mark, group in (".,", ",.")
+            if cells.str.contains(fraction.replace("M", f"[{mark}]").replace("G", group)).any()
+        ]
+        return marks[0] if len(marks) == 1 else None

@@ -1,0 +1,64 @@
+"""A sheet of an Excel or OpenDocument workbook to a `Table`."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from manyarms.errors import InputError
+from manyarms.limits import check_limit
+from manyarms.tables.layout import TOP_ROWS, find_header, mentions, tidy
+from manyarms.tables.table import Table
+
+UNPACKED_BYTES = 2_000_000_000
+SHEET_CELLS = 50_000_000
+_SAVE_AS_CSV = "Save the table as CSV or Parquet."
+
+
+def read_workbook(data: bytes, name: str, expect: Sequence[str]) -> Table:
+    """Read the first visible sheet that has an expected column, or else the fullest one."""
+    try:
+        sheets = _sheets(data, name)
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise InputError(f"{name} cannot be read as a workbook ({error}). {_SAVE_AS_CSV}") from None
+    if not sheets:
+        raise InputError(f"{name} is empty")
+    tops = {title: [list(map(_text, row)) for row in sheets[title][:TOP_ROWS]] for title in sheets}
+    found = {title: max(mentions(row, expect) for row in top) for title, top in tops.items()}
+    title = max(sheets, key=lambda title: (found[title], found[title] or len(sheets[title])))
+    header = find_header(tops[title], expect)
+    columns = zip(*sheets[title][header + 1 :], strict=True)
+    body = pl.DataFrame(
+        [pl.Series(str(at), list(map(_text, cells)), pl.String) for at, cells in enumerate(columns)]
+    )
+    table = tidy(name, tops[title][header], body, header + 2, expect)
+    if len(sheets) == 1:
+        return table
+    return replace(table, notes=(f"{name}: read the sheet {title!r} only.", *table.notes))
+
+
+def _sheets(data: bytes, name: str) -> dict[str, list[list[object]]]:
+    if data.startswith(b"PK"):
+        unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
+        check_limit(f"unpacked bytes in {name}", unpacked, UNPACKED_BYTES, _SAVE_AS_CSV)
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    sheets: dict[str, list[list[object]]] = {}
+    for about in book.sheets_metadata:
+        if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
+            sheet = book.get_sheet_by_name(about.name)
+            if sheet.end is not None:
+                cells = (sheet.end[0] + 1) * (sheet.end[1] + 1)
+                check_limit(f"cells in {name}", cells, SHEET_CELLS, _SAVE_AS_CSV)
+                sheets[about.name] = [list(row) for row in sheet.to_python(skip_empty_area=False)]
+    return sheets
+
+
+def _text(cell: object) -> str:
+    """A cell as it would be typed."""
+    if isinstance(cell, float):
+        # Excel shows 15 digits; the rest is the noise of its formulas.
+        return f"{cell:.15g}" if abs(cell) < 1e15 or not cell.is_integer() else f"{cell:.0f}"
+    return str(cell)
