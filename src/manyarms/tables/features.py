@@ -196,7 +196,7 @@ def _assemble(
         found, codes[:, at] = columns.encode(column, known.get(column.name, ()))
         levels.append(found)
     names, numbers = _matrix(table, [column for column in used if column.dtype != pl.String])
-    ids = None if id_name is None else _checked_ids(table, id_name)
+    ids = None if id_name is None else checked_ids(table, id_name)
     category_names = tuple(column.name for column in categories)
     return Features(names, numbers, category_names, tuple(levels), codes, id_name, ids, table.cells)
 
@@ -227,7 +227,8 @@ def _matrix(
     return tuple(names), numbers
 
 
-def _checked_ids(table: Table, name: str) -> pl.Series:
+def checked_ids(table: Table, name: str) -> pl.Series:
+    """A column of ids, none of them empty or repeated."""
     ids = table.cells[name]
     if ids.dtype.is_nested() or ids.dtype == pl.Object:
         raise InputError(f"the ids in {name!r} must be text or numbers, not {ids.dtype}")

@@ -19,7 +19,7 @@ _BY_NAME = {
 }
 _NUMBERING = re.compile(
     r"#|(.+_)?(no\.?|nr\.?|num|index|idx)|number|run|entry|sample|exp|experiment|trial|serial"
-    r"|(run|entry|sample|exp|experiment|trial|serial|compound|item|std)_?(number|order|id|#)"
+    r"|(run|entry|sample|exp|experiment|trial|serial|std)_?(number|order|id|#)|(compound|item)_number"
 )
 _NAMING = re.compile(r"(.+_)?(name|label|title)")
 # In fewer rows than this, columns can agree or be all different by chance.

@@ -67,11 +67,11 @@ class Table:
     def __len__(self) -> int:
         return self.cells.height
 
-    def line(self, row: int) -> int:
+    def line(self, row: int | np.integer) -> int:
         """The number by which the user knows a row."""
         return int(row if self.lines is None else self.lines[row])
 
-    def place(self, row: int, column: str | None = None) -> str:
+    def place(self, row: int | np.integer, column: str | None = None) -> str:
         """Such as "plate.csv, row 7, column 'yield'"."""
         return f"{self.name}, row {self.line(row)}" + (f", column {column!r}" if column else "")
 

@@ -1,0 +1,75 @@
+"""Rows that are one action, and columns that are one feature."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms.errors import InputError
+from manyarms.tables.features import Features, checked_ids
+from manyarms.tables.table import Table
+
+_SAMPLE_ROWS = 2000
+_TELLING_ROWS = 8
+
+
+def row_keys(numbers: NDArray[np.floating], codes: NDArray[np.int32]) -> pl.Series:
+    """One value per row, equal exactly where the rows are."""
+    # Adding zero turns -0.0 into 0.0, whose bytes differ.
+    parts = [np.ascontiguousarray(part).view(np.uint8) for part in (numbers + 0, codes)]
+    rows = np.hstack([part for part in parts if part.shape[1]])
+    return pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary)
+
+
+def merge_replicates(
+    table: Table, read: Features, id_name: str | None
+) -> tuple[Features, NDArray[np.int64]]:
+    """The distinct actions in order of appearance, and the action of each row."""
+    keys = row_keys(read.numbers, read.codes) if id_name is None else table.cells[id_name]
+    is_first = keys.is_first_distinct().to_numpy()
+    firsts = np.flatnonzero(is_first)
+    ids = None if id_name is None else checked_ids(table.take(firsts), id_name)
+    read = replace(read, id_name=id_name, ids=ids)
+    if len(firsts) == len(table):
+        return read, firsts
+    rows = keys.alias("key").to_frame().with_row_index("row")
+    origins = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
+    again = np.flatnonzero(~is_first)
+    for part in (read.numbers, read.codes):
+        for row in again[(part[again] != part[origins[again]]).any(axis=1)]:
+            raise InputError(
+                f"{table.place(row, id_name)}: the id {keys[int(row)]!r} is also that of row "
+                f"{table.line(origins[row])}, whose features differ. Give each its own id."
+            )
+    merged = replace(
+        read, numbers=read.numbers[firsts], codes=read.codes[firsts], frame=read.frame[firsts]
+    )
+    return merged, (np.cumsum(is_first) - 1)[origins]
+
+
+def without_redundant_numbers(read: Features) -> tuple[Features, dict[str, str]]:
+    """Drop columns that never change, or that give another in other units, as K does °C.
+
+    This suits a model that fits its own intercept and scales. A stated model may need them.
+    """
+    names, numbers = read.number_names, read.numbers
+    spans = np.ptp(numbers, axis=0).astype(np.float64)
+    reasons = {names[at]: "the same in every row" for at in np.flatnonzero(spans == 0)}
+    if len(read) >= _TELLING_ROWS:
+        # Columns on one line have the same size of projection, so only neighbours are compared.
+        sample = numbers[:: 1 + len(read) // _SAMPLE_ROWS].astype(np.float64)
+        sample = (sample - sample.mean(axis=0)) / np.where(spans > 0, spans, 1)
+        sizes = np.abs(np.random.default_rng(0).standard_normal(len(sample)) @ sample)
+        order = np.argsort(sizes)
+        order = order[sizes[order] > 0]
+        for group in np.split(order, 1 + np.flatnonzero(np.diff(sizes[order]) > 1e-9)):
+            for at in np.sort(group)[1:]:
+                one, other = ((numbers[:, c] - numbers[0, c]) / spans[c] for c in (group.min(), at))
+                if min(np.abs(one - other).max(), np.abs(one + other).max()) < 1e-9:
+                    reasons[names[at]] = f"the same as {names[group.min()]}"
+    if not reasons:
+        return read, reasons
+    kept = [at for at, name in enumerate(names) if name not in reasons]
+    number_names = tuple(names[at] for at in kept)
+    return replace(read, number_names=number_names, numbers=numbers.take(kept, axis=1)), reasons

@@ -1,0 +1,162 @@
+"""A table of candidates and results, as distinct actions and what is known of them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms.errors import InputError
+from manyarms.tables import selection
+from manyarms.tables.features import Features, read_features
+from manyarms.tables.numbers import MISSING
+from manyarms.tables.replicates import merge_replicates, without_redundant_numbers
+from manyarms.tables.rewards import Rewards, read_rewards
+from manyarms.tables.sources import read_table
+from manyarms.tables.table import Table, folded, listing
+
+PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
+"""The columns that `suggest` adds."""
+_ABOUT_REWARD = r"_(sd|std|stdev|se|sem|err|error|var|variance|ci|rank|raw|norm|normali[sz]ed)"
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """A table's rows as actions. Rows with the same features are one, unless their ids differ."""
+
+    table: Table
+    reward: str
+    """The reward column's name as the table spells it."""
+    typed: pl.DataFrame
+    """The table's rows, with numbers as numbers."""
+    features: Features
+    """One row per action. Its notes say which columns were used, and why others were not."""
+    actions: NDArray[np.int64]
+    """The action of each row of the table."""
+    rewards: Rewards
+    """The reward of each row of the table."""
+
+
+def read_screen(
+    source: Any,
+    reward: str,
+    *,
+    id: str | None = None,
+    features: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+) -> Screen:
+    """Read a table whose rows with a reward are results, and whose other rows are candidates."""
+    table = read_table(source, [name for name in (reward, id, *(features or ())) if name])
+    reward = table.column(reward)
+    if reward in table.columns([*(features or ()), *([id] if id else ())]):
+        raise InputError(f"{reward!r} is the reward, so it cannot be a feature or the id")
+    rewards = read_rewards(table, reward)
+    ignored = {reward, *table.columns(ignore)}
+    id_name = table.column(id) if id else table.find("id")
+    if id is None and id_name in ignored:
+        id_name = None
+    outcomes = {} if features else _outcomes(table, reward, rewards, ignored | {id_name or ""})
+    # Ids repeat in replicates, so they are set aside until those are merged.
+    ignored |= {*outcomes, *filter(None, [id_name])}
+    read = read_features(table, features=features, ignore=sorted(ignored))
+    id_name = id_name or read.id_name or _labels(table, read)
+    reasons = {name: why for name, why in {**read.left_out, **outcomes}.items() if name != id_name}
+    if not features:
+        read, redundant = without_redundant_numbers(read)
+        reasons |= redundant
+    if id_name is None and not read.number_names and not read.category_names:
+        raise InputError(
+            f"no column of {table.name} tells its rows apart. Name the columns that do as "
+            f"features or as the id. {' '.join(selection.describe(reasons))}".strip()
+        )
+    typed = read.frame.with_columns(table.cells[id_name]) if id_name else read.frame
+    merged, actions = merge_replicates(table, replace(read, frame=typed), id_name)
+    notes = [
+        *(note for note in read.notes if note not in selection.describe(read.left_out)),
+        _describe(merged),
+        *selection.describe(reasons),
+    ]
+    if len(merged) < len(table):
+        notes.append(f"Replicates: {len(table):,} rows describe {len(merged):,} actions.")
+    merged = replace(merged, notes=tuple(notes), left_out=reasons)
+    return Screen(table, reward, typed, merged, actions, rewards)
+
+
+def read_known(
+    source: Any,
+    reward: str,
+    *,
+    id: str | None = None,
+    features: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+) -> tuple[Features, NDArray[np.float64]]:
+    """Read a table of results as distinct actions, each with the mean of its rewards."""
+    table = read_table(source, [name for name in (reward, id, *(features or ())) if name])
+    known = read_rewards(table, reward).known
+    lacking = np.flatnonzero(~known)
+    if 2 * len(lacking) > len(table):
+        raise InputError(
+            f"{table.place(lacking[0], table.column(reward))}: there is no reward here, nor in "
+            "most rows. Give a table whose rewards are known."
+        )
+    if len(lacking):
+        skipped = f"Skipped rows without a reward: {listing(map(table.line, lacking), 5)}."
+        table = replace(table.take(np.flatnonzero(known)), notes=(*table.notes, skipped))
+    screen = read_screen(table, reward, id=id, features=features, ignore=ignore)
+    totals = np.bincount(screen.actions, screen.rewards.values)
+    return screen.features, totals / np.bincount(screen.actions)
+
+
+def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) -> dict[str, str]:
+    """Columns that are only known after a test, and so would give its result away."""
+    reasons = {}
+    cells = table.cells.drop(ignored, strict=False)
+    for name in cells.columns:
+        if folded(name) in PREDICTIONS:
+            reasons[name] = "an earlier prediction"
+        elif re.fullmatch(re.escape(folded(reward)) + _ABOUT_REWARD, folded(name)):
+            reasons[name] = f"about {reward}"
+    rows = np.flatnonzero(rewards.pending)
+    if len(rows) == 0 or cells.width == 0:
+        return reasons
+    sample = cells[rows[:: 1 + len(rows) // 1000]]
+    filled = sample.select(
+        ~pl.col(pl.String).str.to_lowercase().fill_null("").is_in(MISSING),
+        pl.selectors.float().is_not_nan().fill_null(False),
+        (~pl.selectors.float() & ~pl.selectors.string()).is_not_null(),
+    )
+    for name, share in filled.mean().row(0, named=True).items():
+        if share < 0.5 and not _is_sparse_category(sample[name], share):
+            empty = cells[name].null_count() == len(cells)
+            reasons.setdefault(name, "empty" if empty else "empty on most candidates")
+    return reasons
+
+
+def _is_sparse_category(column: pl.Series, filled: float) -> bool:
+    """Whether a column is like `additive`, where many candidates have none but some have one."""
+    if column.dtype != pl.String or filled < 0.05:
+        return False
+    words = column.filter(~column.str.to_lowercase().is_in(MISSING))
+    return not words.str.contains(r"^[-+]?[\d.,]+([eE][-+]?\d+)?\s?%?$").all()
+
+
+def _labels(table: Table, read: Features) -> str | None:
+    """The column that serves as the id in a table that declares none."""
+    for name, why in read.left_out.items():
+        if why == selection.LABEL and not table.cells[name].has_nulls():
+            return name
+    if read.number_names or read.category_names:
+        return None
+    plain = (table.cells[name] for name in read.left_out)
+    return next((c.name for c in plain if c.drop_nulls().n_unique() == len(table)), None)
+
+
+def _describe(read: Features) -> str:
+    sized = zip(read.category_names, read.levels, strict=True)
+    used = [f"{name} ({len(levels):,} levels)" for name, levels in sized]
+    used += [f"{name} (numeric)" for name in read.number_names]
+    ids = f" Ids: {read.id_name}." if read.id_name else ""
+    return f"Features: {listing(used, 20) or 'none, so each row is learnt on its own'}.{ids}"
