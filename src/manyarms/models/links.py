@@ -18,7 +18,7 @@ def _identity(scores: Floats) -> Floats:
 
 def _logistic(scores: Floats) -> Floats:
     small = np.exp(-np.abs(scores))
-    return np.where(scores >= 0, 1, small) / (1 + small)
+    return np.asarray(np.where(scores >= 0, 1, small) / (1 + small))
 
 
 _NAMED: dict[str, Callable[[Floats], Floats]] = {

@@ -1,0 +1,80 @@
+"""The exact best combinations under scores that add one term per factor."""
+
+import numpy as np
+
+from manyarms.protocols import Floats, Found, Ints, Rows, Scores
+from manyarms.spaces.grid.region import Region
+
+_REJECTIONS = 1024
+_CELLS_AT_ONCE = 1 << 21
+
+
+def rank_additive(scores: Scores, region: Region, k: int, barred: Ints) -> Found | None:
+    """Walk down the ranking until k eligible rows turn up. None if loose clauses reject most."""
+    deepest = min(region.ceiling, k + len(barred) + (_REJECTIONS if region.loose else 0))
+    width = sum(len(block.offsets) for block in region.blocks) + int(region.layout.counts.sum())
+    index, values = np.full((len(scores), k), -1), np.full((len(scores), k), -np.inf)
+    step = max(1, _CELLS_AT_ONCE // (width + 16 * deepest))
+    for start in range(0, len(scores), step):
+        terms = _block_terms(scores[start : start + step], region)
+        waiting, depth = np.arange(start, start + len(terms[0])), min(deepest, k + 15)
+        while len(waiting):
+            totals, rows = _best_sums([term[waiting - start] for term in terms], region, depth)
+            eligible = region.loose_hold(rows.ravel()).reshape(rows.shape) & ~np.isin(rows, barred)
+            rank = eligible.cumsum(axis=1) - 1
+            draw, place = np.nonzero(eligible & (rank < k))
+            index[waiting[draw], rank[draw, place]] = rows[draw, place]
+            values[waiting[draw], rank[draw, place]] = totals[draw, place]
+            waiting = waiting[rank[:, -1] < k - 1]
+            if depth == region.ceiling:
+                break
+            if len(waiting) and depth == deepest:
+                return None
+            depth = min(deepest, 8 * depth)
+    return Found(index, values)
+
+
+def _block_terms(scores: Scores, region: Region) -> list[Floats]:
+    """What each setting of each block adds to each score."""
+    layout = region.layout
+    lone = layout.lone_levels
+    nothing = Rows(lone.numbers[:1] * 0, np.full_like(lone.codes[:1], -1), lone.index[:1])
+    constant = scores.values(nothing)
+    by_factor = np.split(scores.values(lone) - constant, np.cumsum(layout.counts[:-1]), axis=1)
+    terms = [
+        np.sum([by_factor[f][:, layout.digits(offsets, f)] for f in sorted(factors)], axis=0)
+        for factors, offsets in region.blocks
+    ]
+    terms[0] += constant
+    return terms
+
+
+def _best_sums(terms: list[Floats], region: Region, depth: int) -> tuple[Floats, Ints]:
+    """The `depth` largest sums of one term per block, and their rows.
+
+    The i-th best sum so far plus a block's j-th best term is beaten by i·j - 1 other pairs, so
+    only pairs with i·j ≤ depth matter.
+    """
+    draws = np.arange(len(terms[0]))[:, None]
+    totals, rows = np.zeros((len(draws), 1)), np.zeros((len(draws), 1), np.int64)
+    for term, (_, offsets) in zip(terms, region.blocks, strict=True):
+        order = _best_places(term, depth)
+        partners = np.minimum(depth // np.arange(1, order.shape[1] + 1), totals.shape[1])
+        earlier = np.arange(partners.sum()) - np.repeat(partners.cumsum() - partners, partners)
+        settings = np.repeat(order, partners, axis=1)
+        totals = totals[:, earlier] + term[draws, settings]
+        rows = rows[:, earlier] + offsets[settings]
+        kept = np.lexsort((rows, -totals))[:, :depth]
+        totals, rows = totals[draws, kept], rows[draws, kept]
+    return totals, rows
+
+
+def _best_places(term: Floats, depth: int) -> Ints:
+    """Where each row's `depth` largest entries are, best first; ties go to the lowest place."""
+    if term.shape[1] <= max(depth, 256):
+        return np.argsort(-term, axis=1, kind="stable")[:, :depth]
+    places = np.empty((len(term), depth), np.int64)
+    for draw, row in enumerate(term):
+        near = np.flatnonzero(row >= np.partition(row, -depth)[-depth])
+        places[draw] = near[np.argsort(-row[near], kind="stable")[:depth]]
+    return places

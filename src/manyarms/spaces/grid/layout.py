@@ -1,0 +1,133 @@
+"""A grid's factors, and the mixed-radix row numbers of their combinations."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from manyarms.checks import finite_array
+from manyarms.errors import InputError, UnknownError
+from manyarms.limits import check_limit
+from manyarms.protocols import Floats, Ints, Rows
+
+COMBINATIONS = 2**62
+FACTORS = 100
+LEVELS = 100_000
+
+Level = str | float | bool | None
+
+
+class Layout:
+    """Rows are numbered as `itertools.product` would list them: the last factor turns fastest."""
+
+    def __init__(self, factors: Mapping[str, Iterable[Any]]) -> None:
+        if not isinstance(factors, Mapping) or not factors:
+            raise InputError('factors must be a dict of lists, such as {"temp": [20, 40]}')
+        check_limit("factors of a grid", len(factors), FACTORS)
+        self.names = list(factors)
+        self.levels = [_checked_levels(name, levels) for name, levels in factors.items()]
+        counts = [len(levels) for levels in self.levels]
+        self.size = math.prod(counts)
+        check_limit("levels of a grid", sum(counts), LEVELS, "Use a Catalogue, or a Box.")
+        check_limit("combinations", self.size, COMBINATIONS, "Use fewer levels, or a Box.")
+        self.counts = np.array(counts)
+        self.strides = self.size // np.cumprod(self.counts)
+        self.numbers: dict[int, Floats] = {
+            factor: finite_array(f"factors[{self.names[factor]!r}]", levels)
+            for factor, levels in enumerate(self.levels)
+            if all(type(level) in (int, float) for level in levels)
+        }
+        """The levels of each numeric factor."""
+        self.categorical = [factor for factor in range(len(counts)) if factor not in self.numbers]
+        self._codes = [{level: code for code, level in enumerate(each)} for each in self.levels]
+
+    def digits(self, index: Ints, factor: int) -> Ints:
+        """Which level of one factor each row has."""
+        return np.asarray(index // self.strides[factor] % self.counts[factor])
+
+    def product(self, factors: Iterable[int]) -> Ints:
+        """In order, the rows in which every other factor is at its first level."""
+        return sums([np.arange(self.counts[f]) * self.strides[f] for f in sorted(factors)])
+
+    def rows(self, index: Ints) -> Rows:
+        numbers = np.empty((len(index), len(self.numbers)))
+        for column, (factor, levels) in enumerate(self.numbers.items()):
+            numbers[:, column] = levels[self.digits(index, factor)]
+        codes = np.empty((len(index), len(self.categorical)), np.int32)
+        for column, factor in enumerate(self.categorical):
+            codes[:, column] = self.digits(index, factor)
+        return Rows(numbers, codes, index)
+
+    @cached_property
+    def lone_levels(self) -> Rows:
+        """One row per level, factor by factor, in which every other factor is absent."""
+        ends, total = np.cumsum(self.counts), int(self.counts.sum())
+        spans = [slice(end - count, end) for end, count in zip(ends, self.counts, strict=True)]
+        numbers = np.zeros((total, len(self.numbers)))
+        for column, (factor, levels) in enumerate(self.numbers.items()):
+            numbers[spans[factor], column] = levels
+        codes = np.full((total, len(self.categorical)), -1, np.int32)
+        for column, factor in enumerate(self.categorical):
+            codes[spans[factor], column] = np.arange(self.counts[factor])
+        return Rows(numbers, codes, np.full(total, -1))
+
+    def action(self, row: int) -> dict[str, Level]:
+        return {
+            name: levels[row // stride % len(levels)]
+            for name, levels, stride in zip(
+                self.names, self.levels, self.strides.tolist(), strict=True
+            )
+        }
+
+    def row_of(self, action: Any, label: str) -> int:
+        """The row number of a dict that has a level for every factor. Other keys are ignored."""
+        if not isinstance(action, Mapping):
+            raise InputError(f"{label} must be a dict such as {self.action(0)}, not {action!r}")
+        row = 0
+        for name, codes in zip(self.names, self._codes, strict=True):
+            if name not in action:
+                raise UnknownError(f"{label} lacks the factor {name!r}; give a level for each")
+            try:
+                row = row * len(codes) + codes[action[name]]
+            except (KeyError, TypeError):
+                raise UnknownError(
+                    f"{label} has {name} = {action[name]!r}; "
+                    f"give one of the grid's levels, {reprlib.repr(list(codes))}"
+                ) from None
+        return row
+
+
+def sums(parts: Sequence[Ints]) -> Ints:
+    """Every sum of one entry from each part."""
+    total = np.zeros(1, np.int64)
+    for part in parts:
+        total = (total[:, None] + part).ravel()
+    return total
+
+
+def _checked_levels(name: Any, given: Any) -> list[Level]:
+    if not isinstance(name, str):
+        raise InputError(f"a factor's name must be text, not {name!r}")
+    label = f"factors[{name!r}]"
+    if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
+        raise InputError(f"{label} must be a list of levels, not {reprlib.repr(given)}")
+    if isinstance(given, Sized):
+        check_limit(f"levels of {label}", len(given), LEVELS, "Use a Catalogue, or a Box.")
+    levels: list[Any] = [
+        level.item() if isinstance(level, np.generic) else level
+        for level in islice(given, LEVELS + 1)
+    ]
+    if not levels:
+        raise InputError(f"{label} is empty; give it at least one level")
+    seen = set()
+    for place, level in enumerate(levels):
+        if not isinstance(level, str | int | float | None) or level != level:
+            raise InputError(f"{label}[{place}] is {level!r}; a level is text, a number or None")
+        if level in seen:
+            raise InputError(f"{label} has {level!r} twice; list each level once")
+        seen.add(level)
+    return levels

@@ -1,0 +1,94 @@
+"""The combinations that meet some conditions, described without listing them."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from manyarms.protocols import Bools, Ints, Rows
+from manyarms.spaces.grid.layout import Layout, sums
+
+if TYPE_CHECKING:
+    from manyarms.spaces.grid.condition import Clause
+
+_LISTED_ROWS = 2**21
+_LISTED_CELLS = 2**25
+_BLOCK_ROWS = 2**18
+_SPREAD = 4096
+_SAMPLING_ROUNDS = 64
+
+
+def can_list(layout: Layout, count: int) -> bool:
+    return count <= _LISTED_ROWS and count * len(layout.names) <= _LISTED_CELLS
+
+
+class Block(NamedTuple):
+    """Factors that conditions tie together, and the settings of them that are allowed."""
+
+    factors: frozenset[int]
+    offsets: Ints
+    """What each setting adds to a row number, in order."""
+
+
+class Region:
+    """One setting from each block, such that the `loose` clauses hold.
+
+    A clause is loose if the factors that it ties together have too many settings to list.
+    """
+
+    def __init__(self, layout: Layout, clauses: Sequence["Clause"] = ()) -> None:
+        self.layout, self.clauses = layout, list(clauses)
+        self.blocks = [Block(frozenset([f]), layout.product([f])) for f in range(len(layout.names))]
+        self.loose: list[Clause] = []
+        for clause in sorted(clauses, key=lambda clause: len(clause.factors)):
+            tied = [block for block in self.blocks if block.factors & clause.factors]
+            if math.prod(len(block.offsets) for block in tied) > _BLOCK_ROWS:
+                self.loose.append(clause)
+                continue
+            offsets = np.sort(sums([block.offsets for block in tied]))
+            factors = frozenset().union(*(block.factors for block in tied))
+            self.blocks = [block for block in self.blocks if not block.factors & factors]
+            self.blocks.append(Block(factors, offsets[clause.holds(offsets)]))
+        self.ceiling = math.prod(len(block.offsets) for block in self.blocks)
+        """The number of combinations, before the loose clauses."""
+        self.listable = can_list(layout, self.ceiling)
+
+    def holds(self, index: Ints) -> Bools:
+        return _all_hold(self.clauses, index)
+
+    def loose_hold(self, index: Ints) -> Bools:
+        """`holds`, for rows that were put together from the blocks."""
+        return _all_hold(self.loose, index)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """In order, every combination if the region is `listable`, or else a fixed spread."""
+        if not self.listable:
+            return self.layout.rows(self._spread())
+        parts = sorted((block.offsets for block in self.blocks), key=len)
+        index = np.sort(sums(parts))
+        return self.layout.rows(index[self.loose_hold(index)])
+
+    def _spread(self) -> Ints:
+        rng = np.random.default_rng(0)
+        found = np.empty(0, np.int64)
+        for attempt in range(_SAMPLING_ROUNDS):
+            # A budget may allow only rows whose levels are nearly all low, or all high.
+            tilt = np.exp(rng.normal(0, 1.5, _SPREAD)) if attempt else np.ones(_SPREAD)
+            index = np.zeros(_SPREAD, np.int64)
+            for _, offsets in self.blocks:
+                places = (rng.random(_SPREAD) ** tilt * len(offsets)).astype(np.int64)
+                index += offsets.take(places, mode="clip")
+            found = np.union1d(found, index[self.loose_hold(index)])
+            if len(found) >= _SPREAD // 2:
+                break
+        return found
+
+
+def _all_hold(clauses: Sequence["Clause"], index: Ints) -> Bools:
+    holding = np.ones(len(index), np.bool_)
+    for clause in clauses:
+        holding &= clause.holds(index)
+    return holding

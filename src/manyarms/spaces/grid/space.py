@@ -1,0 +1,203 @@
+"""The grid as an action space."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from manyarms.checks import finite_array
+from manyarms.errors import ExhaustedError, InputError
+from manyarms.protocols import Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
+from manyarms.scores.lookups import Lookups
+from manyarms.scores.weights import Weights
+from manyarms.spaces.grid.additive import rank_additive
+from manyarms.spaces.grid.climbing import climb
+from manyarms.spaces.grid.layout import Layout, Level
+from manyarms.spaces.grid.region import Region, can_list
+from manyarms.spaces.norms import as_root
+
+# Below this many rows, scoring them all is quicker than merging the factors' rankings.
+_FEW_ROWS = 8192
+_CELLS_FOR_NORMS = 2**24
+
+
+class Grid(Space):
+    """Every combination of the levels in `factors`, such as `{"ligand": [...], "temp": [...]}`.
+
+    An action is a dict. A factor whose levels are all numbers is a numeric column, and any other
+    is categorical. `where`, a Polars expression or a SQL condition, limits what is chosen; results
+    for other combinations are still learnt from.
+    """
+
+    def __init__(self, factors: Mapping[str, Iterable[Any]], where: Any = None) -> None:
+        layout = self._layout = Layout(factors)
+        self.factors = dict(zip(layout.names, map(list, layout.levels), strict=True))
+        self.where = where
+        self._region = Region(layout)
+        if where is not None:
+            self._region = self._narrowed(where, "where")
+            if not self._region.ceiling or (self._region.listable and not len(self._region.rows)):
+                raise InputError("where rules out every combination of the grid; loosen it")
+        self._last_among: tuple[Any, Region] = (None, self._region)
+
+    def __repr__(self) -> str:
+        return f"Grid({len(self.factors)} factors, {self._layout.size:,} combinations)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.factors, self.where)
+
+    @cached_property
+    def schema(self) -> Schema:
+        layout = self._layout
+        return Schema(
+            layout.size,
+            tuple(layout.names[factor] for factor in layout.numbers),
+            tuple(layout.names[factor] for factor in layout.categorical),
+            tuple(len(layout.levels[factor]) for factor in layout.categorical),
+            self._sample,
+            listed=can_list(layout, layout.size),
+        )
+
+    def _sample(self) -> Rows:
+        return self._everything.rows
+
+    @cached_property
+    def _everything(self) -> Region:
+        """Results may come from outside `where`, so a model must know of those rows too."""
+        return self._region if self.where is None else Region(self._layout)
+
+    def encode(self, actions: Any) -> Rows:
+        return self._layout.rows(self._index_of(actions, "actions"))
+
+    def _index_of(self, actions: Any, label: str) -> Ints:
+        if hasattr(actions, "columns"):
+            import narwhals
+
+            actions = narwhals.from_native(actions, eager_only=True).iter_rows(named=True)
+        if isinstance(actions, Mapping | str) or not isinstance(actions, Iterable):
+            raise InputError(f"{label} must be a list of dicts or a frame, not {actions!r}")
+        row_of = self._layout.row_of
+        rows = [row_of(action, f"{label}[{place}]") for place, action in enumerate(actions)]
+        return np.array(rows, np.int64)
+
+    def decode(self, found: Ints | Floats) -> list[Any]:
+        return [self._layout.action(row) for row in found.tolist()]
+
+    def rows(self, found: Ints | Floats) -> Rows:
+        return self._layout.rows(np.asarray(found, np.int64))
+
+    def locate(self, action: Any) -> tuple[int, Floats]:
+        layout = self._layout
+        row = layout.row_of(action, "action")
+        return row, np.array([action[layout.names[factor]] for factor in layout.numbers], float)
+
+    def argmax(self, weights: Any) -> dict[str, Level]:
+        """The best combination, given a weight per numeric factor, then one per other level."""
+        checked = finite_array("weights", weights, (self.schema.dim + sum(self.schema.levels),))
+        return self._layout.action(self._best_row(self._linear(checked[None])))
+
+    def _linear(self, matrix: Floats) -> Scores:
+        dim, levels = self.schema.dim, self.schema.levels
+        return Lookups.main_effects(matrix, dim, levels) if levels else Weights(matrix)
+
+    def pick(self, weights: Floats) -> tuple[int, dict[str, Level]]:
+        if self.where is not None:
+            row = self._best_row(Weights(weights[None]))
+            return row, self._layout.action(row)
+        row, action = 0, {}
+        for weight, (name, ends) in zip(weights.tolist(), self._ends, strict=True):
+            offset, action[name] = ends[(weight > 0) - (weight < 0)]
+            row += offset
+        return row, action
+
+    @cached_property
+    def _ends(self) -> list[tuple[str, list[tuple[int, Level]]]]:
+        """Each numeric factor's best row offset and level under a weight of sign 0, 1 and -1."""
+        layout, ends = self._layout, []
+        for factor, numbers in layout.numbers.items():
+            stride, levels = int(layout.strides[factor]), layout.levels[factor]
+            codes = (0, int(numbers.argmax()), int(numbers.argmin()))
+            ends.append((layout.names[factor], [(code * stride, levels[code]) for code in codes]))
+        return ends
+
+    def _best_row(self, score: Scores) -> int:
+        row = int(self.top(score).index[0, 0])
+        if row < 0:
+            raise ExhaustedError("where rules out every combination of the grid; loosen it")
+        return row
+
+    def top(
+        self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
+    ) -> Found:
+        """Exact if the scores are additive or the eligible rows can be listed; else it says not."""
+        if among is None:
+            region = self._region
+        elif isinstance(among, str) or type(among).__name__ == "Expr":
+            region = self._region_among(among)
+        else:
+            return self._top_listed(scores, self._rows_among(among), k, barred)
+        quick_to_list = region.ceiling <= _FEW_ROWS or bool(region.loose) or not scores.additive
+        if region.listable and quick_to_list:
+            return self._top_listed(scores, region.rows, k, barred)
+        excluded = barred.array() if barred else np.empty(0, np.int64)
+        found = rank_additive(scores, region, k, excluded) if scores.additive else None
+        return found or climb(scores, region, k, excluded)
+
+    def _top_listed(self, scores: Scores, rows: Rows, k: int, barred: RowSet | None) -> Found:
+        eligible = None
+        if barred and self.schema.listed:
+            eligible = barred.others(self._layout.size)[rows.index]
+        elif barred:
+            eligible = ~np.isin(rows.index, barred.array())
+        found = scores.top(rows, k, eligible)
+        index, present = np.full_like(found.index, -1), found.index >= 0
+        index[present] = rows.index[found.index[present]]
+        return Found(index, found.values)
+
+    def _narrowed(self, condition: Any, label: str) -> Region:
+        from manyarms.spaces.grid.condition import clauses_of
+
+        clauses = clauses_of(self._layout, condition, label)
+        return Region(self._layout, self._region.clauses + clauses)
+
+    def _region_among(self, condition: Any) -> Region:
+        last, region = self._last_among
+        if type(last) is not type(condition) or not (
+            last == condition if isinstance(last, str) else last.meta.eq(condition)
+        ):
+            region = self._narrowed(condition, "among")
+            self._last_among = (condition, region)
+        return region
+
+    def _rows_among(self, among: Any) -> Rows:
+        if not hasattr(among, "columns") and (mask := np.asarray(among)).dtype == np.bool_:
+            if mask.shape != (self._layout.size,):
+                raise InputError(
+                    f"among as a mask needs one entry per combination, {self._layout.size:,}, "
+                    f"not shape {mask.shape}; a condition such as 'temp < 80' also works"
+                )
+            index = np.flatnonzero(mask)
+        else:
+            index = np.unique(self._index_of(among, "among"))
+        return self._layout.rows(index[self._region.holds(index)])
+
+    def largest_norm(self, root: Floats | None = None) -> float:
+        """The largest |a @ root|, where a is the numeric factors, then an indicator per level.
+
+        It is exact for a grid that can be listed. Otherwise it is an upper bound, in which each
+        pair of factors takes the two levels that suit it best.
+        """
+        layout, schema = self._layout, self.schema
+        if root is None and self.where is None:
+            squares = sum(float((levels**2).max()) for levels in layout.numbers.values())
+            return float(np.sqrt(squares + len(schema.levels)))
+        root = as_root(root, schema.dim + sum(schema.levels))
+        if self._region.listable and self._region.ceiling * root.shape[1] <= _CELLS_FOR_NORMS:
+            images = self._linear(root.T).values(self._region.rows)
+            return float(np.linalg.norm(images, axis=0).max())
+        # The norm is convex, so only the extremes of a numeric factor matter.
+        extremes = [[levels.min(), levels.max()] for levels in layout.numbers.values()]
+        parts = [np.outer(ends, root[column]) for column, ends in enumerate(extremes)]
+        parts += np.split(root[schema.dim :], np.cumsum(schema.levels))[:-1]
+        return float(np.sqrt(sum((one @ other.T).max() for one in parts for other in parts)))
