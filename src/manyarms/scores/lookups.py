@@ -1,10 +1,111 @@
 """Scores that are sums of table look-ups by category code."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from manyarms.protocols import Floats, Rows, Scores
+from manyarms.kernels import lookups as kernels
+from manyarms.kernels.lookups import Addresses, Adjustment, Draws
+from manyarms.protocols import Bools, Codes, Floats, Found, Ints, Rows, Scores
+from manyarms.threads import in_parallel, thread_count
+
+Term = tuple[int, ...]
+View = Callable[[Rows], tuple[Rows, Adjustment]]
+
+# About a millisecond of work; waking a thread for less does not pay.
+_LOOKUPS_PER_THREAD = 1 << 20
+_DRAWS_PER_LOOKUP = 16
+_UNADJUSTED = Adjustment(np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.int64))
+
+
+class Terms:
+    """Several tables laid end to end. Each is indexed by the codes of its term's columns."""
+
+    def __init__(self, terms: tuple[Term, ...], shapes: tuple[tuple[int, ...], ...]) -> None:
+        self.terms, self.shapes = terms, shapes
+        self.edges = np.cumsum([1, *map(math.prod, shapes)])
+        self.size = int(self.edges[-1])
+        self.addresses = Addresses(
+            self.edges[:-1],
+            np.cumsum([0, *map(len, terms)]),
+            np.array([column for term in terms for column in term], np.int64),
+            np.array([levels for shape in shapes for levels in shape], np.int64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def cells(self, codes: Codes) -> Codes:
+        """rows × terms. A row with an unmet level gets cell 0, which belongs to no table."""
+        cells = np.empty((len(codes), len(self)), np.int32)
+        kernels.locate(self.addresses, _plain(codes, np.int32), cells)
+        return cells
+
+
+@dataclass(frozen=True, slots=True)
+class Packed(Scores):
+    """Look-ups in the form that the kernel reads.
+
+    `view` may recode the rows that it is given, and adjust the score of each.
+    """
+
+    terms: Terms
+    draws: Draws
+    view: View = lambda rows: (rows, _UNADJUSTED)
+    negated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.draws.weights)
+
+    def __getitem__(self, which: slice) -> "Packed":
+        table, weights, scale, key = self.draws
+        return replace(self, draws=Draws(table[:, which], weights[which], scale[which], key[which]))
+
+    def __neg__(self) -> "Packed":
+        table, weights, scale, key = self.draws
+        return replace(self, draws=Draws(-table, -weights, -scale, key), negated=not self.negated)
+
+    def values(self, rows: Rows) -> Floats:
+        values = np.empty((len(self), len(rows)))
+        self._scanner(rows, None)(slice(None), values, np.empty((len(self), 0), np.int64))
+        return values
+
+    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
+        scan = self._scanner(rows, eligible)
+
+        def search(part: slice) -> Found:
+            index, values = np.full((len(self), k), -1), np.full((len(self), k), -np.inf)
+            scan(part, values, index)
+            return Found(np.where(index < 0, -1, index + part.start), values)
+
+        width = len(self.terms) + self.draws.weights.shape[1]
+        work = len(rows) * width * (1 + len(self) // _DRAWS_PER_LOOKUP) // _LOOKUPS_PER_THREAD
+        parts = min(work, thread_count()) if work > 1 else 1
+        cuts = [len(rows) * part // parts for part in range(parts + 1)]
+        return _best_of(in_parallel(search, [slice(*ends) for ends in pairwise(cuts)]), k)
+
+    def _scanner(self, rows: Rows, eligible: Bools | None) -> Callable[[slice, Floats, Ints], None]:
+        rows, (base, gain, spread, name) = self.view(rows)
+        table, weights, scale, key = self.draws
+        draws = Draws(_plain(table), _plain(weights), _plain(scale), _plain(key, np.int64))
+        ceiling = table.max(axis=1, initial=-np.inf)
+        codes = _plain(rows.codes, np.int32)
+        numbers = _plain(rows.numbers, None) if weights.shape[1] else _NO_NUMBERS
+        base = -base if self.negated else base
+        mask = _plain(() if eligible is None else eligible, np.bool_)
+
+        def scan(part: slice, values: Floats, index: Ints) -> None:
+            adjustment = Adjustment(base[part], gain[part], spread[part], name[part])
+            features = codes[part], numbers[part], adjustment, mask[part]
+            kernels.scan(self.terms.addresses, draws, ceiling, *features, values, index)
+
+        return scan
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +114,7 @@ class Lookups(Scores):
 
     weights: Floats
     """n × numeric columns."""
-    terms: tuple[tuple[int, ...], ...]
+    terms: tuple[Term, ...]
     """The categorical columns that index each table."""
     tables: tuple[Floats, ...]
     """One axis per column of its term, then the n draws."""
@@ -39,8 +140,37 @@ class Lookups(Scores):
         return all(len(term) == 1 for term in self.terms)
 
     def values(self, rows: Rows) -> Floats:
-        total = rows.numbers @ self.weights.T
-        for term, table in zip(self.terms, self.tables, strict=True):
-            codes = rows.codes[:, term]
-            total += table[tuple(codes.T)] * (codes >= 0).all(axis=1, keepdims=True)
-        return total.T
+        return self._packed().values(rows)
+
+    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
+        return self._packed().top(rows, k, eligible)
+
+    def _packed(self) -> Packed:
+        terms = _shared_terms(self.terms, tuple(table.shape[:-1] for table in self.tables))
+        flat = [table.reshape(math.prod(table.shape[:-1]), len(self)) for table in self.tables]
+        table = np.concatenate([np.zeros((1, len(self))), *flat])
+        none = np.zeros(len(self))
+        return Packed(terms, Draws(table, self.weights, none, none.astype(np.int64)))
+
+
+def _best_of(parts: list[Found], k: int) -> Found:
+    """The best k of several unsorted lists of rows, which together hold at least k places."""
+    index, values = parts[0].index, parts[0].values
+    if len(parts) > 1:
+        index = np.concatenate([part.index for part in parts], axis=1)
+        values = np.concatenate([part.values for part in parts], axis=1)
+    if index.shape[1] == 1:
+        return Found(index, values)
+    order = np.arange(len(index))[:, None], np.lexsort((index, -values))[:, :k]
+    return Found(index[order], values[order])
+
+
+def _plain(array: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:
+    """A read-only view in C order, so that one compiled signature serves every caller."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+_shared_terms = lru_cache(maxsize=16)(Terms)
+_NO_NUMBERS = _plain(np.empty((0, 0)))

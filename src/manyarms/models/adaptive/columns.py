@@ -1,0 +1,111 @@
+"""Which columns are factors, and how alike the levels of a numeric factor are."""
+
+import numpy as np
+
+from manyarms.protocols import Floats, Rows, Schema
+
+_FEW_VALUES = 32
+_MOST_NUMERIC_FACTORS = 64
+_MOST_CURVES = 6
+_KNOTS = 33
+_SAMPLE = 20_000
+# Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
+_SCALES = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
+
+
+def is_factorial(schema: Schema) -> bool:
+    """Whether the space has categories, or no columns but numeric ones with few values."""
+    if schema.levels or not schema.dim:
+        return True
+    if schema.size is None or schema.dim > _MOST_NUMERIC_FACTORS:
+        return False
+    numbers = _typical_numbers(schema)
+    return all(_has_levels(np.unique(column), len(numbers)) for column in numbers.T)
+
+
+class Columns:
+    """Recodes rows as factors and standardised linear columns.
+
+    A numeric column with few values is a factor whose near levels are alike. So are up to six
+    continuous ones, by their nearest knot. All others are linear, and constant ones are dropped.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        numbers = _typical_numbers(schema)
+        varying = np.flatnonzero((numbers != numbers[:1]).any(axis=0)).tolist()
+        values = {column: np.unique(numbers[:, column]) for column in varying}
+        stepped = [column for column in varying if _has_levels(values[column], len(numbers))]
+        curved = sorted(set(varying) - set(stepped))
+        chosen = (stepped if len(stepped) <= _MOST_NUMERIC_FACTORS else []) + (
+            curved if len(curved) <= _MOST_CURVES else []
+        )
+        self.knots = {column: _knots(values[column]) for column in chosen}
+        self.linear = sorted(set(varying) - set(chosen))
+        self.centre = numbers[:, self.linear].sum(axis=0) / max(len(numbers), 1)
+        self.spread = np.sqrt(
+            ((numbers[:, self.linear] - self.centre) ** 2).sum(axis=0) / max(len(numbers), 1)
+        )
+        self.levels = (*schema.levels, *map(len, self.knots.values()))
+        self.likeness = {
+            len(schema.levels) + place: _likeness(knots)
+            for place, knots in enumerate(self.knots.values())
+            if len(knots) > 2
+        }
+        """By factor, where its levels are more alike than equal or not."""
+        self.size = schema.size or 0
+        self._last: tuple[Rows, Rows] | None = None
+
+    def recode(self, rows: Rows) -> Rows:
+        if not rows.numbers.shape[1]:
+            return rows
+        binned = [
+            np.searchsorted((knots[1:] + knots[:-1]) / 2, rows.numbers[:, column])
+            for column, knots in self.knots.items()
+        ]
+        codes = np.column_stack([rows.codes, *binned]).astype(np.int32, order="C")
+        numbers = np.ascontiguousarray((rows.numbers[:, self.linear] - self.centre) / self.spread)
+        return Rows(numbers, codes, rows.index)
+
+    def recode_searched(self, rows: Rows) -> Rows:
+        """`recode`, remembering a whole catalogue, which every search brings again."""
+        if len(rows) != self.size:
+            return self.recode(rows)
+        last = self._last
+        if last is None or last[0] is not rows:
+            last = self._last = rows, self.recode(rows)
+        return last[1]
+
+
+def _typical_numbers(schema: Schema) -> Floats:
+    if not schema.dim:
+        return np.empty((0, 0))
+    numbers = schema.sample().numbers
+    if len(numbers) > _SAMPLE:
+        numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=_SAMPLE)]
+    return numbers.astype(np.float64)
+
+
+def _has_levels(values: Floats, rows: int) -> bool:
+    return len(values) <= max(2, min(_FEW_VALUES, rows // 3))
+
+
+def _knots(values: Floats) -> Floats:
+    """Knots spread evenly in `_places`."""
+    if len(values) <= _KNOTS:
+        return values
+    return np.interp(np.linspace(0, 1, _KNOTS), _places(values), values)
+
+
+def _places(values: Floats) -> Floats:
+    """Halfway between rank and value, from 0 to 1, which suits even and logarithmic steps alike."""
+    places: Floats = (values - values[0]) / (values[-1] - values[0])
+    return (places + np.linspace(0, 1, len(values))) / 2
+
+
+def _likeness(knots: Floats) -> Floats:
+    places = _places(knots)
+    gaps = places[:, None] - places
+    likeness: Floats = np.sum(
+        [share * np.exp(-((gaps / length) ** 2) / 2) for share, length in _SCALES], axis=0
+    )
+    return likeness
