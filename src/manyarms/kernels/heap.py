@@ -35,7 +35,8 @@ def offer(values: Floats, rows: Ints, draw: int, value: float, row: int) -> None
     if not _beats(value, row, values[draw, 0], rows[draw, 0]):
         return
     place, size = 0, values.shape[1]
-    while (child := 2 * place + 1) < size:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
         if child + 1 < size and _beats(
             values[draw, child], rows[draw, child], values[draw, child + 1], rows[draw, child + 1]
         ):

@@ -145,6 +145,12 @@ class RowSet:
         else:
             self._mask = None
 
+    def discard(self, index: Ints) -> None:
+        """Take row numbers out."""
+        self.rows.difference_update(index.tolist())
+        if self._mask is not None:
+            self._mask[index[index < len(self._mask)]] = True
+
     def array(self) -> Ints:
         """The row numbers, sorted."""
         return np.sort(np.fromiter(self.rows, np.int64, len(self.rows)))

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from manyarms.protocols.data import Floats, Ints, Rows, RowSet, Schema
+from manyarms.protocols.data import Floats, Ints, Rows, RowSet, Schema, State
 from manyarms.protocols.score import Found, Scores
 
 Ellipsoid = Callable[[], tuple[Floats, Floats]]
@@ -67,3 +67,10 @@ class Space(ABC):
 
         A space may prepare for them. Its answers must not change.
         """
+
+    def state(self) -> State:
+        """How a private copy has changed, for `restore` to repeat on a fresh one."""
+        return {}
+
+    def restore(self, state: State) -> None:  # noqa: B027
+        """Take up a `state`."""

@@ -1,0 +1,306 @@
+"""The loop: draw a reward function, search for its best action, observe the reward."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms import limits
+from manyarms.bandit import log
+from manyarms.bandit.engine import Engine
+from manyarms.bandit.progress import Progress, measure
+from manyarms.checks import positive, probability, whole_number
+from manyarms.errors import InputError
+from manyarms.protocols import Ints, Model, Plan, Space, State
+
+_LARGEST = limits.MAGNITUDE
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+
+
+class Bandit:
+    """Thompson sampling on a space of actions. Threads may share one.
+
+    The same seed and calls give the same choices. Bad input raises a `ValueError` or
+    `LookupError` and changes nothing.
+
+    Args:
+        space: a `Catalogue`, `Grid`, `Ball`, `Box`, `Polytope`, or a space of your own.
+        model: what to believe. The default is `Adaptive()`.
+        seed: a whole number. The default is a fresh one, kept in `bandit.seed`.
+        refresh: choices see rewards only this many at a time; 2 is Two Steps Thompson Sampling.
+        once: never return an action that was chosen, observed or failed.
+        minimize: seek low rewards.
+        horizon: the planned number of rounds, a hint to `Adaptive`.
+        half_life: the number of observations after which a result counts for half.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        model: Model | None = None,
+        *,
+        seed: int | None = None,
+        refresh: int = 1,
+        once: bool = False,
+        minimize: bool = False,
+        horizon: int | None = None,
+        half_life: float | None = None,
+    ) -> None:
+        if model is None:
+            from manyarms.models.adaptive import Adaptive
+
+            model = Adaptive()
+        if not isinstance(space, Space):
+            raise InputError(
+                f"space must be a space, such as Catalogue(...), not a {type(space).__name__}"
+            )
+        if not isinstance(model, Model):
+            raise InputError(f"model must be a model, such as Linear(1.0, 1.0), not {model!r}")
+        self.model = model
+        fresh = seed is None
+        self.seed = whole_number("seed", np.random.SeedSequence().entropy if fresh else seed, 0)
+        self.refresh = whole_number("refresh", refresh)
+        self.once, self.minimize = bool(once), bool(minimize)
+        self.horizon = None if horizon is None else whole_number("horizon", horizon)
+        self.half_life = None if half_life is None else positive("half_life", half_life)
+        plan = Plan(self.horizon, self.once, self.minimize)
+        self.engine = Engine(space.private(), model, plan, self.seed, self.refresh, self.half_life)
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"Bandit({self.space!r}, {self.model!r}, {self.decisions:,} decisions)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.RLock())
+
+    @property
+    def space(self) -> Space:
+        """The bandit's own copy of the space, with its additions, edits and removals."""
+        return self.engine.space
+
+    @property
+    def decisions(self) -> int:
+        """How many actions it has chosen."""
+        return self.engine.decisions
+
+    @property
+    def log(self) -> log.Log:
+        """Its events in order; `manyarms.bandit.events` reads them."""
+        return self.engine.log
+
+    def choose(
+        self, *, context: Any = None, among: Any = None, exclude: Any = None, candidates: Any = None
+    ) -> Any:
+        """The best action under one draw from the posterior.
+
+        Args:
+            context: an array of numbers, or a dict of numbers and categories.
+            among: the eligible actions: a boolean mask, a list, or a Polars or SQL condition.
+            exclude: a list of actions that are not eligible.
+            candidates: rows of features to choose from, in place of the catalogue's. The answer is
+                then a position in them; `observe` takes that row as the action.
+        """
+        engine = self.engine
+        with self._lock:
+            quick = engine.quick_chooser
+            if quick is not None and among is None and exclude is None and candidates is None:
+                numbers = None if context is None else engine.coder.vector(context)
+                if numbers is not None or (context is None and not engine.coder.length):
+                    number = engine.decisions
+                    if number >= engine.next_review:
+                        engine.review(1)
+                    weights = quick.draw_one(engine.key, number, numbers)
+                    found, action = engine.space.pick(-weights if self.minimize else weights)
+                    engine.log.one(log.CHOSE, found, numbers, 0.0)
+                    engine.decisions = number + 1
+                    return action
+            return engine.choose(1, False, context, None, among, exclude, candidates)[0]
+
+    def choose_many(
+        self,
+        n: int,
+        *,
+        distinct: bool = False,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        candidates: Any = None,
+    ) -> list[Any]:
+        """n actions, each from a draw of its own. `context` is one for all, or one for each.
+
+        With `distinct`, or under `once`, none repeats: each draw takes the best that is left.
+        """
+        n = whole_number("n", n, 0, limits.BATCH)
+        with self._lock:
+            return self.engine.choose(n, distinct, context, None, among, exclude, candidates)
+
+    def choose_slate(
+        self,
+        k: int,
+        *,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        candidates: Any = None,
+    ) -> list[Any]:
+        """k distinct actions for slots 0 to k − 1.
+
+        Pass each one's `slot` to `observe`, and the effect of position is learnt apart from the
+        actions' own.
+        """
+        k = whole_number("k", k, 0, limits.BATCH)
+        with self._lock:
+            return self.engine.choose(k, True, context, [*range(k)], among, exclude, candidates)
+
+    def rehearse(
+        self,
+        n: int,
+        size: int = 1,
+        *,
+        slate: bool = False,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        first: int | None = None,
+    ) -> Ints:
+        """The row numbers of n distinct batches or slates that it might choose now: n × `size`.
+
+        The draws come from a stream of their own, from number `first` on, and nothing changes.
+        """
+        n, size = whole_number("n", n, 1, limits.BATCH), whole_number("size", size, 1, limits.BATCH)
+        with self._lock:
+            slots = [*range(size)] if slate else None
+            return self.engine.rehearse(n, size, context, slots, among, exclude, first)
+
+    def observe(
+        self,
+        action: Any,
+        reward: float,
+        *,
+        context: Any = None,
+        slot: int | None = None,
+        trials: int | None = None,
+    ) -> None:
+        """Learn an action's reward, at any time and in any order, whether it was chosen or not.
+
+        Args:
+            action: an action, or for a catalogue a row of features.
+            reward: a finite number; with `trials`, the total over them.
+            context: the context in which the action was taken.
+            slot: its position in a slate.
+            trials: how many times it was taken.
+        """
+        engine = self.engine
+        with self._lock:
+            quick = engine.quick_learner
+            if (
+                quick is not None
+                and slot is None
+                and trials is None
+                and type(reward) in _PLAIN_NUMBERS
+            ):
+                value = float(reward) if type(reward) is not int or abs(reward) < 2**62 else np.inf
+                sound = value in (0, 1) if engine.binary else -_LARGEST <= value <= _LARGEST
+                numbers = None if context is None else engine.coder.vector(context)
+                if sound and (numbers is not None or (context is None and not engine.coder.length)):
+                    row, features = engine.space.locate(action)
+                    if row >= 0 or not engine.counted:
+                        quick.update_one(features, value, numbers)
+                        engine.log.one(log.OBSERVED, row if row >= 0 else features, numbers, value)
+                        engine.settled = True
+                        return
+            slots = None if slot is None else [slot]
+            engine.observe("reward", [action], reward, context, slots, trials)
+
+    def observe_many(
+        self,
+        actions: Any,
+        rewards: Any,
+        *,
+        contexts: Any = None,
+        slots: Any = None,
+        trials: Any = None,
+    ) -> None:
+        """`observe` for a batch or a whole logged table, which applies whole or not at all."""
+        with self._lock:
+            self.engine.observe("rewards", actions, rewards, contexts, slots, trials)
+
+    def fail(self, action: Any) -> None:
+        """Record a try with no result. It is not learnt from, nor offered again under `once`."""
+        with self._lock:
+            self.engine.fail([action])
+
+    def add(self, rows: Any) -> list[Any]:
+        """Add rows to the catalogue, in the form that it was made from. Returns their actions."""
+        with self._lock:
+            return self.engine.add(rows)
+
+    def edit(self, actions: Any, rows: Any) -> None:
+        """Give actions new features, keeping what was learnt. A dict may hold only some columns."""
+        with self._lock:
+            self.engine.edit(actions, rows)
+
+    def remove(self, actions: Any) -> None:
+        """Stop offering actions. Rewards that arrive for them are still learnt from."""
+        with self._lock:
+            self.engine.remove(actions)
+
+    def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
+        """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean."""
+        level = probability("level", level)
+        with self._lock:
+            outlook, contexts = self.engine.outlook(context)
+            rows = self.space.encode(actions)
+            return outlook.frame(self.engine.actions(rows), rows, contexts, level)
+
+    def best(
+        self,
+        n: int = 1,
+        *,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        level: float = 0.9,
+    ) -> pl.DataFrame:
+        """`predict` for the n actions with the best expected reward, tried or not.
+
+        `chance_best` is each one's share of 1,000 posterior draws.
+        """
+        n, level = whole_number("n", n, 1, limits.BATCH), probability("level", level)
+        with self._lock:
+            if n > 1:
+                self.engine.require_rows("best(n) with n above 1")
+            outlook, contexts = self.engine.outlook(context)
+            return outlook.best(n, contexts, among, self.engine.barred(exclude, tried=False), level)
+
+    def progress(
+        self, tolerance: float | None = None, confidence: float = 0.95, *, context: Any = None
+    ) -> Progress:
+        """Bounds on the regret so far and on the recommendation's gap, and whether to stop.
+
+        They are certificates for an exact model, and estimates for any other. If you stop when
+        `stop` is first true, the gap exceeds `tolerance` with probability at most
+        1 − `confidence`. With contexts, the gap is in `context`, or else the observed ones' mean.
+        """
+        tolerance = None if tolerance is None else positive("tolerance", tolerance, zero=True)
+        confidence = probability("confidence", confidence)
+        with self._lock:
+            groups = self.log.observations(self.space)
+            outlook, contexts = self.engine.outlook(context, sum(map(len, groups)))
+            exact = self.model.exact and self.half_life is None
+            same_actions = not getattr(self.space, "altered", False)
+            return measure(outlook, groups, contexts, tolerance, confidence, exact, same_actions)
+
+    def state(self) -> State:
+        """Arrays from which `restore` carries on with the same choices. The log is not in them."""
+        with self._lock:
+            return self.engine.state()
+
+    def restore(self, state: State) -> None:
+        """Take up a `state`, on a new bandit with the same space, model, seed and options."""
+        with self._lock:
+            self.engine.restore(state)

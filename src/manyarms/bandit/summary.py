@@ -1,0 +1,102 @@
+"""What the posterior says of actions, as frames."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.bandit.choosing import exhausted
+from manyarms.protocols import (
+    Contexts,
+    Floats,
+    Found,
+    Ints,
+    Posterior,
+    Rows,
+    RowSet,
+    Scores,
+    Space,
+    Stream,
+)
+
+_CHANCE_DRAWS = 1000
+
+
+def winners(found: Found) -> Ints | Floats:
+    """Each score's best row number or point."""
+    return found.index[:, 0] if found.points is None else found.points[:, 0]
+
+
+def _action_column(actions: list[Any]) -> pl.Series:
+    kinds = set(map(type, actions))
+    if kinds == {np.ndarray}:
+        return pl.Series("action", np.array(actions))
+    plain = len(kinds) <= 1 and kinds <= {int, float, str, bool, dict}
+    return pl.Series("action", actions, dtype=None if plain else pl.Object, strict=False)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A posterior on all results so far, with its space. Asking it changes nothing."""
+
+    posterior: Posterior
+    space: Space
+    stream: Stream
+    minimize: bool
+
+    def top(
+        self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
+    ) -> Found:
+        """The best k actions, whichever way is best. Values are the scores' own."""
+        if not self.minimize:
+            return self.space.top(scores, k, among, barred)
+        found = self.space.top(-scores, k, among, barred)
+        return Found(found.index, -found.values, found.points, found.exact)
+
+    def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
+        """`count` untempered draws, a batch at a time: the same ones in any context."""
+        step = self.posterior.draws_at_once
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            stream = Stream(self.stream.key, self.stream.first + start)
+            yield slice(start, start + size), self.posterior.belief(stream, size, contexts)
+
+    def frame(
+        self, actions: list[Any], rows: Rows, contexts: Contexts | None, level: float
+    ) -> pl.DataFrame:
+        """Each action's mean reward and interval."""
+        columns = self.posterior.predict(rows, contexts, level) if len(rows) else np.empty((3, 0))
+        values = zip(("mean", "low", "high"), columns, strict=True)
+        return pl.DataFrame(
+            [_action_column(actions), *(pl.Series(*pair, dtype=pl.Float64) for pair in values)]
+        )
+
+    def leaders(
+        self, n: int, contexts: Contexts | None, among: Any = None, barred: RowSet | None = None
+    ) -> Ints | Floats:
+        """The n row numbers, or the one point, with the best expected reward."""
+        expected = self.posterior.expected(contexts)
+        if self.space.schema.size is None:
+            return winners(self.top(expected, 1, among, barred))
+        # Behind a link, a wide belief can have a better mean reward than a higher narrow one.
+        index = self.top(expected, n + 32, among, barred).index[0]
+        if len(index := index[index >= 0]) < n:
+            raise exhausted(n, len(index))
+        means = self.posterior.predict(self.space.rows(index), contexts, 0.5).mean
+        leaders: Ints = index[np.argsort(means if self.minimize else -means, kind="stable")[:n]]
+        return leaders
+
+    def best(
+        self, n: int, contexts: Contexts | None, among: Any, barred: RowSet | None, level: float
+    ) -> pl.DataFrame:
+        """`frame` for the leaders, with each one's chance of being the best of the eligible."""
+        found = self.leaders(n, contexts, among, barred)
+        frame = self.frame(self.space.decode(found), self.space.rows(found), contexts, level)
+        if found.ndim > 1:
+            return frame.with_columns(chance_best=pl.lit(None, pl.Float64))
+        worlds = self.worlds(_CHANCE_DRAWS, contexts)
+        wins = np.sort(np.concatenate([winners(self.top(s, 1, among, barred)) for _, s in worlds]))
+        counts = wins.searchsorted(found, "right") - wins.searchsorted(found, "left")
+        return frame.with_columns(chance_best=pl.Series(counts / _CHANCE_DRAWS))

@@ -1,0 +1,22 @@
+"""The list of commands. Each loads only when it is run."""
+
+from cyclopts import App
+
+app = App(
+    name="manyarms",
+    help="Thompson sampling for millions of actions, with regret that can be certified.",
+)
+
+_COMMANDS = {
+    "suggest": "Print the next rows of a table to test.",
+    "backtest": "Replay the search on a table whose every reward is known.",
+    "simulate": "Measure and certify regret on a generated problem.",
+    "sweep": "Simulate over sizes, horizons and policies; stop and resume at will.",
+    "reproduce": "Recompute the two papers' figures and counterexamples.",
+    "campaign": "Run an experiment whose every decision and reward is kept on disk.",
+    "serve": "Serve a campaign over HTTP.",
+    "evaluate": "Estimate a policy's value from a log.",
+}
+for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
+    _target = f"manyarms.cli.{_name}:{'app' if _name == 'campaign' else _name}"
+    app.command(_target, name=_name, help=_summary, sort_key=_order)

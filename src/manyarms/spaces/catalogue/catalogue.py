@@ -1,0 +1,351 @@
+"""The catalogue: its actions, which of them are eligible, and how it changes."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from manyarms.checks import finite_array
+from manyarms.errors import ExhaustedError, InputError, UnsupportedError
+from manyarms.protocols import (
+    Bools,
+    Floats,
+    Found,
+    Ints,
+    Rows,
+    RowSet,
+    Schema,
+    Scores,
+    Space,
+    State,
+)
+from manyarms.protocols.space import Ellipsoid
+from manyarms.scores.weights import Weights
+from manyarms.spaces.catalogue.search import EVERY_ROW, ColdPacks, LinearSearch, top_of_list
+from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
+from manyarms.spaces.catalogue.store import Store
+from manyarms.tables import Features
+
+# A mask that keeps less than this share is quicker as a list.
+_SPARSE = 1 / 128
+_CELLS_AT_ONCE = 1 << 18
+
+
+class Catalogue(Space):
+    """A listed set of actions with numeric and categorical features.
+
+    An action is its value in the `id` column, or its name, and otherwise its row number from 0.
+    The source is copied. A catalogue never changes: `Bandit.add`, `edit` and `remove` act on the
+    bandit's own copy, `bandit.space`.
+
+    Args:
+        source: a K × d array, a frame (pandas, Polars, Arrow), a CSV, xlsx or Parquet path, or a
+            list of names.
+        id: the column that names the rows.
+        features: the columns to learn from. The default is all but ids, running numbers, well
+            positions and columns that repeat another; `notes` says which were left out.
+    """
+
+    def __init__(
+        self, source: Any, id: str | None = None, features: Sequence[str] | None = None
+    ) -> None:
+        self._store = Store(read_source(source, id, features))
+        if not len(self._store):
+            raise InputError("source has no rows; a catalogue needs at least one action")
+        self._shared = ColdPacks(self._store.numbers)
+        self._search: LinearSearch | None = None
+
+    def __len__(self) -> int:
+        return len(self._store) - len(self._store.removed)
+
+    def __repr__(self) -> str:
+        schema = self.schema
+        return (
+            f"Catalogue({len(self):,} actions, {schema.dim} numeric and "
+            f"{len(schema.levels)} categorical columns)"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_search": None, "_shared": ColdPacks(self._store.numbers)}
+
+    @property
+    def features(self) -> Features:
+        """The columns that it was made with."""
+        return self._store.features
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Which columns were left out, and why."""
+        return self.features.notes
+
+    @property
+    def altered(self) -> bool:
+        """Whether rows were added, edited or removed."""
+        return self._store.edited or len(self._store.removed) > 0
+
+    @property
+    def schema(self) -> Schema:
+        store, features = self._store, self.features
+        levels = tuple(map(len, features.levels))
+        names = features.number_names, features.category_names
+        return Schema(len(store), *names, levels, store.all_rows, listed=True)
+
+    def table(self, actions: Any = None) -> pl.DataFrame:
+        """The columns of these actions, or of every row. An array's are x0, x1 and so on."""
+        store = self._store
+        return store.table(None if actions is None else store.names.rows("actions", actions))
+
+    def private(self) -> Self:
+        twin = copy.copy(self)
+        twin._store = self._store.copy()
+        twin._shared = ColdPacks(twin._store.numbers) if self._store.edited else self._shared
+        return twin
+
+    # Actions and features
+
+    def encode(self, actions: Any) -> Rows:
+        """The features of actions, given by name or as rows of features of their own."""
+        if isinstance(actions, str) or not (is_table(actions) or is_matrix(actions)):
+            return self._store.rows(self._store.names.rows("actions", actions))
+        more = read_more("actions", actions, self.features)
+        known = np.array([*map(len, self.features.levels)], np.int32)
+        return replace(self._found(more), codes=np.where(more.codes < known, more.codes, -1))
+
+    def _found(self, more: Features) -> Rows:
+        """Rows that were read from outside, with the row number of each known id."""
+        find = self._store.names.find
+        index = [-1] * len(more.numbers) if more.ids is None else [*map(find, more.ids.to_list())]
+        return Rows(more.numbers, more.codes, np.array(index, np.int64))
+
+    def decode(self, found: Ints | Floats) -> list[Any]:
+        return self._store.names.actions(found)  # type: ignore[arg-type]
+
+    def describe(self, rows: Rows) -> list[Any]:
+        """Rows of features as `encode` takes them: arrays, or dicts if there are categories."""
+        features = self.features
+        if not features.category_names:
+            return [*rows.numbers]
+        names = (*features.number_names, *features.category_names)
+        levels = [
+            np.array(level, object)[codes]
+            for level, codes in zip(features.levels, rows.codes.T, strict=True)
+        ]
+        columns = [*rows.numbers.T.tolist(), *levels]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def rows(self, found: Ints | Floats) -> Rows:
+        return self._store.rows(found)  # type: ignore[arg-type]
+
+    def locate(self, action: Any) -> tuple[int, Floats]:
+        store = self._store
+        if type(action) is int and store.names.numbered and 0 <= action < store.names.count:
+            return action, store.numbers[action]
+        if (row := store.names.find(action)) >= 0:
+            return row, store.numbers[row]
+        return super().locate(action)
+
+    def largest_norm(self, root: Floats | None = None) -> float:
+        """The largest |a @ root| of any action, where a is what a stated model's θ multiplies."""
+        store, schema = self._store, self.schema
+        if not schema.dim and not schema.levels:
+            return 1.0 if root is None else float(np.linalg.norm(root, axis=1).max())
+        starts = np.cumsum([schema.dim, *schema.levels])
+        step = max(1, _CELLS_AT_ONCE // max(1, schema.dim if root is None else root.shape[1]))
+        largest = 0.0
+        for first in range(0, len(store), step):
+            images = store.numbers[first : first + step].astype(np.float64)
+            if root is not None:
+                images = images @ root[: schema.dim]
+                for start, codes in zip(starts, store.codes[first : first + step].T, strict=False):
+                    images += root[start + codes]
+            largest = max(largest, float(np.vecdot(images, images).max()))
+        return float(np.sqrt(largest + (len(schema.levels) if root is None else 0)))
+
+    # Search
+
+    @property
+    def search(self) -> LinearSearch:
+        """The search under linear scores, with this copy's caches."""
+        if self._search is None:
+            self._search = LinearSearch(self._store.numbers, self._shared)
+        return self._search
+
+    def _present(self) -> Bools:
+        removed = self._store.removed
+        return removed.others(len(self._store)) if removed.rows else EVERY_ROW
+
+    def argmax(self, weights: Any) -> Any:
+        """The action whose features have the largest dot product with `weights`.
+
+        Exact in float64; ties go to the lowest row.
+        """
+        schema = self.schema
+        if schema.levels or not schema.dim:
+            raise UnsupportedError("argmax needs a catalogue whose features are all numeric")
+        return self.pick(finite_array("weights", weights, (schema.dim,)))[1]
+
+    def pick(self, weights: Floats) -> tuple[int, Any]:
+        row = (self._search or self.search).best(weights, self._present())
+        if row < 0:
+            raise ExhaustedError("1 action was asked for, but 0 are eligible")
+        return row, self._store.names.action(row)
+
+    def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:
+        self.search.anticipate(ellipsoid, searches, self._present())
+
+    def top(
+        self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
+    ) -> Found:
+        store = self._store
+        listed, mask = self._eligible(among, barred)
+        if listed is None and isinstance(scores, Weights):
+            return self.search.top(scores.matrix, k, EVERY_ROW if mask is None else mask)
+        if listed is None:
+            return scores.top(store.all_rows(), k, mask)
+        if isinstance(scores, Weights):
+            return top_of_list(store.numbers, listed, scores.matrix, k)
+        found = scores.top(store.rows(listed), k)
+        return replace(found, index=np.append(listed, -1)[found.index])
+
+    def _eligible(self, among: Any, barred: RowSet | None) -> tuple[Ints | None, Bools | None]:
+        """The eligible rows: as a sorted list if they are few, or as a mask, or neither for all."""
+        size = len(self._store)
+        masks = [rows.others(size) for rows in (self._store.removed, barred) if rows]
+        if among is not None:
+            wanted = self._read_among(among)
+            if wanted.dtype != np.bool_:
+                for allowed in masks:
+                    wanted = wanted[allowed[wanted]]
+                if len(wanted) <= max(1024, size * _SPARSE):
+                    wanted.sort()
+                    return wanted[np.diff(wanted, prepend=-1) > 0], None
+                masks = [np.zeros(size, np.bool_)]
+                masks[0][wanted] = True
+            else:
+                masks.append(wanted)
+        if not masks:
+            return None, None
+        mask = masks[0] if len(masks) == 1 else np.logical_and.reduce(masks)
+        glimpse = mask[:: size // 1024 | 1]
+        if np.count_nonzero(glimpse) < len(glimpse) * _SPARSE:
+            return np.flatnonzero(mask), None
+        return None, mask
+
+    def _read_among(self, among: Any) -> Any:
+        """A mask, or row numbers."""
+        size = len(self._store)
+        if isinstance(among, pl.Expr | str):
+            try:
+                condition = pl.sql_expr(among) if isinstance(among, str) else among
+                mask = self._store.table().with_columns(_=condition.fill_null(False))["_"]
+            except pl.exceptions.PolarsError as error:
+                reason = str(error).splitlines()[0]
+                raise InputError(f"among is not a usable condition: {reason}") from None
+            if mask.dtype != pl.Boolean:
+                raise InputError(f"among must be a true-or-false condition, not {mask.dtype}")
+            among = mask
+        if isinstance(among, list | tuple):
+            is_mask = len(among) > 0 and isinstance(among[0], bool | np.bool_)
+        else:
+            is_mask = hasattr(among, "__array__") and np.asarray(among).dtype == np.bool_
+        if not is_mask:
+            return self._store.names.rows("among", among)
+        array = np.require(among, requirements=["C", "W"])
+        if array.shape != (size,) or array.dtype != np.bool_:
+            raise InputError(
+                f"among as a mask needs True or False for each of the {size:,} rows, removed ones "
+                f"included, not {array.dtype} of shape {array.shape}"
+            )
+        return array
+
+    # Changes, which only a bandit makes, on its own copy. `resize` is told of the new schema,
+    # and may refuse it before anything has changed.
+
+    def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
+        """Take up the categories in rows that are observed but not added."""
+        self._widen(read_more("actions", source, self.features), resize)
+
+    def _widen(self, more: Features, resize: Callable[[Schema], None]) -> None:
+        levels = tuple(map(len, more.levels))
+        if levels != self.schema.levels:
+            resize(replace(self.schema, levels=levels))
+        self._store.features = replace(self.features, levels=more.levels)
+
+    def add(self, source: Any, resize: Callable[[Schema], None]) -> Ints:
+        """Append rows and return their numbers. A removed id comes back in its old row."""
+        store, more = self._store, read_more("rows", source, self.features)
+        rows = self._found(more)
+        if (more.ids is None) != store.names.numbered:
+            raise InputError(f"rows need the id column {self.features.id_name!r}")
+        for row in rows.index[rows.index >= 0].tolist():
+            if row not in store.removed.rows:
+                raise InputError(
+                    f"{store.names.action(row)!r} is in the catalogue already; edit it"
+                )
+        fresh, index = rows.index < 0, rows.index.copy()
+        index[fresh] = len(store) + np.arange(fresh.sum())
+        ids = (
+            None
+            if more.ids is None
+            else [id for id, new in zip(more.ids, fresh, strict=True) if new]
+        )
+        self._write(index, more, ids, resize)
+        store.removed.discard(index[~fresh])
+        return index
+
+    def edit(self, actions: Any, source: Any, resize: Callable[[Schema], None]) -> Ints:
+        """Give actions new features. A dict may hold only the columns that change."""
+        store = self._store
+        index = store.names.rows("actions", actions)
+        if len(np.unique(index)) < len(index):
+            raise InputError("actions holds a repeat; edit each action once")
+        given = [source] if isinstance(source, Mapping) else source
+        if isinstance(given, list) and is_table(given) and len(given) == len(index):
+            old = store.table(index)
+            if unknown := {name for change in given for name in change} - {*old.columns}:
+                raise InputError(f"rows has {min(unknown)!r}, which is not one of {old.columns}")
+            source = [row | change for row, change in zip(old.to_dicts(), given, strict=True)]
+        more = read_more("rows", source, self.features)
+        if len(more.numbers) != len(index):
+            raise InputError(f"rows has {len(more.numbers)} rows, for {len(index)} actions")
+        if more.ids is not None and not np.array_equal(self._found(more).index, index):
+            raise InputError("rows has other ids than actions; to rename, remove and add")
+        self._write(index, more, None, resize)
+        return index
+
+    def _write(
+        self, index: Ints, more: Features, ids: list[Any] | None, resize: Callable[[Schema], None]
+    ) -> None:
+        if not len(index):
+            return
+        store, frame = self._store, more.frame
+        if self.features.frame.width and not frame.width:
+            frame = pl.from_numpy(more.numbers, more.number_names, orient="row")
+        if more.ids is None and (id_name := self.features.id_name) is not None:
+            frame = frame.with_columns(pl.Series(id_name, store.names.actions(index)))
+        if not more.numbers.size + more.codes.size:
+            # Named arms have no columns for `resize` to look at, so it can hear of them first.
+            resize(replace(self.schema, size=max(len(store), int(index.max()) + 1), listed=False))
+        self._widen(more, resize)
+        store.write(index, Rows(more.numbers, more.codes, index), frame, ids)
+        self._shared = ColdPacks(store.numbers)
+        if self._search is not None:
+            self._search.follow(store.numbers, index)
+        resize(self.schema)
+
+    def remove(self, actions: Any) -> Ints:
+        """Stop offering actions. They keep their row numbers, and can still be observed."""
+        index = self._store.names.rows("actions", actions)
+        self._store.removed.add(index)
+        return index
+
+    def state(self) -> State:
+        return self._store.changes()
+
+    def restore(self, state: State) -> None:
+        self._store.apply(state)
+        if self._store.edited:
+            self._shared, self._search = ColdPacks(self._store.numbers), None

@@ -1,0 +1,98 @@
+"""Actions as the user names them, to and from row numbers."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.errors import InputError, UnknownError
+from manyarms.protocols import Ints
+from manyarms.spaces.catalogue.source import as_list
+
+
+class _FirstIds:
+    """The ids that a catalogue was made with, which its copies share."""
+
+    def __init__(self, ids: pl.Series) -> None:
+        self.ids: list[Any] = ids.to_list()
+
+    @cached_property
+    def rows(self) -> dict[Any, int]:
+        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+
+
+class Names:
+    """Ids, or the row numbers themselves where there are none."""
+
+    def __init__(self, ids: pl.Series | None, count: int) -> None:
+        self.count = count
+        self._first = None if ids is None else _FirstIds(ids)
+        self.added: list[Any] = []
+        self._added_rows: dict[Any, int] = {}
+
+    @property
+    def numbered(self) -> bool:
+        return self._first is None
+
+    def copy(self) -> "Names":
+        twin = Names(None, self.count)
+        twin._first, twin.added, twin._added_rows = self._first, [*self.added], {**self._added_rows}
+        return twin
+
+    def append(self, ids: list[Any] | None, count: int) -> None:
+        """Name `count` more rows."""
+        if ids is not None:
+            self.added += ids
+            self._added_rows.update(zip(ids, range(self.count, self.count + count), strict=True))
+        self.count += count
+
+    def action(self, row: int) -> Any:
+        if self._first is None:
+            return row
+        ids = self._first.ids
+        return ids[row] if row < len(ids) else self.added[row - len(ids)]
+
+    def actions(self, rows: Ints) -> list[Any]:
+        listed: list[int] = rows.tolist()
+        return listed if self._first is None else [*map(self.action, listed)]
+
+    def find(self, action: Any) -> int:
+        """The row of an action, or -1."""
+        if self._first is None:
+            whole = isinstance(action, int | np.integer) or (
+                isinstance(action, float | np.floating) and float(action).is_integer()
+            )
+            known = whole and not isinstance(action, bool) and 0 <= action < self.count
+            return int(action) if known else -1
+        try:
+            return self._first.rows.get(action, self._added_rows.get(action, -1))
+        except TypeError:  # not hashable
+            return -1
+
+    def row(self, action: Any) -> int:
+        """The row of an action that must exist."""
+        if (row := self.find(action)) >= 0:
+            return row
+        if self._first is None:
+            hint = f"actions are row numbers from 0 to {self.count - 1:,}"
+        elif self.find(text := str(action).strip()) >= 0:
+            hint = f"ids stay as typed, and there is a {text!r}"
+        else:
+            hint = f"ids look like {self.action(0)!r}"
+        raise UnknownError(f"action {action!r} is not in the catalogue: {hint}")
+
+    def rows(self, name: str, actions: Any) -> Ints:
+        """The rows of a sequence of actions that must all exist."""
+        if self._first is None and hasattr(actions, "__array__"):
+            numbers = np.asarray(actions)
+            if numbers.ndim != 1:
+                raise InputError(f"{name} must be a list of actions, not of shape {numbers.shape}")
+            if numbers.dtype.kind in "iu" and numbers.min(initial=0) >= 0:  # noqa: SIM102
+                if numbers.max(initial=0) < self.count:
+                    return numbers.astype(np.int64)
+        listed = actions if type(actions) is list else as_list(name, actions)
+        if self._first is None and {*map(type, listed)} == {int}:  # noqa: SIM102
+            if min(listed) >= 0 and max(listed) < self.count:
+                return np.array(listed, np.int64)
+        return np.array([*map(self.row, listed)], np.int64)

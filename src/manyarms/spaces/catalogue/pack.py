@@ -1,0 +1,109 @@
+"""Building the 8-bit copy of a catalogue that the search reads."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyarms.kernels.packing import (
+    BLOCK,
+    CENTRE,
+    LARGEST_CODE,
+    MULTIPLIER,
+    SCALE,
+    Shorts,
+    drop_repeats,
+    pack_blocks,
+)
+from manyarms.kernels.simd import aligned_zeros, padded
+from manyarms.protocols import Codes, Floats
+from manyarms.threads import in_parallel, thread_count
+
+ALL_ROWS: Codes = np.empty(0, np.int32)
+
+_SAMPLE = 2048
+_SMALLEST_SCALE = 1e-150
+_CELLS_A_THREAD = 2_000_000
+
+
+class Pack(NamedTuple):
+    """See `manyarms.kernels.packing` and `manyarms.kernels.search`."""
+
+    codes: Shorts
+    blocks: Floats
+    order: Codes
+    frame: Floats
+
+
+def sample_rows(count: int, size: int = _SAMPLE) -> Codes:
+    """Up to `size` different rows, the same on every call. They steer speed, never answers."""
+    return np.random.default_rng(0).choice(count, min(count, size), replace=False).astype(np.int32)
+
+
+def column_frame(numbers: Floats) -> Floats:
+    """Each column's centre, scale and inverse scale: medians over groups, to resist outliers."""
+    sample = numbers[sample_rows(len(numbers))].astype(np.float64)
+    size = min(BLOCK, len(sample))
+    groups = sample[: len(sample) // size * size].reshape(-1, size, numbers.shape[1])
+    low, high = groups.min(axis=1), groups.max(axis=1)
+    centre, scale = np.median(high + low, axis=0) / 2, np.median(high - low, axis=0) / 2
+    if (sparse := scale == 0).any():
+        extremes = np.array([numbers.min(axis=0), numbers.max(axis=0)], np.float64)
+        scale[sparse] = np.abs(extremes - centre).max(axis=0)[sparse]
+    scale = np.maximum(scale, _SMALLEST_SCALE)
+    frame: Floats = aligned_zeros((3, padded(numbers.shape[1])))
+    frame[:, : len(centre)] = centre, scale, 1 / scale
+    return frame
+
+
+def largest_features(pack: Pack) -> Floats:
+    """An upper bound on the size of each column's entries."""
+    reach = (LARGEST_CODE + 1) * pack.blocks[:, MULTIPLIER].max()
+    largest: Floats = np.abs(pack.frame[CENTRE]) + reach * pack.frame[SCALE]
+    return largest
+
+
+def empty_pack(dim: int, room: int, order: Codes, frame: Floats, facts: int = 1) -> Pack:
+    """A pack with room for `room` rows, and `facts` numbers about each block."""
+    blocks = -(-room // BLOCK)
+    codes = aligned_zeros((blocks, padded(dim, 2) // 2 * BLOCK), np.int16)
+    return Pack(codes, np.zeros((blocks, facts)), order, frame)
+
+
+def fill(pack: Pack, numbers: Floats, first_row: int, end_row: int) -> None:
+    """Pack anew the blocks that hold these places of the pack."""
+
+    def work(span: tuple[int, int]) -> None:
+        shape: Any = (BLOCK, pack.frame.shape[1])
+        row_bytes = np.empty(shape, np.int8)
+        scratch: Any = aligned_zeros(shape), row_bytes, row_bytes.view(np.int16)
+        pack_blocks(numbers, pack.order, pack.frame, pack.codes, pack.blocks, *span, *scratch)
+
+    cells = (end_row - first_row) * numbers.shape[1]
+    in_parallel(work, spans(first_row // BLOCK, -(-end_row // BLOCK), cells // _CELLS_A_THREAD))
+
+
+def spans(first: int, last: int, most: int) -> list[tuple[int, int]]:
+    """Split a range into at most `most` parts, and no more than there are threads."""
+    parts = min(most, last - first, thread_count()) if most > 1 else 1
+    ends = [first + (last - first) * part // parts for part in range(parts + 1)]
+    return list(zip(ends, ends[1:], strict=False))  # noqa: RUF007
+
+
+def packed(numbers: Floats, order: Codes, frame: Floats, facts: int = 1) -> Pack:
+    """The rows in `order`, packed."""
+    count = len(order) or len(numbers)
+    pack = empty_pack(numbers.shape[1], count, order, frame, facts)
+    fill(pack, numbers, 0, count)
+    return pack
+
+
+def first_of_each(numbers: Floats) -> Codes:
+    """The rows, less repeats, where repeats are so many that scoring them all would be slow."""
+    if len(numbers) < _SAMPLE:
+        return ALL_ROWS
+    probe = np.random.default_rng(0).standard_normal(numbers.shape[1:])
+    hashes = (numbers[sample_rows(len(numbers))] * probe).sum(axis=1)
+    if np.unique(hashes, return_counts=True)[1].max() < 4:
+        return ALL_ROWS
+    kept = np.empty(len(numbers), np.int32)
+    return kept[: drop_repeats(numbers, probe, np.full(1 << 17, -1), kept)].copy()

@@ -1,0 +1,194 @@
+"""One bandit's exact search of a catalogue under linear scores, and the caches behind it."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from manyarms.kernels import screening
+from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
+from manyarms.kernels.packing import BLOCK
+from manyarms.kernels.search import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
+from manyarms.protocols import Bools, Floats, Found, Ints
+from manyarms.protocols.space import Ellipsoid
+from manyarms.spaces.catalogue.pack import (
+    ALL_ROWS,
+    Pack,
+    column_frame,
+    empty_pack,
+    fill,
+    first_of_each,
+    packed,
+    spans,
+)
+from manyarms.spaces.catalogue.screen import Screen
+from manyarms.threads import in_parallel, one_blas_thread
+
+EVERY_ROW: Bools = np.empty(0, np.bool_)
+
+# Reading this many codes takes long enough to wake a thread for.
+_CELLS_A_THREAD = 8_000_000
+
+
+class ColdPacks:
+    """The packs of a catalogue as it was made, built on first use and shared by its copies."""
+
+    def __init__(self, numbers: Floats) -> None:
+        self._numbers, self._lock = numbers, threading.Lock()
+        self._packs: tuple[Pack, Pack] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ColdPacks, (self._numbers,)
+
+    def get(self) -> tuple[Pack, Pack]:
+        """Every row; and the same less repeats, which is enough to find the one best row."""
+        with self._lock:
+            if self._packs is None:
+                numbers, frame = self._numbers, column_frame(self._numbers)
+                every, order = packed(numbers, ALL_ROWS, frame), first_of_each(numbers)
+                self._packs = every, packed(numbers, order, frame) if len(order) else every
+            return self._packs
+
+
+def _search_cost(rows: float, dim: int) -> float:
+    """Rough nanoseconds, as for the costs below. Only their ratios matter."""
+    return rows * (0.02 * dim + 0.05)
+
+
+def _sampling_cost(dim: int) -> float:
+    return 3e5 + 0.3 * dim**3 + 2048 * _storing_cost(dim)
+
+
+def _storing_cost(dim: int) -> float:
+    return 30 + dim + 0.03 * dim**2
+
+
+class LinearSearch:
+    """The argmax of `kernels.simd.dot`, ties to the lowest row, whatever the caches hold."""
+
+    def __init__(self, numbers: Floats, shared: ColdPacks) -> None:
+        self.numbers = numbers
+        self.every, self.cold = shared.get()
+        self.warm: Pack | None = None
+        self._owns_pack = False
+        self._framed_rows = len(numbers)
+
+    def packs(self, eligible: Bools) -> tuple[Pack | None, Pack]:
+        """The pack to try first for one best row, if any, and the one that always answers."""
+        warm = self.warm
+        if not len(eligible):
+            return warm, self.cold
+        # A repeat may be eligible where its first is not.
+        if warm is None or self.cold is not self.every:
+            return None, self.every
+        anchor = int(warm.frame[screening.FACTS, screening.ANCHOR])
+        return warm if eligible[anchor] else None, self.every
+
+    def best(self, weights: Floats, eligible: Bools) -> int:
+        """The best eligible row, or -1 if there is none."""
+        numbers = self.numbers
+        warm, cold = self.packs(eligible)
+        if warm is not None and (row := best_row(numbers, *warm, eligible, weights)) >= 0:
+            return row
+        if cold.codes.size < _CELLS_A_THREAD:
+            return best_row(numbers, *cold, eligible, weights)
+        return int(ranked(*self._scan(cold, eligible, weights[None], 1), 1).index[0, 0])
+
+    def top(self, weights: Floats, k: int, eligible: Bools) -> Found:
+        """The best k eligible rows under each row of `weights`."""
+        warm, cold = self.packs(eligible) if k == 1 else (None, self.every)
+        if warm is None:
+            return ranked(*self._scan(cold, eligible, weights, k), k)
+        values, rows = self._scan(warm, eligible, weights, 1)
+        if (missed := rows[:, 0] == NO_ROW).any():
+            found = ranked(*self._scan(cold, eligible, weights[missed], 1), 1)
+            values[missed], rows[missed] = found.values, found.index
+        return ranked(values, rows, 1)
+
+    def _scan(self, pack: Pack, eligible: Bools, weights: Floats, k: int) -> tuple[Floats, Ints]:
+        """Each draw's heaps, side by side. Threads share out the draws, or else the rows."""
+        blocks = -(-(len(pack.order) or len(self.numbers)) // BLOCK)
+        step = max(1, min(MOST_DRAWS, MOST_STEPS // pack.frame.shape[1]))
+
+        def work(job: tuple[Floats, tuple[int, int]]) -> tuple[Floats, Ints]:
+            draws, span = job
+            values, rows = empty_heaps(len(draws), k)
+            for start in range(0, len(draws), step):
+                part = slice(start, start + step)
+                top_rows(
+                    self.numbers, *pack, eligible, *span, draws[part], values[part], rows[part]
+                )
+            return values, rows
+
+        threads = 2 * pack.codes.size * len(weights) // _CELLS_A_THREAD
+        if len(weights) > 1 or pack is self.warm:
+            jobs = [(weights[a:b], (0, blocks)) for a, b in spans(0, len(weights), threads)]
+        else:
+            jobs = [(weights, span) for span in spans(0, blocks, threads)]
+        if len(jobs) == 1:
+            return work(jobs[0])
+        values, rows = zip(*in_parallel(work, jobs), strict=True)
+        axis = int(len(weights) == 1)
+        return np.concatenate(values, axis), np.concatenate(rows, axis)
+
+    def anticipate(self, ellipsoid: Ellipsoid, searches: int, eligible: Bools) -> None:
+        """Screen the rows afresh, if the time saved on `searches` searches will pay for it."""
+        dim, count = self.numbers.shape[1], len(self.cold.order) or len(self.numbers)
+        reading_all = searches * _search_cost(count, dim)
+        current = reading_all * self._share_read(count)
+        locating = searches * 0.2 * dim**2
+        fixed = _sampling_cost(dim) + 0.2 * count * dim
+        if current < 2 * fixed + locating or (len(eligible) and self.cold is not self.every):
+            return
+        mean, covariance = ellipsoid()
+        if (anchor := self.best(np.array(mean, np.float64), eligible)) < 0:
+            return
+        with one_blas_thread(), np.errstate(all="ignore"):
+            try:
+                screen = Screen(self.numbers, self.cold, anchor, mean, covariance)
+            except np.linalg.LinAlgError:
+                return
+            if not screen.usable:
+                return
+            stored, read = screen.shares()
+            if (
+                fixed + stored * count * _storing_cost(dim) + reading_all * read + locating
+                < current
+            ):
+                self.warm = None  # free its memory first
+                self.warm = screen.pack()
+
+    def _share_read(self, count: int) -> float:
+        """The share of the rows that searches have read since this was last asked."""
+        if self.warm is None:
+            return 1.0
+        facts = self.warm.frame[screening.FACTS]
+        counts = [screening.SEARCHES, screening.BLOCKS_READ, screening.MISSES]
+        searches, blocks, misses = facts[counts]
+        facts[counts] = 0
+        return float((blocks * BLOCK / count + misses) / searches) if searches else 1.0
+
+    def follow(self, numbers: Floats, changed: Ints) -> None:
+        """Take up a catalogue in which the rows `changed` are new or edited."""
+        self.numbers, self.warm, old = numbers, None, self.every
+        if len(numbers) >= 2 * self._framed_rows:
+            # The columns' scales suited a much smaller catalogue.
+            self.every = packed(numbers, ALL_ROWS, column_frame(numbers))
+            self._framed_rows = len(numbers)
+        else:
+            if not self._owns_pack or len(numbers) > len(old.codes) * BLOCK:
+                room = max(len(numbers) + len(numbers) // 4, len(old.codes) * BLOCK)
+                self.every = empty_pack(numbers.shape[1], room, ALL_ROWS, old.frame)
+                self.every.codes[: len(old.codes)] = old.codes
+                self.every.blocks[: len(old.blocks)] = old.blocks
+            blocks = np.unique(changed // BLOCK)
+            for run in np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1):
+                fill(self.every, numbers, int(run[0]) * BLOCK, (int(run[-1]) + 1) * BLOCK)
+        self.cold, self._owns_pack = self.every, True
+
+
+def top_of_list(numbers: Floats, listed: Ints, weights: Floats, k: int) -> Found:
+    """The best k of the listed rows, none listed twice, in time that grows with the list alone."""
+    values, rows = empty_heaps(len(weights), k)
+    top_listed(numbers, listed, weights, values, rows)
+    return ranked(values, rows, k)

@@ -1,0 +1,137 @@
+"""Whatever a catalogue is made from, as features."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms import limits
+from manyarms.checks import check_finite, finite_array
+from manyarms.errors import InputError
+from manyarms.protocols import Floats
+from manyarms.tables import Features, read_features, read_like
+
+
+def is_table(source: Any) -> bool:
+    """Whether it has named columns: a path, a frame, a dict, or a list of dicts."""
+    if isinstance(source, list | tuple):
+        return len(source) > 0 and isinstance(source[0], Mapping)
+    return isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")
+
+
+def is_matrix(source: Any) -> bool:
+    """Whether it is rows of numbers."""
+    if isinstance(source, list | tuple):
+        return len(source) > 0 and isinstance(source[0], list | tuple | np.ndarray)
+    return getattr(source, "ndim", 1) > 1
+
+
+def as_list(name: str, actions: Any) -> list[Any]:
+    """A sequence as a list of plain Python values."""
+    if isinstance(actions, str | bytes) or not isinstance(actions, Iterable):
+        raise InputError(f"{name} must be a list, not {actions!r}; for one, write [{actions!r}]")
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(actions, method):
+            return list(getattr(actions, method)())
+    return [item.item() if isinstance(item, np.generic) else item for item in actions]
+
+
+def as_series(name: str, values: list[Any]) -> pl.Series:
+    """Values of mixed types stay as they are."""
+    mixed = len(set(map(type, values))) > 1
+    return pl.Series(name, values, dtype=pl.Object if mixed else None)
+
+
+def _matrix(name: str, source: Any, dim: int | None) -> Floats:
+    """A private copy in C order. float32 stays so; all else becomes float64."""
+    shape: Any = getattr(source, "shape", ())
+    if len(shape) == 2:
+        limits.check_limit("rows", shape[0], limits.ROWS)
+        limits.check_limit(
+            "columns", shape[1], limits.COLUMNS, "Actions are rows: is it transposed?"
+        )
+        limits.check_limit("rows × columns", shape[0] * shape[1], limits.CELLS)
+    if hasattr(source, "toarray"):
+        source = source.toarray()
+    if np.ma.is_masked(source):
+        raise InputError(f"{name} has masked entries; fill them or drop their rows")
+    single = getattr(source, "dtype", None) in (np.float32, np.float16)
+    if not single or len(shape) != 2 or dim not in (None, shape[1]):
+        return finite_array(name, source, (None, dim))
+    numbers = np.array(source, np.float32, order="C")
+    check_finite(name, numbers)
+    return numbers
+
+
+def _bare(numbers: Floats, ids: pl.Series | None = None) -> Features:
+    return Features(
+        number_names=tuple(f"x{column}" for column in range(numbers.shape[1])),
+        numbers=numbers,
+        category_names=(),
+        levels=(),
+        codes=np.empty((len(numbers), 0), np.int32),
+        id_name=None if ids is None else ids.name,
+        ids=ids,
+        frame=pl.DataFrame(),
+        notes=(),
+    )
+
+
+def _named(name: str, source: Any) -> Features:
+    if isinstance(source, set | frozenset):
+        raise InputError(f"{name} is a set, whose order changes from run to run; give a list")
+    if isinstance(source, Sequence):
+        limits.check_limit("rows", len(source), limits.ROWS)
+    names = as_list(name, source)
+    seen = set()
+    for row, item in enumerate(names):
+        if not isinstance(item, str | int | float) or item != item:
+            raise InputError(f"{name}[{row}] is {item!r}; a name must be text or a number")
+        if item in seen:
+            raise InputError(f"{name}[{row}] repeats the name {item!r}; names must differ")
+        seen.add(item)
+    return _bare(np.empty((len(names), 0)), as_series("action", names))
+
+
+def read_source(source: Any, id: str | None, features: Sequence[str] | None) -> Features:
+    """The features of a new catalogue."""
+    if isinstance(source, Features):
+        return source
+    if is_table(source):
+        return read_features(source, id=id, features=features)
+    if id is not None or features is not None:
+        raise InputError("id and features name a table's columns, but source is not a table")
+    if is_matrix(source):
+        return _bare(_matrix("source", source, None))
+    if isinstance(source, np.ndarray) and source.dtype.kind == "f":
+        raise InputError(
+            f"source must have shape (actions, features), not {source.shape}; "
+            "for a single feature, use source.reshape(-1, 1)"
+        )
+    return _named("source", source)
+
+
+def read_more(name: str, source: Any, like: Features) -> Features:
+    """Further rows with the columns of `like`."""
+    dim = len(like.number_names)
+    if (is_table(source) and not isinstance(source, str)) or (
+        isinstance(source, str) and like.frame.width
+    ):
+        if like.frame.width:
+            return read_like(source, like)
+        raise InputError(
+            f"{name} must be {'rows of numbers' if dim else 'names'}, as the catalogue is"
+        )
+    if not dim and not like.category_names and like.ids is not None:
+        more = _named(name, source)
+        assert more.ids is not None
+        if not like.frame.width:
+            return more
+        return read_like(pl.DataFrame(more.ids.alias(like.ids.name)), like)
+    if like.category_names:
+        raise InputError(f"{name} must be a table or dicts, with {', '.join(like.category_names)}")
+    bare = _bare(_matrix(name, source if is_matrix(source) else [source], dim))
+    return replace(bare, number_names=like.number_names)

@@ -1,0 +1,141 @@
+"""A catalogue's rows. A copy shares them until it changes one."""
+
+import copy
+import io
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from manyarms import limits
+from manyarms.protocols import Ints, Rows, RowSet, State
+from manyarms.spaces.catalogue.names import Names
+from manyarms.tables import Features
+
+_MOST_CHUNKS = 512
+
+
+def _grown(array: NDArray[Any], used: int, room: int, dtype: Any) -> NDArray[Any]:
+    larger = np.empty((room, array.shape[1]), dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+class Store:
+    """Features, names and the table's other columns, with room to append."""
+
+    def __init__(self, features: Features) -> None:
+        self.features = features
+        """As first made, but for levels met since."""
+        self.numbers, self.codes = features.numbers, features.codes
+        self.names = Names(features.ids, len(features.numbers))
+        self.removed = RowSet()
+        self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
+        self._all: Rows | None = None
+        self._frame = features.frame
+        self._changed: dict[int, int] = {}
+        """Each added or edited row's place in the frame, to which changes are appended."""
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**self.__dict__, "_room": None, "_all": None}
+        if (ids := self.features.ids) is not None and ids.dtype == pl.Object:
+            # Polars cannot pickle mixed types, and `names` holds them.
+            state["features"] = replace(self.features, ids=pl.Series(ids.name, []))
+        return state
+
+    @property
+    def edited(self) -> bool:
+        """Whether any row was added or edited."""
+        return bool(self._changed)
+
+    def copy(self) -> "Store":
+        twin = copy.copy(self)
+        twin.features = self.features
+        twin.names, twin.removed = self.names.copy(), self.removed.copy()
+        twin._changed = {**self._changed}
+        if self._room is not None:
+            twin.numbers, twin.codes = self.numbers.copy(), self.codes.copy()
+        return twin
+
+    def all_rows(self) -> Rows:
+        """The same object each time, until a row changes."""
+        if self._all is None:
+            self._all = Rows(self.numbers, self.codes, np.arange(len(self)))
+        return self._all
+
+    def rows(self, index: Ints) -> Rows:
+        return Rows(self.numbers.take(index, axis=0), self.codes.take(index, axis=0), index)
+
+    def table(self, index: Ints | None = None) -> pl.DataFrame:
+        """Every column of the rows in `index`, or of all rows."""
+        if not self._frame.width:
+            index = np.arange(len(self)) if index is None else index
+            if not self.names.numbered:
+                return pl.DataFrame({"action": self.names.actions(index)}, strict=False)
+            return pl.from_numpy(self.numbers[index], self.features.number_names, orient="row")
+        if index is not None:
+            return self._frame[[self._changed.get(row, row) for row in index.tolist()]]
+        if not self._changed:
+            return self._frame
+        places = np.arange(len(self))
+        places[[*self._changed]] = [*self._changed.values()]
+        return self._frame[places]
+
+    def write(
+        self, index: Ints, rows: Rows, frame: pl.DataFrame, new_ids: list[Any] | None
+    ) -> None:
+        """Overwrite or append the rows in `index`. Those past the end are called `new_ids`."""
+        used, size = len(self), max(len(self), int(index.max()) + 1)
+        limits.check_limit("rows", size, limits.ROWS)
+        height = self._frame.height
+        if self._frame.width:
+            self._frame = pl.concat([self._frame, frame], how="diagonal_relaxed", rechunk=False)
+            if self._frame.n_chunks() > _MOST_CHUNKS:
+                self._frame = self._frame.rechunk()
+        # Rows keep their precision: float32 rows widen if a new one needs it.
+        with np.errstate(over="ignore"):
+            fits = np.array_equal(rows.numbers.astype(self.numbers.dtype), rows.numbers)
+        if self._room is None or size > len(self._room[0]) or not fits:
+            room, dtype = size + size // 4 + 16, self.numbers.dtype if fits else np.float64
+            self._room = (
+                _grown(self.numbers, used, room, dtype),
+                _grown(self.codes, used, room, np.int32),
+            )
+        self.numbers, self.codes = self._room[0][:size], self._room[1][:size]
+        self.numbers[index], self.codes[index] = rows.numbers, rows.codes
+        self.names.append(new_ids, size - used)
+        self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
+        self._all = None
+
+    def changes(self) -> State:
+        """All that differs from the catalogue as it was made."""
+        index = np.array(sorted(self._changed), np.int64)
+        frame = io.BytesIO()
+        if self._frame.width and len(index):
+            self.table(index).write_ipc(frame)
+        return {
+            "index": index,
+            "numbers": self.numbers[index],
+            "codes": self.codes[index],
+            "frame": np.frombuffer(frame.getvalue(), np.uint8),
+            "ids": np.array(json.dumps(self.names.added)),
+            "levels": np.array(json.dumps(self.features.levels)),
+            "removed": self.removed.array(),
+        }
+
+    def apply(self, changes: State) -> None:
+        """Make `changes` to a catalogue that has had none."""
+        levels = tuple(map(tuple, json.loads(str(changes["levels"]))))
+        self.features = replace(self.features, levels=levels)
+        self.removed = RowSet(changes["removed"].tolist())
+        if len(index := changes["index"]):
+            data = changes["frame"].tobytes()
+            frame = pl.read_ipc(io.BytesIO(data)) if data else pl.DataFrame()
+            ids = None if self.names.numbered else json.loads(str(changes["ids"]))
+            self.write(index, Rows(changes["numbers"], changes["codes"], index), frame, ids)
