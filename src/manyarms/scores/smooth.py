@@ -140,7 +140,8 @@ class Smooth(Scores):
         basis, (n, count, dim) = self.basis, points.shape
         constant, slopes, bumps, waves = (part[:, None] for part in basis.split(self.weights))
         straight = basis.frame.straight(self._complete(points))
-        places, half = straight / basis.lengths, basis.frequencies.shape[1]
+        places: Floats = straight / basis.lengths
+        half = basis.frequencies.shape[1]
         correlation, decay, heights, straight, places = (
             part.reshape(n, count, -1)
             for part in (*matern(places, basis.centres), basis.waves(places), straight, places)

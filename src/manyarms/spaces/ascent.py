@@ -53,7 +53,7 @@ def _spread_starts(starts: Floats, heights: Floats, unit: Floats) -> Floats:
         chosen.append(best := heights.argmax(axis=1))
         apart = squares[best, None] + squares - 2 * places[best] @ places.T
         heights[apart < 0.01 * len(unit)] = -np.inf
-    return starts[np.stack(chosen, axis=1)]
+    return np.take(starts, np.stack(chosen, axis=1), axis=0)
 
 
 def _differences(scores: Scores, unit: Floats, points: Floats) -> tuple[Floats, Floats]:

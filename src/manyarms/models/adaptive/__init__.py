@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from manyarms.errors import InputError, UnsupportedError
+from manyarms.errors import InputError
 from manyarms.protocols import Model, Plan, Posterior, Schema
 
 
@@ -23,10 +23,12 @@ class Adaptive(Model):
 
     def start(self, schema: Schema, plan: Plan) -> Posterior:
         from manyarms.models.adaptive.columns import is_factorial
+        from manyarms.models.adaptive.contextual import start_contextual
         from manyarms.models.adaptive.factors import FactorPosterior
+        from manyarms.models.adaptive.numeric import start_numeric
 
         if schema.contextual:
-            raise UnsupportedError("Adaptive takes no contexts")  # start_contextual goes here
+            return start_contextual(schema, plan, self.binary)
         if not is_factorial(schema):
-            raise UnsupportedError("Adaptive needs factors")  # start_numeric goes here
+            return start_numeric(schema, plan, self.binary)
         return FactorPosterior(schema, plan, self.binary)

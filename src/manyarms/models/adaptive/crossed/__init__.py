@@ -1,0 +1,1 @@
+"""Effects of action features crossed with context features, with learned variances."""

@@ -1,0 +1,340 @@
+"""The posterior: results are filtered in one by one, and refitted jointly at fixed counts."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from manyarms.kernels import crossed
+from manyarms.kernels.crossed import NUMBERS, REWARD, SHARE, WEIGHT
+from manyarms.kernels.random import normals, substream
+from manyarms.limits import check_limit
+from manyarms.models.adaptive.crossed import sides
+from manyarms.models.adaptive.crossed.fit import Fit, Results, chances, refit
+from manyarms.models.adaptive.gauges import centre_and_scale
+from manyarms.models.adaptive.intervals import summarise
+from manyarms.protocols import (
+    Contexts,
+    Floats,
+    Ints,
+    Observations,
+    Plan,
+    Posterior,
+    Prediction,
+    Rows,
+    Schema,
+    Scores,
+    State,
+    Stream,
+)
+from manyarms.scores.crossed import Effects, Side
+from manyarms.scores.lookups import Lookups
+from manyarms.scores.shifted import Shifted
+from manyarms.scores.weights import Weights
+from manyarms.threads import one_blas_thread
+
+EFFECTS = 30_000_000
+_GROWTH = 0.3
+_WINDOW_CELLS, _SHORTEST_WINDOW, _LONGEST_WINDOW = 1 << 20, 256, 1 << 15
+_CELLS_AT_ONCE = 1 << 21
+_TEMPER = 0.7
+# First guesses at variances, in shares of the rewards' variance or in squared log odds.
+_COMMON, _MAIN, _CROSSED, _NOISE, _LOG_ODDS_LEVEL = 0.3, 0.3, 0.3, 0.5, 25.0
+_SAVED = ("table", "summary", "variances", "misfit", "moments", "temper")
+_SAVED_NUMBERS = ("noise", "centre", "scale", "weight", "due")
+
+
+class CrossedPosterior(Posterior):
+    """One Gaussian effect per context feature and action feature, treated as independent.
+
+    The latest results wait in a window. When that is full they join `summary`, a precision and a
+    pull per effect, so neither memory nor the cost of a refit grows with history.
+    """
+
+    def __init__(self, schema: Schema, plan: Plan, binary: bool) -> None:
+        self.plan, self.binary = plan, binary
+        self.centre, self.scale = 0.0, float(binary)
+        """A reward's standard units. The scale is 0 until two rewards differ."""
+        self.noise = 0.0 if binary else _NOISE
+        self.misfit, self.moments = np.zeros(2), np.zeros(3)
+        """`Fit.misfit`, and Σw, Σwy and Σwy², of the results in the summary."""
+        self.weight = self.due = 0.0
+        self.held = 0
+        blank = sides.context_gauge(np.zeros((1, schema.context_numbers)))
+        action = sides.action_side(schema, sides.action_gauge(schema), sides.wants_items(schema))
+        self._lay_out(schema, action, sides.context_side(schema, blank))
+        self.variances = self.guesses.copy()
+        self.table, self.summary = self._prior(), np.zeros((2, self.context.size, action.size))
+        self._open_window()
+        self._set_temper()
+
+    def _lay_out(self, schema: Schema, action: Side, context: Side) -> None:
+        remedy = "Leave out a context with very many categories, such as a user's id."
+        check_limit("context features × actions", context.size * action.size, EFFECTS, remedy)
+        self.schema, self.action, self.context = schema, action, context
+        self.draws_at_once = max(1, min(4096, _CELLS_AT_ONCE // action.size))
+        self._action_terms, across = sides.terms(action, pooled=True)
+        self._context_terms, down = sides.terms(context, pooled=False)
+        self.guesses = _CROSSED * np.outer(down, across)
+        self.guesses[0], self.guesses[:, 0] = _MAIN * across, _COMMON * down
+        self.guesses[0, 0] = _LOG_ODDS_LEVEL if self.binary else 1.0
+
+    def _open_window(self) -> None:
+        action, context = self.action, self.context
+        touched = math.prod(side.offsets[0] + len(side.levels) for side in (action, context))
+        length = min(max(_WINDOW_CELLS // int(touched), _SHORTEST_WINDOW), _LONGEST_WINDOW)
+        self.numbers = np.zeros((length, NUMBERS + action.dim + context.dim))
+        self.codes = np.full((length, len(action.levels) + len(context.levels)), -1, np.int32)
+
+    def _prior(self) -> Floats:
+        table = np.zeros((2, self.context.size, self.action.size))
+        table[1] = self.variances[self._context_terms][:, self._action_terms]
+        return table
+
+    def _set_temper(self) -> None:
+        """Randomise items less while there are too many to measure them all."""
+        self.temper: Floats = np.full(self.action.size, _TEMPER)
+        if self.action.items:
+            chance = float(chances(self.table[0, 0, 0]))
+            lesson = self.variances[0, -1] * (
+                1 / self.noise if self.noise else chance * (1 - chance)
+            )
+            rounds = max(2 * self.weight, self.plan.horizon or 0, 1)
+            budget = rounds * min(lesson, 1) / max(self.action.levels[-1], 1)
+            self.temper[self.action.offsets[-2] :] *= min(max(math.sqrt(budget / 4), 0.1), 1)
+
+    def update(self, observations: Observations) -> None:
+        count = len(observations)
+        if count <= len(self.numbers) - self.held:
+            return self._take(observations)
+        # A log may be sorted, and the summary suffers if one window is unlike the next.
+        order = np.random.default_rng(0).permutation(count)
+        if observations.contexts is not None and len(observations.contexts) < count:
+            observations = replace(observations, contexts=observations.contexts[order * 0])
+        while len(order):
+            part, order = np.split(order, [len(self.numbers) - self.held])
+            self._take(observations[part])
+        return None
+
+    def _take(self, observations: Observations) -> None:
+        """Learn from results that fit in the window."""
+        rows, action, context = observations.rows, self.action, self.context
+        contexts, end = self._given(observations.contexts), self.held + len(observations)
+        numbers, codes = self.numbers[self.held : end], self.codes[self.held : end]
+        numbers[:, REWARD], numbers[:, WEIGHT] = observations.rewards, observations.weights
+        np.minimum(observations.weights, 1.0, out=numbers[:, SHARE])
+        if action.dim:
+            numbers[:, NUMBERS : NUMBERS + action.dim] = rows.numbers
+        if context.dim:
+            numbers[:, NUMBERS + action.dim :] = contexts.numbers
+        if columns := rows.codes.shape[1]:
+            codes[:, :columns] = rows.codes
+        if action.items:
+            codes[:, columns] = rows.index
+        codes[:, len(action.levels) :] = contexts.codes
+        self.held = end
+        self.weight += math.fsum(observations.weights.tolist())
+        first_change = not self.scale and (numbers[:, REWARD] != self.numbers[0, REWARD]).any()
+        if self.weight >= self.due or end == len(self.numbers) or first_change:
+            with one_blas_thread():
+                self._refit()
+        else:
+            crossed.learn(
+                self.table,
+                numbers,
+                codes,
+                action.gauge,
+                action.offsets,
+                context.gauge,
+                context.offsets,
+                self.centre,
+                self.scale,
+                self.noise,
+            )
+
+    def _given(self, contexts: Contexts | None) -> Contexts:
+        """With no context, a typical one."""
+        if contexts is not None:
+            return contexts
+        unmet = np.full((1, len(self.context.levels)), -1, np.int32)
+        return Contexts(self.context.gauge[:1], unmet)
+
+    def _design(
+        self, rows: tuple[Ints, Floats], contexts: tuple[Ints, Floats]
+    ) -> tuple[Ints, Floats]:
+        """The cells of the table that each pair of activated sides touches, and their values."""
+        cells = contexts[0][:, :, None] * self.action.size + rows[0][:, None]
+        values = contexts[1][:, :, None] * rows[1][:, None]
+        return cells.reshape(len(cells), -1), values.reshape(len(cells), -1)
+
+    def _set_gauges(self, rewards: Floats, contexts: Floats) -> None:
+        """Standard units follow the data until the summary is written in them."""
+        gauge = sides.context_gauge(contexts)
+        if self.moments[0]:
+            # A column that was constant has put nothing in the summary.
+            gauge = np.where(self.context.gauge[1] > 0, self.context.gauge, gauge)
+        elif not self.binary:
+            self.centre, self.scale = centre_and_scale(rewards[:, None])[:, 0].tolist()
+        self.context = replace(self.context, gauge=gauge)
+
+    def _refit(self) -> None:
+        numbers, codes = self.numbers[: self.held], self.codes[: self.held]
+        edge, code_edge = NUMBERS + self.action.dim, len(self.action.levels)
+        self._set_gauges(numbers[:, REWARD], numbers[:, edge:])
+        self.due = (1 + _GROWTH) * self.weight
+        full = self.held == len(self.numbers)
+        self.held = 0 if full else self.held
+        if not self.scale:
+            # All rewards are alike. Keep one, to tell when that ends.
+            self.held = max(self.held, 1)
+            return
+        rewards, weights = (numbers[:, REWARD] - self.centre) * self.scale, numbers[:, WEIGHT]
+        rewards = np.clip(rewards, -1e30, 1e30)
+        moments = self.moments + [weights @ rewards**power for power in range(3)]
+        mean, square = moments[1:] / max(moments[0], 1e-300)
+        spread = 1.0 if self.binary else max(square - mean**2, 1e-6)
+        guesses = self.guesses * spread
+        cells, values = self._design(
+            self.action.activate(numbers[:, NUMBERS:edge], codes[:, :code_edge], 0.0),
+            self.context.activate(numbers[:, edge:], codes[:, code_edge:], 0.0),
+        )
+        summary = self.summary.reshape(2, -1)
+        met = summary[0] > 0
+        met[cells] = True
+        live = np.flatnonzero(met)
+        lines, places = np.divmod(live, self.action.size)
+        groups = self._context_terms[lines] * guesses.shape[1] + self._action_terms[places]
+        precision, pull = summary[:, live]
+        start = self.table[0].take(live)
+        old = Fit(start, precision, pull, groups, self.variances.ravel(), self.noise, self.misfit)
+        results = Results((met.cumsum() - 1)[cells], values, rewards, weights, numbers[:, SHARE])
+        fit = refit(old, results, guesses.ravel(), _NOISE * spread)
+        self.variances, self.noise = fit.variances.reshape(guesses.shape), float(fit.noise)
+        self.table = self._prior()
+        self.table.reshape(2, -1)[:, live] = (
+            fit.mean,
+            1 / (fit.precision + 1 / fit.variances[groups]),
+        )
+        if full:
+            summary[:, live] = fit.precision, fit.pull
+            self.misfit, self.moments = fit.misfit, moments
+        self._set_temper()
+
+    def _effects(self, stream: Stream, n: int, contexts: Contexts | None, temper: Floats) -> Floats:
+        contexts, side = self._given(contexts), self.context
+        effects = np.empty((n, self.action.size))
+        crossed.draw_effects(
+            self.table,
+            np.ascontiguousarray(contexts.numbers, np.float64),
+            np.ascontiguousarray(contexts.codes, np.int32),
+            side.gauge,
+            side.offsets,
+            temper,
+            *stream,
+            effects,
+        )
+        return effects
+
+    def _scores(self, effects: Floats, shifted: bool = False) -> Scores:
+        """The kind of score that is quickest to search. It keeps its level only if `shifted`."""
+        action = self.action
+        if action.items or action.squares:
+            return Effects(action, effects)
+        weights = effects[:, 1 : 1 + action.dim] * action.gauge[1]
+        scores: Scores = Weights(weights)
+        if action.levels:
+            runs = zip(action.offsets[:-1] + 1, action.levels, strict=True)
+            tables = [effects[:, first : first + count] for first, count in runs]
+            scores = Lookups.main_effects(np.hstack([weights, *tables]), action.dim, action.levels)
+        return Shifted(scores, effects[:, 0] - weights @ action.gauge[0]) if shifted else scores
+
+    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        return self._scores(self._effects(stream, n, contexts, self.temper))
+
+    def expected(self, contexts: Contexts | None) -> Scores:
+        return self._scores(self._effects(Stream(0, 0), 1, contexts, 0 * self.temper))
+
+    def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        contexts, size = self._given(contexts), self.action.size
+        slots, values = (
+            np.broadcast_to(part, (n, part.shape[1]))
+            for part in self.context.activate(contexts.numbers, contexts.codes, 1.0)
+        )
+        effects = np.zeros((n, size))
+        # Each line of the table has a stream of its own, so a draw is one world in any context.
+        for line in np.unique(slots).tolist():
+            draws, places = np.nonzero(slots == line)
+            deviates = normals(substream(stream, line), n, size)[draws]
+            world = self.table[0, line] + np.sqrt(self.table[1, line]) * deviates
+            effects[draws] += values[draws, places, None] * world
+        return self._scores(effects, shifted=True)
+
+    def to_reward(self, values: Floats) -> Floats:
+        if self.binary:
+            return chances(values)
+        if not self.scale:
+            return values + (self.numbers[0, REWARD] if self.held else 0.0)
+        return self.centre + values / self.scale
+
+    def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
+        contexts, (means, variances) = self._given(contexts), self.table.reshape(2, -1)
+        mean, sd = np.empty((2, len(rows)))
+        for start in range(0, len(rows), len(self.numbers)):
+            part = slice(start, start + len(self.numbers))
+            own = contexts[part] if len(contexts) > 1 else contexts
+            cells, values = self._design(
+                self.action.activate(rows.numbers[part], self.action.codes(rows[part]), 1.0),
+                self.context.activate(own.numbers, own.codes, 1.0),
+            )
+            mean[part] = np.vecdot(values, means[cells])
+            sd[part] = np.sqrt(np.vecdot(values**2, variances[cells]))
+        return summarise(mean, sd, level, self.to_reward)
+
+    def fade(self, keep: float) -> None:
+        prior, (mean, variance) = self._prior()[1], self.table
+        faded = 1 / (keep / variance + (1 - keep) / prior)
+        self.table = np.array([mean * faded * keep / variance, faded])
+        self.numbers[: self.held, WEIGHT : SHARE + 1] *= keep
+        self.summary *= keep
+        self.misfit, self.moments = self.misfit * keep, self.moments * keep
+        self.due -= (1 - keep) * self.weight
+        self.weight *= keep
+
+    def resize(self, schema: Schema) -> None:
+        action, context = self.action, self.context
+        grown = sides.action_side(schema, action.gauge, action.items)
+        wider = sides.context_side(schema, context.gauge)
+        if (grown.size, wider.size) == (action.size, context.size):
+            self.schema, self.action, self.context = schema, grown, wider
+            return
+        self._lay_out(schema, grown, wider)
+        table, summary = self._prior(), np.zeros((2, wider.size, grown.size))
+        lines, places = np.ix_(context.slots_in(wider), action.slots_in(grown))
+        table[:, lines, places], summary[:, lines, places] = self.table, self.summary
+        self.table, self.summary = table, summary
+        self.temper = np.where(
+            np.arange(grown.size) < grown.offsets[-1 - grown.items], *self.temper[[0, -1]]
+        )
+
+    def state(self) -> State:
+        return {name: np.array(getattr(self, name)) for name in (*_SAVED, *_SAVED_NUMBERS)} | {
+            "numbers": self.numbers[: self.held].copy(),
+            "codes": self.codes[: self.held].copy(),
+            "window": np.array(len(self.numbers)),
+            "items": np.array(self.action.items),
+            "action_gauge": self.action.gauge.copy(),
+            "context_gauge": self.context.gauge.copy(),
+        }
+
+    def restore(self, state: State) -> None:
+        action = sides.action_side(self.schema, state["action_gauge"].copy(), bool(state["items"]))
+        self._lay_out(
+            self.schema, action, sides.context_side(self.schema, state["context_gauge"].copy())
+        )
+        for name in _SAVED:
+            setattr(self, name, state[name].copy())
+        for name in _SAVED_NUMBERS:
+            setattr(self, name, float(state[name]))
+        self.held = len(state["numbers"])
+        spare = (0, int(state["window"]) - self.held), (0, 0)
+        self.numbers, self.codes = np.pad(state["numbers"], spare), np.pad(state["codes"], spare)
