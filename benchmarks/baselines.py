@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.linalg.blas import ddot, dgemv, dger, sgemv
+from scipy.linalg.blas import daxpy, ddot, dgemv, dger, sgemv
 
 _BLOCK = 64
 
@@ -19,7 +19,7 @@ class NumpyThompson:
     """Prior N(0, prior_sd² I): float32 column-major gemv, normals in blocks, direct BLAS calls."""
 
     def __init__(self, rows, prior_sd=1.0, noise_sd=1.0, seed=0):
-        self.rows, self.columns = rows, np.asfortranarray(rows, np.float32)
+        self.rows, self.columns = rows.astype(np.float64), np.asfortranarray(rows, np.float32)
         self.dim, self.noise = rows.shape[1], noise_sd**2
         self.mean, self.root = np.zeros(self.dim), np.asfortranarray(prior_sd * np.eye(self.dim))
         self.scores = np.empty(len(rows), np.float32)
@@ -35,15 +35,15 @@ class NumpyThompson:
         return sgemv(1.0, self.columns, theta, 0.0, self.scores, 0, 1, 0, 1, 0, 1).argmax()
 
     def observe(self, action, reward):
-        features = self.rows[action].astype(np.float64)
+        features = self.rows[action]
         spread = dgemv(1.0, self.root, features, 0.0, None, 0, 1, 0, 1, 1)
         variance = ddot(spread, spread) + self.noise
         gain = dgemv(1.0, self.root, spread)
-        self.mean += (reward - ddot(features, self.mean)) / variance * gain
+        daxpy(gain, self.mean, self.dim, (reward - ddot(features, self.mean)) / variance)
         cut = -1 / (variance + math.sqrt(variance * self.noise))
         dger(cut, gain, spread, 1, 1, self.root, 1, 1, 1)
 
-    def choose_many(self, n, draws_at_once=256, rows_at_once=1024):
+    def choose_many(self, n, draws_at_once=128, rows_at_once=8192):
         """Blocked gemm, with each block of scores reduced while it is in the cache."""
         normals = self.rng.standard_normal((n, self.dim))
         thetas = (self.mean + normals @ self.root.T).astype(np.float32)

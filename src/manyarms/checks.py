@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from manyarms import limits
 from manyarms.errors import InputError
 
+# Up to this many numbers are checked sooner in Python than by two NumPy reductions.
+_FEW = 64
+
 
 def whole_number(name: str, value: object, least: int = 1, limit: float = math.inf) -> int:
     """An integer of at least `least`. A float such as 1e6 counts."""
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    whole = isinstance(value, int | Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not whole or int(value) < least:  # type: ignore[call-overload]
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     number: int = int(value)  # type: ignore[call-overload]
@@ -43,7 +46,7 @@ def finite_array(
 ) -> NDArray[np.float64]:
     """A fresh float64 array of finite numbers. `None` in `shape` allows any length."""
     try:
-        if np.iscomplexobj(value):
+        if type(value) is not float and np.iscomplexobj(value):
             raise TypeError("they are complex")
         array = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
@@ -61,7 +64,9 @@ def finite_array(
 def check_finite(name: str, array: NDArray[Any]) -> None:
     """Name the first entry that is NaN, infinite or too large to compute with."""
     limit = limits.MAGNITUDE
-    if array.size == 0 or (-limit <= float(array.min()) and float(array.max()) <= limit):
+    if array.size <= _FEW and math.hypot(*array.ravel().tolist()) <= limit:
+        return
+    if -limit <= float(array.min()) and float(array.max()) <= limit:
         return
     where = np.unravel_index(np.argmin(np.abs(array) <= np.float64(limit)), array.shape)
     place = f"[{', '.join(map(str, where))}]" if where else ""

@@ -1,6 +1,7 @@
 """From draws to choices: batches, distinct batches, and running out of actions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,43 +30,64 @@ def needs_rows(option: str, space: Any) -> UnsupportedError:
     )
 
 
-def choices(
-    posterior: Posterior,
-    top: Top,
-    stream: Stream,
-    n: int,
-    contexts: Contexts | None,
-    *,
-    distinct: bool,
-    minimize: bool,
-    barred: RowSet | None,
-) -> Ints | Floats:
-    """The row number or point that each of n ≥ 1 draws prefers.
+def _greedy(rankings: Ints) -> list[int]:
+    """Each ranking's best row that the rankings before it have left."""
+    taken: dict[int, None] = {}
+    for ranking in rankings.tolist():
+        taken[next(row for row in ranking if row not in taken)] = None
+    return [*taken]
 
-    If `distinct`, each takes the best that the draws before it have left.
-    """
-    step = min(posterior.draws_at_once, _DISTINCT_AT_ONCE) if distinct else posterior.draws_at_once
-    if distinct and n > step:
-        barred = RowSet() if barred is None else barred.copy()
-    parts: list[Any] = []
-    for start in range(0, n, step):
-        count = min(step, n - start)
-        own = (
-            contexts if contexts is None or len(contexts) == 1 else contexts[start : start + count]
-        )
-        scores = posterior.draw(Stream(stream.key, stream.first + start), count, own)
-        found = top(-scores if minimize else scores, count if distinct else 1, barred)
-        if found.points is not None:
-            parts.append(found.points[:, 0])
-        elif found.index[-1, -1] < 0:
-            raise exhausted(n, int((found.index[-1] >= 0).sum()) + start * distinct)
-        elif distinct and count > 1:
-            taken: dict[int, None] = {}
-            for ranking in found.index.tolist():
-                taken[next(row for row in ranking if row not in taken)] = None
-            parts.append(np.array([*taken]))
-        else:
-            parts.append(found.index[:, 0])
-        if distinct and n > step and barred is not None:
-            barred.add(parts[-1])
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+@dataclass(slots=True)
+class Chooser:
+    """Turns draws into choices. `contexts` is None, one for all, or one per draw of a batch."""
+
+    posterior: Posterior
+    top: Top
+    contexts: Contexts | None
+    minimize: bool
+    barred: RowSet | None
+
+    def _search(self, stream: Stream, start: int, count: int, k: int) -> Found:
+        """The best k under draws `start` to `start` + `count`."""
+        contexts = self.contexts
+        if contexts is not None and len(contexts) > 1:
+            contexts = contexts[np.arange(start, start + count) % len(contexts)]
+        scores = self.posterior.draw(Stream(stream.key, stream.first + start), count, contexts)
+        return self.top(-scores if self.minimize else scores, k, self.barred)
+
+    def independent(self, stream: Stream, n: int) -> Ints | Floats:
+        """The row number or point that each of n ≥ 1 draws prefers."""
+        step, parts = self.posterior.draws_at_once, []
+        for start in range(0, n, step):
+            found = self._search(stream, start, min(step, n - start), 1)
+            if found.points is None and found.index[-1, 0] < 0:
+                raise exhausted(n, 0)
+            parts.append(found.winners)
+        return parts[0] if n <= step else np.concatenate(parts)
+
+    def distinct(self, stream: Stream, size: int, batches: int = 1) -> Ints:
+        """`batches` × `size` row numbers. In a batch, each draw takes the best that is left."""
+        step = min(self.posterior.draws_at_once, _DISTINCT_AT_ONCE)
+        if size > step:
+            streams = (Stream(stream.key, stream.first + turn * size) for turn in range(batches))
+            return np.array([self._long_batch(own, size, step) for own in streams])
+        step, chosen = step // size * size, []
+        for start in range(0, batches * size, step):
+            index = self._search(stream, start, min(step, batches * size - start), size).index
+            if index[-1, -1] < 0:
+                raise exhausted(size, int((index[-1] >= 0).sum()))
+            chosen += map(_greedy, index.reshape(-1, size, size))
+        return np.array(chosen)
+
+    def _long_batch(self, stream: Stream, size: int, step: int) -> list[int]:
+        barred = RowSet() if self.barred is None else self.barred.copy()
+        chooser, chosen = replace(self, barred=barred), []
+        for start in range(0, size, step):
+            count = min(step, size - start)
+            index = chooser._search(stream, start, count, count).index
+            if index[-1, -1] < 0:
+                raise exhausted(size, start + int((index[-1] >= 0).sum()))
+            chosen += _greedy(index)
+            barred.add(np.array(chosen[start:]))
+        return chosen

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import log
-from manyarms.bandit.choosing import Top, choices, needs_rows
+from manyarms.bandit.choosing import Chooser, Top, needs_rows
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.rewards import read_rewards
@@ -50,6 +50,11 @@ def stream_keys(seed: int) -> list[int]:
 def review_plan(decisions: int, n: int = 1) -> tuple[int, int]:
     """Before n more decisions: how many searches to prepare for, and when to think again."""
     return n + decisions // 2, n + decisions + max(32, decisions // 4)
+
+
+def _reusable(among: Any) -> Any:
+    """A generator would be spent by the first of several searches."""
+    return [*among] if hasattr(among, "__next__") else among
 
 
 def _part(state: State, prefix: str) -> State:
@@ -153,6 +158,7 @@ class Engine:
         return barred
 
     def _search(self, among: Any) -> Top:
+        among = _reusable(among)
         return lambda scores, k, barred: self.space.top(scores, k, among, barred)
 
     def choose(
@@ -180,14 +186,12 @@ class Engine:
             known = np.isin(offered.index, barred.array() if barred else [])
             barred = RowSet(np.flatnonzero(known).tolist())
         else:
-            among = [*among] if hasattr(among, "__next__") else among
             top = self._search(among)
             if among is None and not distinct and contexts is None:
                 self._review_if_due(n)
-        found = choices(
-            learner.posterior, top, Stream(self.key, self.decisions), n, contexts,
-            distinct=distinct, minimize=self.plan.minimize, barred=barred,
-        )  # fmt: skip
+        chooser = Chooser(learner.posterior, top, contexts, self.plan.minimize, barred)
+        stream = Stream(self.key, self.decisions)
+        found = chooser.distinct(stream, n)[0] if distinct else chooser.independent(stream, n)
         if offered is not None:
             own: Rows | None = offered[found]  # type: ignore[index]
         else:
@@ -224,25 +228,25 @@ class Engine:
         self.require_rows("rehearse")
         coder, learner = self._shaped("context", context, slots)
         contexts = coder.read("context", context, size, slots)
-        first = self.decisions * n if first is None else first
-        barred = self.barred(exclude, tried=True)
+        first = self.decisions * n * size if first is None else first
+        barred, stream = self.barred(exclude, tried=True), Stream(self._rehearsal_key, first)
+        chooser = Chooser(
+            learner.posterior, self._search(among), contexts, self.plan.minimize, barred
+        )
+        if size > 1:
+            return chooser.distinct(stream, size, n)
+        return chooser.independent(stream, n)[:, None]  # type: ignore[return-value]
 
-        def batch(start: int, count: int) -> Any:
-            return choices(
-                learner.posterior, self._search(among), Stream(self._rehearsal_key, first + start),
-                count, contexts, distinct=size > 1, minimize=self.plan.minimize, barred=barred,
-            )  # fmt: skip
-
-        batches = batch(0, n) if size == 1 else [batch(turn * size, size) for turn in range(n)]
-        return np.reshape(batches, (n, size))
-
-    def outlook(self, context: Any, look: int | None = None) -> tuple[Outlook, Contexts | None]:
+    def outlook(
+        self, context: Any, among: Any = None, exclude: Any = None, look: int | None = None
+    ) -> tuple[Outlook, Contexts | None]:
         """The posterior on all results, and one context. A numbered `look` may leave that out."""
         coder, learner = self._shaped("context", context, None)
         contexts = None if look and context is None else coder.read("context", context, 1, None)
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
         posterior = learner.informed(self.space.schema.sample)
-        return Outlook(posterior, self.space, stream, self.plan.minimize), contexts
+        eligible = _reusable(among), self.barred(exclude, tried=False)
+        return Outlook(posterior, self.space, stream, self.plan.minimize, *eligible), contexts
 
     # Learning
 

@@ -274,23 +274,30 @@ class Bandit:
         with self._lock:
             if n > 1:
                 self.engine.require_rows("best(n) with n above 1")
-            outlook, contexts = self.engine.outlook(context)
-            return outlook.best(n, contexts, among, self.engine.barred(exclude, tried=False), level)
+            outlook, contexts = self.engine.outlook(context, among, exclude)
+            return outlook.best(n, contexts, level)
 
     def progress(
-        self, tolerance: float | None = None, confidence: float = 0.95, *, context: Any = None
+        self,
+        tolerance: float | None = None,
+        confidence: float = 0.95,
+        *,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
     ) -> Progress:
         """Bounds on the regret so far and on the recommendation's gap, and whether to stop.
 
         They are certificates for an exact model, and estimates for any other. If you stop when
         `stop` is first true, the gap exceeds `tolerance` with probability at most
         1 − `confidence`. With contexts, the gap is in `context`, or else the observed ones' mean.
+        "The best action" is the best in `among` and not in `exclude`.
         """
         tolerance = None if tolerance is None else positive("tolerance", tolerance, zero=True)
         confidence = probability("confidence", confidence)
         with self._lock:
             groups = self.log.observations(self.space)
-            outlook, contexts = self.engine.outlook(context, sum(map(len, groups)))
+            outlook, contexts = self.engine.outlook(context, among, exclude, sum(map(len, groups)))
             exact = self.model.exact and self.half_life is None
             same_actions = not getattr(self.space, "altered", False)
             return measure(outlook, groups, contexts, tolerance, confidence, exact, same_actions)

@@ -1,7 +1,7 @@
 """What the posterior says of actions, as frames."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,11 +24,6 @@ from manyarms.protocols import (
 _CHANCE_DRAWS = 1000
 
 
-def winners(found: Found) -> Ints | Floats:
-    """Each score's best row number or point."""
-    return found.index[:, 0] if found.points is None else found.points[:, 0]
-
-
 def _action_column(actions: list[Any]) -> pl.Series:
     kinds = set(map(type, actions))
     if kinds == {np.ndarray}:
@@ -45,15 +40,13 @@ class Outlook:
     space: Space
     stream: Stream
     minimize: bool
+    among: Any = None
+    barred: RowSet | None = None
 
-    def top(
-        self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
-    ) -> Found:
-        """The best k actions, whichever way is best. Values are the scores' own."""
-        if not self.minimize:
-            return self.space.top(scores, k, among, barred)
-        found = self.space.top(-scores, k, among, barred)
-        return Found(found.index, -found.values, found.points, found.exact)
+    def top(self, scores: Scores, k: int = 1) -> Found:
+        """The best k eligible actions, whichever way is best. Values are the scores' own."""
+        found = self.space.top(-scores if self.minimize else scores, k, self.among, self.barred)
+        return replace(found, values=-found.values) if self.minimize else found
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
         """`count` untempered draws, a batch at a time: the same ones in any context."""
@@ -73,30 +66,26 @@ class Outlook:
             [_action_column(actions), *(pl.Series(*pair, dtype=pl.Float64) for pair in values)]
         )
 
-    def leaders(
-        self, n: int, contexts: Contexts | None, among: Any = None, barred: RowSet | None = None
-    ) -> Ints | Floats:
+    def leaders(self, n: int, contexts: Contexts | None) -> Ints | Floats:
         """The n row numbers, or the one point, with the best expected reward."""
         expected = self.posterior.expected(contexts)
         if self.space.schema.size is None:
-            return winners(self.top(expected, 1, among, barred))
+            return self.top(expected).winners
         # Behind a link, a wide belief can have a better mean reward than a higher narrow one.
-        index = self.top(expected, n + 32, among, barred).index[0]
+        index = self.top(expected, n + 32).index[0]
         if len(index := index[index >= 0]) < n:
             raise exhausted(n, len(index))
         means = self.posterior.predict(self.space.rows(index), contexts, 0.5).mean
         leaders: Ints = index[np.argsort(means if self.minimize else -means, kind="stable")[:n]]
         return leaders
 
-    def best(
-        self, n: int, contexts: Contexts | None, among: Any, barred: RowSet | None, level: float
-    ) -> pl.DataFrame:
+    def best(self, n: int, contexts: Contexts | None, level: float) -> pl.DataFrame:
         """`frame` for the leaders, with each one's chance of being the best of the eligible."""
-        found = self.leaders(n, contexts, among, barred)
+        found = self.leaders(n, contexts)
         frame = self.frame(self.space.decode(found), self.space.rows(found), contexts, level)
         if found.ndim > 1:
             return frame.with_columns(chance_best=pl.lit(None, pl.Float64))
         worlds = self.worlds(_CHANCE_DRAWS, contexts)
-        wins = np.sort(np.concatenate([winners(self.top(s, 1, among, barred)) for _, s in worlds]))
+        wins = np.sort(np.concatenate([self.top(s).winners for _, s in worlds]))
         counts = wins.searchsorted(found, "right") - wins.searchsorted(found, "left")
         return frame.with_columns(chance_best=pl.Series(counts / _CHANCE_DRAWS))

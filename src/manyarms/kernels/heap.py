@@ -21,7 +21,8 @@ def ranked(values: Floats, rows: Ints, k: int) -> Found:
     if values.shape[1] > 1:
         order = np.lexsort((rows, -values))[:, :k]
         values, rows = np.take_along_axis(values, order, 1), np.take_along_axis(rows, order, 1)
-    return Found(np.where(rows == NO_ROW, -1, rows), values)
+    rows[rows == NO_ROW] = -1
+    return Found(rows, values)
 
 
 @inner

@@ -59,6 +59,7 @@ MOST_STEPS = 1 << 16
 """Draws × columns in one call: their integer weights live on the stack."""
 
 _MOST_BLOCKS = 64
+_QUEUE = 64
 # A run of blocks that fits the first-level cache is read once for all the draws.
 _BATCH_BYTES = 24 * 1024
 _ROUNDING = 2.0**-51
@@ -102,6 +103,16 @@ def _least_sum(known: Floats, draw: int, multiplier: float, floor: float) -> int
 
 
 @inner
+def _offer_rows(
+    numbers: Floats, queue: Ints, count: int, weights: Floats, draw: int, values: Floats, rows: Ints
+) -> None:
+    for place in range(count):
+        value = dot(numbers, queue[0, place], weights, draw)
+        if value >= values[draw, 0]:
+            offer(values, rows, draw, value, queue[0, place])
+
+
+@inner
 def _scan(
     numbers: Floats,
     codes: Shorts,
@@ -122,7 +133,7 @@ def _scan(
     draws, count, screened = len(weights), len(order) or len(numbers), len(frame) > FACTS
     steps, known = on_stack(draws, frame.shape[1], np.int16), on_stack(draws, 5, np.float64)
     sums, tops = on_stack(_MOST_BLOCKS, BLOCK, np.int32), on_stack(1, _MOST_BLOCKS, np.int64)
-    offset = on_stack(1, frame.shape[1], np.float64)
+    offset, queue = on_stack(1, frame.shape[1], np.float64), on_stack(1, _QUEUE + BLOCK, np.int64)
     for draw in range(draws):
         _round_weights(frame, weights, draw, steps, known)
         known[draw, _DISTANCE] = 0.0
@@ -166,6 +177,7 @@ def _scan(
                 continue
             # The likeliest row goes first: its score rules out nearly all of the others.
             likeliest = at_least(sums, leader, tops[0, leader])
+            queued = 0
             for turn in range(-1, length):
                 slot, left = leader, likeliest
                 if turn >= 0:
@@ -180,10 +192,20 @@ def _scan(
                 while left:
                     place = (start + slot) * BLOCK + lowest_bit(left)
                     left &= left - 1
-                    if place < count:
-                        row = order[place] if len(order) else place
-                        if len(eligible) == 0 or eligible[row]:
-                            offer(values, rows, draw, dot(numbers, row, weights, draw), row)
+                    if place >= count:
+                        break
+                    row = order[place] if len(order) else place
+                    if len(eligible) == 0 or eligible[row]:
+                        # Rows wait in a queue, so that they come from memory side by side.
+                        prefetch(numbers, row, 0)
+                        prefetch(numbers, row, numbers.shape[1] // 2)
+                        prefetch(numbers, row, numbers.shape[1] - 1)
+                        queue[0, queued] = row
+                        queued += 1
+                if turn < 0 or queued >= _QUEUE:
+                    _offer_rows(numbers, queue, queued, weights, draw, values, rows)
+                    queued = 0
+            _offer_rows(numbers, queue, queued, weights, draw, values, rows)
         start += length
 
 

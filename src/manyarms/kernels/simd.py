@@ -4,6 +4,8 @@ LLVM maps these onto whatever the processor has. Nothing is fused or reordered, 
 have the same bits everywhere. Arrays must be in C order; for one of one dimension, `row` is 0.
 """
 
+import ctypes
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,10 +38,10 @@ def padded(length: int, step: int = LANES) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Any:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + _CACHE_LINE, np.uint8)
-    offset = -buffer.ctypes.data % _CACHE_LINE
-    return buffer[offset : offset + size].view(dtype).reshape(shape)
+    offset = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % _CACHE_LINE
+    return np.ndarray(shape, dtype, buffer, offset)
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:

@@ -23,6 +23,11 @@ class Found:
     exact: bool = True
     """False if a local search found them, so that a better action may exist."""
 
+    @property
+    def winners(self) -> Ints | Floats:
+        """Each score's best row number or point."""
+        return self.index[:, 0] if self.points is None else self.points[:, 0]
+
 
 class Scores(ABC):
     """n scores at once, so that a batch of draws can share one pass over the rows."""

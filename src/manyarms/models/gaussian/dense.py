@@ -49,9 +49,14 @@ class DensePosterior(Posterior):
 
     def update(self, observations: Observations) -> None:
         matrix = Matrix(self.design, observations.rows, observations.contexts)
-        belief = new_belief(*self.moments())
-        self.likelihood.update_many(belief, matrix, observations.rewards, observations.weights)
-        self.array = belief
+        before = self.array.copy()
+        try:
+            self.likelihood.update_many(
+                self.array, matrix, observations.rewards, observations.weights
+            )
+        except BaseException:
+            self.array[:] = before
+            raise
         self.seen += len(observations)
 
     def _parameters(self, stream: Stream, n: int) -> Floats:

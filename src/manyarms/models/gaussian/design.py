@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,11 +44,11 @@ class Design:
         """The lengths of the runs of parameters, each of which can grow at its end."""
         return [self.dim, *self.levels, self.arms] * (1 + self.context) + [self.slots]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.dim + sum(self.levels) + self.arms
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.width * (1 + self.context) + self.slots
 
@@ -95,6 +96,9 @@ class Matrix:
     def parts(self) -> Iterator[tuple[slice, Floats]]:
         """Each run of rows, with its part of the matrix."""
         step = max(256, _CELLS_AT_ONCE // self.design.size)
+        if len(self.rows) <= step:
+            yield slice(None), self.design.matrix(self.rows, self.contexts)
+            return
         for start in range(0, len(self), step):
             part, contexts = slice(start, start + step), self.contexts
             if contexts is not None and len(contexts) > 1:

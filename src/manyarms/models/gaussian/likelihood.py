@@ -27,7 +27,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
-        """Learn from several observations. The belief is a copy, so it may be left half done."""
+        """Learn from several observations. If this raises, the caller undoes what it did."""
 
     def check(self, observations: Observations) -> None:  # noqa: B027
         """Raise for rewards that cannot occur."""

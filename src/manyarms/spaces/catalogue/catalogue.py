@@ -188,10 +188,12 @@ class Catalogue(Space):
         return self.pick(finite_array("weights", weights, (schema.dim,)))[1]
 
     def pick(self, weights: Floats) -> tuple[int, Any]:
-        row = (self._search or self.search).best(weights, self._present())
+        store = self._store
+        present = self._present() if store.removed.rows else EVERY_ROW
+        row = (self._search or self.search).best(weights, present)
         if row < 0:
             raise ExhaustedError("1 action was asked for, but 0 are eligible")
-        return row, self._store.names.action(row)
+        return row, row if store.names.numbered else store.names.action(row)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:
         self.search.anticipate(ellipsoid, searches, self._present())
@@ -221,7 +223,8 @@ class Catalogue(Space):
                     wanted = wanted[allowed[wanted]]
                 if len(wanted) <= max(1024, size * _SPARSE):
                     wanted.sort()
-                    return wanted[np.diff(wanted, prepend=-1) > 0], None
+                    repeats = np.count_nonzero(wanted[1:] == wanted[:-1])
+                    return np.unique(wanted) if repeats else wanted, None
                 masks = [np.zeros(size, np.bool_)]
                 masks[0][wanted] = True
             else:

@@ -1,5 +1,6 @@
 """Actions as the user names them, to and from row numbers."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -26,18 +27,14 @@ class Names:
     """Ids, or the row numbers themselves where there are none."""
 
     def __init__(self, ids: pl.Series | None, count: int) -> None:
-        self.count = count
+        self.count, self.numbered = count, ids is None
         self._first = None if ids is None else _FirstIds(ids)
         self.added: list[Any] = []
         self._added_rows: dict[Any, int] = {}
 
-    @property
-    def numbered(self) -> bool:
-        return self._first is None
-
     def copy(self) -> "Names":
-        twin = Names(None, self.count)
-        twin._first, twin.added, twin._added_rows = self._first, [*self.added], {**self._added_rows}
+        twin = copy.copy(self)
+        twin.added, twin._added_rows = [*self.added], {**self._added_rows}
         return twin
 
     def append(self, ids: list[Any] | None, count: int) -> None:

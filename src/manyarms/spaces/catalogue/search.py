@@ -87,11 +87,12 @@ class LinearSearch:
     def best(self, weights: Floats, eligible: Bools) -> int:
         """The best eligible row, or -1 if there is none."""
         numbers = self.numbers
-        warm, cold = self.packs(eligible)
+        warm, cold = self.packs(eligible) if len(eligible) else (self.warm, self.cold)
         if warm is not None and (row := best_row(numbers, *warm, eligible, weights)) >= 0:
             return row
-        if cold.codes.size < _CELLS_A_THREAD:
-            return best_row(numbers, *cold, eligible, weights)
+        codes, blocks, order, frame = cold
+        if codes.size < _CELLS_A_THREAD:
+            return best_row(numbers, codes, blocks, order, frame, eligible, weights)
         return int(ranked(*self._scan(cold, eligible, weights[None], 1), 1).index[0, 0])
 
     def top(self, weights: Floats, k: int, eligible: Bools) -> Found:
