@@ -79,16 +79,22 @@ def test_draws_match_the_closed_form():
     assert not draws_fit(belief.draw(Stream(1, 0), 20_000, None).matrix, *wanted)
 
 
-def test_ten_million_updates_of_one_row_with_wild_columns():
-    row = np.array([1e-6, 1e-3, 1.0, 1.0, 1e3, 1e6, 1e6, 0.0])
+@pytest.mark.parametrize(("in_batches", "error"), [(True, 1e-3), (False, 0.1)])
+def test_ten_million_updates_of_one_row_with_wild_columns(in_batches, error):
+    """One at a time, the last updates are below float64's resolution, and the belief stays wide."""
+    row, count = np.array([1e-6, 1e-3, 1.0, 1.0, 1e3, 1e6, 1e6, 0.0]), 10**6
     bandit = ma.Bandit(ma.Catalogue(row[None]), ma.Linear(1, 1))
+    rewards, rows = np.full(count, 3.0), np.tile(row, (count, 1))
     for _ in range(10):
-        bandit.observe_many(np.zeros(10**6, int), np.full(10**6, 3.0))
+        if in_batches:
+            bandit.observe_many(np.zeros(count, int), rewards)
+        else:
+            gaussian.update_each(posterior(bandit).array, rows, rewards, np.ones(count), 1.0)
     mean, root = posterior(bandit).moments()
     exact = [
         sum(Fraction(r) * Fraction(x) for r, x in zip(line, row, strict=True)) for line in root
     ]
-    assert np.hypot.reduce(np.array(exact, float)) == pytest.approx(10**-3.5, rel=0.02)
+    assert np.hypot.reduce(np.array(exact, float)) == pytest.approx(10**-3.5, rel=error)
     assert mean @ row == pytest.approx(3, abs=1e-5)
     unseen = np.eye(8) - np.outer(row, row) / (row @ row)
     np.testing.assert_allclose(root.T @ root, unseen, atol=1e-6)
@@ -152,6 +158,7 @@ def test_named_arms_take_memory_in_proportion():
         ({"noise_sd": -1}, "noise_sd"),
         ({"noise_sd": float("nan")}, "noise_sd"),
         ({"prior_mean": [1, 2, 3]}, "for 3 parameters, but the model has 2"),
+        ({"prior_mean": [1, 2, 3, 4]}, "context of length 1"),
         ({"prior_cov": [[1, 2], [2, 1]]}, "semi-definite"),
         ({"prior_cov": [[1, 0.5], [0, 1]]}, "symmetric"),
         ({"prior_cov": np.ones((2, 3))}, "square"),

@@ -58,13 +58,15 @@ class Chooser:
 
     def independent(self, stream: Stream, n: int) -> Ints | Floats:
         """The row number or point that each of n ≥ 1 draws prefers."""
-        step, parts = self.posterior.draws_at_once, []
+        step = self.posterior.draws_at_once
+        parts: list[Any] = []
         for start in range(0, n, step):
             found = self._search(stream, start, min(step, n - start), 1)
             if found.points is None and found.index[-1, 0] < 0:
                 raise exhausted(n, 0)
             parts.append(found.winners)
-        return parts[0] if n <= step else np.concatenate(parts)
+        chosen: Ints | Floats = parts[0] if n <= step else np.concatenate(parts)
+        return chosen
 
     def distinct(self, stream: Stream, size: int, batches: int = 1) -> Ints:
         """`batches` × `size` row numbers. In a batch, each draw takes the best that is left."""
@@ -72,7 +74,8 @@ class Chooser:
         if size > step:
             streams = (Stream(stream.key, stream.first + turn * size) for turn in range(batches))
             return np.array([self._long_batch(own, size, step) for own in streams])
-        step, chosen = step // size * size, []
+        step = step // size * size
+        chosen: list[list[int]] = []
         for start in range(0, batches * size, step):
             index = self._search(stream, start, min(step, batches * size - start), size).index
             if index[-1, -1] < 0:

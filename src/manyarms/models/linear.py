@@ -18,6 +18,19 @@ from manyarms.threads import one_blas_thread
 _JOINT_ROWS = 1000
 
 
+def _equivalent_rows(
+    matrix: Matrix, rewards: Floats, trials: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """As many single trials as there are parameters, with the same likelihood: QR's triangle."""
+    size = matrix.design.size
+    triangle = np.zeros((size + 1, size + 1))
+    with one_blas_thread():
+        for part, features in matrix.parts():
+            rows = np.column_stack([features, rewards[part]]) * np.sqrt(trials[part, None])
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
+    return triangle[:size, :size].copy(), triangle[:size, size].copy(), np.ones(size)
+
+
 class GaussianNoise(Likelihood):
     """The reward is the score plus Gaussian noise. `setting` is the noise's variance."""
 
@@ -27,14 +40,17 @@ class GaussianNoise(Likelihood):
         self.setting = variance
 
     def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
-        many = len(matrix) >= _JOINT_ROWS + 2 * matrix.design.size
-        if many and self._update_jointly(belief, matrix, rewards, trials):
-            return
-        for part, features in matrix.parts():
-            if not gaussian.update_each(
-                belief, features, rewards[part], trials[part], self.setting
-            ):
-                raise overflow()
+        if len(matrix) < _JOINT_ROWS + 2 * matrix.design.size:
+            for part, features in matrix.parts():
+                self._update_each(belief, features, rewards[part], trials[part])
+        elif not self._update_jointly(belief, matrix, rewards, trials):
+            self._update_each(belief, *_equivalent_rows(matrix, rewards, trials))
+
+    def _update_each(
+        self, belief: Floats, features: Floats, rewards: Floats, trials: Floats
+    ) -> None:
+        if not gaussian.update_each(belief, features, rewards, trials, self.setting):
+            raise overflow()
 
     def _update_jointly(
         self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats

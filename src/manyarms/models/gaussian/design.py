@@ -95,7 +95,7 @@ class Matrix:
 
     def parts(self) -> Iterator[tuple[slice, Floats]]:
         """Each run of rows, with its part of the matrix."""
-        step = max(256, _CELLS_AT_ONCE // self.design.size)
+        step = max(self.design.size, _CELLS_AT_ONCE // self.design.size)
         if len(self.rows) <= step:
             yield slice(None), self.design.matrix(self.rows, self.contexts)
             return

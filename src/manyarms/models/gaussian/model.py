@@ -1,7 +1,7 @@
 """What the stated models share: a Gaussian prior, and the choice of posterior."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,12 +12,34 @@ from manyarms.models.gaussian.dense import DensePosterior, DenseWeightPosterior
 from manyarms.models.gaussian.design import Design
 from manyarms.models.gaussian.likelihood import Likelihood
 from manyarms.models.gaussian.prior import Prior
-from manyarms.protocols import Floats, Model, Plan, Posterior, Schema
+from manyarms.protocols import Floats, Model, Plan, Posterior, Schema, State
 
 
 def _frozen(array: Floats) -> Any:
     """Floats in nested tuples: a model then compares, hashes and prints like any value."""
     return tuple(map(_frozen, array)) if array.ndim else float(array)
+
+
+class _AwaitingContext(Posterior):
+    """Stands in for a prior that is sized for contexts, until the first of them comes."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"the prior lists {self._length + 1} times as many parameters as there are features, "
+            f"so it needs a context of length {self._length}"
+        )
+
+    update = check = draw = expected = _refuse
+
+    def fade(self, keep: float) -> None: ...
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None: ...
 
 
 class GaussianModel(Model):
@@ -58,9 +80,11 @@ class GaussianModel(Model):
                 f"{type(self).__name__} takes contexts of numbers, but {categories[0]!r} is a "
                 "category. Encode it as numbers, or use Adaptive"
             )
-        design = Design.of(schema)
+        design, prior = Design.of(schema), self._prior()
+        if not schema.contextual and prior.size > design.size and prior.size % design.size == 0:
+            return _AwaitingContext(prior.size // design.size - 1)
         if design.arms and self.prior_cov is None and not schema.context_levels:
-            return ArmsPosterior(design, self._prior(), self.likelihood())
+            return ArmsPosterior(design, prior, self.likelihood())
         plain = design.dim and not design.levels and not schema.context_levels
         kind = DenseWeightPosterior if plain else DensePosterior
-        return kind(design, self._prior(), self.likelihood())
+        return kind(design, prior, self.likelihood())

@@ -43,6 +43,11 @@ class Prior:
             if np.ndim(setting)
         }
 
+    @property
+    def size(self) -> int:
+        """How many parameters it lists; 0 if it suits any number."""
+        return max(self._sizes.values(), default=0)
+
     def independent(self, size: int) -> tuple[Floats, Floats]:
         """Each parameter's mean and standard deviation, the covariance aside."""
         for name, given in self._sizes.items():
