@@ -18,7 +18,7 @@ def largest_norm(space: Space, root: Floats | None = None) -> float:
     norm = math.inf if measure is None else float(measure(root))
     if not math.isfinite(norm):
         raise UnsupportedError(
-            f"no guarantee: the actions of this {type(space).__name__} are not known to be "
+            f"the actions of this {type(space).__name__} are not known to be "
             "bounded; give it a method largest_norm(root=None)"
         )
     return norm
@@ -45,6 +45,8 @@ def gaussian_setting(
         if blocks > 1:
             variance = longest * float(np.linalg.norm(root, 2)) ** 2
         else:
-            variance = float((root**2).sum(axis=1).max()) if arms else largest_norm(space, root) ** 2
+            variance = (
+                float((root**2).sum(axis=1).max()) if arms else largest_norm(space, root) ** 2
+            )
     actions = math.inf if schema.size is None else schema.size
     return GaussianSetting(dim, actions, model.noise_sd, variance, longest * trace)

@@ -90,10 +90,10 @@ class FinitePosterior(Posterior):
         for part in _parts(len(observations), len(evidence)):
             some = observations[part]
             if counts is not None:
-                kernels.learn_outcomes(evidence, self._log_laws(some), counts[part])
+                kernels.learn_outcomes(evidence, self.log_laws(some), counts[part])
             else:
                 assert model.noise_sd is not None
-                means = model.checked_means(self._scores(some))
+                means = model.checked_means(self.scores(some))
                 kernels.learn_gaussians(evidence, means, some.rewards, some.weights, model.noise_sd)
         if not np.isfinite((model.log_prior + evidence).max()):
             raise InputError(
@@ -123,7 +123,7 @@ class FinitePosterior(Posterior):
             )
         return np.asarray(np.where(shares > 1e-12, shares, 0) * trials)
 
-    def _scores(self, observations: Observations) -> Floats:
+    def scores(self, observations: Observations) -> Floats:
         """Observations × parameters. Summed without BLAS, so that threads cannot change them."""
         model, rows, contexts = self.model, observations.rows, observations.contexts
         if model.thetas is None:
@@ -132,13 +132,14 @@ class FinitePosterior(Posterior):
         flat = model.thetas.reshape(len(model.thetas), -1)
         return np.asarray(np.einsum("kd,id->ki", features.reshape(len(rows), -1), flat, order="C"))
 
-    def _log_laws(self, observations: Observations) -> Floats:
+    def log_laws(self, observations: Observations) -> Floats:
+        """Observations × outcomes × parameters."""
         model = self.model
         if model.logistic:  # in logs throughout, so that no steep slope rules a result out
-            odds = model.slope * self._scores(observations)
+            odds = model.slope * self.scores(observations)
             return -np.logaddexp(0, np.stack([odds, -odds], axis=1))
         if model.probs is None:
-            laws = model.pair_laws(self._scores(observations))
+            laws = model.pair_laws(self.scores(observations))
         else:
             laws = model.probs[:, observations.rows.index].transpose(1, 2, 0)
         with np.errstate(divide="ignore"):

@@ -1,0 +1,150 @@
+"""What is proved about Thompson sampling with a given space and model."""
+
+from collections.abc import Callable
+from functools import cache
+
+from manyarms import limits
+from manyarms.checks import positive, whole_number
+from manyarms.errors import InputError, UnsupportedError
+from manyarms.models.finite import Finite
+from manyarms.models.linear import Linear
+from manyarms.protocols import Bound, Model, Space
+from manyarms.theory import published
+from manyarms.theory.finite_bounds import FiniteBounds
+from manyarms.theory.gaussian import gaussian_setting, largest_norm
+from manyarms.theory.ledger import FIXED_SET, Ledger, Terms, require
+
+_OFFERED = ("G0", "G1", "G2", "G2, fixed set", "G3", "trivial")
+Evaluations = dict[str, Callable[[], Bound]]
+
+
+def _linear(space: Space, model: Linear, terms: Terms) -> Evaluations:
+    rounds, refresh = terms.rounds, terms.refresh
+    dim, norm = terms.context_dim, terms.context_norm
+    setting = cache(lambda: gaussian_setting(space, model, context_dim=dim, context_norm=norm))
+
+    def constants() -> str:
+        return f"d = {setting().dim}, σ = {model.noise_sd:.4g} and v = {setting().variance:.4g}"
+
+    def fixed_set() -> Bound:
+        terms.require_fixed_set()
+        require(space.schema.size, "it needs finitely many actions")
+        value = setting().fixed_set_bound(rounds, refresh)
+        return terms.proved("G2, fixed set", value, FIXED_SET, constants())
+
+    def trivial() -> Bound:
+        require(space.schema.size == 1, "a Gaussian prior leaves the gaps unbounded")
+        return terms.proved("trivial", 0)
+
+    def unit_ball() -> Bound:
+        terms.require_fixed_set()
+        terms.require_refresh(2)
+        require(space.schema.dim and largest_norm(space) <= 1 + 1e-6, "it needs |a| ≤ 1")
+        return published.gros_proposition_3(setting().dim, rounds)
+
+    return {
+        "G2": lambda: terms.proved("G2", setting().bound(rounds, refresh), constants()),
+        "G2, fixed set": fixed_set,
+        "trivial": trivial,
+        "GROS Proposition 3": unit_ball,
+    }
+
+
+def _finite(space: Space, model: Finite, terms: Terms) -> Evaluations:
+    bounds = FiniteBounds(space, model, terms)
+    return {
+        "G0": bounds.g0,
+        "G1": bounds.g1,
+        "G3": bounds.g3,
+        "trivial": bounds.trivial,
+        "DV Proposition 1": bounds.dv_proposition_1,
+        "DV Theorem 2": bounds.dv_theorem_2,
+        "DV Theorem 3": bounds.dv_theorem_3,
+        "DV Theorem 4": bounds.dv_theorem_4,
+        "chained, as measured": bounds.chained,
+        "GROS Theorem 1": bounds.gros_theorem_1,
+        "GROS Theorem 2": bounds.gros_theorem_2,
+        "GROS Corollary 1": bounds.gros_corollary_1,
+        "GROS Proposition 3": bounds.gros_proposition_3,
+    }
+
+
+def _evaluations(space: Space, model: Model | None, terms: Terms) -> tuple[Evaluations, str]:
+    """The bounds that suit this kind of model, and why the others do not."""
+    if not isinstance(space, Space):
+        raise InputError(f"space must be a space such as Catalogue or Ball, not {space!r:.60}")
+    if model is not None and not isinstance(model, Model):
+        raise InputError(f"model must be a model such as Linear(1, 1), not {model!r:.60}")
+    name = "the default model" if model is None else type(model).__name__
+    if model is None or not model.exact:
+        return {}, f"the draws of {name} do not come from an exact posterior"
+    if isinstance(model, Linear):
+        return _linear(space, model, terms), "it needs a Finite model"
+    if isinstance(model, Finite):
+        return _finite(space, model, terms), "it needs a Linear model"
+    return {}, f"{name} is neither Linear nor Finite"
+
+
+def _terms(
+    rounds: int, refresh: int, fixed_set: bool, context_dim: int, context_norm: float | None
+) -> Terms:
+    rounds = whole_number("rounds", rounds, limit=limits.ROUNDS**2)
+    context_dim = whole_number("context_dim", context_dim, least=0, limit=limits.COLUMNS)
+    if (context_norm is None) != (context_dim == 0):
+        raise InputError("give context_dim and context_norm, the largest |context|, together")
+    norm = positive("context_norm", context_norm or 0, zero=True)
+    return Terms(rounds, whole_number("refresh", refresh), fixed_set, context_dim, norm)
+
+
+def guarantee(
+    space: Space,
+    model: Model | None,
+    rounds: int,
+    refresh: int = 1,
+    *,
+    fixed_set: bool = True,
+    context_dim: int = 0,
+    context_norm: float | None = None,
+) -> Bound:
+    """The smallest proved bound on a `Bandit`'s total regret, averaged over the model's prior.
+
+    It is the least of G0 to G3 and the trivial bound. It does not cover `half_life`, `once`,
+    `distinct`, slates, or `minimize` with a `Finite`. If rewards arrive up to k rounds late, add k
+    to `refresh`.
+
+    Args:
+        fixed_set: False if the eligible actions change from round to round, as with `among`.
+        context_dim, context_norm: how many numbers a context has, and their largest norm.
+
+    Raises:
+        UnsupportedError: if none of G0 to G3 applies. It names the assumptions that failed.
+    """
+    terms, ledger = _terms(rounds, refresh, fixed_set, context_dim, context_norm), Ledger()
+    evaluations, otherwise = _evaluations(space, model, terms)
+    for name in filter(evaluations.__contains__, _OFFERED):
+        ledger.enter(name, evaluations[name])
+    if all(bound.name == "trivial" for bound in ledger):
+        failures = [f"{name}: {why}" for name, _, why in ledger.unmet if name != "trivial"]
+        raise UnsupportedError(
+            f"no guarantee applies: {'; '.join(failures) or otherwise}. "
+            "For a certificate or an estimate, use manyarms.simulate"
+        )
+    return min(ledger.bounds, key=lambda bound: (bound.value, bound.name != "trivial"))
+
+
+def all_bounds(
+    space: Space,
+    model: Model | None,
+    rounds: int,
+    refresh: int = 1,
+    *,
+    fixed_set: bool = True,
+    context_dim: int = 0,
+    context_norm: float | None = None,
+) -> Ledger:
+    """Every bound, the papers' included, with its status or the reason why it does not apply."""
+    terms, ledger = _terms(rounds, refresh, fixed_set, context_dim, context_norm), Ledger()
+    evaluations, otherwise = _evaluations(space, model, terms)
+    for name, evaluate in evaluations.items():
+        ledger.enter(name, evaluate)
+    return ledger.close(otherwise)
