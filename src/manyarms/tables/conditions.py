@@ -18,7 +18,9 @@ def rows_where(condition: str, frame: pl.DataFrame) -> pl.Series:
                 f"the condition names {name!r}, which is not one of the columns "
                 f"{listing(frame.columns, 30)}. Text goes in 'single quotes'."
             )
-        columns = frame.with_columns(**{name: pl.col(found or name) for name, found in names.items()})
+        columns = frame.with_columns(
+            **{name: pl.col(found or name) for name, found in names.items()}
+        )
         # An empty category is a category, so `additive <> 'X'` must keep the rows with none.
         if "null" not in condition.lower():
             columns = columns.with_columns(pl.col(pl.String).fill_null(""))

@@ -84,11 +84,15 @@ def unmatched(
     results: Table, rows: NDArray[np.int64], faults: Sequence[str], home: str, hint: str = ""
 ) -> UnknownError:
     """The error that names rows of results which are not in `home`, each with its fault."""
-    lines = [f"  row {results.line(row)}: {fault}" for row, fault in zip(rows, faults, strict=False)]
+    lines = [
+        f"  row {results.line(row)}: {fault}" for row, fault in zip(rows, faults, strict=False)
+    ]
     if len(rows) > len(lines):
         lines.append(f"  and rows {listing(map(results.line, rows[len(lines) :]), 20)}")
     remedy = f"Correct them, add them to {home}, or delete them. {hint}".strip()
-    return UnknownError("\n".join([f"these rows of {results.name} are not in {home}:", *lines, remedy]))
+    return UnknownError(
+        "\n".join([f"these rows of {results.name} are not in {home}:", *lines, remedy])
+    )
 
 
 def _positions(keys: pl.Series, among: pl.Series) -> NDArray[np.int64]:
@@ -149,7 +153,11 @@ def _near(
 
 
 def _fault(
-    results: Table, row: int, known: Features, numbers: NDArray[np.floating], codes: NDArray[np.int32]
+    results: Table,
+    row: int,
+    known: Features,
+    numbers: NDArray[np.floating],
+    codes: NDArray[np.int32],
 ) -> str:
     names = [*known.category_names, *known.number_names]
     cells = [f"{name} = {results.cells[results.column(name)][row] or ''!r}" for name in names]

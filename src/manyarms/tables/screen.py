@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from manyarms.errors import InputError
+from manyarms.errors import InputError, UnknownError
 from manyarms.tables import selection
 from manyarms.tables.features import Features, read_features
 from manyarms.tables.numbers import MISSING
@@ -50,7 +50,12 @@ def read_screen(
 ) -> Screen:
     """Read a table whose rows with a reward are results, and whose other rows are candidates."""
     table = read_table(source, [name for name in (reward, id, *(features or ())) if name])
-    reward = table.column(reward)
+    try:
+        reward = table.column(reward)
+    except UnknownError as error:
+        raise UnknownError(
+            f"{error}. If nothing is tested yet, add it as an empty column."
+        ) from None
     if reward in table.columns([*(features or ()), *([id] if id else ())]):
         raise InputError(f"{reward!r} is the reward, so it cannot be a feature or the id")
     rewards = read_rewards(table, reward)

@@ -1,0 +1,99 @@
+"""The two things that `suggest` chooses from: a table's rows, or a grid's combinations."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.cli.options import Columns
+from manyarms.errors import InputError
+from manyarms.protocols import Ints, Space
+from manyarms.tables import Table
+from manyarms.tables.conditions import rows_where
+from manyarms.tables.factors import read_factors
+from manyarms.tables.matching import match_rows
+from manyarms.tables.results import Results
+from manyarms.tables.screen import PREDICTIONS, read_screen
+from manyarms.tables.table import folded
+
+
+class ListedCandidates:
+    """The rows of a table. An action is a row number among the distinct ones."""
+
+    def __init__(self, path: Path, columns: Columns, where: str | None) -> None:
+        from manyarms.spaces.catalogue import Catalogue
+
+        screen = self._screen = read_screen(path, **columns.keywords())
+        self.table, self.reward, self.notes = screen.table, screen.reward, [*screen.features.notes]
+        self.space: Space = Catalogue(replace(screen.features, id_name=None, ids=None))
+        self.results = Results()
+        self.results.add(screen.actions, screen.rewards, screen.rewards.started, self.table.name)
+        self.size = len(screen.features)
+        allowed = np.ones(len(self.table), np.bool_)
+        if where is not None:
+            allowed = rows_where(where, screen.typed).to_numpy()
+            if not allowed.any():
+                raise InputError(f"no row of {self.table.name} meets {where!r}")
+        # Of an action's replicates, the first that the condition allows is the one shown.
+        rows = np.concatenate([np.flatnonzero(allowed), np.flatnonzero(~allowed)])
+        self._shown = rows[np.unique(screen.actions[rows], return_index=True)[1]]
+        self.among: Any = None if where is None else allowed[self._shown]
+
+    def locate(self, results: Table) -> Ints:
+        """The row number of the action in each row of `results`."""
+        actions, notes = match_rows(results, self._screen.features, self.table.name)
+        self.notes += notes
+        return actions
+
+    def left(self, taken: list[int]) -> int:
+        """How many candidates are not among these row numbers."""
+        eligible = np.ones(self.size, np.bool_) if self.among is None else self.among.copy()
+        eligible[taken] = False
+        return int(eligible.sum())
+
+    def sheet(self, actions: list[Any]) -> pl.DataFrame:
+        """The actions' rows, with the table's own columns."""
+        cells = self.table.cells[self._shown[actions]]
+        return cells.drop(name for name in cells.columns if folded(name) in PREDICTIONS)
+
+    def label(self, action: Any) -> dict[str, Any]:
+        """The cells that tell a person which action this is."""
+        features, row = self._screen.features, self.sheet([action]).row(0, named=True)
+        used = (
+            {features.id_name}
+            if features.id_name
+            else {*features.category_names, *features.number_names}
+        )
+        return {name: cell for name, cell in row.items() if name in used}
+
+
+class GridCandidates:
+    """Every combination of the levels that a table lists. An action is a dict."""
+
+    def __init__(self, path: Path, columns: Columns, where: str | None) -> None:
+        from manyarms.spaces.grid import Grid
+
+        factors = self._factors = read_factors(path, **columns.keywords())
+        self.table, self.reward, self.notes = factors.table, factors.reward, [*factors.notes]
+        self.space: Space = Grid(factors.levels)
+        self.results = Results()
+        self.size = self.space.schema.size or 0
+        self.among: Any = where
+
+    def locate(self, results: Table) -> Ints:
+        """The row number of the combination in each row of `results`."""
+        return self.space.encode(self._factors.match(results)).index
+
+    def left(self, taken: list[int]) -> int:
+        """At most how many candidates are not among these row numbers."""
+        return self.size - len(taken)
+
+    def sheet(self, actions: list[Any]) -> pl.DataFrame:
+        """The combinations as rows."""
+        return self._factors.cells(actions)
+
+    def label(self, action: Any) -> dict[str, Any]:
+        """The cells that tell a person which action this is."""
+        return self.sheet([action]).row(0, named=True)
