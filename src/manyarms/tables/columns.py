@@ -78,7 +78,9 @@ def check_mixed(table: Table, name: str, row: int) -> None:
     """Refuse a column of numbers with a slip in it. One with a level such as `rt` may pass."""
     values, unread = parse_numbers(table, name)
     if unread.sum() <= max(len(table) > 5, len(table) / 50) or values.n_unique() > 50:
-        remedy = "Correct it, or name the column among the features to read it as categories."
+        remedy = (
+            "Correct it, or name the column as the id, or as a feature to read it as categories."
+        )
         raise not_a_number(table, row, name, remedy)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from itertools import islice
 import polars as pl
 
 from manyarms.errors import InputError
-from manyarms.tables.layout import TOP_ROWS, find_header, mentions, tidy
+from manyarms.tables.layout import SPACES, TOP_ROWS, find_header, mentions, tidy
 from manyarms.tables.table import Table, check_size
 
 # On a tie the earlier wins: commas also turn up in numbers and names.
@@ -31,10 +32,13 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str]) -> Table:
     width = len(top[header])
     check_size(name, text.count("\n"), width)
     body = _read_regular(text, separator, header, width)
+    regular = body is not None
     if body is None:
         body = _read_irregular(text, separator, header, width, name)
-    plain = not any(mark in text for mark in " \t\"'\xa0".replace(separator, "")) and text.isascii()
-    table = tidy(name, top[header], body, header + 2, expect, trimmed=plain)
+    # One look at the whole text usually saves trimming every cell.
+    edge, space = rf"[\x{ord(separator):02x}\n]", f"[{SPACES}--\n{separator}]"
+    untidy = '"' in text or _contains(text, rf"{edge}({space}|')|{space}{edge}")
+    table = tidy(name, top[: header + 1], body, expect, trimmed=regular and not untidy)
     return replace(table, separator=separator)
 
 
@@ -45,12 +49,18 @@ def _decode(data: bytes, name: str) -> str:
         from bs4 import UnicodeDammit
 
         text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter
     text = text.rstrip("\0\x1a")
     if "\0" in text:
         raise InputError(f"{name} is not a table in text. Save it as CSV (UTF-8), xlsx or Parquet.")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
+
+
+def _contains(text: str, pattern: str) -> bool:
+    """Polars's regular expressions run in linear time, and far faster than Python's."""
+    return bool(pl.Series([text]).str.contains(pattern).item())
 
 
 def _records(text: str, separator: str) -> Iterator[list[str]]:
@@ -83,7 +93,7 @@ def _read_regular(text: str, separator: str, header: int, width: int) -> pl.Data
     if '"' in text:
         ends = rf"\x{ord(separator):02x}\n"
         standard = rf'\A(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*\z'
-        if not pl.Series([text]).str.contains(standard).item():
+        if not _contains(text, standard):
             return None
     try:
         rows = pl.read_csv(

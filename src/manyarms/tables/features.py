@@ -13,7 +13,7 @@ from manyarms.errors import InputError
 from manyarms.tables import columns, selection
 from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
 from manyarms.tables.sources import read_table
-from manyarms.tables.table import Table, as_text, first, listing
+from manyarms.tables.table import Table, as_text, first, listing, loosely
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +67,22 @@ def read_features(
         open_columns = frame.drop(ignored | {id_name or ""}, strict=False)
         reasons = selection.left_out(open_columns, from_file=table.lines is not None)
         named = [name for name in open_columns.columns if name not in reasons]
+        # One slip turns a column of measurements into text, which could pass for labels.
+        labels = [name for name, why in reasons.items() if why == selection.LABEL]
+        for name in (*named, *labels):
+            if name in mixed and not selection.names_a_label(name):
+                columns.check_mixed(table, name, mixed[name])
         if id_name is None and (id_name := _only_names(frame, named, reasons)):
             named, frame = [], frame.with_columns(table.cells[id_name])
             reasons.pop(id_name, None)
     notes = [*table.notes, *selection.describe(reasons)]
     for name in (name for name in named if name in mixed):
-        if features is None:
-            columns.check_mixed(table, name, mixed[name])
         place, cell = table.place(mixed[name]), table.cells[name][mixed[name]]
         notes.append(f"Read {name} as categories, because {place} has {cell!r}.")
 
     used = [_as_feature(table, frame[name]) for name in named]
     read = _assemble(table, used, {}, id_name)
-    notes += _case_notes(read)
+    notes += _spelling_notes(read)
     # An Enum could not take the new levels of later rows.
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
@@ -248,14 +251,14 @@ def checked_ids(table: Table, name: str) -> pl.Series:
     return ids
 
 
-def _case_notes(read: Features) -> Iterator[str]:
+def _spelling_notes(read: Features) -> Iterator[str]:
     """Letter case can matter (c1ccccc1 is benzene, C1CCCCC1 is not), so only point it out."""
     for name, levels in zip(read.category_names, read.levels, strict=True):
-        spelling: dict[str, str] = {}
+        first_spelling: dict[str, str] = {}
         pairs = [
             f"{other!r} and {level!r}"
             for level in levels
-            if (other := spelling.setdefault(level.casefold(), level)) != level
+            if (other := first_spelling.setdefault(loosely(level), level)) != level
         ]
         if pairs:
-            yield f"In {name}, {listing(pairs, 3)} differ only in letter case, and stay apart."
+            yield f"In {name}, {listing(pairs, 3)} look alike but are kept apart. Is that meant?"

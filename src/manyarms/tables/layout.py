@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -16,22 +17,28 @@ TOP_ROWS = 100
 """The header is looked for in this many rows."""
 _LAST_ROWS = 10
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
-_UNIT = re.compile(rf"\(.*\)|\[.*\]|{UNITS}|units?:?|-")
+_UNIT = re.compile(rf"\(.*\)|\[.*\]|{UNITS}|units?:?|:?-+:?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|summe|gesamt", re.IGNORECASE)
 _SUMMARY = re.compile(r"(sum|average|avg|mean|median|st\.? ?dev|sd|min|max|count):?", re.IGNORECASE)
-_FOOTNOTE = re.compile(r"[#*] |\(?\d+ (rows?|records?)|(source|notes?):|(export|generat)ed ", re.I)
+_FOOTNOTE = re.compile(
+    r"```|[#*] |\(?\d+ (rows?|records?)|(source|notes?):|(export|generat)ed ", re.I
+)
 # Spaces of every kind, including those of no width that come with text pasted from the web.
-_SPACES = " \t\n\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+SPACES = " \t\n\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 
 def mentions(record: Sequence[str], names: Sequence[str]) -> int:
     """How many of these column names a row holds."""
-    return len({folded(_name(cell)) for cell in record} & set(map(folded, names))) if names else 0
+    if not names:
+        return 0
+    # One pass over the whole row, since a table may have thousands of columns.
+    cells = re.split(r"_?\0[_']*", folded("\0".join(["", *record, ""])))
+    return len(set(cells) & set(folded("\0".join(names)).split("\0")))
 
 
 def find_header(top: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
     """The first row that has the expected names, or else that spans the columns in use."""
-    filled = [{at for at, cell in enumerate(record) if cell.strip()} for record in top]
+    filled = [set(compress(range(len(record)), map(str.strip, record))) for record in top]
     rows = [row for row, columns in enumerate(filled) if columns]
     counts = Counter(at for row in rows[len(rows) // 2 :] for at in filled[row])
     used = sorted(at for at, count in counts.items() if 4 * count > len(rows))
@@ -40,7 +47,7 @@ def find_header(top: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
 
     def merit(row: int) -> tuple[bool, int, bool]:
         span = len(filled[row] & needed) / max(len(needed), 1)
-        spans = span >= 0.75 and not top[row][0].startswith(("# ", "sep="))
+        spans = span >= 2 / 3 and not top[row][0].startswith(("# ", "sep="))
         return span >= 0.5, mentions(top[row], expect), spans
 
     best = max(rows, key=merit, default=0)
@@ -53,22 +60,25 @@ def find_header(top: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
 
 def tidy(
     name: str,
-    header: Sequence[str],
+    top: Sequence[Sequence[str]],
     body: pl.DataFrame,
-    first_line: int,
     expect: Sequence[str],
     *,
     trimmed: bool = False,
 ) -> Table:
-    """Name the columns, trim the cells and drop the rows that are not data."""
+    """Name the columns, trim the cells and drop the rows that are not data.
+
+    `top` is the rows down to the header, and `body` the rest.
+    """
     check_size(name, *body.shape)
+    header, first_line = top[-1], len(top) + 1
     titles = [_name(cell) for cell in header]
     names = _unique_names(name, titles, first_line - 1, expect)
     if body.width == 0:
         body = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
     body.columns = names
     if not trimmed:
-        body = body.select(unescaped(pl.all().str.strip_chars(_SPACES)).replace("", None))
+        body = _trimmed(body)
     blanks = body.null_count().row(0)
     kept = [at for at, title in enumerate(titles) if title or blanks[at] < len(body)]
     if not kept:
@@ -80,7 +90,8 @@ def tidy(
     if body.width > 1:  # files joined end to end repeat their header
         for row in (body.to_series(-1) == titles[-1]).arg_true():
             keep[row] &= [cell or "" for cell in body.row(row)] != titles
-    notes = []
+    titled = any(cell.strip() for record in top[:-1] for cell in record)
+    notes = [f"{name}: the table starts at row {len(top)}."] if titled else []
     for row, what in _other_rows(body, np.flatnonzero(keep).tolist()):
         keep[row] = False
         notes.append(f"{name}: skipped row {first_line + row}, which holds {what}.")
@@ -88,8 +99,15 @@ def tidy(
     return Table(cells, name, first_line + np.flatnonzero(keep), untyped=True, notes=tuple(notes))
 
 
+def _trimmed(body: pl.DataFrame) -> pl.DataFrame:
+    body = body.select(pl.all().str.strip_chars(SPACES))
+    marked = body.select((pl.all().str.starts_with("'") | pl.all().str.starts_with('="')).any())
+    body = body.with_columns(unescaped(pl.col(c.name for c in marked if c.item())))
+    return body.select(pl.when(pl.all() != "").then(pl.all()))
+
+
 def _name(cell: str) -> str:
-    return re.sub(r"^'(?='*[-=+@])", "", " ".join(cell.strip(_SPACES).split()))
+    return re.sub(r"^'(?='*[-=+@])", "", " ".join(cell.strip(SPACES).split()))
 
 
 def _unique_names(name: str, titles: list[str], line: int, expect: Sequence[str]) -> list[str]:
@@ -116,7 +134,7 @@ def _other_rows(body: pl.DataFrame, rows: list[int]) -> list[tuple[int, str]]:
     found = []
     under, below = body.row(rows[0]), body.row(rows[1])
     if all(_UNIT.fullmatch(cell) for cell in under if cell) and any(
-        unit and unit != "-" and (cell is None or _NUMBER.fullmatch(cell))
+        unit and (_NUMBER.fullmatch(cell) if cell else unit != "-")
         for unit, cell in zip(under, below, strict=True)
     ):
         found.append((rows[0], "units"))

@@ -12,7 +12,7 @@ from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
 from manyarms.tables.numbers import MISSING, read_numbers
 from manyarms.tables.replicates import row_keys
-from manyarms.tables.table import Table, as_text, listing
+from manyarms.tables.table import Table, as_text, listing, loosely
 
 # A spreadsheet saves the digits that it shows, which are at least five.
 ROUNDING = 1e-4
@@ -25,14 +25,14 @@ def match_levels(cells: pl.Series, levels: Sequence[str]) -> NDArray[np.int32]:
     positions = np.arange(len(known), dtype=np.int32)
     if len(known) > len(levels):
         loose: dict[object, int] = {}
-        for at, key in enumerate(map(_loosely, levels)):
+        for at, key in enumerate(map(_meaning, levels)):
             loose[key] = -1 if key in loose else at
-        positions[len(levels) :] = [loose.get(_loosely(text), -1) for text in known[len(levels) :]]
+        positions[len(levels) :] = [loose.get(_meaning(text), -1) for text in known[len(levels) :]]
     return positions[codes]
 
 
-def _loosely(text: str) -> object:
-    text = " ".join(text.casefold().split())
+def _meaning(text: str) -> object:
+    text = loosely(text)
     if text in MISSING:
         return ""
     with suppress(ValueError):
@@ -161,6 +161,6 @@ def _fault(
 ) -> str:
     names = [*known.category_names, *known.number_names]
     cells = [f"{name} = {results.cells[results.column(name)][row] or ''!r}" for name in names]
-    seen = [*(codes >= 0), *_close(known.numbers[..., None], numbers[:, None]).any(axis=0)]
+    seen = np.append(codes >= 0, _close(known.numbers[..., None], numbers[:, None]).any(axis=0))
     strange = [cell for cell, is_seen in zip(cells, seen, strict=True) if not is_seen]
     return f"no row has {listing(strange)}" if strange else f"no row combines {listing(cells)}"

@@ -90,7 +90,10 @@ def _with_mark(digits: pl.Series, mark: str) -> pl.Series:
 def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
     """Read each distinct text once, by the decimal mark and the unit that the column uses."""
     texts = cells.drop_nulls().unique(maintain_order=True)
-    parts = texts.str.strip_chars().str.replace("^[−–]", "-").str.extract_groups(_PARTS).struct
+    # Full-width digits count, but 10² is not 102.
+    plain = texts.str.replace_many(list("０１２３４５６７８９．，－％−–"), list("0123456789.,-%--"))
+    plain = plain.str.strip_chars()
+    parts = plain.str.extract_groups(_PARTS).struct
     digits = parts.field("sign") + parts.field("digits")
     point, comma = _with_mark(digits, "."), _with_mark(digits, ",")
 

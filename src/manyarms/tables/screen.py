@@ -20,6 +20,7 @@ from manyarms.tables.table import Table, folded, listing
 
 PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
 """The columns that `suggest` adds."""
+_TELLING_CANDIDATES = 5
 _ABOUT_REWARD = r"_(sd|std|stdev|se|sem|err|error|var|variance|ci|rank|raw|norm|normali[sz]ed)"
 
 
@@ -133,16 +134,17 @@ def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) ->
         pl.selectors.float().is_not_nan().fill_null(False),
         (~pl.selectors.float() & ~pl.selectors.string()).is_not_null(),
     )
-    for name, share in filled.mean().row(0, named=True).items():
-        if share < 0.5 and not _is_sparse_category(sample[name], share):
+    shares = filled.mean().row(0, named=True)
+    for name in (name for name in cells.columns if shares[name] < 0.5):
+        if not _is_sparse_category(cells[name], shares[name], len(rows)):
             empty = cells[name].null_count() == len(cells)
             reasons.setdefault(name, "empty" if empty else "empty on most candidates")
     return reasons
 
 
-def _is_sparse_category(column: pl.Series, filled: float) -> bool:
+def _is_sparse_category(column: pl.Series, filled: float, candidates: int) -> bool:
     """Whether a column is like `additive`, where many candidates have none but some have one."""
-    if column.dtype != pl.String or filled < 0.05:
+    if column.dtype != pl.String or (filled < 0.05 and candidates >= _TELLING_CANDIDATES):
         return False
     words = column.filter(~column.str.to_lowercase().is_in(MISSING))
     return not words.str.contains(r"^[-+]?[\d.,]+([eE][-+]?\d+)?\s?%?$").all()

@@ -67,6 +67,13 @@ def is_whole(column: pl.Series) -> bool:
     )
 
 
+def names_a_label(name: str) -> bool:
+    """Whether a column is called something like `name`, `sku` or `run`."""
+    return names_a_code(name) or any(
+        words.fullmatch(folded(name)) for words in (_NAMING, _NUMBERING)
+    )
+
+
 def _on_its_own(column: pl.Series) -> str | None:
     name, dtype, rows = folded(column.name), column.dtype, len(column)
     if column.null_count() == rows:
@@ -77,7 +84,7 @@ def _on_its_own(column: pl.Series) -> str | None:
         if re.fullmatch(pattern, name):
             return reason
     if is_category(dtype):
-        telling = rows >= _TELLING_ROWS or _NAMING.fullmatch(name) or names_a_code(name)
+        telling = rows >= _TELLING_ROWS or names_a_label(name)
         return LABEL if telling and _all_differ(column) else None
     if _NUMBERING.fullmatch(name) and is_whole(column) and _counts_rows(column, gaps=True):
         return "a running number"

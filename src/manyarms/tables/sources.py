@@ -42,7 +42,7 @@ def _read_file(path: Path, expect: Sequence[str]) -> Table:
     name = str(path)
     try:
         check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, "Pass a frame instead.")
-        data = path.expanduser().read_bytes()
+        data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     # The first bytes decide, since files are often saved under the wrong extension.

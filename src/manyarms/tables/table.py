@@ -1,6 +1,7 @@
 """A table's cells, with what is needed to name any of them in a message."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,11 @@ UNNAMED = "unnamed_"
 def folded(name: str) -> str:
     """A column's name without its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def loosely(level: str) -> str:
+    """A level without the differences that are usually slips of typing."""
+    return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -112,13 +118,12 @@ class Table:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """The mark that the table's unambiguous numbers use, if they agree."""
+        """The mark that most of the table's unambiguous numbers use."""
         top = self.cells.select(pl.col(pl.String)).head(100_000 // max(self.cells.width, 1))
         cells = pl.concat([pl.Series(dtype=pl.String), *top.get_columns()])
         fraction = r"^[-+−]?(0M\d+|\d{4,}M\d+|[\dG]+M(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s?%?$"
-        marks = [
-            mark
-            for mark, group in (".,", ",.")
-            if cells.str.contains(fraction.replace("M", f"[{mark}]").replace("G", group)).any()
-        ]
-        return marks[0] if len(marks) == 1 else None
+        points, commas = (
+            cells.str.contains(fraction.replace("M", f"[{mark}]").replace("G", group)).sum()
+            for mark, group in ((".", ","), (",", "."))
+        )
+        return None if points == commas else "." if points > commas else ","

@@ -1,0 +1,205 @@
+"""Files as people save them give the same table as the clean file, or name the row at fault."""
+
+import csv
+import io
+import unicodedata
+
+import numpy as np
+import openpyxl
+import polars as pl
+import pytest
+
+from manyarms.errors import InputError, LimitError, UnknownError
+from manyarms.tables import read_features, read_numbers, read_rewards, read_table
+from manyarms.tables.screen import read_screen
+
+ROWS = [
+    ["id", "ligand", "conc", "rpm", "yield"],
+    ["007", "Müller", "0.5", "1200", "85.5"],
+    ["7", "N,N-diethyl", "1.125", "800", "-2"],
+    ["7.0", "", "0.057", "12500", ""],
+    ["8", "Müller", "2", "800", "failed"],
+]
+
+
+def text(rows=ROWS, **options):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **options}).writerows(rows)
+    return out.getvalue()
+
+
+def changed(change, *columns):
+    body = [[change(c) if at in columns else c for at, c in enumerate(row)] for row in ROWS[1:]]
+    return [ROWS[0], *body]
+
+
+COMMAS = changed(lambda cell: cell.replace(".", ","), 2, 4)
+FORMS = {
+    "clean": text(),
+    "tabs": text(delimiter="\t"),
+    "bars": text(delimiter="|"),
+    "semicolons and decimal commas": text(COMMAS, delimiter=";"),
+    "quoted decimal commas": text(COMMAS),
+    "thousands points": text(COMMAS, delimiter=";")
+    .replace("1200", "1.200")
+    .replace("12500", "12.500"),
+    "thousands commas": text(changed(lambda cell: f"{int(cell):,}", 3)),
+    "thousands spaces": text(changed(lambda cell: f"{int(cell):,}".replace(",", "\xa0"), 3)),
+    "byte-order mark": text().encode("utf-8-sig"),
+    "UTF-16": text(delimiter="\t").encode("utf-16"),
+    "Windows-1252": text().encode("cp1252"),
+    "split accents": unicodedata.normalize("NFD", text()),
+    "CRLF": text(lineterminator="\r\n"),
+    "CR": text(lineterminator="\r"),
+    "no last line end": text().rstrip(),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "title": "Screen 4, week 2\n\n" + text(),
+    "padded title": "Screen 4,,,,\n,,,,\n" + text(),
+    "title that is the reward": "yield\n" + text(),
+    "comments": "# made by: me\n# on: Monday\n" + text(),
+    "separator line": "sep=;\n" + text(delimiter=";"),
+    "grouped header": "About,,Conditions,,\n" + text(),
+    "blank rows": text().replace("\n", "\n\n,,,,\n  \n"),
+    "offset": text([[], *(["", *row] for row in ROWS)]),
+    "trailing separators": text().replace("\n", ",,\n"),
+    "trailing separators below the header": text([ROWS[0], *([*r, ""] for r in ROWS[1:])]),
+    "short row": text().replace("12500,\n", "12500\n"),
+    "header case": text([[name.upper() for name in ROWS[0]], *ROWS[1:]]),
+    "spaces": text([[f" {cell}\xa0" for cell in row] for row in ROWS]),
+    "spaces and no quotes": text([[f"{cell} " for cell in row] for row in ROWS], delimiter=";"),
+    "space before a quote": text(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "NA": text().replace("12500,", "12500,NA"),
+    "percent": text().replace("85.5", "85.5%").replace("-2", "−2 %"),
+    "units": text(changed(lambda cell: f"{cell} mM", 2)),
+    "full-width digits": text().replace("1200", "１２００"),
+    "unit row": text([ROWS[0], ["", "", "mM", "(1/min)", "%"], *ROWS[1:]]),
+    "total": text([*ROWS, ["Total", "", "", "", "83.5"]]),
+    "footnote": text([*ROWS, [], ["(4 rows)"]]),
+    "joined files": text([*ROWS[:3], ROWS[0], *ROWS[3:]]),
+    "protected id": text(changed(lambda cell: f'="{cell}"', 0)),
+    "code fence": f"```csv\n{text()}```\n",
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="a[1].csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def assert_is_the_table(path):
+    screen = read_screen(path, "yield")
+    features = screen.features
+    assert features.ids.to_list() == ["007", "7", "7.0", "8"]
+    assert features.levels == (("Müller", "N,N-diethyl", ""),)
+    assert features.codes.tolist() == [[0], [1], [2], [0]]
+    assert features.numbers.tolist() == [[0.5, 1200], [1.125, 800], [0.057, 12500], [2, 800]]
+    np.testing.assert_array_equal(screen.rewards.values, [85.5, -2, np.nan, np.nan])
+    assert screen.rewards.failed.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_table(form, saved):
+    assert_is_the_table(saved(FORMS[form]))
+    # Without the reward's name as a hint, the header must still be found.
+    assert read_table(saved(FORMS[form])).cells.shape == (4, 5)
+
+
+def test_workbook_with_a_title_on_a_later_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    for _ in range(9):
+        book.active.append(["Read me"])
+    sheet = book.create_sheet("data")
+    for row in [["Screen 4"], [], *changed(float, 2, 3)]:
+        sheet.append(["", *row])
+    book.save(tmp_path / "wrong extension.csv")
+    assert_is_the_table(tmp_path / "wrong extension.csv")
+
+
+def test_workbook_keeps_small_numbers_whole_ids_merged_cells_and_errors(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["id", "base", "x", "y"], [7, "K", 1e-12, 1], [8, None, 0.1 + 0.2, "#DIV/0!"]]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "t.xlsx")
+    features = read_features(tmp_path / "t.xlsx", ignore=["y"])
+    assert features.ids.to_list() == ["7", "8"]
+    assert features.levels == (("K",),)
+    assert features.numbers.tolist() == [[1e-12], [0.3]]
+    with pytest.raises(InputError, match=r"row 3, column 'y': '#DIV/0!'"):
+        read_rewards(read_table(tmp_path / "t.xlsx"), "y")
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    frame = pl.DataFrame({"id": [5, 6], "x": pl.Series([1, 2], dtype=pl.Float32)})
+    frame.write_parquet(tmp_path / "a[1].parquet")
+    features = read_features(tmp_path / "a[1].parquet")
+    assert features.ids.to_list() == [5, 6]
+    assert features.numbers.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("t\n\nx,y\n1,2\n\n3,4,5\n", "row 6 has 3 cells"),
+        ('x,y\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
+        ('x,y\n"1,200",2\n800,3\n', "row 2, column 'x': '1,200' could be 1200 or 1.2"),
+        ("x,y\n1,85%\n2,0.7\n", "row 3, column 'y': '0.7' could be a fraction"),
+        ("x,y\n1,2\n2,<0.5\n", "row 3, column 'y': '<0.5' is not a number"),
+        ("x,y\n1,2\n2,inf\n", "row 3, column 'y' is inf"),
+        ("x,y\n1,2\n,3\n4,5\n", "row 3, column 'x': the number is missing"),
+        ("x,y\n1,1\n2,1\n3,1\n1O,1\n5,1\n6,1\n", "row 5, column 'x': '1O' is not a number"),
+        ("x,y\n" + "".join(f"0.{n},1\n" for n in range(9)) + "O.9,1", "row 11, column 'x'"),
+        ("id,x,y\na,1,1\nb,2,1\na,3,1\n", "row 4, column 'id': the id 'a' is also that of row 2"),
+        ("id,x,y\na,1,1\n,2,1\n", "row 3, column 'id': the id is empty"),
+        ("x,y,y\n1,2,3\n", "two columns named 'y'"),
+        ("1.5,2\n3,4\n", "row 1 holds numbers"),
+        ("x,y\n", "no rows"),
+        ("", "is empty"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a table"),
+        (b"PK\x03\x04 cut short", "workbook"),
+        (b"PAR1\x15 cut short", "Parquet"),
+    ],
+)
+def test_refusal_names_the_row_and_the_cause(content, message, saved):
+    with pytest.raises(InputError, match=message):
+        read_screen(saved(content), "y")
+
+
+def test_an_unknown_column_lists_the_known_ones(saved):
+    with pytest.raises(UnknownError, match=r"no column 'yeild'.*id, ligand"):
+        read_screen(saved(text()), "yeild")
+
+
+def test_stray_quotes_stay_in_their_cells(saved):
+    table = read_table(saved('pipe,y\n5" wide,1\n6",2\n"two\nlines",3\n'))
+    assert table.cells["pipe"].to_list() == ['5" wide', '6"', "two\nlines"]
+
+
+def test_different_units_are_not_one_scale(saved):
+    features = read_features(saved("time,x\n30 min,1\n1 h,2\n2 h,3\n"))
+    assert features.levels == (("30 min", "1 h", "2 h"),)
+
+
+def test_a_late_fraction_and_a_level_named_like_a_summary(saved):
+    table = read_table(saved("pool,x\n" + "max,1\n" * 300 + "mean,1.5\n"))
+    assert read_numbers(table, "X")[-1] == 1.5
+
+
+def test_yes_and_no_are_rewards(saved):
+    rewards = read_rewards(read_table(saved("x,y\n1,Yes\n2,no\n3,pending\n")), "y")
+    np.testing.assert_array_equal(rewards.values, [1, 0, np.nan])
+    assert rewards.started.tolist() == [False, False, True]
+
+
+def test_limits(saved, tmp_path):
+    with pytest.raises(LimitError, match="columns"):
+        read_table(saved(",".join(f"c{at}" for at in range(20_001))))
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "x", "stray"
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(LimitError, match="unused rows"):
+        read_table(tmp_path / "far.xlsx")
