@@ -97,7 +97,7 @@ def test_ten_million_updates_of_one_row_with_wild_columns(in_batches, error):
     assert np.hypot.reduce(np.array(exact, float)) == pytest.approx(10**-3.5, rel=error)
     assert mean @ row == pytest.approx(3, abs=1e-5)
     unseen = np.eye(8) - np.outer(row, row) / (row @ row)
-    np.testing.assert_allclose(root.T @ root, unseen, atol=1e-6)
+    np.testing.assert_allclose(root.T @ root, unseen, atol=error / 1000)
     assert np.isfinite(posterior(bandit).draw(Stream(0, 0), 100, None).matrix).all()
 
 

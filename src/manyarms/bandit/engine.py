@@ -75,7 +75,8 @@ class Engine:
         refresh: int,
         half_life: float | None,
     ) -> None:
-        self.space, self.model, self.plan = space, model, plan
+        self.space, self.model, self.plan = space.private(), model, plan
+        self._first_schema = space.schema
         self._learning = refresh, half_life
         self.binary, self.counted = model.binary, space.schema.size is not None
         if plan.once:
@@ -89,7 +90,12 @@ class Engine:
         self.review(0)
 
     def _started(self, coder: ContextCoder) -> tuple[ContextCoder, Learner]:
-        posterior = self.model.start(coder.schema(self.space.schema), self.plan)
+        # A model suits itself to the space as it first was, whenever it is started.
+        first = ContextCoder(coder.length, coder.number_names, coder.levels)
+        posterior = self.model.start(first.schema(self._first_schema), self.plan)
+        schema = coder.schema(self.space.schema)
+        if schema != first.schema(self._first_schema) or getattr(self.space, "altered", False):
+            posterior.resize(schema)
         return coder, Learner(posterior, *self._learning)
 
     def _adopt(self, coder: ContextCoder, learner: Learner) -> None:
@@ -244,7 +250,7 @@ class Engine:
         coder, learner = self._shaped("context", context, None)
         contexts = None if look and context is None else coder.read("context", context, 1, None)
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
-        posterior = learner.informed(self.space.schema.sample)
+        posterior = learner.informed([self._first_schema, self.space.schema])
         eligible = _reusable(among), self.barred(exclude, tried=False)
         return Outlook(posterior, self.space, stream, self.plan.minimize, *eligible), contexts
 

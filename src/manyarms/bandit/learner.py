@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.protocols import Contexts, Observations, Posterior, Rows, State
+from manyarms.protocols import Contexts, Observations, Posterior, Rows, Schema, State
 
 # Forgetting happens in this many steps a half-life, as each step costs O(d³).
 _FADES_A_HALF_LIFE = 32
@@ -65,15 +65,13 @@ class Learner:
                 batch = replace(batch, weights=batch.weights * kept)[kept > _FORGOTTEN]
         posterior.update(batch)
 
-    def informed(self, shared: Any) -> Posterior:
-        """The posterior on all results, those that wait for a refresh included.
-
-        `shared` is a method of the object that a copy of the posterior need not copy.
-        """
+    def informed(self, schemas: list[Schema]) -> Posterior:
+        """The posterior on all results, those that wait for a refresh included."""
         if not self._waiting:
             return self.posterior
-        owner = getattr(shared, "__self__", shared)
-        twin = copy.deepcopy(self.posterior, {id(owner): owner})
+        # A posterior may hold one of `schemas`, whose sample leads to the whole catalogue.
+        owners = (getattr(schema.sample, "__self__", schema) for schema in schemas)
+        twin = copy.deepcopy(self.posterior, {id(owner): owner for owner in owners})
         self._teach(twin, _joined(self._waiting))
         return twin
 

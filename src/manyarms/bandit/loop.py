@@ -65,7 +65,7 @@ class Bandit:
         self.horizon = None if horizon is None else whole_number("horizon", horizon)
         self.half_life = None if half_life is None else positive("half_life", half_life)
         plan = Plan(self.horizon, self.once, self.minimize)
-        self.engine = Engine(space.private(), model, plan, self.seed, self.refresh, self.half_life)
+        self.engine = Engine(space, model, plan, self.seed, self.refresh, self.half_life)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:

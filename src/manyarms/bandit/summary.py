@@ -20,6 +20,7 @@ from manyarms.protocols import (
     Space,
     Stream,
 )
+from manyarms.scores.shifted import Shifted
 
 _CHANCE_DRAWS = 1000
 
@@ -45,6 +46,9 @@ class Outlook:
 
     def top(self, scores: Scores, k: int = 1) -> Found:
         """The best k eligible actions, whichever way is best. Values are the scores' own."""
+        if isinstance(scores, Shifted):
+            found = self.top(scores.scores, k)
+            return replace(found, values=found.values + scores.shifts[:, None])
         found = self.space.top(-scores if self.minimize else scores, k, self.among, self.barred)
         return replace(found, values=-found.values) if self.minimize else found
 

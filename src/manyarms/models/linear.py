@@ -23,7 +23,7 @@ def _equivalent_rows(
 ) -> tuple[Floats, Floats, Floats]:
     """As many single trials as there are parameters, with the same likelihood: QR's triangle."""
     size = matrix.design.size
-    triangle = np.zeros((size + 1, size + 1))
+    triangle: Any = np.zeros((size + 1, size + 1))
     with one_blas_thread():
         for part, features in matrix.parts():
             rows = np.column_stack([features, rewards[part]]) * np.sqrt(trials[part, None])
