@@ -1,1 +1,20 @@
-"""Environments, runs, baselines and certificates."""
+"""Simulated runs, baselines and certificates."""
+
+from manyarms.simulation.policies import Custom, Greedy, IndependentArms, LinUCB, Thompson, Uniform
+from manyarms.simulation.result import Result
+from manyarms.simulation.starting import backtest, simulate
+from manyarms.simulation.sweeps import Sweep, sweep
+
+__all__ = [
+    "Custom",
+    "Greedy",
+    "IndependentArms",
+    "LinUCB",
+    "Result",
+    "Sweep",
+    "Thompson",
+    "Uniform",
+    "backtest",
+    "simulate",
+    "sweep",
+]

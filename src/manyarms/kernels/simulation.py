@@ -1,0 +1,141 @@
+"""A stretch of simulated rounds in one call, whoever the player is."""
+
+import math
+from typing import Any, NamedTuple
+
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.kernels.dispatch import method
+from manyarms.kernels.simd import dot
+from manyarms.protocols import Floats, Ints
+
+LINKS = ("identity", "logistic", "exp")
+"""The links that a compiled world can have. `Truth.link` is a position here."""
+
+
+class Truth(NamedTuple):
+    """Mean rewards: `means` by row, or if that is empty link(slope × [1, context] weights a)."""
+
+    means: Floats
+    weights: Floats
+    link: int
+    slope: float
+
+
+class Outcomes(NamedTuple):
+    """The values that a reward can take, or none if it is Gaussian.
+
+    `laws` gives each row's running probabilities. It is empty if a mean settles the law.
+    """
+
+    values: Floats
+    laws: Floats
+
+
+class Pending(NamedTuple):
+    """The latest tests, in a ring whose length is a power of two."""
+
+    rows: Ints
+    points: Floats
+    contexts: Floats
+    rewards: Floats
+
+
+class Stretch(NamedTuple):
+    """One entry per round from `first` on. The last three are written."""
+
+    first: int
+    visible: Ints
+    """How many results the player knows when it chooses."""
+    explore: Ints
+    """A row to play in place of the policy's choice, or -1."""
+    contexts: Floats
+    noise: Floats
+    rows: Ints
+    means: Floats
+    optimism: Floats
+    """How much more the draw expected of its action than the posterior mean did."""
+
+
+@method
+def choose(player: Any, number: int, explore: int, context: Floats, point: Floats) -> Any:
+    """The row of decision `number`, or -1, and its optimism. Its features go to `point`."""
+
+
+@method
+def learn(player: Any, row: int, point: Floats, context: Floats, reward: float) -> Any:
+    """Whether the result could be learnt."""
+
+
+@inner
+def copy_features(numbers: Floats, row: int, point: Floats) -> None:
+    for column in range(len(point)):
+        point[column] = numbers[row, column]
+
+
+@inner
+def _mean_at(truth: Truth, point: Floats, context: Floats) -> float:
+    score = 0.0
+    for term in range(len(truth.weights)):
+        part = 0.0
+        for column in range(len(point)):
+            part += truth.weights[term, column] * point[column]
+        score += part * context[term - 1] if term else part
+    score *= truth.slope
+    if truth.link == 1:
+        return 1 / (1 + math.exp(-score))
+    return math.exp(score) if truth.link == 2 else score
+
+
+@lean_kernel
+def respond(values: Floats, laws: Floats, row: int, mean: float, noise: float) -> float:
+    """A reward under `Outcomes`. `noise` is added if they are Gaussian; else it is a uniform."""
+    if len(values) == 0:
+        return mean + noise
+    outcome = 0
+    if len(laws) == 0:
+        outcome += noise * (values[1] - values[0]) < mean - values[0]
+    else:
+        while outcome < len(values) - 1 and laws[row, outcome] <= noise:
+            outcome += 1
+    return float(values[outcome])
+
+
+@lean_kernel
+def play(
+    player: Any,
+    truth: Truth,
+    outcomes: Outcomes,
+    pending: Pending,
+    stretch: Stretch,
+    start: int,
+    end: int,
+    known: int,
+) -> bool:
+    """Play rounds `start` to `end`, with `known` results learnt. False if one could not be."""
+    first, wrap = stretch.first, len(pending.rows) - 1
+    for step in range(start - first, end - first):
+        while known < stretch.visible[step]:
+            slot = known & wrap
+            point, context = pending.points[slot], pending.contexts[slot]
+            if not learn(player, pending.rows[slot], point, context, pending.rewards[slot]):
+                return False
+            known += 1
+        slot = (first + step) & wrap
+        point, context = pending.points[slot], pending.contexts[slot]
+        for column in range(len(context)):
+            context[column] = stretch.contexts[step, column]
+        row, optimism = choose(player, first + step, stretch.explore[step], context, point)
+        mean = truth.means[row] if len(truth.means) else _mean_at(truth, point, context)
+        pending.rows[slot] = row
+        pending.rewards[slot] = respond(
+            outcomes.values, outcomes.laws, row, mean, stretch.noise[step]
+        )
+        stretch.rows[step], stretch.means[step], stretch.optimism[step] = row, mean, optimism
+    return True
+
+
+@lean_kernel
+def score_rows(numbers: Floats, weights: Floats, out: Floats) -> None:
+    """Every row's score under `weights[0]`, as the search defines it."""
+    for row in range(len(numbers)):
+        out[row] = dot(numbers, row, weights, 0)

@@ -1,0 +1,115 @@
+"""The loop in Python, for any model, space and policy."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from manyarms.bandit.loop import Bandit
+from manyarms.errors import InputError
+from manyarms.kernels.simulation import respond
+from manyarms.protocols import Floats, Rows, Stream
+from manyarms.simulation.baselines import Baseline
+from manyarms.simulation.policies import Custom, Thompson
+from manyarms.simulation.run import Run
+from manyarms.simulation.world import as_contexts
+
+_STRETCH = 1024
+
+
+def _start(run: Run) -> Any:
+    problem = run.problem
+    if isinstance(run.policy, Thompson):
+        return Bandit(
+            problem.space,
+            problem.model,
+            seed=run.seed,
+            once=problem.once,
+            minimize=problem.minimize,
+            horizon=run.rounds,
+        )
+    if not isinstance(run.policy, Custom):
+        return Baseline(run)
+    agent = run.policy.start(problem.space, run.seed)
+    for name in ("choose", "observe"):
+        if not (hasattr(agent, name) or hasattr(agent, f"{name}_many")):
+            raise InputError(f"policy {run.policy} returned {agent!r}, which has no {name}()")
+    return agent
+
+
+class PlainLoop:
+    """Holds results back until the schedule lets the agent see them."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.agent = run, _start(run)
+        self._contextual = run.problem.contexts is not None
+        self._pending: deque[tuple[Any, float, Floats]] = deque()
+        self._known = 0
+        self._played: set[int] = set()
+
+    def play(self, tick: Callable[[int], None]) -> None:
+        run, batch = self.run, self.run.schedule.batch
+        length = max(1, _STRETCH // batch) * batch
+        for first in range(0, run.rounds, length):
+            end = min(first + length, run.rounds)
+            contexts, noise = run.contexts(first, end), run.noise(first, end)
+            visible = run.schedule.visible(first, end).tolist()
+            chosen, means, optimism = np.empty(end - first, np.int64), np.empty(end - first), 0.0
+            for start in range(0, end - first, batch):
+                part = slice(start, start + batch)
+                self.show(visible[start])
+                actions = self._choose(contexts[part])
+                rows = self._rows_of(actions, len(contexts[part]))
+                chosen[part], means[part] = rows.index, run.world.means(rows, contexts[part])
+                if run.problem.scores_optimism(run.policy):
+                    optimism += self._optimism(first + start, rows, contexts[part])
+                outcomes, laws = run.problem.truth.noise.outcomes, run.world.laws
+                for step, action in enumerate(actions, start):
+                    reward = respond(outcomes, laws, chosen[step], means[step], noise[step])
+                    self._pending.append((action, reward, contexts[step]))
+                tick(len(actions))
+            run.account(first, chosen, means, optimism)
+
+    def _choose(self, contexts: Floats) -> list[Any]:
+        agent, count = self.agent, len(contexts)
+        if hasattr(agent, "choose") and (count == 1 or not hasattr(agent, "choose_many")):
+            return [agent.choose(**self._given("context", context)) for context in contexts]
+        return list(agent.choose_many(count, **self._given("context", contexts)))
+
+    def _given(self, name: str, contexts: Floats) -> dict[str, Floats]:
+        return {name: contexts} if self._contextual else {}
+
+    def _rows_of(self, actions: list[Any], count: int) -> Rows:
+        problem, policy = self.run.problem, self.run.policy
+        rows = problem.space.encode(actions)
+        if len(rows) != count or (problem.schema.size is not None and rows.index.min() < 0):
+            raise InputError(f"policy {policy} must choose {count} of the space's own actions")
+        if problem.once:
+            expected = len(self._played) + count
+            self._played.update(rows.index.tolist())
+            if len(self._played) < expected:
+                raise InputError(f"policy {policy} repeated an action, but once=True")
+        return rows
+
+    def show(self, visible: int) -> None:
+        """Let the agent learn the results up to number `visible`."""
+        agent, count = self.agent, visible - self._known
+        results = [self._pending.popleft() for _ in range(count)]
+        self._known = visible
+        if hasattr(agent, "observe") and (count == 1 or not hasattr(agent, "observe_many")):
+            for action, reward, context in results:
+                agent.observe(action, reward, **self._given("context", context))
+        elif count:
+            actions, rewards, contexts = map(list, zip(*results, strict=True))
+            agent.observe_many(actions, rewards, **self._given("contexts", np.array(contexts)))
+
+    def _optimism(self, first: int, rows: Rows, contexts: Floats) -> float:
+        """Draws are keyed by their numbers, so the bandit's can be made again."""
+        engine, total = self.agent.engine, 0.0
+        posterior = engine.learner.posterior
+        for step in range(len(rows)):
+            row, context = rows[step : step + 1], as_contexts(contexts[step : step + 1])
+            drawn = posterior.draw(Stream(engine.key, first + step), 1, context)
+            total += (drawn.values(row) - posterior.expected(context).values(row)).item()
+        return total

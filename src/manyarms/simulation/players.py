@@ -1,0 +1,233 @@
+"""Setting up a policy for the compiled loop, where it has a compiled form."""
+
+from typing import Any
+
+import numpy as np
+
+from manyarms.bandit.engine import review_plan, stream_keys
+from manyarms.bandit.summary import winners
+from manyarms.kernels import simulation_players as kernels
+from manyarms.kernels.simulation_arms import GRADES, BetaArms, NormalArms
+from manyarms.kernels.simulation_ucb import LISTS, OptimisticPlayer
+from manyarms.models import matching
+from manyarms.models.finite import Finite
+from manyarms.models.finite.posterior import FinitePosterior
+from manyarms.models.gaussian.dense import DensePosterior
+from manyarms.models.gaussian.design import Design
+from manyarms.models.gaussian.model import GaussianModel
+from manyarms.models.linear import GaussianNoise
+from manyarms.protocols import Floats, Observations, Rows
+from manyarms.simulation.policies import Greedy, IndependentArms, LinUCB, Thompson
+from manyarms.simulation.problem import Problem
+from manyarms.simulation.run import Run
+from manyarms.simulation.world import NONE, ScoreWorld, TableWorld
+from manyarms.spaces.ball import Ball
+from manyarms.spaces.box import Box
+from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.catalogue.search import EVERY_ROW
+
+_MOST_CELLS = 30_000_000
+_FEWEST_ROWS_TO_SCREEN = 512
+_TICKETS_AN_ARM = 64
+_ROWS_SAMPLED = 4096
+# Each likelihood's compiled form, and a number of rows below which it never updates jointly.
+_LIKELIHOODS: dict[type, tuple[Any, int]] = {
+    GaussianNoise: (kernels.GaussianNoise, 1000),
+    matching.Bernoulli: (kernels.Bernoulli, matching.JOINT_ROWS),
+    matching.NoisyLink: (kernels.NoisyLink, matching.JOINT_ROWS),
+}
+
+
+class Player:
+    """A kernel's player, with the work that Python does for it between calls."""
+
+    compiled: Any
+    dim = 0
+    """The length of the features that it writes."""
+    menu: Rows | None = None
+    """What its row numbers stand for, if not the space's rows."""
+    joint_rows = np.inf
+    """From this many results at once, `Bandit` leaves the kernels, and so does `teach`."""
+
+    def review(self, rounds_played: int, rounds: int) -> int:
+        """Prepare for the rounds to come, and return the round at which to do so again."""
+        return rounds
+
+    def teach(self, observations: Observations) -> None:
+        raise NotImplementedError
+
+
+def _numeric_catalogue(problem: Problem) -> Catalogue | None:
+    """The catalogue, with categories spelt out as the model sees them if that is affordable."""
+    space, schema = problem.space, problem.schema
+    if not isinstance(space, Catalogue) or not (schema.dim or schema.levels):
+        return None
+    if not schema.levels:
+        return space
+    design = Design.of(schema)
+    if problem.contexts is not None or len(space) * design.width > _MOST_CELLS:
+        return None
+    return problem.prepare("catalogue", lambda: Catalogue(design.matrix(problem.sample, None)))
+
+
+class _Gaussian(Player):
+    """Thompson sampling or greedy play under a Gaussian belief."""
+
+    def __init__(self, run: Run, space: Any, posterior: DensePosterior) -> None:
+        self._problem, self._posterior = run.problem, posterior
+        self._space, self.dim = space.private(), posterior.design.width
+        form, self.joint_rows = _LIKELIHOODS[type(posterior.likelihood)]
+        self._eligible = np.ones(len(space), np.bool_) if run.problem.once else EVERY_ROW
+        self.compiled = self._start(run, form(posterior.likelihood.setting))
+
+    def _start(self, run: Run, likelihood: Any) -> Any:
+        belief, mean = self._posterior.array, self._posterior.moments()[0]
+        key, greedy = stream_keys(run.seed)[0], isinstance(run.policy, Greedy)
+        scratch = np.empty(self.dim), np.empty(self.dim)
+        return kernels.GaussianPlayer(
+            belief, mean, likelihood, self._search(), key, greedy, run.problem.sign, *scratch
+        )
+
+    def _search(self) -> Any:
+        space = self._space
+        if isinstance(space, Ball):
+            return kernels.BallSearch(self._problem.sample.numbers, space.radius)
+        if isinstance(space, Box):
+            return kernels.BoxSearch(self._problem.sample.numbers, space.low, space.high)
+        warm, cold = space.search.packs(self._eligible)
+        return kernels.RowSearch(space.search.numbers, warm or cold, cold, self._eligible)
+
+    def _ellipsoid(self) -> tuple[Floats, Floats]:
+        mean, root = self._posterior.moments()
+        return self._problem.sign * mean, root.T @ root
+
+    def review(self, rounds_played: int, rounds: int) -> int:
+        space, contextual = self._space, self._problem.contexts is not None
+        if not isinstance(space, Catalogue) or contextual or len(space) < _FEWEST_ROWS_TO_SCREEN:
+            return rounds
+        searches, next_review = review_plan(rounds_played)
+        searches = min(searches, rounds - rounds_played)
+        space.search.anticipate(self._ellipsoid, searches, self._eligible)
+        self.compiled = self.compiled._replace(search=self._search())
+        return next_review
+
+    def teach(self, observations: Observations) -> None:
+        belief = self._posterior.array
+        self._posterior.update(observations)
+        belief[:] = self._posterior.array
+        self._posterior.array = belief
+
+
+class _Optimistic(_Gaussian):
+    """LinUCB on a catalogue."""
+
+    def _start(self, run: Run, likelihood: Any) -> Any:
+        assert isinstance(run.policy, LinUCB)
+        numbers, (mean, root) = self._space.search.numbers, self._posterior.moments()
+        scales, lengths = run.problem.prepare("lengths", lambda: _scales_and_lengths(numbers))
+        deviations = lengths * np.linalg.norm(root * scales, 2)
+        lists, sizes = np.empty((LISTS, len(numbers)), np.int32), np.full(LISTS, len(numbers))
+        lists[0] = np.arange(len(numbers))
+        radii = np.append(0.0, np.full(LISTS - 1, -1.0))
+        return OptimisticPlayer(
+            numbers, self._posterior.array, mean[None], likelihood, run.problem.sign,
+            float(run.policy.width), scales, lengths, deviations, np.empty(len(numbers)), lists,
+            sizes, np.tile(mean, (LISTS, 1)), radii, np.empty(LISTS),
+        )  # fmt: skip
+
+    def review(self, rounds_played: int, rounds: int) -> int:
+        return rounds
+
+
+def _scales_and_lengths(numbers: Floats) -> tuple[Floats, Floats]:
+    some = numbers[:: len(numbers) // _ROWS_SAMPLED + 1].astype(np.float64)
+    scales = np.sqrt((some**2).mean(axis=0))
+    scales[scales == 0] = 1
+    return scales, np.sqrt(np.einsum("kd,kd,d->k", numbers, numbers, scales**-2, dtype=np.float64))
+
+
+class _Finite(Player):
+    """Thompson sampling on finitely many parameters, whose best actions are all that it plays."""
+
+    def __init__(self, run: Run, prior: FinitePosterior) -> None:
+        model = prior.model
+        self.menu, best, tables = run.problem.prepare("finite", lambda: _menu(run.problem, prior))
+        rewards = NONE if model.rewards is None else np.array(model.rewards)
+        self.compiled = kernels.FinitePlayer(
+            stream_keys(run.seed)[0], best, tables, rewards, float(model.noise_sd or 0),
+            model.log_prior, prior.evidence, prior.cumulative, np.ones(1, np.bool_),
+        )  # fmt: skip
+
+
+def _menu(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
+    worlds = prior.worlds(np.arange(len(prior.evidence)), None)
+    found = problem.space.top(-worlds if problem.minimize else worlds)
+    chosen: Any = winners(found)
+    distinct, best = np.unique(chosen, axis=0, return_inverse=True)
+    menu = problem.space.rows(distinct)
+    tests = Observations(menu, np.zeros(len(menu)), np.ones(len(menu)))
+    if prior.model.rewards is None:
+        return menu, best, np.array(prior.model.checked_means(prior.scores(tests))[:, None])
+    return menu, best, prior.log_laws(tests)
+
+
+class _Arms(Player):
+    """Independent-arm TS. A Gaussian arm's prior is told the true means' centre and spread."""
+
+    def __init__(self, run: Run) -> None:
+        problem, key = run.problem, stream_keys(run.seed)[0]
+        numbers, outcomes = problem.sample.numbers, problem.truth.noise.outcomes
+        count, self.dim = numbers.shape
+        if len(outcomes) == 2:
+            tickets = np.empty(count + min(run.rounds, _TICKETS_AN_ARM * count), np.int64)
+            tickets[:count] = np.arange(count)
+            wins, losses, turned = np.zeros((3, count), np.int64)
+            win = float(problem.sign * (problem.sign * outcomes).max())
+            self.compiled = BetaArms(
+                numbers, key, win, wins, losses, tickets, np.array([count]), turned, np.zeros(1)
+            )
+            return
+        if isinstance(run.world, TableWorld):
+            means = run.world.table
+        else:
+            rows = problem.sample[np.arange(_ROWS_SAMPLED) * count // _ROWS_SAMPLED]
+            means = run.world.means(rows, run.contexts(0, _ROWS_SAMPLED))
+        centre, spread = problem.sign * float(means.mean()), float(means.std()) or 1.0
+        noise = float(np.ptp(outcomes)) / 2 if len(outcomes) else problem.truth.noise.sd
+        noise = max(noise, 1e-9 * spread)
+        starts = np.append(0, np.full(GRADES, count))
+        self.compiled = NormalArms(
+            numbers, key, problem.sign, noise, (noise / spread) ** 2, np.full(count, centre),
+            np.zeros(count, np.int64), np.arange(count), np.arange(count), starts,
+            np.append(centre, np.full(GRADES - 1, -np.inf)), np.zeros(GRADES, np.int64),
+        )  # fmt: skip
+
+
+def compiled_player(run: Run) -> Player | None:
+    """The run's player, if its model, space, policy and world all have a compiled form."""
+    problem, policy, world = run.problem, run.policy, run.world
+    if isinstance(model := problem.model, Finite) and isinstance(policy, Thompson):
+        size = len(model.prior)
+        cells = size * min(size, problem.schema.size or size) * len(np.atleast_1d(model.rewards))
+        if problem.once or problem.contexts is not None or cells > _MOST_CELLS:
+            return None
+        return _Finite(run, FinitePosterior(model, problem.schema))
+    if isinstance(world, ScoreWorld) and not world.compiles:
+        return None
+    if isinstance(policy, IndependentArms):
+        return _Arms(run)
+    if not isinstance(policy, Thompson | Greedy | LinUCB) or not isinstance(model, GaussianModel):
+        return None
+    if problem.once and not isinstance(policy, Thompson):
+        return None
+    space = problem.space if type(problem.space) in (Ball, Box) else _numeric_catalogue(problem)
+    if space is None or not isinstance(posterior := problem.prior(run.rounds), DensePosterior):
+        return None
+    if type(posterior.likelihood) not in _LIKELIHOODS:
+        return None
+    if not isinstance(policy, LinUCB):
+        return _Gaussian(run, space, posterior)
+    # Laziness needs deviations that never grow, in one fixed set of features.
+    narrowing = not isinstance(posterior.likelihood, matching.NoisyLink)
+    lazy = narrowing and isinstance(space, Catalogue) and problem.contexts is None
+    return _Optimistic(run, space, posterior) if lazy else None

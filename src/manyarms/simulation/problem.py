@@ -1,0 +1,154 @@
+"""What is simulated: a problem, a policy's entry on it, and when rewards become known."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from manyarms.models.linear import Linear
+from manyarms.protocols import Bools, Floats, Ints, Model, Plan, Posterior, Rows, Schema, Space
+from manyarms.simulation.policies import Policy, Thompson
+from manyarms.simulation.truths import PriorTruth, TableTruth, Truth
+
+Prepared = TypeVar("Prepared")
+
+_EVERY_ROUND_UP_TO, _EVEN_MARKS, _EARLY_MARKS = 500, 100, 40
+
+
+class Entry(NamedTuple):
+    """A policy, and how long it plays."""
+
+    policy: Policy
+    rounds: int
+
+    def marks(self) -> Ints:
+        """The rounds after which a curve is recorded: enough for a linear or a log axis."""
+        return _marks(self.rounds)
+
+
+@lru_cache(maxsize=64)
+def _marks(rounds: int) -> Ints:
+    if rounds <= _EVERY_ROUND_UP_TO:
+        return np.arange(1, rounds + 1)
+    even = np.arange(1, _EVEN_MARKS + 1) * rounds // _EVEN_MARKS
+    early = rounds ** (np.arange(_EARLY_MARKS) / _EARLY_MARKS)
+    return np.union1d(even, early.astype(np.int64))
+
+
+class Schedule(NamedTuple):
+    """Actions are chosen `batch` at a time, rewards come `delay` rounds late, and the policy is
+    shown them `refresh` at a time."""
+
+    batch: int = 1
+    delay: int = 0
+    refresh: int = 1
+
+    def visible(self, first: int, end: int) -> Ints:
+        """How many results are known when each round from `first` to `end` is chosen."""
+        known = np.arange(first, end)
+        if self.batch > 1:
+            known -= known % self.batch
+        if self.delay:
+            known = np.maximum(known - self.delay, 0)
+        return known - known % self.refresh if self.refresh > 1 else known
+
+    @property
+    def periodic(self) -> bool:
+        """Whether all results so far are shown every `span` rounds, as in m-step TS."""
+        return not self.delay and math.lcm(self.batch, self.refresh) == self.span
+
+    @property
+    def span(self) -> int:
+        """One more than the most results that are ever outstanding at a choice."""
+        shared = math.gcd(self.batch, self.refresh)
+        return self.batch + self.delay + self.refresh - shared + (-self.delay % shared)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that the policies of one comparison share."""
+
+    space: Space
+    model: Model
+    truth: Truth
+    seed: int
+    schedule: Schedule
+    contexts: Floats | None = None
+    shared_noise: float = 0.0
+    once: bool = False
+    minimize: bool = False
+    _prepared: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = self.contexts, self.shared_noise, self.once, self.minimize
+        return Problem, (self.space, self.model, self.truth, self.seed, self.schedule, *settings)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return with_contexts(self.space.schema, self.contexts)
+
+    @cached_property
+    def sample(self) -> Rows:
+        """Every row of a catalogue, or a spread of any other space."""
+        return self.schema.sample()
+
+    @cached_property
+    def ranked_means(self) -> Floats:
+        """A table's rewards, best first."""
+        assert isinstance(self.truth, TableTruth)
+        return -self.sign * np.sort(-self.sign * self.truth.table)
+
+    @cached_property
+    def top(self) -> Bools | None:
+        """Which of a table's rows count as a hit: the best few, with any that tie with them."""
+        if not isinstance(self.truth, TableTruth):
+            return None
+        size = len(self.truth.table)
+        count = 100 if size > 20_000 else min(40, math.ceil(size / 20))
+        return np.asarray(self.sign * self.truth.table >= self.sign * self.ranked_means[count - 1])
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.minimize else 1.0
+
+    def prepare(self, name: str, make: Callable[[], Prepared]) -> Prepared:
+        """Work that every run can reuse. Two threads may both do it, to the same end."""
+        if name not in self._prepared:
+            self._prepared[name] = make()
+        prepared: Prepared = self._prepared[name]
+        return prepared
+
+    @cached_property
+    def mismatch(self) -> str | None:
+        """How the worlds differ from what the model believes, if they do."""
+        truth = self.truth
+        if not isinstance(truth, PriorTruth) or truth.model != self.model:
+            return "the truth is not drawn from the model's prior"
+        if not len(truth.noise.outcomes) and truth.noise.sd != getattr(
+            self.model, "noise_sd", None
+        ):
+            return "the noise is not the model's"
+        if self.shared_noise and self.schedule.batch > 1:
+            return "a batch shares noise, which the model takes to be independent"
+        return None
+
+    def scores_optimism(self, policy: Policy) -> bool:
+        """Whether the mean total optimism is the regret, as it is for exact Gaussian TS."""
+        return type(self.model) is Linear and isinstance(policy, Thompson) and not self.mismatch
+
+    def schedule_of(self, policy: Policy) -> Schedule:
+        """The problem's schedule, unless the policy has a refresh of its own."""
+        if isinstance(policy, Thompson) and policy.refresh:
+            return self.schedule._replace(refresh=policy.refresh)
+        return self.schedule
+
+    def prior(self, rounds: int) -> Posterior:
+        """The model's posterior before any data."""
+        return self.model.start(self.schema, Plan(rounds, self.once, self.minimize))
+
+
+def with_contexts(schema: Schema, contexts: Floats | None) -> Schema:
+    return schema if contexts is None else replace(schema, context_numbers=contexts.shape[1])

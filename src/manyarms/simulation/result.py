@@ -1,0 +1,237 @@
+"""What a simulation found: an estimate always, a certificate and a guarantee where they hold."""
+
+import html
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from manyarms import limits
+from manyarms.bandit.loop import Bandit
+from manyarms.checks import positive, probability, whole_number
+from manyarms.errors import InputError, LimitError, UnsupportedError
+from manyarms.protocols import Bound, Floats
+from manyarms.simulation import standing
+from manyarms.simulation.betting import betting_bound
+from manyarms.simulation.loops import check_playable, obstacle
+from manyarms.simulation.plain import PlainLoop
+from manyarms.simulation.policies import NAMED, Policy, Thompson, as_policies
+from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.run import Run
+from manyarms.simulation.tally import Tally
+from manyarms.simulation.wording import headline
+from manyarms.simulation.workers import Job, Progress, Workers, hire
+
+
+class Result:
+    """The runs of one policy on one problem. `str` gives the answer in a sentence.
+
+    Run i has the same world, contexts and noise under every policy, horizon and executor.
+    """
+
+    def __init__(self, problem: Problem, entry: Entry) -> None:
+        check_playable(problem, entry.policy)
+        self.problem, self.entry = problem, entry
+        self.policy, self.rounds, self.seed = str(entry.policy), entry.rounds, problem.seed
+        self.tally = Tally(len(entry.marks()))
+        self.baselines: dict[str, Result] = {}
+        """The other policies that have played the same runs, by name."""
+
+    @property
+    def runs(self) -> int:
+        return len(self.tally)
+
+    @property
+    def regret(self) -> Floats:
+        """Each run's total regret, from mean rewards."""
+        return np.array(self.tally.regrets)
+
+    @property
+    def top(self) -> int | None:
+        """In a backtest, how many of the best rows count as hits."""
+        return None if self.problem.top is None else int(self.problem.top.sum())
+
+    @property
+    def curve(self) -> pl.DataFrame:
+        """By `round`: the mean `regret` so far, its standard `error`, and a 95% interval from
+        `low` to `high`. A backtest adds `hits`, `hits_error`, `hits_low` and `hits_high`."""
+        columns: dict[str, Any] = {"round": self.entry.marks()}
+        reach = stdtrit(max(self.runs - 1, 1), 0.975)
+        names = ("regret", ""), ("hits", "hits_")
+        for (name, prefix), mean, error in zip(names, *self.tally.curves(), strict=False):
+            columns[name], columns[f"{prefix}error"] = mean, error
+            columns[f"{prefix}low"] = np.maximum(mean - reach * error, 0)
+            columns[f"{prefix}high"] = mean + reach * error
+        return pl.DataFrame(columns).fill_nan(None)
+
+    def estimate(self) -> Bound:
+        """The mean regret of the runs, which promises nothing."""
+        return Bound(float(self.regret.mean()), "estimate", f"the mean of {self.runs:,} runs")
+
+    def guarantee(self) -> Bound:
+        """The smallest proved bound on the expected regret. Raises, with the reason, if none."""
+        return standing.guarantee(self.problem, self.entry)
+
+    def certificate(
+        self,
+        confidence: float = 0.95,
+        *,
+        within: float | None = None,
+        max_runs: int = 100_000,
+        executor: Any = None,
+        progress: Progress | None = None,
+    ) -> Bound:
+        """An upper confidence bound on the expected regret. Raises, with the reason, if none.
+
+        It holds for every number of runs at once, so adding runs is safe. Trying other seeds
+        until it looks good is not.
+
+        Args:
+            confidence: the chance that the bound holds.
+            within: add runs to this result until the bound is at most this many times the
+                estimate, such as 1.25.
+            max_runs: raise `LimitError` if `within` needs more runs than this in all.
+        """
+        confidence = probability("confidence", confidence)
+        max_runs = whole_number("max_runs", max_runs, limit=limits.RUNS)
+        terms = standing.certificate_terms(self.problem, self.entry)
+        if within is not None:
+            if positive("within", within) <= 1:
+                raise InputError(f"within must be a ratio above 1, such as 1.25, not {within!r}")
+            with hire(executor, [self.problem]) as workers:
+                while more := self._runs_wanted(terms, confidence, within, max_runs):
+                    _play(workers, [self], self.runs + more, progress)
+        name = f"{terms.name}, {self.runs:,} runs"
+        return Bound(
+            self._bound(terms, confidence), "certificate", name, terms.assumptions, confidence
+        )
+
+    def _bound(self, terms: standing.Terms, confidence: float) -> float:
+        scores = np.array(self.tally.optimisms if terms.by_optimism else self.tally.regrets)
+        return betting_bound(scores, terms.cap, 1 - confidence) + terms.clipping_loss
+
+    def _runs_wanted(
+        self, terms: standing.Terms, confidence: float, within: float, max_runs: int
+    ) -> int:
+        bound, mean = self._bound(terms, confidence), self.estimate().value
+        if bound <= within * mean:
+            return 0
+        # Even on equal scores the bound lies about this much, divided by the runs, above them.
+        slack = -math.log(1 - confidence) * (terms.cap - mean)
+        needed = slack / ((within - 1) * mean) if mean > 0 else math.inf
+        if self.runs >= max_runs or (self.runs >= 100 and needed > 2 * max_runs):
+            raise LimitError(
+                f"after {self.runs:,} runs the certificate is {bound:.4g} against an estimate of "
+                f"{mean:.4g}, and {max_runs:,} runs will not bring it within {within:g}×; "
+                "raise within or max_runs"
+            )
+        more = max(min(needed - self.runs, 3 * self.runs), self.runs / 8, 4)
+        return min(math.ceil(more), max_runs - self.runs)
+
+    def extend(self, runs: int, *, executor: Any = None, progress: Progress | None = None) -> Self:
+        """Play `runs` more runs of this policy, as if they had been asked for at the start."""
+        total = self.runs + whole_number("runs", runs, limit=limits.RUNS - self.runs)
+        with hire(executor, [self.problem]) as workers:
+            _play(workers, [self], total, progress)
+        return self
+
+    def compare(
+        self,
+        baselines: Any = True,
+        *,
+        runs: int | None = None,
+        executor: Any = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Play other policies on the same runs, and keep them in `baselines`.
+
+        Args:
+            baselines: policies or their names; True for every built-in one that can play here.
+            runs: how many runs each plays. The default is as many as this policy has.
+        """
+        runs = self.runs if runs is None else whole_number("runs", runs, limit=limits.RUNS)
+        others = {
+            str(policy): self.baselines.get(str(policy)) or self._rival(policy)
+            for policy in self._rivals(baselines)
+        }
+        with hire(executor, [self.problem]) as workers:
+            _play(workers, [self, *others.values()], runs, progress)
+        self.baselines |= others
+        return self
+
+    def _rival(self, policy: Policy) -> "Result":
+        return Result(self.problem, Entry(policy, self.rounds))
+
+    def _rivals(self, baselines: Any) -> list[Policy]:
+        problem, own = self.problem, self.entry.policy
+        if baselines is True:
+            batched = max(problem.schedule.batch, problem.schedule.refresh) > 1
+            baselines = [
+                policy
+                for policy in NAMED.values()
+                if not obstacle(problem, policy) and not (batched and policy == Thompson(2))
+            ]
+        return as_policies([own, *as_policies(baselines or [])])[1:]
+
+    def summary(self) -> pl.DataFrame:
+        """A row for this policy and each baseline: its mean `regret`, and its `excess` over this
+        policy's on the runs that both played, each with a standard error."""
+        rows = []
+        for result in (self, *self.baselines.values()):
+            shared = min(self.runs, result.runs)
+            excess = result.regret[:shared] - self.regret[:shared]
+            spread = excess.std(ddof=1) / math.sqrt(shared) if shared > 1 else None
+            last = result.curve.select(pl.exclude("round", "^.*(low|high)$")).row(-1, named=True)
+            row = {"policy": result.policy, "runs": result.runs, **last}
+            rows.append(row | {"excess": excess.mean(), "excess_error": spread})
+        return pl.DataFrame(rows).with_columns(pl.col("^.*error$").cast(pl.Float64))
+
+    def replay(self, run: int = 0) -> Bandit:
+        """The bandit of one run of Thompson sampling, once it has heard every result."""
+        if not isinstance(self.entry.policy, Thompson):
+            raise UnsupportedError(
+                f"only Thompson sampling is played by a Bandit, not {self.policy}"
+            )
+        loop = PlainLoop(Run(self.problem, self.entry, whole_number("run", run, 0)))
+        loop.play(lambda rounds: None)
+        loop.show(self.rounds)
+        bandit: Bandit = loop.agent
+        return bandit
+
+    def bounds(self, confidence: float = 0.95) -> dict[str, Bound | str]:
+        """The estimate, the certificate and the guarantee; or for each, why there is none."""
+        found: dict[str, Bound | str] = {"estimate": self.estimate()}
+        finders: dict[str, Callable[[], Bound]] = {
+            "certificate": lambda: self.certificate(confidence),
+            "guarantee": self.guarantee,
+        }
+        for kind, find in finders.items():
+            try:
+                found[kind] = find()
+            except (UnsupportedError, LimitError) as refusal:
+                found[kind] = str(refusal)
+        return found
+
+    def __str__(self) -> str:
+        return headline(self.problem, self.rounds, self.summary(), self.bounds())
+
+    def __repr__(self) -> str:
+        return f"<Result: {self}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(str(self))}</p>{self.summary()._repr_html_()}"
+
+
+def _play(
+    workers: Workers, results: Sequence[Result], runs: int, progress: Progress | None
+) -> None:
+    """Bring each result of one problem up to `runs` runs."""
+    tallies = {result.policy: result.tally for result in results}
+    orders = [Job(0, result.entry, range(result.runs, runs)) for result in results]
+    for tally in tallies.values():
+        tally.drop_early()
+    for job, records in workers.play(orders, progress):
+        tallies[str(job.entry.policy)].add(job.runs.start, records)

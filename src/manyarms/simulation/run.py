@@ -1,0 +1,134 @@
+"""One run's world, randomness and accounts.
+
+All of its randomness is keyed by the seed, the run's number and the round, so every policy meets
+the same worlds, contexts and noise.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from manyarms.errors import InputError
+from manyarms.kernels.random import normals, uniforms
+from manyarms.protocols import Floats, Ints, Posterior, Stream
+from manyarms.simulation.policies import Greedy, Uniform
+from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.world import as_contexts
+
+_ROUNDING = 1e-9
+_ROWS_COMPARED = 256
+
+
+class Run:
+    """Its record is the total optimism, the regret at each mark, then the hits at each mark."""
+
+    def __init__(self, problem: Problem, entry: Entry, number: int) -> None:
+        self.problem, self.policy, self.rounds = problem, entry.policy, entry.rounds
+        self.schedule = problem.schedule_of(entry.policy)
+        words = np.random.SeedSequence(problem.seed, spawn_key=(number,)).generate_state(7, "u8")
+        self.seed, world, self._noise, self._shared, self._context, self._coin, self._pick = (
+            words >> 1
+        ).tolist()
+        self.world = problem.truth.world(problem.schema, world)
+        self._marks = entry.marks()
+        self._curves = np.zeros((1 if problem.top is None else 2, len(self._marks)))
+        self._regret = self._optimism = 0.0
+        self._found: set[int] = set()
+
+    def noise(self, first: int, end: int) -> Floats:
+        """What is added to each round's mean; for discrete rewards, a uniform."""
+        noise, share = self.problem.truth.noise, self.problem.shared_noise
+        if len(noise.outcomes) and not share:
+            return uniforms(Stream(self._noise, first), end - first)
+        scatter = normals(Stream(self._noise, first), end - first, 1)[:, 0]
+        if share:
+            batches = np.arange(first, end) // self.schedule.batch
+            lowest = int(batches[0])
+            common = normals(Stream(self._shared, lowest), batches[-1] - lowest + 1, 1)[:, 0]
+            scatter = np.sqrt(1 - share) * scatter + np.sqrt(share) * common[batches - lowest]
+        return np.asarray(ndtr(scatter) if len(noise.outcomes) else noise.sd * scatter)
+
+    def _context_rows(self, pool: Floats, first: int, end: int) -> Ints:
+        return (uniforms(Stream(self._context, first), end - first) * len(pool)).astype(np.int64)
+
+    def contexts(self, first: int, end: int) -> Floats:
+        """Each round's context, with no columns if there are none."""
+        pool = self.problem.contexts
+        if pool is None:
+            return np.empty((end - first, 0))
+        return pool[self._context_rows(pool, first, end)]
+
+    def explore(self, first: int, end: int) -> Ints:
+        """For each round, a row of the space's sample to play at random, or -1."""
+        policy = self.policy
+        if not isinstance(policy, Greedy | Uniform):
+            return np.full(end - first, -1)
+        picks = uniforms(Stream(self._pick, first), end - first) * len(self.problem.sample)
+        if isinstance(policy, Uniform):
+            return picks.astype(np.int64)
+        explores = uniforms(Stream(self._coin, first), end - first) < policy.epsilon
+        if first < self.schedule.span and self._prior_is_flat:
+            explores |= self.schedule.visible(first, end) == 0
+        return np.where(explores, picks.astype(np.int64), -1)
+
+    @cached_property
+    def _prior_is_flat(self) -> bool:
+        """Whether greedy play has nothing to go on at first, and should not just take row 0."""
+        prior: Posterior = self.problem.prior(self.rounds)
+        context = as_contexts(self.contexts(0, 1))
+        return not np.ptp(prior.expected(context).values(self.problem.sample[:_ROWS_COMPARED]))
+
+    def _best(self, first: int, end: int) -> Floats:
+        """The means that a player who knew the world would get."""
+        problem, pool = self.problem, self.problem.contexts
+        if problem.once:
+            return problem.ranked_means[first:end]
+        if pool is None:
+            return self._best_alone
+        rows, places = np.unique(self._context_rows(pool, first, end), return_inverse=True)
+        return self.world.extreme(problem.space, pool[rows], problem.sign)[places]
+
+    @cached_property
+    def _best_alone(self) -> Floats:
+        return self.world.extreme(self.problem.space, np.empty((1, 0)), self.problem.sign)
+
+    def account(self, first: int, rows: Ints, means: Floats, optimism: float = 0.0) -> None:
+        """Book the rounds from `first` on, given the rows chosen and their mean rewards."""
+        end, problem = first + len(means), self.problem
+        best = self._best(first, end)
+        gaps = means - best if problem.minimize else best - means
+        self._check(means, best, gaps)
+        # Under `once` the best rows may come in any order, so a single gap can be negative.
+        regret = np.cumsum(gaps if problem.once else np.maximum(gaps, 0, out=gaps))
+        marked = slice(*self._marks.searchsorted((first + 1, end + 1)))
+        steps = self._marks[marked] - first - 1
+        self._curves[0, marked] = np.maximum(self._regret + regret[steps], 0)
+        self._regret += regret[-1]
+        self._optimism += optimism
+        if problem.top is not None:
+            hits = np.flatnonzero(problem.top[rows])
+            distinct, places = np.unique(rows[hits], return_index=True)
+            new = np.sort(hits[places][~np.isin(distinct, list(self._found))])
+            self._curves[1, marked] = len(self._found) + new.searchsorted(steps, "right")
+            self._found.update(distinct.tolist())
+
+    def _check(self, means: Floats, best: Floats, gaps: Floats) -> None:
+        truth, widest = self.problem.truth, gaps.max()
+        if not np.isfinite(widest):
+            raise InputError("the truth's mean rewards overflowed; rescale the features or θ")
+        if truth.max_gap is not None and widest > truth.max_gap * (1 + _ROUNDING):
+            raise InputError(f"max_gap is {truth.max_gap:g}, but a round lost {widest:g}")
+        if len(outcomes := truth.noise.outcomes):
+            low, high = min(means.min(), best.min()), max(means.max(), best.max())
+            if (
+                max(outcomes.min() - low, high - outcomes.max())
+                > _ROUNDING * np.abs(outcomes).max()
+            ):
+                raise InputError(
+                    f"the truth's means run from {low:g} to {high:g}, "
+                    f"which {truth.noise} cannot have"
+                )
+
+    def record(self) -> Floats:
+        return np.concatenate([[self._optimism], self._curves.ravel()])

@@ -1,0 +1,116 @@
+"""A sweep's finished runs, kept in an SQLite file under a digest of all that determines them."""
+
+import dataclasses
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from manyarms.errors import InputError
+from manyarms.files import check_writable
+from manyarms.protocols import Floats
+from manyarms.simulation.policies import Custom
+from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.starting import checked_seed
+
+_APPLICATION, _FORMAT = 0x6D61_7377, 1
+_ROWS_PROBED, _DEPTH = 256, 6
+
+
+def _feed(digest: Any, value: Any, depth: int = _DEPTH) -> None:
+    """Digest a setting by its contents, since a repr may be cut short or hold an address."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        digest.update(f"{value.dtype}{value.shape}".encode())
+        digest.update(np.ascontiguousarray(value).data if value.size else b"")
+    elif value is None or isinstance(value, str | int | float | np.generic):
+        digest.update(f"{value!r},".encode())
+    elif depth:
+        digest.update(getattr(value, "__qualname__", type(value).__qualname__).encode())
+        if dataclasses.is_dataclass(value):
+            value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
+            value = sorted((value if isinstance(value, Mapping) else vars(value)).items(), key=str)
+        for part in value if isinstance(value, list | tuple) else ():
+            _feed(digest, part, depth - 1)
+
+
+def problem_digest(problem: Problem) -> str:
+    """A function given as the truth is known by its name and by the first world that it makes."""
+    digest, sample = hashlib.sha256(), problem.sample
+    rows = sample[:_ROWS_PROBED]
+    contexts = np.ones((len(rows), problem.schema.context_numbers))
+    means = problem.truth.world(problem.schema, 0).means(rows, contexts).astype(np.float32)
+    space = type(problem.space).__qualname__, problem.schema.size, sample.numbers, sample.codes
+    settings = problem.seed, problem.schedule, problem.contexts, problem.shared_noise
+    for part in (version("manyarms"), space, problem.model, problem.truth, means, settings):
+        _feed(digest, part)
+    return digest.hexdigest()
+
+
+def cell_key(digest: str, entry: Entry) -> str:
+    """A policy of your own is known by its name alone."""
+    policy = entry.policy.name if isinstance(entry.policy, Custom) else repr(entry.policy)
+    return f"{digest[:32]} {entry.rounds} {policy}"
+
+
+class Store:
+    """Each job's runs are committed together, so an interruption loses only unfinished jobs."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def seed(self, given: int | None) -> int:
+        """The given seed, or else the one that the file was first used with."""
+        seed = checked_seed(given)
+        with self._database as database:
+            database.execute("INSERT OR IGNORE INTO settings VALUES ('seed', ?)", [str(seed)])
+            kept = database.execute("SELECT value FROM settings WHERE name = 'seed'").fetchone()[0]
+        return int(kept) if given is None else seed
+
+    def finished(self, cell: str, runs: int) -> Iterator[tuple[int, Floats]]:
+        """The number and record of each kept run below `runs`, in order."""
+        query = "SELECT run, record FROM runs WHERE cell = ? AND run < ? ORDER BY run"
+        for run, record in self._database.execute(query, [cell, runs]):
+            yield run, np.frombuffer(record, "<f8")
+
+    def keep(self, cell: str, runs: range, records: Floats) -> None:
+        rows = zip(runs, records.astype("<f8"), strict=True)
+        with self._database as database:
+            database.executemany(
+                "INSERT OR IGNORE INTO runs VALUES (?, ?, ?)",
+                [(cell, run, record.tobytes()) for run, record in rows],
+            )
+
+
+@contextmanager
+def open_store(path: str | os.PathLike[str]) -> Iterator[Store]:
+    """Open a sweep's file, or make it. Any other file is refused and left as it is."""
+    check_writable(path)
+    try:
+        with closing(sqlite3.connect(os.path.abspath(path), timeout=60)) as database:  # noqa: PTH100
+            application, form, tables = database.execute(
+                "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+                "FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+            if tables and application != _APPLICATION:
+                raise InputError(f"{path} is not a sweep's file; give another path")
+            if form > _FORMAT:
+                raise InputError(f"{path} is in format {form}, from a newer manyarms; upgrade")
+            database.executescript(f"""
+                BEGIN IMMEDIATE;
+                PRAGMA application_id = {_APPLICATION};
+                PRAGMA user_version = {_FORMAT};
+                CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT);
+                CREATE TABLE IF NOT EXISTS runs (
+                    cell TEXT, run INTEGER, record BLOB, UNIQUE (cell, run)
+                );
+                COMMIT;
+            """)
+            yield Store(database)
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"cannot keep a sweep in {path}: {error}") from error
