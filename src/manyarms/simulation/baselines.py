@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from manyarms.bandit.summary import winners
 from manyarms.protocols import Floats, Ints, Observations, RowSet, Scores, WeightPosterior
 from manyarms.scores.values import Values
 from manyarms.simulation.policies import LinUCB
@@ -84,7 +83,7 @@ class Baseline:
             rows = self._space.top(scores, n, None, self._tried).index[0]
             self._tried.add(rows)
             return [*rows]
-        return [winners(self._space.top(scores))[0]] * n
+        return [self._space.top(scores).winners[0]] * n
 
     def observe_many(self, actions: Any, rewards: Any, contexts: Floats | None = None) -> None:
         seen = None if contexts is None else as_contexts(contexts)

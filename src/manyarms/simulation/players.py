@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit.engine import review_plan, stream_keys
-from manyarms.bandit.summary import winners
 from manyarms.kernels import simulation_players as kernels
 from manyarms.kernels.simulation_arms import GRADES, BetaArms, NormalArms
 from manyarms.kernels.simulation_ucb import LISTS, OptimisticPlayer
@@ -162,7 +161,7 @@ class _Finite(Player):
 def _menu(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
     worlds = prior.worlds(np.arange(len(prior.evidence)), None)
     found = problem.space.top(-worlds if problem.minimize else worlds)
-    chosen: Any = winners(found)
+    chosen: Any = found.winners
     distinct, best = np.unique(chosen, axis=0, return_inverse=True)
     menu = problem.space.rows(distinct)
     tests = Observations(menu, np.zeros(len(menu)), np.ones(len(menu)))
