@@ -159,7 +159,7 @@ class FinitePlayer(NamedTuple):
         if len(self.rewards) == 0:
             finite.learn_gaussian(self.evidence, self.tables[row, 0], reward, 1.0, self.noise_sd)
         for outcome in range(len(self.rewards)):
-            trials = float(self.rewards[outcome] == reward)
+            trials = 1.0 if self.rewards[outcome] == reward else 0.0
             finite.learn_outcome(self.evidence, self.tables[row, outcome], trials)
         self.settled[0] = False
         for parameter in range(len(self.evidence)):
