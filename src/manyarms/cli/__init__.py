@@ -45,11 +45,22 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # `_exit` neither waits for worker threads nor flushes a closed pipe again.
+    sys.unraisablehook = _on_unraisable
     try:
         sys.exit(run())
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr, flush=True)
-        os._exit(INTERRUPTED)
+        _leave_interrupted()
     except BrokenPipeError:
-        os._exit(BROKEN_PIPE)
+        os._exit(BROKEN_PIPE)  # an ordinary exit would flush the closed pipe again
+
+
+def _on_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C that lands in one of the compiler's callbacks would otherwise be ignored."""
+    if issubclass(event.exc_type, KeyboardInterrupt):
+        _leave_interrupted()
+    sys.__unraisablehook__(event)
+
+
+def _leave_interrupted() -> None:
+    print("Interrupted.", file=sys.stderr, flush=True)
+    os._exit(INTERRUPTED)  # an ordinary exit would wait for worker threads

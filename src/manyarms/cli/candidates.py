@@ -27,6 +27,12 @@ class ListedCandidates:
 
         screen = self._screen = read_screen(path, **columns.keywords())
         self.table, self.reward, self.notes = screen.table, screen.reward, [*screen.features.notes]
+        if screen.features.ids is None and not all(
+            map(self.table.find, screen.features.number_names)
+        ):
+            raise InputError(
+                f"{self.table.name} has a column of lists, so it also needs one of ids"
+            )
         self.space: Space = Catalogue(replace(screen.features, id_name=None, ids=None))
         self.results = Results()
         self.results.add(screen.actions, screen.rewards, screen.rewards.started, self.table.name)
@@ -56,7 +62,8 @@ class ListedCandidates:
     def sheet(self, actions: list[Any]) -> pl.DataFrame:
         """The actions' rows, with the table's own columns."""
         cells = self.table.cells[self._shown[actions]]
-        return cells.drop(name for name in cells.columns if folded(name) in PREDICTIONS)
+        earlier = [name for name in cells.columns if folded(name) in PREDICTIONS]
+        return cells.drop(earlier).drop(pl.selectors.nested())
 
     def label(self, action: Any) -> dict[str, Any]:
         """The cells that tell a person which action this is."""

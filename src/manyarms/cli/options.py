@@ -8,7 +8,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 TablePath = Annotated[Path, Parameter(help="A CSV, TSV, Excel or Parquet file.")]
-Minimize = Annotated[bool, Parameter(negative=(), help="Low rewards are the good ones.")]
+Minimize = Annotated[
+    bool, Parameter(negative=(), show_default=False, help="Low rewards are the good ones.")
+]
 _Names = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from manyarms import limits
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
-from manyarms.checks import whole_number
+from manyarms.checks import positive, whole_number
 from manyarms.cli.candidates import GridCandidates, ListedCandidates
 from manyarms.cli.console import progress_bar
 from manyarms.errors import ExhaustedError, InputError, ManyarmsError
@@ -101,6 +101,8 @@ def choose(
     candidates: Candidates, batch: int | None, minimize: bool, tolerance: float | None, seed: int
 ) -> Plate:
     """Learn the results, and draw a batch from the candidates that are left."""
+    if tolerance is not None:
+        positive("--tolerance", tolerance, zero=True)
     results, space = candidates.results, candidates.space
     failed, pending = results.without_reward()
     taken = [*set(results.actions), *failed, *pending]
@@ -144,7 +146,10 @@ def choose(
         **dict(zip(PREDICTIONS, predictions, strict=True)),
     )
     counts = {"results": len(results.rewards), "failed": len(failed), "pending": len(pending)}
-    progress = bandit.progress(tolerance) if informed else None
+    progress = None
+    if informed:
+        lost = space.decode(np.array(failed, np.int64))
+        progress = bandit.progress(tolerance, among=candidates.among, exclude=lost or None)
     return Plate(
         rows,
         counts | {"candidates": left},

@@ -124,5 +124,6 @@ def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
         fractions = (bare > 0) & (bare < 1)
         if fractions.any() and not (bare > 1).any():
             raise doubt(fractions, "could be a fraction or a percentage. Write % in all or none.")
-    values = values.fill_null(texts.cast(pl.Float64, strict=False))
+    truths = plain.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
+    values = values.fill_null(texts.cast(pl.Float64, strict=False)).fill_null(truths)
     return cells.replace_strict(texts, values, default=None, return_dtype=pl.Float64)

@@ -11,7 +11,7 @@ from manyarms.tables.table import Table, as_text, first
 
 FAILED = ("failed", "fail")
 PENDING = ("pending", "tbd")
-_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_TRUTH = {"yes": 1.0, "no": 0.0}
 
 
 class Rewards(NamedTuple):

@@ -65,11 +65,12 @@ def read_workbook(data: bytes, name: str, expect: Sequence[str]) -> Table:
 def _sheets(data: bytes, name: str) -> dict[str, list[list[object]]]:
     if data.startswith(b"PK"):
         _check_archive(zipfile.ZipFile(io.BytesIO(data)), name)
+    is_excel = b"opendocument" not in data[:100]
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     sheets: dict[str, list[list[object]]] = {}
     for about in book.sheets_metadata:
         if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet:
-            sheet = book.get_sheet_by_name(about.name, load_merged_cells=True)
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=is_excel)
             if sheet.end is not None:
                 cells = (sheet.end[0] + 1) * (sheet.end[1] + 1)
                 check_limit(f"cells in {name}", cells, SHEET_CELLS, _SAVE_AS_CSV)
