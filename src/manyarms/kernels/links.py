@@ -33,7 +33,7 @@ def _misses(
         return np.asarray((link(mean + sd * nodes) - reward) / noise)
 
 
-@overload(_misses)  # type: ignore[untyped-decorator]
+@overload(_misses)
 def _compiled_misses(link, mean, sd, nodes, reward, noise):  # type: ignore[no-untyped-def]
     def misses(link, mean, sd, nodes, reward, noise):  # type: ignore[no-untyped-def]
         out = np.empty(len(nodes))

@@ -25,7 +25,7 @@ def _tilt(setting: Any, mean: float, variance: float, reward: float, trials: flo
     return tilt
 
 
-@overload(_tilt)  # type: ignore[untyped-decorator]
+@overload(_tilt)
 def _compiled_tilt(setting, mean, variance, reward, trials):  # type: ignore[no-untyped-def]
     tilt: Any = logistic_tilt if isinstance(setting, numba.types.Float) else link_tilt
     return lambda setting, mean, variance, reward, trials: tilt(

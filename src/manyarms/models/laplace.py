@@ -73,7 +73,7 @@ def _newton(mean: Floats, root: Floats, batch: Batch, local: Local) -> _Fit | No
     best, lowest = here, np.inf
     for _ in range(_MOST_PASSES):
         loss, gradient, gram = _totals(here.mode, batch, local)
-        loss += here.whitened @ here.whitened / 2
+        loss += float(here.whitened @ here.whitened) / 2
         if not loss < lowest:
             here = _Fit((here.mode + best.mode) / 2, (here.whitened + best.whitened) / 2, root)
             continue

@@ -37,7 +37,7 @@ class Ball(PointSpace):
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = np.empty(self.dim)
         ball_argmax(weights, self.radius, point)
-        return point, point.copy()
+        return point, point
 
     def locate(self, action: Any) -> tuple[int, Floats]:
         if type(action) is np.ndarray and action.dtype == float and action.shape == self._shape:

@@ -54,7 +54,7 @@ class Box(PointSpace):
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = np.empty(self.dim)
         box_argmax(weights, self.low, self.high, point)
-        return point, point.copy()
+        return point, point
 
     def locate(self, action: Any) -> tuple[int, Floats]:
         if type(action) is np.ndarray and action.dtype == float and action.shape == self._shape:

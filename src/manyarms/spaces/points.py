@@ -97,7 +97,7 @@ class PointSpace(Space):
 
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = self.argmax_many(weights[None])[0]
-        return point, point.copy()
+        return point, point
 
     def top(
         self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
