@@ -49,7 +49,6 @@ class TestEverySpace:
     def test_rounded_actions_pass_and_others_are_refused(self, space):
         action = space.argmax(np.arange(1.0, 7))
         assert space.locate(action.astype(np.float32))[1] == pytest.approx(action, abs=1e-6)
-        assert not np.shares_memory(space.locate(action)[1], action)
         for bad in (action + 0.01, action * np.nan, action[:5], "a"):
             with pytest.raises(InputError, match="action"):
                 space.locate(bad)

@@ -8,7 +8,7 @@ from manyarms.checks import finite_array, positive
 from manyarms.kernels.points import ball_argmax, ball_argmax_many, squared_length
 from manyarms.protocols import Bools, Floats
 from manyarms.spaces.norms import as_root
-from manyarms.spaces.points import TOLERANCE, PointSpace
+from manyarms.spaces.points import FLOAT, TOLERANCE, PointSpace
 
 
 class Ball(PointSpace):
@@ -19,7 +19,6 @@ class Ball(PointSpace):
     def __init__(self, dim: int, radius: float = 1.0) -> None:
         super().__init__(dim)
         self.radius = positive("radius", radius)
-        self._shape = (self.dim,)
         self._reach_squared = (self.radius * (1 + TOLERANCE)) ** 2
 
     def __repr__(self) -> str:
@@ -27,7 +26,7 @@ class Ball(PointSpace):
 
     def argmax(self, weights: Any) -> Floats:
         """The point of the surface along `weights`, or the centre if they are all zero."""
-        return self.pick(finite_array("weights", weights, self._shape))[0]
+        return self.pick(finite_array("weights", weights, (self.dim,)))[0]
 
     def argmax_many(self, weights: Floats) -> Floats:
         points = np.empty(weights.shape)
@@ -40,10 +39,14 @@ class Ball(PointSpace):
         return point, point
 
     def locate(self, action: Any) -> tuple[int, Floats]:
-        if type(action) is np.ndarray and action.dtype == float and action.shape == self._shape:
-            point = action.copy()
-            if squared_length(point) <= self._reach_squared:
-                return -1, point
+        if (
+            type(action) is np.ndarray
+            and action.dtype is FLOAT
+            and action.strides == (8,)
+            and len(action) == self.dim
+            and squared_length(action) <= self._reach_squared
+        ):
+            return -1, action
         return super().locate(action)
 
     def contains(self, points: Floats) -> Bools:

@@ -9,7 +9,7 @@ from manyarms.errors import InputError
 from manyarms.kernels.points import box_argmax, box_argmax_many, in_box
 from manyarms.protocols import Bools, Floats
 from manyarms.spaces.norms import longest_in_box
-from manyarms.spaces.points import TOLERANCE, PointSpace
+from manyarms.spaces.points import FLOAT, TOLERANCE, PointSpace
 
 
 class Box(PointSpace):
@@ -37,14 +37,13 @@ class Box(PointSpace):
             )
         margin = TOLERANCE * np.maximum(np.abs(self.low), np.abs(self.high))
         self._floor, self._ceiling = self.low - margin, self.high + margin
-        self._shape = (self.dim,)
 
     def __repr__(self) -> str:
         return f"Box({self.low.tolist()}, {self.high.tolist()})"
 
     def argmax(self, weights: Any) -> Floats:
         """The best corner. A zero weight takes the low side."""
-        return self.pick(finite_array("weights", weights, self._shape))[0]
+        return self.pick(finite_array("weights", weights, (self.dim,)))[0]
 
     def argmax_many(self, weights: Floats) -> Floats:
         points = np.empty(weights.shape)
@@ -57,10 +56,14 @@ class Box(PointSpace):
         return point, point
 
     def locate(self, action: Any) -> tuple[int, Floats]:
-        if type(action) is np.ndarray and action.dtype == float and action.shape == self._shape:
-            point = action.copy()
-            if in_box(point, self._floor, self._ceiling):
-                return -1, point
+        if (
+            type(action) is np.ndarray
+            and action.dtype is FLOAT
+            and action.strides == (8,)
+            and len(action) == self.dim
+            and in_box(action, self._floor, self._ceiling)
+        ):
+            return -1, action
         return super().locate(action)
 
     def contains(self, points: Floats) -> Bools:

@@ -15,6 +15,7 @@ from manyarms.spaces.norms import as_root, longest_in_box
 TOLERANCE = 1e-6
 """How far outside a set a point may lie, relative to the set's size. Float32 rounding passes."""
 SAMPLE_SIZE = 512
+FLOAT = np.dtype(np.float64)
 
 
 class PointSpace(Space):
