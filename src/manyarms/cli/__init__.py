@@ -1,5 +1,6 @@
 """The command line: parse, call, print."""
 
+import gc
 import io
 import os
 import sys
@@ -47,7 +48,9 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.unraisablehook = _on_unraisable
     try:
-        sys.exit(run())
+        status = run()
+        gc.freeze()  # or the exit spends a third of a second collecting Numba's objects
+        sys.exit(status)
     except KeyboardInterrupt:
         _leave_interrupted()
     except BrokenPipeError:

@@ -1,0 +1,97 @@
+"""Reading tables, and `manyarms suggest` from start to finish."""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks.harness import Line, duration, seconds, side_by_side, speed
+from manyarms.tables import read_features
+
+TITLE = "Tables and the suggest command"
+METHOD = (
+    "Reading is `read_features` on a generated CSV file, beside Polars's `read_csv` told the "
+    "separator and decimal mark and followed by the same conversion to a matrix and category "
+    "codes. Polars does not look for the header, trim cells or choose columns. `suggest` is timed "
+    "as a whole process, imports included, with 96 results and a batch of 96; its ratio is the "
+    "time allowed over the time taken. The first run starts with no compiled kernels and no bytecode."
+)
+PLATE = 96
+
+
+def mixed_table(rng, rows, numeric, categorical):
+    columns = {f"x{at}": rng.standard_normal(rows).round(4) for at in range(numeric)}
+    levels = pl.Series([f"level {at}" for at in range(20)])
+    columns |= {f"c{at}": levels.gather(rng.integers(20, size=rows)) for at in range(categorical)}
+    return pl.DataFrame(columns)
+
+
+def factorial_table(*counts):
+    levels = ([f"L{level}" for level in range(count)] for count in counts)
+    names = [f"factor{at}" for at in range(len(counts))]
+    return pl.DataFrame(list(itertools.product(*levels)), names, orient="row")
+
+
+def with_one_plate(rng, table):
+    """Add a reward that each column has an effect on, known for one plate of rows."""
+    reward = rng.standard_normal(len(table))
+    for column in table:
+        codes = column.rank("dense").to_numpy() - 1
+        numeric = column.dtype.is_numeric()
+        reward += column.to_numpy() if numeric else rng.standard_normal(codes.max() + 1)[codes]
+    known = rng.permutation(len(table)) < PLATE
+    return table.with_columns(reward=pl.Series(np.where(known, reward, np.nan)).fill_nan(None))
+
+
+def read_with_polars(path, dialect):
+    frame = pl.read_csv(path, **dialect)
+    codes = frame.select(pl.col(pl.String).cast(pl.Categorical).to_physical())
+    return frame.select(pl.col(pl.Float64)).to_numpy(order="c"), codes.to_numpy(order="c")
+
+
+def reading(work, table, path, **dialect):
+    table.write_csv(path, **dialect)
+    ours, theirs = side_by_side(
+        lambda: lambda: read_features(path),
+        lambda: lambda: read_with_polars(path, dialect),
+        repeats=3,
+    )
+    return speed(f"read {work}", ours, "Polars", theirs)
+
+
+def suggesting(work, path, allowed, *options, repeats=3):
+    command = [sys.executable, "-m", "manyarms", "suggest", path, "--reward", "reward"]
+    command += ["--batch", str(PLATE), *options]
+    caches = dict.fromkeys(["NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"], str(path.with_name("cache")))
+    env = {**os.environ, **caches, "PYTHONDONTWRITEBYTECODE": ""}
+
+    def run():
+        subprocess.run(command, env=env, check=True, capture_output=True)
+
+    taken = side_by_side(lambda: run, repeats=repeats)[0] if repeats else seconds(run)
+    if allowed is None:
+        return Line(f"`suggest`, {work}", duration(taken))
+    return speed(f"`suggest`, {work}", taken, "the time allowed", allowed, target=1)
+
+
+def measure(data):
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        long, wide = mixed_table(rng, 1_000_000, 8, 4), mixed_table(rng, 1000, 2000, 0)
+        yield reading("1e6 rows, 8 numeric and 4 categorical columns", long, path)
+        yield reading("the same with decimal commas", long, path, separator=";", decimal_comma=True)
+        yield reading("1,000 rows, 2,000 numeric columns", wide, path)
+
+        with_one_plate(rng, factorial_table(12, 4, 4, 9)).write_csv(path)
+        yield suggesting("1,728 rows, first run", path, 15, repeats=0)
+        yield suggesting("1,728 rows", path, 2)
+        with_one_plate(rng, factorial_table(20, 20, 20, 20)).write_csv(path)
+        yield suggesting("160,000 rows of 4 factors", path, 5, repeats=1)
+        with_one_plate(rng, factorial_table(*[10] * 6)).write_csv(path)
+        yield suggesting("1e6 rows of 6 factors", path, None, repeats=0)
