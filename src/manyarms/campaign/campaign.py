@@ -1,0 +1,337 @@
+"""A bandit whose every decision and reward is on disk."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from types import EllipsisType
+from typing import Any, Self
+
+import polars as pl
+
+from manyarms import limits
+from manyarms.bandit import events
+from manyarms.bandit.log import Log
+from manyarms.bandit.loop import Bandit
+from manyarms.bandit.progress import Progress
+from manyarms.campaign import choosing, entries, export, history, learning, saving, sheets
+from manyarms.campaign.choosing import Decision, Request
+from manyarms.campaign.outcomes import FAILED, RETRACTED, Effect
+from manyarms.campaign.session import Session
+from manyarms.checks import whole_number
+from manyarms.errors import InputError
+from manyarms.protocols import Model, Space
+from manyarms.spaces.catalogue.source import as_list
+
+
+class Campaign:
+    """A bandit in a file, which threads and processes may share. Use `create` or `open`.
+
+    When a call returns, what it did is on disk. When it raises, it did nothing.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._settled = False
+        self.path = session.database.path
+        self.settings = session.settings
+
+    @classmethod
+    def create(
+        cls,
+        path: str | os.PathLike[str],
+        space: Space,
+        model: Model | None = None,
+        *,
+        window: float | timedelta | EllipsisType | None = ...,
+        default_reward: float = 0.0,
+        propensity_draws: int = 100,
+        **options: Any,
+    ) -> Self:
+        """Start a campaign in a new file. An existing file is never overwritten.
+
+        Args:
+            window: seconds after which an unanswered decision gets `default_reward`. A campaign
+                of 0-or-1 rewards must give it; None says that every 0 will be reported.
+            propensity_draws: the draws behind each logged propensity; 0 logs none.
+            options: those of `Bandit`: seed, refresh, once, minimize, horizon and half_life.
+        """
+        bandit = Bandit(space, model, **options)
+        saving.create(Path(path), bandit, window, default_reward, propensity_draws)
+        return cls.open(path, space=space, model=bandit.model)
+
+    @classmethod
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        space: Space | None = None,
+        model: Model | None = None,
+        link: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Carry on with a file from `create` or `save`.
+
+        A file holds no code, so a `space`, `model` or `link` of your own is passed again.
+        """
+        return cls(Session(Path(path), {"space": space, "model": model, "link": link}))
+
+    def close(self) -> None:
+        """Let go of the file. Nothing is lost if this is never called."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Campaign({str(self.path)!r})"
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Make the calls in a block share one commit. None is on disk until the block ends."""
+        with self._session.transaction():
+            if self._settled:
+                yield
+                return
+            self._session.settle(whole=False)
+            self._settled = True
+            try:
+                yield
+            finally:
+                self._settled = False
+
+    def settle(self) -> None:
+        """Close overdue windows and learn every late reward now. Choices do so bit by bit."""
+        with self._session.transaction(write=False):
+            if not self._session.unsettled():
+                return
+        with self._session.transaction():
+            self._session.settle(whole=True)
+
+    # Choosing
+
+    def choose(
+        self, *, context: Any = None, among: Any = None, exclude: Any = None, key: str | None = None
+    ) -> Decision:
+        """As `Bandit.choose`. A retry with the same `key` gets the same decision."""
+        return self._decide(1, context, key, among, exclude)[0]
+
+    def choose_many(
+        self,
+        n: int,
+        *,
+        distinct: bool = False,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        key: str | Sequence[str | None] | None = None,
+    ) -> list[Decision]:
+        """As `Bandit.choose_many`. `key` is one for the batch, or one for each decision."""
+        return self._decide(n, context, key, among, exclude, distinct=bool(distinct))
+
+    def choose_slate(
+        self,
+        k: int,
+        *,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        key: str | None = None,
+    ) -> list[Decision]:
+        """As `Bandit.choose_slate`. Each decision carries its slot, so `observe` needs none."""
+        return self._decide(k, context, key, among, exclude, distinct=True, slate=True)
+
+    def _decide(self, n: int, context: Any, key: Any, *lists: Any, **form: bool) -> list[Decision]:
+        n = whole_number("n", n, 0, limits.BATCH)
+        among, exclude = ([*each] if isinstance(each, Iterator) else each for each in lists)
+        request = Request(among=among, exclude=exclude, **form)
+        with self.transaction():
+            return choosing.decide(self._session, n, context, request, key)
+
+    # Learning
+
+    def observe(
+        self,
+        decision: int | Decision,
+        reward: float,
+        *,
+        correct: bool = False,
+        trials: int | None = None,
+    ) -> Effect:
+        """Report a decision's reward, at any time and in any order.
+
+        Returns "recorded"; "repeat" if it was on file; "late" if it replaced the window's
+        default; or "corrected". Another value than the one on file needs `correct=True`.
+        """
+        return self._report([decision], "reward", reward, trials, correct)[0]
+
+    def observe_many(
+        self, decisions: Any, rewards: Any, *, correct: bool = False, trials: Any = None
+    ) -> list[Effect]:
+        """`observe` for a batch, which applies whole or not at all."""
+        return self._report(as_list("decisions", decisions), "rewards", rewards, trials, correct)
+
+    def _report(
+        self, decisions: list[Any], name: str, rewards: Any, trials: Any, correct: bool
+    ) -> list[Effect]:
+        ids = [*map(learning.decision_id, decisions)]
+        reported = learning.observed(self._session, name, rewards, trials, len(ids))
+        with self._session.transaction():
+            return learning.learn(self._session, ids, reported, correct=correct)
+
+    def observe_table(
+        self, table: Any, *, reward: str = "reward", correct: bool = False
+    ) -> Counter[str]:
+        """`observe` the rows of a file or frame with `decision` and reward columns.
+
+        An empty reward is skipped, and `failed` marks a failure. A row with no decision names an
+        action that was not suggested. Returns how many rows had each effect, or were "empty".
+        """
+        return sheets.observe(self._session, table, reward, correct)
+
+    def record(
+        self,
+        action: Any,
+        reward: float,
+        *,
+        context: Any = None,
+        slot: int | None = None,
+        trials: int | None = None,
+        key: str | None = None,
+    ) -> int:
+        """Report the reward of an action that was not suggested, and return an id for it.
+
+        A repeat is known by its `key`, or under `once` by its action.
+        """
+        session = self._session
+        reported = learning.observed(session, "reward", reward, trials, 1)
+        slots = None if slot is None else [whole_number("slot", slot, 0, limits.BATCH)]
+        with session.transaction():
+            bandit = session.replica.bandit
+            texts = entries.context_texts(bandit, context, 1)
+            played = entries.make_entries(bandit.space, [action], texts, slots)
+            ids = learning.decisions_for(session, played, [key])
+            learning.learn(session, ids, reported)
+        return ids[0]
+
+    def fail(self, decision: int | Decision, *, correct: bool = False) -> Effect:
+        """Mark a test as tried with no result. It is not learnt from, nor repeated under `once`."""
+        with self._session.transaction():
+            ids = [learning.decision_id(decision)]
+            return learning.learn(self._session, ids, [FAILED], correct=correct)[0]
+
+    def retract(self, decision: int | Decision) -> Effect:
+        """Unlearn a result, or withdraw a pending decision so that it gets no default."""
+        with self._session.transaction():
+            return learning.learn(self._session, [learning.decision_id(decision)], [RETRACTED])[0]
+
+    # Changing the actions
+
+    def add(self, rows: Any) -> list[Any]:
+        """As `Bandit.add`."""
+        return self._change(lambda bandit: bandit.add(rows))
+
+    def edit(self, actions: Any, rows: Any) -> None:
+        """As `Bandit.edit`."""
+        self._change(lambda bandit: bandit.edit(actions, rows))
+
+    def remove(self, actions: Any) -> None:
+        """As `Bandit.remove`. Rewards that are still to come for them are learnt from."""
+        self._change(lambda bandit: bandit.remove(actions))
+
+    def _change(self, make: Callable[[Bandit], object]) -> list[Any]:
+        session = self._session
+        with session.transaction():
+            replica = session.replica
+            replica.bandit.engine.log = Log()
+            try:
+                make(replica.bandit)
+                for event in events.events(replica.bandit):
+                    change = entries.change_of(replica.bandit.space, event)
+                    replica.passed(session.ledger.append_change(change))
+                    return list(event.actions)
+            except BaseException:
+                session.forget()
+                raise
+        return []
+
+    def set_available(self, actions: Any, available: bool = True) -> None:
+        """Mark actions as out of stock, or as back. All that was learnt of them is kept."""
+        with self._session.transaction():
+            replica = self._session.replica
+            replica.bandit.engine.require_rows("set_available")
+            index = replica.bandit.space.encode(actions).index
+            if (index < 0).any():
+                raise InputError("actions must be given by id or row number, not by features")
+            self._session.ledger.set_available(index.tolist(), available)
+            replica.follow()
+
+    # Reading
+
+    @contextmanager
+    def _informed(self) -> Iterator[Bandit]:
+        """The bandit on all that is known. Other processes are not kept waiting for it."""
+        with self._session.lock:
+            self.settle()
+            with self._session.transaction(write=False):
+                bandit = self._session.replica.bandit
+            yield bandit
+
+    @property
+    def space(self) -> Space:
+        """A copy of the space as it is now."""
+        with self._session.transaction(write=False):
+            return self._session.replica.bandit.space.private()
+
+    @property
+    def unavailable(self) -> list[Any]:
+        """The actions that are marked as out of stock."""
+        with self._session.transaction(write=False):
+            return choosing.excluded(self._session, None) or []
+
+    def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
+        """As `Bandit.predict`."""
+        with self._informed() as bandit:
+            return bandit.predict(actions, context=context, level=level)
+
+    def best(self, n: int = 1, *, exclude: Any = None, **options: Any) -> pl.DataFrame:
+        """As `Bandit.best`, of the actions that are available."""
+        with self._informed() as bandit:
+            with self._session.transaction(write=False):
+                barred = choosing.excluded(self._session, exclude)
+            return bandit.best(n, exclude=barred, **options)
+
+    def progress(
+        self, tolerance: float | None = None, confidence: float = 0.95, *, context: Any = None
+    ) -> Progress:
+        """As `Bandit.progress`. It reads every result in the file."""
+        return self.snapshot().progress(tolerance, confidence, context=context)
+
+    def snapshot(self, *, results: bool = True) -> Bandit:
+        """A bandit of its own with this posterior, and every result in its log if `results`."""
+        self.settle()
+        return history.snapshot(self._session, results)
+
+    def status(self) -> dict[str, int]:
+        """How many decisions there are, in all and of each status."""
+        with self._session.transaction(write=False):
+            overdue = self._session.overdue(1)
+        if overdue:
+            with self.transaction():
+                pass
+        with self._session.transaction(write=False):
+            counts = self._session.ledger.counts()
+        return {"decisions": sum(counts.values()), **counts}
+
+    def export(self, *, pending: bool = False) -> pl.DataFrame:
+        """Every decision, or the pending ones.
+
+        The columns are `decision`, `action`, `reward` (null until known), `status`, `propensity`,
+        `slot`, `trials`, `suggested` and `time`, then a `context_…` for each part of the context.
+        """
+        self.status()
+        return export.decisions(self._session, pending)

@@ -1,0 +1,162 @@
+"""Any log as checked columns."""
+
+import os
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.campaign.campaign import Campaign
+from manyarms.campaign.database import is_campaign
+from manyarms.campaign.export import CONTEXT
+from manyarms.campaign.sheets import action_name
+from manyarms.errors import InputError
+from manyarms.protocols import Floats, Ints, Space
+from manyarms.tables import Table, read_numbers, read_rewards, read_table
+from manyarms.tables.columns import typed
+from manyarms.tables.table import as_text, first, folded
+
+_USUAL_NAMES = {
+    "action": ("action", "item_id", "item", "arm"),
+    "reward": ("reward", "click"),
+    "propensity": ("propensity", "propensity_score", "pscore"),
+}
+_BINS = 8
+
+
+@dataclass(frozen=True)
+class Log:
+    """The rows that have a reward and a propensity."""
+
+    table: Table
+    names: list[str]
+    """The distinct actions, as text."""
+    actions: Ints
+    """Each row's position in `names`."""
+    rewards: Floats
+    propensities: Floats
+    contexts: pl.DataFrame
+    notes: tuple[str, ...]
+    action_column: str
+    space: Space | None = None
+    """That of the campaign which wrote it, if one did."""
+
+    def context_codes(self) -> list[Ints]:
+        """Each context column as categories. Numbers with many values go in bins of equal count."""
+        codes = []
+        for column in self.contexts:
+            ranks = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+            if column.dtype.is_numeric() and ranks.max() > 3 * _BINS:
+                ranks = np.searchsorted(np.quantile(ranks, np.arange(1, _BINS) / _BINS), ranks)
+            codes.append(ranks)
+        return codes
+
+
+def read_log(
+    source: Any, action: str | None, reward: str | None, propensity: str | None, context: Any
+) -> Log:
+    named = {"action": action, "reward": reward, "propensity": propensity}
+    if isinstance(source, str | os.PathLike) and is_campaign(Path(source)):
+        with Campaign.open(source) as campaign:
+            return _of_campaign(campaign, named, context)
+    if isinstance(source, Campaign):
+        return _of_campaign(source, named, context)
+    expected = [name for role in named for name in filter(None, [named[role], *_USUAL_NAMES[role]])]
+    return _of_table(read_table(source, expected), named, context)
+
+
+def _of_campaign(campaign: Campaign, named: dict[str, str | None], context: Any) -> Log:
+    now, frame = time.time(), campaign.export()
+    usable = frame["suggested"] & frame["propensity"].is_not_null()
+    if not usable.any():
+        raise InputError(
+            f"{campaign.path} has no decision with a propensity. They are logged when actions "
+            "can repeat, in a catalogue or a grid"
+        )
+    notes = []
+    if (window := campaign.settings.window) is not None:
+        # Clicks come before their window closes and defaults after, so open ones would be biased.
+        closed = frame["time"].dt.epoch("us") / 1e6 <= now - window
+        if waiting := (usable & ~closed).sum():
+            notes.append(f"Left out {waiting:,} decisions whose window is still open.")
+        usable &= closed
+    table = Table(frame, str(campaign.path), frame["decision"].to_numpy(), notes=tuple(notes))
+    log = _of_table(table.take(np.flatnonzero(usable.fill_null(False))), named, context)
+    return replace(log, space=campaign.space)
+
+
+def _of_table(table: Table, named: dict[str, str | None], context: Any) -> Log:
+    action, reward, propensity = (_column(table, role, name) for role, name in named.items())
+    rewards, notes = read_rewards(table, reward).values, list(table.notes)
+    if table.find("trials"):
+        rewards = rewards / np.fmax(read_numbers(table, "trials", blanks=True), 1)
+    chances = read_numbers(table, propensity, blanks=True)
+    for kind, missing in (("reward", np.isnan(rewards)), ("propensity", np.isnan(chances))):
+        if missing.any():
+            notes.append(
+                f"Left out {missing.sum():,} rows with no {kind}, as if missing by chance."
+                + " If no reward means no click, write 0." * (kind == "reward")
+            )
+    for row in np.flatnonzero((chances < 1e-100) | (chances > 1))[:1]:
+        raise InputError(
+            f"{table.place(row, propensity)}: {chances[row]:g} is not a propensity. "
+            "Give the chance that the action had, above 0 and at most 1"
+        )
+    kept = np.flatnonzero(~np.isnan(rewards + chances))
+    if not len(kept):
+        raise InputError(" ".join([f"{table.name} has no row with a reward to evaluate.", *notes]))
+    table = table.take(kept) if len(kept) < len(table) else table
+    texts = _texts(table.cells[action])
+    if texts.has_nulls():
+        raise InputError(f"{table.place(first(texts.is_null()), action)}: the action is missing")
+    names = texts.unique(maintain_order=True)
+    codes = texts.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
+    columns = rewards[kept], chances[kept], _contexts(table, context, reward)
+    return Log(table, names.to_list(), codes, *columns, tuple(notes), action)
+
+
+def _column(table: Table, role: str, name: str | None) -> str:
+    usual = filter(None, map(table.find, _USUAL_NAMES[role]))
+    return table.column(name or next(usual, role))
+
+
+def _texts(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.Struct):
+        return column.struct.json_encode()
+    if column.dtype == pl.Object:
+        return pl.Series(
+            [None if it is None else action_name(it) for it in column], dtype=pl.String
+        )
+    return as_text(column)
+
+
+def _contexts(table: Table, context: Any, reward: str) -> pl.DataFrame:
+    if context is None:
+        context = [
+            column.name
+            for column in table.cells
+            if (
+                folded(column.name) in ("slot", "context")
+                or folded(column.name).startswith(CONTEXT)
+            )
+            and column.count()
+        ]
+    names = table.columns(context)
+    if reward in names:
+        raise InputError(f"{reward!r} is the reward, so it cannot be part of the context")
+    frame = typed(replace(table, cells=table.cells.select(names)))[0]
+    return pl.DataFrame([part for column in frame for part in _parts(column)])
+
+
+def _parts(column: pl.Series) -> list[pl.Series]:
+    """A column of dicts or of lists as a column for each of their parts."""
+    if isinstance(column.dtype, pl.Struct):
+        return column.struct.unnest().get_columns()
+    if not column.dtype.is_nested():
+        return [column]
+    lists = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+    places = range(len(lists[0]) if lists[0] is not None else 0)
+    return [lists.list.get(at, null_on_oob=True).alias(f"{column.name}_{at}") for at in places]

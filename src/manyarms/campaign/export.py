@@ -1,0 +1,100 @@
+"""The decisions as a frame."""
+
+import io
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.bandit.contexts import SLOT, ContextCoder
+from manyarms.campaign import entries
+from manyarms.campaign.session import Session
+from manyarms.protocols import Space
+from manyarms.spaces.catalogue.source import as_series
+
+CONTEXT = "context_"
+# Each page is a transaction of its own, so that writers never wait long.
+_PAGE = 50_000
+_SCHEMA = pl.Schema(
+    {
+        "decision": pl.Int64,
+        "row": pl.Int64,
+        "reward": pl.Float64,
+        "status": pl.String,
+        "propensity": pl.Float64,
+        "slot": pl.Int64,
+        "trials": pl.Float64,
+        "suggested": pl.Int64,
+        "time": pl.Float64,
+        "features": pl.String,
+        "context": pl.String,
+    }
+)
+_COLUMNS = ", ".join(["id", *_SCHEMA.names()[1:]])
+
+
+def decisions(session: Session, pending: bool) -> pl.DataFrame:
+    """One row for each decision, in order."""
+    ledger, pages = session.ledger, [pl.DataFrame(schema=_SCHEMA)]
+    with session.transaction(write=False):
+        last, bandit = ledger.last("decisions"), session.replica.bandit
+        space, coder = bandit.space.private(), bandit.engine.coder
+        first = ledger.one("SELECT min(id + 0) FROM decisions WHERE status = 'pending'")
+    query = f"SELECT {_COLUMNS} FROM decisions WHERE id BETWEEN ? AND ?"
+    query += " AND +status = 'pending'" * pending
+    for start in range((first or last + 1) if pending else 1, last + 1, _PAGE):
+        with session.transaction(write=False):
+            rows = ledger.sql.execute(query, (start, min(start + _PAGE - 1, last))).fetchall()
+        with session.database.decoding():
+            pages.append(pl.DataFrame(rows, _SCHEMA, orient="row"))
+    frame = pl.concat(pages)
+    with session.database.decoding():
+        action, contexts = _actions(space, frame), _contexts(frame["context"], coder)
+    known = pl.col("status") != "retracted"
+    own_features = space.schema.size is not None and frame["features"].count() > 0
+    return frame.with_columns(
+        action,
+        *contexts,
+        reward=pl.when(known).then("reward"),
+        trials=pl.when(known).then("trials"),
+        suggested=pl.col("suggested") == 1,
+        time=(pl.col("time") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
+    ).select(
+        "decision",
+        "action",
+        *_SCHEMA.names()[2:-2],
+        *["features"] * own_features,
+        pl.selectors.starts_with(CONTEXT),
+    )
+
+
+def action_series(actions: list[Any]) -> pl.Series:
+    """Ids as they are, a grid's dicts as a struct, and points as an array."""
+    if actions and isinstance(actions[0], np.ndarray):
+        return pl.Series("action", np.array(actions))
+    if actions and isinstance(actions[0], dict):
+        columns = {name: [action[name] for action in actions] for name in actions[0]}
+        return pl.DataFrame(columns, strict=False).to_struct("action")
+    return as_series("action", actions)
+
+
+def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
+    if space.schema.size is None:
+        points = np.array(entries.parsed(frame["features"].to_list()) or [], np.float64)
+        return pl.Series("action", points.reshape(len(frame), space.schema.dim))
+    # Row 0 gives an empty log's column its type.
+    rows = np.unique(np.append(frame["row"].drop_nulls().to_numpy(), 0))
+    places = pl.Series(rows).search_sorted(frame["row"]).set(frame["row"].is_null(), None)
+    return action_series(space.decode(rows)).gather(places)
+
+
+def _contexts(texts: pl.Series, coder: ContextCoder) -> list[pl.Series]:
+    """A column for each number and category of the contexts."""
+    types: dict[str, Any] = dict.fromkeys(coder.number_names, pl.Float64)
+    types |= {name: pl.String for name in coder.levels if name != SLOT}
+    if not types:
+        numbers = texts.str.json_decode(pl.List(pl.Float64))
+        return [numbers.list.get(at).alias(f"{CONTEXT}{at}") for at in range(coder.length)]
+    lines = texts.fill_null("{}").str.join("\n").item().encode()
+    parts = pl.read_ndjson(io.BytesIO(lines), schema=types) if lines else pl.DataFrame(None, types)
+    return [column.alias(CONTEXT + column.name) for column in parts]

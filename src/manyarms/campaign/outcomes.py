@@ -1,0 +1,96 @@
+"""What a reported result does to a decision: repeats, conflicts, corrections and late rewards."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from manyarms.campaign.errors import ConflictError
+from manyarms.campaign.ledger import Ledger, Outcome
+from manyarms.errors import UnknownError
+
+Effect = Literal["recorded", "repeat", "late", "corrected"]
+"""`late` replaced a window's default. `corrected` replaced or retracted a reported result."""
+
+FAILED = Outcome("failed")
+RETRACTED = Outcome("retracted")
+# A spreadsheet rounds what it saves.
+_SAME_WITHIN = 1e-9
+
+
+def enter(
+    ledger: Ledger,
+    ids: Sequence[int],
+    reported: Sequence[Outcome],
+    *,
+    correct: bool = False,
+    place: Callable[[int], str] = lambda at: "",
+) -> list[Effect]:
+    """Write the reports that are news, or raise before writing any. `place` prefixes errors."""
+    held = ledger.outcomes(ids)
+    fresh: dict[int, Outcome] = {}
+    changed: dict[int, Outcome] = {}
+    revised: list[Outcome] = []
+    told: dict[int, Outcome] = {}
+    effects: list[Effect] = []
+    for at, (id, new) in enumerate(zip(ids, reported, strict=True)):
+        if (old := held.get(id)) is None:
+            raise UnknownError(f"{place(at)}there is no decision {id} in this campaign")
+        if id in told and not _same(told[id], new):
+            raise ConflictError(
+                f"{place(at)}decision {id} is given twice, {_said(told[id])} and {_said(new)}. "
+                "Keep one"
+            )
+        effect = "repeat" if id in told else _effect(old, new, correct)
+        if effect is None:
+            raise ConflictError(
+                f"{place(at)}decision {id} is on file {_said(old)}, not {_said(new)}. "
+                "To replace it, mark this as a correction (correct)"
+            )
+        told[id] = new
+        effects.append(effect)
+        if effect == "repeat":
+            continue
+        if new.status == "retracted":
+            # The reward stays, so that a stale copy of its report is known for one.
+            changed[id] = old._replace(status="retracted", result=None)
+        elif old.result is None:
+            fresh[id] = new
+        else:
+            changed[id] = new._replace(result=old.result)
+        if old.result is not None and not _same(old, new):
+            revised.append(new._replace(result=old.result))
+    if fresh or changed:
+        ledger.set_outcomes(held, changed | ledger.add_results(fresh))
+    if revised:
+        ledger.add_revisions(revised)
+    return effects
+
+
+def _effect(old: Outcome, new: Outcome, correct: bool) -> Effect | None:
+    if old.status == new.status and (new.status == "retracted" or _same(old, new)):
+        return "repeat"
+    if old.status == "pending":
+        return "recorded"
+    if new.status == "retracted":
+        return "corrected"
+    if old.status == "retracted":
+        stale = old.reward is not None and _same(old._replace(status="observed"), new)
+        return "repeat" if stale and not correct else "recorded"
+    if old.status == "defaulted":
+        return "late"
+    return "corrected" if correct else None
+
+
+def _same(one: Outcome, other: Outcome) -> bool:
+    """Whether both teach the same."""
+    if one.reward is None or other.reward is None:
+        return one.status == other.status
+    close = math.isclose(one.reward, other.reward, rel_tol=_SAME_WITHIN)
+    return close and one.trials == other.trials
+
+
+def _said(outcome: Outcome) -> str:
+    if outcome.reward is None:
+        return f"as {outcome.status}"
+    trials = "" if outcome.trials == 1 else f" in {outcome.trials:g} trials"
+    return f"with reward {outcome.reward:.12g}{trials}"

@@ -1,0 +1,44 @@
+"""The chance with which each action was chosen, which Thompson sampling gives in no closed form.
+
+The choice is one of m exchangeable draws, and its propensity is the share of them that agree.
+For an action of true chance p, the mean of 1{played} / share is then 1 − (1 − p)^m.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from manyarms.bandit.loop import Bandit
+from manyarms.campaign.entries import parsed
+from manyarms.campaign.ledger import Entry
+
+
+def propensities(
+    bandit: Bandit, chosen: Sequence[Entry], draws: int, distinct: bool, **eligible: Any
+) -> list[float]:
+    """For the choices that `bandit` has just made in one call, from at least `draws` draws each."""
+    size, rows = len(chosen), [entry.row for entry in chosen]
+    first = (bandit.decisions - size) * draws
+    texts = [entry.context for entry in chosen]
+    slate = chosen[0].slot is not None
+    if slate or (distinct and len(set(texts)) > 1):
+        # Each position has a law of its own, so whole batches are rehearsed.
+        others = bandit.rehearse(
+            draws - 1, size, slate=slate, context=parsed(texts), first=first, **eligible
+        )
+        shares: list[float] = ((1 + (others == np.array(rows)).sum(axis=0)) / draws).tolist()
+        return shares
+    pools: dict[str | None, list[Any]] = {}
+    for text, row in zip(texts, rows, strict=True):
+        pools.setdefault(text, []).append(row)
+    batch = size if distinct else 1
+    for text, pool in pools.items():
+        if (more := math.ceil((draws - len(pool)) / batch)) > 0:
+            others = bandit.rehearse(more, batch, context=parsed([text]), first=first, **eligible)
+            pool += others.ravel().tolist()
+            first += others.size
+    counts = {text: Counter(pool) for text, pool in pools.items()}
+    return [counts[text][row] / len(pools[text]) for text, row in zip(texts, rows, strict=True)]

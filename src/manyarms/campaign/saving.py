@@ -1,0 +1,182 @@
+"""Writing a new file: an empty campaign, or a bandit with its whole log."""
+
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+from manyarms.bandit import events
+from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.loop import Bandit
+from manyarms.bandit.rewards import read_rewards
+from manyarms.campaign import checkpoints, entries
+from manyarms.campaign.checkpoints import Checkpoint
+from manyarms.campaign.database import Database, is_campaign
+from manyarms.campaign.errors import FormatError
+from manyarms.campaign.ledger import Entry, Ledger, Outcome
+from manyarms.campaign.outcomes import FAILED
+from manyarms.campaign.parcels import pack
+from manyarms.campaign.settings import Settings
+from manyarms.checks import positive, whole_number
+from manyarms.errors import InputError, UnsupportedError
+
+PROPENSITY_DRAWS = 100_000
+_PENDING = Outcome("pending")
+
+
+def create(
+    path: Path,
+    bandit: Bandit,
+    window: float | timedelta | EllipsisType | None,
+    default_reward: float,
+    propensity_draws: int,
+) -> None:
+    """Write the settings of a bandit that has no history."""
+    binary = bandit.model.binary
+    if window is ... and binary:
+        raise InputError(
+            "a campaign of 0-or-1 rewards must say what silence means: window=SECONDS counts a "
+            "decision that is unanswered for so long as a 0, and window=None waits for every 0"
+        )
+    if isinstance(window, timedelta):
+        window = window.total_seconds()
+    seconds = None if window is None or window is ... else positive("window", window)
+    default = float(read_rewards("default_reward", default_reward, None, 1, binary)[0][0])
+    if seconds is None and default != 0:
+        raise InputError("default_reward is given when a window closes, so it needs window=")
+    if (draws := whole_number("propensity_draws", propensity_draws, 0, PROPENSITY_DRAWS)) == 1:
+        raise InputError("propensity_draws must be at least 2, or 0 to log no propensities")
+    if getattr(bandit.space, "altered", False):
+        raise _altered()
+    settings = Settings.of(bandit, window=seconds, default_reward=default, propensity_draws=draws)
+    with _writing(path, settings, replace=False):
+        pass
+
+
+def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
+    """Write a bandit and its log, for `load` or `Campaign.open`. A file is replaced atomically.
+
+    A file to which a `Campaign` has written is refused, since its ids would be lost.
+    """
+    if not isinstance(bandit, Bandit):
+        raise InputError(
+            f"save takes a Bandit and then a path, not a {type(bandit).__name__}. "
+            "A Campaign is always on disk"
+        )
+    _check_replaceable(Path(path))
+    with bandit._lock, _writing(Path(path), Settings.of(bandit), replace=True) as ledger:
+        _Transcript(bandit, ledger).write()
+        try:
+            state = pack(bandit.state())
+        except UnsupportedError:  # a user's model with no state: `load` replays the log
+            return
+        checkpoints.store(ledger, [Checkpoint(ledger.last("events"), len(bandit.log), state)])
+
+
+def _check_replaceable(path: Path) -> None:
+    if not is_campaign(path):
+        return
+    try:
+        database = Database.open(path)
+        with closing(database.sql), database.transaction(write=False):
+            dated = Ledger(database).one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1")
+    except FormatError:
+        return
+    if dated is not None:
+        raise InputError(f"{path} is a running campaign. Save under another name, or delete it")
+
+
+@contextmanager
+def _writing(path: Path, settings: Settings, *, replace: bool) -> Iterator[Ledger]:
+    with Database.creating(path, replace=replace) as database:
+        ledger = Ledger(database)
+        ledger.put("settings", pack(settings.plain()))
+        if settings.options["once"]:
+            ledger.index_actions()
+        yield ledger
+
+
+def _altered() -> UnsupportedError:
+    return UnsupportedError(
+        "this space was changed by another bandit, and a file cannot hold how. "
+        "Start from a new Catalogue of its rows"
+    )
+
+
+class _Transcript:
+    """A bandit's log as a file's rows. A result goes to the oldest pending choice of its action."""
+
+    def __init__(self, bandit: Bandit, ledger: Ledger) -> None:
+        self._bandit, self._ledger = bandit, ledger
+        self._events: list[tuple[int, str, int, int]] = []
+        self._decisions: list[tuple[Entry, bool, Outcome]] = []
+        self._results: list[tuple[Any, ...]] = []
+        self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
+
+    def write(self) -> None:
+        space, changed = self._bandit.space, False
+        for event in events.events(self._bandit):
+            number = len(self._events) + 1
+            if event.kind == "chose":
+                self._choices(number, event)
+            elif event.kind in ("observed", "failed"):
+                self._outcomes(number, event)
+            else:
+                self._events.append((number, "change", 0, 0))
+                self._ledger.put(f"change {number}", pack(entries.change_of(space, event)))
+                changed = True
+        if getattr(space, "altered", False) and not changed:
+            raise _altered()
+        if sum(suggested for _, suggested, _ in self._decisions) != self._bandit.decisions:
+            raise UnsupportedError("this bandit was restored without its log, which a file needs")
+        decisions = (
+            (id, None, *entry, suggested, *outcome)
+            for id, (entry, suggested, outcome) in enumerate(self._decisions, 1)
+        )
+        sql = self._ledger.sql
+        sql.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", self._events)
+        sql.executemany(f"INSERT INTO decisions VALUES (?{', ?' * 11})", decisions)
+        sql.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", self._results)
+        self._ledger.count(Counter(outcome.status for _, _, outcome in self._decisions))
+
+    def _entries(self, event: events.Event) -> list[Entry]:
+        count = len(event.actions)
+        contexts = event.contexts or [None] * count
+        slots: Sequence[int | None] | None = event.slots
+        if SLOT in self._bandit.engine.coder.levels:
+            if isinstance(contexts[0], dict):
+                named = [context.pop(SLOT) for context in contexts]
+                slots = [int(slot) if slot and slot.isdecimal() else None for slot in named]
+            if event.kind == "chose":  # the log knows no slot that has yet to be observed
+                slots = [*range(count)]
+        texts = [
+            entries.as_json("context", it) if it is not None and len(it) else None
+            for it in contexts
+        ]
+        return entries.make_entries(self._bandit.space, event.actions, texts, slots)
+
+    def _choices(self, number: int, event: events.Event) -> None:
+        self._events.append((number, "choose", len(self._decisions) + 1, len(event.actions)))
+        for entry in self._entries(event):
+            self._pending[entry[:2]].append(len(self._decisions))
+            self._decisions.append((entry, True, _PENDING))
+
+    def _outcomes(self, number: int, event: events.Event) -> None:
+        self._events.append((number, "learn", len(self._results) + 1, len(event.actions)))
+        for at, entry in enumerate(self._entries(event)):
+            outcome = FAILED._replace(result=len(self._results) + 1)
+            if event.kind == "observed":
+                trials = 1.0 if event.trials is None else float(event.trials[at])
+                outcome = Outcome("observed", float(event.rewards[at]), trials, outcome.result)
+            if waiting := self._pending.get(entry[:2]):
+                place = waiting.popleft()
+                played = entry if event.kind == "observed" else self._decisions[place][0]
+                self._decisions[place] = (played, True, outcome)
+            else:
+                place = len(self._decisions)
+                self._decisions.append((entry, False, outcome))
+            self._results.append((outcome.result, number, place + 1, *outcome[1:3]))

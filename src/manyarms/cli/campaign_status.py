@@ -1,0 +1,72 @@
+"""What `manyarms campaign status` says."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.loop import Bandit
+from manyarms.campaign import Campaign
+from manyarms.campaign.sheets import described
+from manyarms.checks import whole_number
+from manyarms.cli.campaign_steps import check_not_campaign
+from manyarms.cli.console import note, print_json
+from manyarms.errors import ExhaustedError
+from manyarms.tables.table import listing
+
+_PENDING_SHOWN = 1000
+
+
+def show(
+    path: Path, count: int, tolerance: float | None, context: Any, report: Path | None, json: bool
+) -> None:
+    count = whole_number("--best", count)
+    if report is not None:
+        check_not_campaign(report)
+    with Campaign.open(path) as campaign:
+        counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
+        bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
+    informed = counts["observed"] + counts["defaulted"] > 0
+    best = _best(bandit, count, context, unavailable) if informed else None
+    progress = bandit.progress(tolerance, context=context) if informed else None
+    if json:
+        print_json(
+            counts
+            | {
+                "pending_decisions": pending.head(_PENDING_SHOWN).to_list(),
+                "best": None if best is None else best.to_dicts(),
+                "progress": progress and asdict(progress),
+            }
+        )
+        return
+    shown = (f"{name}: {n:,}" for name, n in counts.items() if n or name == "decisions")
+    print(f"{', '.join(shown).capitalize()}.")
+    if len(pending):
+        print(f"Pending decisions: {listing(pending)}.")
+    if best is not None:
+        print("Best actions, with 90% intervals for their mean reward:", _aligned(best), sep="\n")
+    print(progress or "There are no results yet.")
+
+
+def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFrame | None:
+    space, coder = bandit.space, bandit.engine.coder
+    if context is None and (coder.length or coder.levels.keys() - {SLOT}):
+        note("The best action depends on the context. Give one with --context.")
+        return None
+    for n in reversed(range(1, min(count, space.schema.size or 1) + 1)):
+        try:
+            return described(space, bandit.best(n, context=context, exclude=exclude))
+        except ExhaustedError:
+            continue
+    return None
+
+
+def _aligned(frame: pl.DataFrame) -> str:
+    def text(cell: object) -> str:
+        return f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell)[:40]
+
+    columns = [[column.name, *map(text, column)] for column in frame]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return "\n".join(f"  {'  '.join(row)}".rstrip() for row in zip(*padded, strict=True))

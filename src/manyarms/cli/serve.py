@@ -1,0 +1,42 @@
+"""`manyarms serve`: a campaign over HTTP."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from manyarms.cli.campaign import CampaignPath, Names
+from manyarms.errors import InputError
+
+
+def serve(
+    campaign: CampaignPath,
+    /,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: Annotated[str | None, Parameter(env_var="MANYARMS_TOKEN")] = None,
+    allow_host: Names = (),
+) -> None:
+    """Serve a campaign over HTTP until stopped. /openapi.json describes the routes.
+
+    Args:
+        host: The address to listen on. Any but loopback requires a token.
+        port: The port; 0 takes a free one.
+        token: A secret that clients send as "Authorization: Bearer TOKEN". Other users of this
+            machine can read a command line, so prefer the environment variable.
+        allow_host: A name by which clients call the service, as it appears in the Host header.
+    """
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise InputError("serve needs its extra: pip install 'manyarms[serve]'")
+    from manyarms import service
+    from manyarms.campaign import Campaign
+    from manyarms.cli.console import note
+
+    def announce(address: str) -> None:
+        note(f"Serving {campaign} at {address}")
+
+    with Campaign.open(campaign) as opened:
+        service.serve(
+            opened, host=host, port=port, token=token, hosts=allow_host, announce=announce
+        )

@@ -1,0 +1,71 @@
+"""Concurrent requests share one commit, and none is answered before it."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from manyarms.campaign import Campaign
+from manyarms.campaign.errors import StorageError
+
+Work = Callable[[list[Any]], list[Any]]
+"""Does several like requests in one call, and answers each."""
+
+
+class _Job(NamedTuple):
+    work: Work
+    argument: Any
+    kind: Hashable
+    answer: asyncio.Future[Any]
+
+
+class Committer:
+    """Requests that arrive during one commit wait, and make up the next."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign = campaign
+        self._waiting: list[_Job] = []
+        self._task: asyncio.Task[None] | None = None
+
+    async def run(self, call: Callable[[], Any]) -> Any:
+        """The value of `call`, once all that it did is on disk."""
+        return await self.merge(lambda _: [call()], None, object())
+
+    async def merge(self, work: Work, argument: Any, kind: Hashable) -> Any:
+        """As `run`, but waiting requests of one `kind` are done by one call of `work`."""
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Job(work, argument, kind, answer))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return await answer
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            jobs, self._waiting = self._waiting, []
+            try:
+                answers = await asyncio.to_thread(self._commit, jobs)
+            except Exception as error:
+                answers = [(job, error) for job in jobs]
+            for job, answer in answers:
+                if not job.answer.cancelled():
+                    failed = isinstance(answer, Exception)
+                    (job.answer.set_exception if failed else job.answer.set_result)(answer)
+
+    def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, Any]]:
+        kinds: dict[Hashable, list[_Job]] = {}
+        for job in jobs:
+            kinds.setdefault(job.kind, []).append(job)
+        with self._campaign.transaction():
+            return [pair for alike in kinds.values() for pair in _attempt(alike)]
+
+
+def _attempt(jobs: list[_Job]) -> list[tuple[_Job, Any]]:
+    """Each job's answer or error. Halving finds a bad request without failing its neighbours."""
+    try:
+        return list(zip(jobs, jobs[0].work([job.argument for job in jobs]), strict=True))
+    except StorageError:
+        raise
+    except Exception as error:
+        if len(jobs) == 1:
+            return [(jobs[0], error)]
+    half = len(jobs) // 2
+    return _attempt(jobs[:half]) + _attempt(jobs[half:])

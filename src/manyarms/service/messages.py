@@ -1,0 +1,131 @@
+"""The bodies of requests and replies. They also make the OpenAPI description."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue
+
+from manyarms.campaign.outcomes import Effect
+
+BATCH = 10_000
+LISTED = 1_000_000
+SLATE = 100
+
+Action = Annotated[JsonValue, Field(description="An id or row number, a grid's dict, or a point.")]
+Actions = Annotated[list[Action], Field(max_length=LISTED)]
+Among = Annotated[
+    Actions | Annotated[str, Field(max_length=10_000)] | None,
+    Field(description="The only actions allowed: a list, or a SQL condition on their columns."),
+]
+Context = Annotated[
+    list[JsonValue] | dict[str, JsonValue] | None,
+    Field(description="A list of numbers, or an object of values."),
+]
+DecisionId = Annotated[int, Field(description="The `id` that /choose gave.")]
+Key = Annotated[str | None, Field(description="Makes a retry of this request harmless.")]
+Correct = Annotated[bool, Field(description="Replace a different result that is on file.")]
+Trials = Annotated[int, Field(ge=1, description="The reward is the total over so many trials.")]
+Items = Annotated[list[JsonValue], Field(min_length=1, max_length=BATCH)]
+
+
+class Body(BaseModel):
+    # A misspelt field, or "1" for 1, is a client's bug that should be seen.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Choose(Body):
+    context: Context = None
+    n: int = Field(1, ge=0, le=BATCH, description="How many decisions.")
+    distinct: bool = Field(False, description="Forbid repeats among the n.")
+    slate: bool = Field(False, description=f"Fill n slots, at most {SLATE}, with distinct actions.")
+    among: Among = None
+    exclude: Actions | None = None
+    key: Key = None
+
+
+class Reward(Body):
+    decision: DecisionId
+    reward: FiniteFloat | bool
+    trials: Trials = 1
+
+
+class Observe(Reward):
+    correct: Correct = False
+
+
+class ObserveMany(Body):
+    results: list[Reward] = Field(max_length=BATCH)
+    correct: Correct = False
+
+
+class Record(Body):
+    action: Action
+    reward: FiniteFloat | bool
+    trials: Trials = 1
+    context: Context = None
+    key: Key = None
+
+
+class Retract(Body):
+    decision: DecisionId
+
+
+class Fail(Retract):
+    correct: Correct = False
+
+
+class Add(Body):
+    items: Items = Field(description="Objects of columns, lists of features, or names.")
+
+
+class Remove(Body):
+    actions: Actions
+
+
+class Edit(Remove):
+    items: Items = Field(description="The new columns or features of each action.")
+
+
+class Availability(Remove):
+    available: bool
+
+
+class Best(Body):
+    n: int = Field(1, ge=1, le=BATCH)
+    context: Context = None
+    among: Among = None
+
+
+class Decision(BaseModel):
+    id: int
+    action: Action
+    propensity: float | None
+    slot: int | None
+
+
+class Decisions(BaseModel):
+    decisions: list[Decision]
+
+
+class Observed(BaseModel):
+    decision: int
+    effect: Effect
+
+
+class ObservedMany(BaseModel):
+    effects: list[Effect]
+
+
+class Recorded(BaseModel):
+    decision: int
+
+
+class Changed(BaseModel):
+    actions: list[Action]
+
+
+class Ranking(BaseModel):
+    best: list[dict[str, Any]]
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause, and the remedy.")

@@ -1,0 +1,208 @@
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import polars as pl
+import pytest
+
+import manyarms as ma
+from manyarms.bandit.events import events
+from manyarms.campaign import FormatError, checkpoints
+from manyarms.errors import ManyarmsError
+
+RNG = np.random.default_rng(0)
+POINTS = RNG.normal(size=(12, 2))
+FACTORS = {"ligand": ["a", "b", "c"], "temp": [20, 40.5, 60], "stirred": [True, False]}
+TABLE = {"id": [f"00{n}" for n in range(12)], "kind": [*"abc"] * 4, "size": POINTS[:, 0]}
+WHERE = (pl.col("temp").is_between(10, 50) | ~pl.col("ligand").is_in(["a"])) & (pl.col("temp") > 2)
+CASES = {
+    "array": lambda: (ma.Catalogue(POINTS.astype("f4")), ma.Linear(prior_cov=[[2, 1], [1, 2]])),
+    "names": lambda: (ma.Catalogue(["a", 7, "7", 2.5]), ma.Adaptive(binary=True)),
+    "table": lambda: (ma.Catalogue(TABLE), ma.Adaptive()),
+    "grid": lambda: (ma.Grid(FACTORS, "temp < 50"), ma.Logistic(slope=2)),
+    "grid with an expression": lambda: (ma.Grid(FACTORS, WHERE), ma.Linear()),
+    "ball": lambda: (ma.Ball(2, 0.5), ma.Generalized("exp")),
+    "box": lambda: (ma.Box([0, 1], [1, 1]), ma.Linear()),
+    "polytope": lambda: (ma.Polytope([[1, 1], [-1, 0], [0, -1]], [1, 0, 0]), ma.Linear()),
+    "finite": lambda: (ma.Catalogue([*"abc"]), ma.Finite([[0.1, 0.5, 0.9], [0.8, 0.5, 0.2]])),
+    "parameters": lambda: (ma.Ball(2), ma.Finite.from_parameters(POINTS, "logistic")),
+}
+
+
+def play(bandit, rounds=6, **context):
+    actions = []
+    for turn in range(rounds):
+        actions.append(bandit.choose(**context))
+        if turn % 3:
+            bandit.observe(actions[-1], turn % 2, **context)
+    return actions
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as sql, sql:
+        sql.execute(statement)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_saved_bandit_carries_on_with_the_same_choices(case, path, monkeypatch):
+    bandit = ma.Bandit(*CASES[case]())
+    play(bandit)
+    ma.save(bandit, path)
+    loaded, campaign = ma.load(path), ma.Campaign.open(path)
+    monkeypatch.setattr(checkpoints, "stamp", lambda: "another release")
+    rebuilt = ma.load(path)
+    assert repr([*events(loaded)]) == repr([*events(bandit)])
+    assert campaign.export()["reward"].count() == 4
+    expected = play(bandit)
+    np.testing.assert_equal(play(loaded), expected)
+    np.testing.assert_equal(campaign.choose().action, expected[0])
+    if isinstance(expected[0], np.ndarray):
+        np.testing.assert_allclose(play(rebuilt), expected)
+    else:
+        assert play(rebuilt) == expected
+
+
+@pytest.mark.parametrize("context", [[0.5, 1.0], {"hour": 3.0}])
+def test_a_log_of_every_kind_of_event_rebuilds_the_bandit(context, path, monkeypatch):
+    bandit = ma.Bandit(ma.Catalogue(TABLE), ma.Linear(), once=True, half_life=20, minimize=True)
+    slate = bandit.choose_slate(2, context=context)
+    bandit.add({"id": "new", "kind": "d", "size": 1.0})
+    bandit.observe_many(slate[::-1], [1, 2], contexts=context, slots=[1, 0], trials=[2, 3])
+    bandit.edit(["003"], {"size": 5.0})
+    bandit.observe({"kind": "e", "size": 2.0}, 4, context=context)
+    bandit.fail(bandit.choose(context=context))
+    bandit.remove(["004"])
+    ma.save(bandit, path)
+    ma.save(ma.load(path), path)
+    monkeypatch.setattr(checkpoints, "stamp", lambda: "another release")
+    rebuilt = ma.load(path)
+    assert rebuilt.progress().trials == 6
+    assert ma.Campaign.open(path).export()["slot"].to_list()[:2] == [0, 1]
+    assert rebuilt.choose_many(8, context=context) == bandit.choose_many(8, context=context)
+
+
+def test_load_reads_a_campaign_with_its_late_rewards(create, path, wait):
+    campaign = create(window=1)
+    decision = campaign.choose()
+    wait(2)
+    campaign.settle()
+    campaign.observe(decision, 5)
+    before = path.read_bytes()
+    loaded = ma.load(path)
+    assert path.read_bytes() == before
+    assert loaded.predict([0, 1]).equals(campaign.predict([0, 1]))
+
+
+class Disc(ma.Ball):
+    pass
+
+
+def test_a_link_or_space_of_ones_own_is_passed_again(create, path):
+    create(space=Disc(2), model=ma.Generalized(np.tanh)).choose()
+    for own, words in [
+        ({}, "space="),
+        ({"space": Disc(2)}, "link="),
+        ({"space": Disc(3), "link": np.tanh}, "other columns"),
+        ({"space": Disc(2), "link": np.arctan}, "not the function"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            ma.Campaign.open(path, **own)
+    assert ma.Campaign.open(path, space=Disc(2), link=np.tanh).choose().id == 2
+
+
+def test_nothing_overwrites_a_campaign(create, path, space):
+    create().choose()
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="exists already"):
+        create()
+    with pytest.raises(ValueError, match="running campaign"):
+        ma.save(ma.Bandit(space, ma.Linear()), path)
+    assert path.read_bytes() == before
+
+
+def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(path, space, monkeypatch):
+    bandit = ma.Bandit(space, ma.Linear())
+    ma.save(bandit, path)
+    before = path.read_bytes()
+    play(bandit)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "store", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ma.save(bandit, path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+def foreign(path):
+    path.unlink()
+    execute(path, "PRAGMA journal_mode = WAL")
+    execute(path, "CREATE TABLE decisions (id)")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:8192]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:150]), "damaged"),
+        (lambda path: path.write_bytes(b""), "not a manyarms campaign"),
+        (lambda path: path.write_text("action,reward\n" * 99), "not a manyarms campaign"),
+        (foreign, "not a manyarms campaign"),
+        (lambda path: execute(path, "PRAGMA user_version = 2"), "version 2.*Upgrade"),
+        (lambda path: execute(path, "DELETE FROM events WHERE number = 1"), "damaged"),
+        (lambda path: execute(path, "DELETE FROM results"), "damaged"),
+        (lambda path: execute(path, "UPDATE parcels SET data = x'00'"), "damaged"),
+    ],
+)
+@pytest.mark.parametrize("opener", [ma.Campaign.open, ma.load], ids=["open", "load"])
+def test_a_bad_file_is_named_and_left_untouched(create, path, spoil, words, opener, monkeypatch):
+    with create() as campaign:
+        campaign.observe(campaign.choose(), 1)
+    monkeypatch.setattr(checkpoints, "stamp", lambda: "another release")
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(FormatError, match=words):
+        opener(path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+def test_a_missing_file_is_not_created(path):
+    with pytest.raises(ValueError, match="no campaign file"):
+        ma.Campaign.open(path)
+    assert not path.exists()
+
+
+def test_a_damaged_checkpoint_is_rebuilt_from_the_log(path, space):
+    bandit = ma.Bandit(space, ma.Linear())
+    play(bandit)
+    ma.save(bandit, path)
+    execute(path, "UPDATE parcels SET data = x'00' WHERE name LIKE 'checkpoint%'")
+    assert play(ma.load(path)) == play(bandit)
+
+
+@pytest.mark.parametrize("name", ["a b?c#d%20.db", "試験"])
+def test_any_file_name_works(create, tmp_path, name):
+    create(tmp_path / name).choose()
+    assert [file.name for file in tmp_path.iterdir()] == [name]
+
+
+def test_flipped_bytes_give_a_clear_error_or_none(create, path, trials=150):
+    with create(space=ma.Catalogue(TABLE)) as campaign:
+        campaign.observe_many(campaign.choose_many(5, context={"x": 1}, key="k"), range(5))
+        campaign.add({"id": "new", "kind": "d", "size": 1.0})
+        campaign.observe(2, 9, correct=True)
+        campaign.set_available(["001"], False)
+    sound, rng, refused = np.frombuffer(path.read_bytes(), np.uint8), np.random.default_rng(1), 0
+    for _ in range(trials):
+        spoilt = sound.copy()
+        spoilt[rng.choice(np.flatnonzero(sound), 2)] = rng.integers(256, size=2)
+        path.write_bytes(spoilt.tobytes())
+        try:
+            with ma.Campaign.open(path) as campaign:
+                campaign.observe(campaign.choose(context={"x": 2}), 1)
+                campaign.export()
+        except ManyarmsError:
+            refused += 1
+    assert 0 < refused < trials

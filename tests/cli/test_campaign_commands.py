@@ -1,0 +1,170 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import manyarms as ma
+from manyarms.cli import run
+
+TABLE = pl.DataFrame(
+    {
+        "id": [f"{n:03}" for n in range(24)],
+        "ligand": ["=XPhos", "SPhos", "dppf"] * 8,
+        "temp": np.repeat([20, 40, 60, 80.5], 6),
+        "base": ["KOH"] * 3 + ["TEA"] * 3 + ["KOH", "TEA"] * 9,
+    }
+)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds table.csv, and returns stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    TABLE.write_csv("table.csv")
+
+    def cli(words, *more, status=0):
+        code, said = run([*words.split(), *more]), capsys.readouterr()
+        assert code == status, said.err
+        return said
+
+    return cli
+
+
+def read(source):
+    return pl.read_csv(source, infer_schema=False)
+
+
+def fill(name, rewards):
+    read(name).with_columns(reward=pl.Series(rewards, dtype=pl.String)).write_csv(name)
+
+
+def rewards():
+    return ma.Campaign.open("c").export()["reward"].to_list()
+
+
+def test_a_plate_goes_out_and_comes_back_in_parts(cli):
+    cli("campaign init c table.csv --once --seed 1")
+    cli("campaign choose c --batch 4 --out plate.csv --where", "TEMP <= 60")
+    plate = read("plate.csv")
+    assert plate.columns == ["decision", "action", "id", "ligand", "temp", "base", "reward"]
+    assert plate["temp"].cast(float).max() <= 60
+    assert "=XPhos" not in plate["ligand"]
+    fill("plate.csv", ["85%", None, "failed", None])
+    assert "2 recorded, 2 still empty" in cli("campaign observe c plate.csv").err
+    assert "overwrite" in cli("campaign choose c --out plate.csv", status=2).err
+    assert "Pending decisions: 2, 4." in cli("campaign status c").out
+    fill("plate.csv", ["85", "3", "failed", "7"])
+    assert json.loads(cli("campaign observe c plate.csv --json").out)["repeat"] == 2
+    fill("plate.csv", ["58", "3", "failed", "7"])
+    said = cli("campaign observe c plate.csv", status=2).err
+    assert "plate.csv, row 2" in said and "--correct" in said
+    cli("campaign observe c plate.csv --correct --retract 4")
+    assert rewards() == [58, 3, None, None]
+    status = json.loads(cli("campaign status c --json --tolerance 1").out)
+    assert (status["observed"], status["failed"], len(status["best"])) == (2, 1, 5)
+    assert status["progress"]["gap"]["kind"] == "estimate"
+    rest = read(io.StringIO(cli("campaign choose c --batch 20").out))
+    assert sorted([*plate["id"], *rest["id"]]) == TABLE["id"].to_list()
+    assert "0 are eligible" in cli("campaign choose c", status=2).err
+
+
+@pytest.mark.parametrize("mode", ["--once", "--repeat"])
+def test_rows_added_by_hand_count_once_however_often_the_file_returns(cli, mode):
+    cli(f"campaign init c table.csv {mode}")
+    cli("campaign choose c --out plate.csv --where", "id = '000'")
+    with Path("plate.csv").open("a") as plate:
+        plate.write(",,007,,,,5\n,,007,,,,6\n,009,,,,,1\n")
+    cli("campaign observe c plate.csv")
+    Path("plate.csv").rename("renamed.csv")
+    fill("renamed.csv", ["2", "5", "6", "1"])
+    cli("campaign observe c renamed.csv renamed.csv")
+    assert rewards() == [2, 5, 6, 1]
+    assert ma.Campaign.open("c").export()["action"].to_list() == ["000", "007", "007", "009"]
+
+
+def test_results_in_the_table_are_taken_in(cli):
+    TABLE.with_columns(y=pl.Series(["1.5", "failed", "pending"] + [None] * 21)).write_csv(
+        "table.csv"
+    )
+    cli("campaign init c table.csv --once --reward y")
+    exported = read(io.StringIO(cli("campaign export c").out))
+    assert exported.select("id", "reward", "status").rows() == [
+        ("000", "1.5", "observed"),
+        ("001", None, "failed"),
+        ("002", None, "pending"),
+    ]
+    assert "y" not in exported.columns
+    assert read(io.StringIO(cli("campaign export c --pending").out))["id"].to_list() == ["002"]
+
+
+def test_a_grid_with_semicolons(cli):
+    Path("levels.csv").write_text("ligand,temp\na,20.5\nb,40\nc,\n")
+    cli("campaign init c levels.csv --grid --once")
+    sheet = cli("campaign choose c --separator ; --where", "ligand = 'b' AND temp < 30").out
+    assert sheet.splitlines()[0] == "decision;action;ligand;temp;reward" and "b;20,5;" in sheet
+    Path("back.csv").write_text(sheet.rstrip() + "1,5\n;;C;40;2\n")
+    cli("campaign observe c back.csv")
+    assert rewards() == [1.5, 2]
+    assert "ligand" in cli("campaign status c --best 9").out
+
+
+def test_another_campaigns_sheet_is_refused_but_a_spreadsheets_007_is_not(cli):
+    cli("campaign init c table.csv --repeat")
+    cli("campaign choose c --where", "id = '007'")
+    Path("r.csv").write_text("decision,action,reward\n1,008,3\n")
+    assert "was action '007'" in cli("campaign observe c r.csv", status=2).err
+    Path("r.csv").write_text("Decision,Action,Reward\n1.0,7,3\n")
+    cli("campaign observe c r.csv")
+    assert rewards() == [3]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("campaign init new table.csv", "--once"),
+        ("campaign init new table.csv --once --repeat", "--once"),
+        ("campaign init new table.csv --repeat --binary", "--no-window"),
+        ("campaign init new table.csv --once --binary --no-window --reward temp", "row 2"),
+        ("campaign init new table.csv --once --window -1", "window"),
+        ("campaign init c table.csv --once", "exists already"),
+        ("campaign choose table.csv", "not a manyarms campaign"),
+        ("campaign choose nowhere", "no campaign file"),
+        ("campaign choose c --out c", "overwrite"),
+        ("campaign choose c --out nowhere/plate.csv", "does not exist"),
+        ("campaign choose c --where colour=1", "colour"),
+        ("campaign choose c --context {", "JSON"),
+        ("campaign choose c --batch 0", "--batch"),
+        ("campaign observe c", "files of results"),
+        ("campaign observe c table.csv", "no column 'reward'"),
+        ("campaign observe c --retract 5", "no decision 5"),
+        ("campaign export c --out c", "overwrite"),
+        ("campaign status c --report c", "overwrite"),
+        ("evaluate c", "no decision with a propensity"),
+        ("evaluate table.csv", "no column 'action'"),
+        ("serve c --host 0.0.0.0", "token"),
+    ],
+)
+def test_bad_input_exits_2_and_changes_nothing(cli, command, words, monkeypatch):
+    monkeypatch.delenv("MANYARMS_TOKEN", raising=False)
+    cli("campaign init c table.csv --once")
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    assert words in cli(command, status=2).err
+    assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_evaluate_reads_a_campaign_and_its_export_alike(cli, name):
+    Path("arms.csv").write_text("name\na\nb\nc\n")
+    cli("campaign init c arms.csv --repeat --binary --no-window --seed 0")
+    with ma.Campaign.open("c") as campaign:
+        made = campaign.choose_many(600, context={"device": "phone"})
+        campaign.observe_many(made, [decision.action == "a" for decision in made])
+    cli(f"campaign export c --out {name}")
+    result = json.loads(cli(f"evaluate {name} --json").out)
+    assert result["doubly_robust"]["value"] == pytest.approx(1 / 3)
+    assert result["doubly_robust"] == json.loads(cli("evaluate c --json").out)["doubly_robust"]
+    assert "No estimate" in cli(f"evaluate {name} --actions 1000", status=1).out
+    assert "--context" in cli("campaign status c").err

@@ -1,0 +1,201 @@
+import asyncio
+import socket
+import threading
+from contextlib import contextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+import manyarms as ma
+from manyarms.campaign import StorageError
+from manyarms.campaign.database import Database
+from manyarms.service import create_app
+from manyarms.service.guard import BODY_BYTES
+
+SHOP = {"id": ["hat", "cap", "coat", "sock"], "price": [1.0, 2.0, 3.0, 4.0]}
+JSON = {"content-type": "application/json"}
+
+
+@pytest.fixture
+def campaign(tmp_path):
+    space = ma.Catalogue(SHOP)
+    return ma.Campaign.create(tmp_path / "shop", space, ma.Logistic(), window=None, seed=0)
+
+
+@contextmanager
+def serving(campaign, **options):
+    """A client of a real server on loopback."""
+    server = uvicorn.Server(uvicorn.Config(create_app(campaign, **options), log_level="critical"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            with httpx.Client(
+                base_url=address, timeout=300, trust_env=False, verify=False
+            ) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def client(campaign):
+    with serving(campaign) as client:
+        yield client
+
+
+def post(client, route, **body):
+    reply = client.post(route, json=body)
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def actions(client, **body):
+    return [decision["action"] for decision in post(client, "/choose", **body)["decisions"]]
+
+
+def test_slates_rewards_and_retries(client, campaign):
+    request = {"n": 2, "slate": True, "context": {"hour": 9}, "key": "visit-1"}
+    first = post(client, "/choose", **request)
+    assert first == post(client, "/choose", **request)
+    assert [(it["id"], it["slot"]) for it in first["decisions"]] == [(1, 0), (2, 1)]
+    assert all(0 < it["propensity"] <= 1 for it in first["decisions"])
+    effects = [post(client, "/observe", decision=1, reward=it)["effect"] for it in (1, True)]
+    assert effects == ["recorded", "repeat"]
+    batch = [{"decision": 1, "reward": 0}, {"decision": 2, "reward": 1}]
+    assert client.post("/observe_many", json={"results": batch}).status_code == 409
+    assert post(client, "/observe_many", results=batch, correct=True)["effects"] == [
+        "corrected",
+        "recorded",
+    ]
+    assert post(client, "/record", action="cap", reward=1, context={"hour": 1}) == {"decision": 3}
+    post(client, "/retract", decision=2)
+    post(client, "/fail", decision=1, correct=True)
+    assert campaign.export()["status"].to_list() == ["failed", "retracted", "observed"]
+    status = client.get("/status", params={"progress": True}).json()
+    assert (status["decisions"], status["progress"]["trials"]) == (3, 1)
+    assert len(post(client, "/best", n=2, context={"hour": 1})["best"]) == 2
+
+
+def test_items_and_eligibility(client):
+    assert post(client, "/items/add", items=[{"id": "tie", "price": 9}]) == {"actions": ["tie"]}
+    post(client, "/items/edit", actions=["cap"], items=[{"price": 8}])
+    post(client, "/items/remove", actions=["hat"])
+    post(client, "/items/availability", actions=["sock"], available=False)
+    assert sorted(actions(client, n=3, distinct=True)) == ["cap", "coat", "tie"]
+    assert actions(client, among="price > 5", exclude=["tie"]) == ["cap"]
+    assert client.post("/choose", json={"among": ["sock"]}).status_code == 409
+    post(client, "/items/availability", actions=["sock"], available=True)
+    assert actions(client, among=["sock", "hat"]) == ["sock"]
+
+
+BAD = [
+    ("/choose", "{", 422, "Invalid JSON"),
+    ("/choose", "[" * 5000, 422, "Invalid JSON"),
+    ("/choose", b"\xff", 422, "Invalid JSON"),
+    ("/choose", '{"contxt": [1]}', 422, "contxt"),
+    ("/choose", '{"n": 10001}', 422, "10000"),
+    ("/choose", '{"n": 101, "slate": true}', 413, "limit of 100"),
+    ("/choose", '{"context": [NaN]}', 422, "context"),
+    ("/choose", '{"context": [1]}', 422, "without contexts"),
+    ("/choose", '{"key": "\\ud800"}', 422, "Invalid JSON"),
+    ("/choose", '{"key": ""}', 422, "key"),
+    ("/choose", '{"among": ["boot"]}', 404, "boot"),
+    ("/choose", '{"among": [{}]}', 404, "{}"),
+    ("/choose", '{"among": "price >"}', 422, "among"),
+    ("/choose", '{"among": []}', 409, "eligible"),
+    ("/observe", '{"decision": 1, "reward": NaN}', 422, "reward"),
+    ("/observe", '{"decision": 1, "reward": 0.5}', 422, "0 or 1"),
+    ("/observe", '{"decision": "1", "reward": 1}', 422, "decision"),
+    ("/observe", '{"decision": 99999999999999999999999, "reward": 1}', 404, "no decision"),
+    ("/record", '{"action": "boot", "reward": 1}', 404, "boot"),
+    ("/items/add", '{"items": [{"id": "hat", "price": 1}]}', 422, "already"),
+    ("/items/add", '{"items": [{"id": "tie", "price": "dear"}]}', 422, "price"),
+    ("/items/edit", '{"actions": ["hat"], "items": [{"cost": 1}]}', 422, "cost"),
+]
+
+
+def test_bad_input_gets_a_4xx_that_names_the_cause(client, campaign):
+    actions(client)
+    for route, body, status, words in BAD:
+        reply = client.post(route, content=body, headers=JSON)
+        assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
+    assert campaign.export()["status"].to_list() == ["pending"]
+
+
+def test_a_web_page_cannot_drive_it(client, campaign):
+    for media in ("text/plain", "application/x-www-form-urlencoded", ""):
+        assert (
+            client.post("/choose", content="{}", headers={"content-type": media}).status_code == 415
+        )
+    for host in ("shop.example", "localhost.example:80", "127.0.0.1.example"):
+        assert client.post("/choose", json={}, headers={"host": host}).status_code == 421
+    preflight = client.options("/choose", headers={"origin": "http://shop.example"})
+    assert preflight.is_client_error and "access-control-allow-origin" not in preflight.headers
+    assert campaign.status()["decisions"] == 0
+    for host in ("LOCALHOST:1", "[::1]:1"):
+        assert client.get("/health", headers={"host": host}).status_code == 200
+
+
+def test_a_body_past_the_limit_is_refused_whether_announced_or_not(client):
+    body = b" " * (BODY_BYTES + 1)
+    assert "limit of 16,000,000" in client.post("/choose", content=body, headers=JSON).text
+    assert client.post("/choose", content=iter([body]), headers=JSON).status_code == 413
+
+
+def test_a_token_guards_all_but_health(campaign):
+    with serving(campaign, token="secret", hosts=["shop.example"]) as client:
+        assert client.get("/health").json() == {"status": "ok"}
+        assert client.get("/status").status_code == 401
+        assert client.get("/status", headers={"authorization": "Bearer guess"}).status_code == 401
+        client.headers.update({"authorization": "Bearer secret", "host": "shop.example:8000"})
+        assert len(actions(client)) == 1
+
+
+def test_openapi_describes_the_bodies(client):
+    described = client.get("/openapi.json").json()
+    assert {"/choose", "/observe", "/items/add", "/status", "/health"} <= set(described["paths"])
+    assert "key" in described["components"]["schemas"]["Choose"]["properties"]
+
+
+def at_once(campaign, requests):
+    async def send():
+        transport = httpx.ASGITransport(create_app(campaign))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            return await asyncio.gather(
+                *(client.post(route, json=body) for route, body in requests)
+            )
+
+    return asyncio.run(send())
+
+
+def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign):
+    statements = []
+    campaign._session.database.sql.set_trace_callback(statements.append)
+    bodies = [{"context": [n % 3, 1], "key": f"k{n % 30}"} for n in range(40)]
+    bodies[17] = {"context": [1, 2, 3]}
+    replies = at_once(campaign, [("/choose", body) for body in bodies])
+    assert [reply.status_code for reply in replies] == [200] * 17 + [422] + [200] * 22
+    assert [reply.text for reply in replies[30:]] == [reply.text for reply in replies[:10]]
+    assert statements.count("COMMIT") <= 3
+    logged = dict(campaign.export().select("decision", "context_0").rows())
+    for body, reply in zip(bodies[:17], replies, strict=False):
+        assert logged[reply.json()["decisions"][0]["id"]] == body["context"][0]
+
+
+def test_none_is_answered_if_the_commit_fails(campaign, monkeypatch):
+    patiently = Database._patiently
+
+    def full_disk(database, statement):
+        if statement == "COMMIT":
+            raise StorageError("the disk is full")
+        patiently(database, statement)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Database, "_patiently", full_disk)
+        assert {reply.status_code for reply in at_once(campaign, [("/choose", {})] * 5)} == {503}
+    assert campaign.choose().id == 1
