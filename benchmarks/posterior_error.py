@@ -1,0 +1,95 @@
+"""How far the approximate models' posteriors lie from exact ones."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import eigvalsh
+from scipy.special import log_expit
+
+import manyarms as ma
+from benchmarks.baselines import unit_rows
+from benchmarks.harness import Line
+
+TITLE = "Error of the approximate posteriors"
+METHOD = """θ ~ N(0, I) and the rows are uniform on the unit sphere. The reference is importance
+sampling from a Student t that is fitted to the exact posterior, with 100,000 draws of which at
+least 1,000 are effective. Each cell gives two figures: the distance between the two means, in posterior standard
+deviations along the worst direction, and the relative error of the standard deviation along the
+worst direction. They are medians over 9 problems, with the worst in brackets. "ours" learns the
+rows as one batch."""
+
+_DEGREES = 6
+
+
+class Problem(NamedTuple):
+    model: Any
+    rows: Any
+    rewards: Any
+
+    @classmethod
+    def drawn(cls, model, dim, count, seed):
+        rng = np.random.default_rng(seed)
+        rows = unit_rows(count, dim, rng).astype(np.float64)
+        means = model.likelihood().to_reward(rows @ rng.standard_normal(dim))
+        if model.binary:
+            return cls(model, rows, 1.0 * (rng.random(count) < means))
+        return cls(model, rows, means + model.noise_sd * rng.standard_normal(count))
+
+    def log_likelihood(self, thetas):
+        scores = thetas @ self.rows.T
+        if self.model.binary:
+            return log_expit(self.model.slope * (2 * self.rewards - 1) * scores).sum(axis=1)
+        misses = (self.model.likelihood().to_reward(scores) - self.rewards) / self.model.noise_sd
+        return -(np.minimum(np.abs(misses), 1e100) ** 2).sum(axis=1) / 2
+
+    def exact(self, draws=20_000):
+        """The posterior's mean and covariance. The model's own fit only starts the proposal."""
+        rng, dim = np.random.default_rng(0), self.rows.shape[1]
+        mean, covariance = fitted(self, len(self.rows))
+        for count in (draws // 4, draws):
+            steps = rng.standard_normal((count, dim))
+            steps /= np.sqrt(rng.chisquare(_DEGREES, (count, 1)) / _DEGREES)
+            thetas = mean + steps @ np.linalg.cholesky(covariance).T
+            levels = self.log_likelihood(thetas) - (thetas**2).sum(axis=1) / 2
+            levels += (_DEGREES + dim) / 2 * np.log1p((steps**2).sum(axis=1) / _DEGREES)
+            weights = np.exp(levels - levels.max())
+            mean = np.average(thetas, axis=0, weights=weights)
+            covariance = np.atleast_2d(np.cov(thetas.T, aweights=weights))
+        if weights.sum() ** 2 < 1000 * (weights @ weights):
+            raise RuntimeError("the reference has too few effective draws")
+        return mean, covariance
+
+
+def errors(fit, exact):
+    """The largest shift of the mean in exact sds, and the largest relative error of an sd."""
+    shift = fit[0] - exact[0]
+    stretches = np.sqrt(eigvalsh(fit[1], exact[1]))
+    return np.sqrt(shift @ np.linalg.solve(exact[1], shift)), np.abs(stretches - 1).max()
+
+
+def fitted(problem, batch):
+    bandit = ma.Bandit(ma.Catalogue(problem.rows), problem.model, seed=0)
+    for start in range(0, len(problem.rows), batch):
+        actions = np.arange(start, start + batch)
+        bandit.observe_many(actions, problem.rewards[actions])
+    return bandit.engine.learner.posterior.ellipsoid()
+
+
+def summary(pairs):
+    (shift, stretch), (worst_shift, worst_stretch) = np.median(pairs, 0), np.max(pairs, 0)
+    return f"{shift:.2f} ({worst_shift:.2f}) sd, {stretch:.0%} ({worst_stretch:.0%})"
+
+
+def measure(data):
+    models = {f"`Logistic`, slope {slope}": ma.Logistic(1.0, slope) for slope in (3, 50, 1000)}
+    for link, noise in (("logistic", 0.1), ("exp", 0.5)):
+        models[f"`Generalized`, {link}, noise {noise}"] = ma.Generalized(link, 1.0, noise)
+    for name, model in models.items():
+        for dim in (2, 10):
+            problems = [Problem.drawn(model, dim, 100, seed) for seed in range(9)]
+            references = [(problem, problem.exact(100_000)) for problem in problems]
+            joint, single = (
+                summary([errors(fitted(problem, batch), exact) for problem, exact in references])
+                for batch in (100, 1)
+            )
+            yield Line(f"{name}, d = {dim}, 100 rows", joint, "one at a time", single)
