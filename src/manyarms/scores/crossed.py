@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Side:
 
     @cached_property
     def offsets(self) -> Ints:
-        return np.array([1 + self.dim * (1 + self.squares), *map(_room, self.levels)]).cumsum()
+        runs = [1 + self.dim * (1 + self.squares), *map(_room, self.levels)]
+        return np.array([*accumulate(runs)], np.int64)
 
     @cached_property
     def size(self) -> int:

@@ -44,6 +44,11 @@ class Frame:
     def straight(self, points: Floats) -> Floats:
         return (points - self.centre) * self.scale
 
+    def trends(self, points: Floats) -> Floats:
+        """Each column's line, then each column's parabola, with about the same spread."""
+        straight = self.straight(points)
+        return np.hstack([straight, 4 * straight**2 - (self.scale > 0) / 3])
+
     def bent(self, points: Floats) -> Floats:
         """Half way to each value's rank, so that outliers do not crowd the rest together."""
         places = self.straight(points)
@@ -57,7 +62,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Basis:
-    """A constant, a slope per column, a bump per knot, then a cosine and a sine per frequency."""
+    """A constant, the frame's trends, a bump per knot, then a cosine and a sine per frequency."""
 
     frame: Frame
     lengths: Floats
@@ -80,8 +85,8 @@ class Basis:
         return np.concatenate([np.cos(phases), np.sin(phases)], axis=1, dtype=np.float64)
 
     def split(self, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The columns that multiply the constant, the slopes, the bumps and the waves."""
-        bumps = 1 + len(self.lengths)
+        """The columns that multiply the constant, the trends, the bumps and the waves."""
+        bumps = 1 + 2 * len(self.lengths)
         waves = bumps + len(self.knots)
         return weights[:, :1], weights[:, 1:bumps], weights[:, bumps:waves], weights[:, waves:]
 
@@ -121,11 +126,11 @@ class Smooth(Scores):
         if len(self.setting) > 1:
             return np.vstack([self[draw : draw + 1].values(rows) for draw in range(len(self))])
         basis, values = self.basis, np.empty((len(self), len(rows)))
-        constant, slopes, bumps, waves = basis.split(self.weights)
+        constant, trends, bumps, waves = basis.split(self.weights)
         points = self._complete(rows.numbers[None])
         places = basis.places(points)
         with one_blas_thread():
-            np.matmul(slopes, basis.frame.straight(points).T, out=values)
+            np.matmul(trends, basis.frame.trends(points).T, out=values)
             for start in range(0, len(rows), _POINTS_AT_ONCE):
                 part = slice(start, start + _POINTS_AT_ONCE)
                 values[:, part] += bumps @ matern(places[part], basis.centres)[0].T
@@ -138,18 +143,21 @@ class Smooth(Scores):
         The frame must not be bent.
         """
         basis, (n, count, dim) = self.basis, points.shape
-        constant, slopes, bumps, waves = (part[:, None] for part in basis.split(self.weights))
-        straight = basis.frame.straight(self._complete(points))
+        constant, trends, bumps, waves = (part[:, None] for part in basis.split(self.weights))
+        points = self._complete(points)
+        straight = basis.frame.straight(points)
         places: Floats = straight / basis.lengths
         half = basis.frequencies.shape[1]
         correlation, decay, heights, straight, places = (
             part.reshape(n, count, -1)
             for part in (*matern(places, basis.centres), basis.waves(places), straight, places)
         )
-        values = np.vecdot(straight, slopes) + np.vecdot(correlation, bumps)
+        values = np.vecdot(basis.frame.trends(points).reshape(n, count, -1), trends)
+        values += np.vecdot(correlation, bumps)
         values += np.vecdot(heights, waves) + constant[:, 0]
         turn = heights[..., :half] * waves[..., half:] - heights[..., half:] * waves[..., :half]
         decay *= bumps
         gradients = turn @ basis.frequencies.T + decay @ basis.centres
         gradients -= decay.sum(axis=2, keepdims=True) * places
+        slopes = trends[..., : len(basis.lengths)] + 8 * straight * trends[..., len(basis.lengths) :]
         return values, ((gradients / basis.lengths + slopes) * basis.frame.scale)[..., :dim]

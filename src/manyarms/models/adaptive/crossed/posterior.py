@@ -260,7 +260,7 @@ class CrossedPosterior(Posterior):
             np.broadcast_to(part, (n, part.shape[1]))
             for part in self.context.activate(contexts.numbers, contexts.codes, 1.0)
         )
-        effects = np.zeros((n, size))
+        effects: Floats = np.zeros((n, size))
         # Each line of the table has a stream of its own, so a draw is one world in any context.
         for line in np.unique(slots).tolist():
             draws, places = np.nonzero(slots == line)
@@ -309,7 +309,7 @@ class CrossedPosterior(Posterior):
             return
         self._lay_out(schema, grown, wider)
         table, summary = self._prior(), np.zeros((2, wider.size, grown.size))
-        lines, places = np.ix_(context.slots_in(wider), action.slots_in(grown))
+        lines, places = context.slots_in(wider)[:, None], action.slots_in(grown)
         table[:, lines, places], summary[:, lines, places] = self.table, self.summary
         self.table, self.summary = table, summary
         self.temper = np.where(

@@ -9,8 +9,8 @@ from manyarms.models.adaptive.variances import cholesky
 from manyarms.protocols import Floats, Ints
 from manyarms.scores.smooth import Frame, matern
 
-SIGNAL, TREND, NOISE, RESIDUAL, LENGTHS = range(5)
-"""Places in the vector of logs: four variances, then the length scales."""
+SIGNAL, TREND, CURVE, NOISE, RESIDUAL, LENGTHS = range(6)
+"""Places in the vector of logs: five variances, then the length scales."""
 LEVEL = 1.0
 """The prior variance of the rewards' level, in standard units."""
 JITTER = 1e-7
@@ -38,16 +38,16 @@ def most_probable(
     from scipy.linalg import lapack
     from scipy.optimize import minimize
 
-    bent, straight = frame.bent(sites.points), frame.straight(sites.points)
-    lines, (scatter, freedom) = straight @ straight.T, replicates
+    bent, (scatter, freedom) = frame.bent(sites.points), replicates
+    lines, parabolas = (part @ part.T for part in np.hsplit(frame.trends(sites.points), 2))
 
     def cost(deviations: Floats) -> tuple[float, Floats]:
         logs = guess.mean + guess.sd * deviations
-        signal, trend, noise, residual = np.exp(logs[:LENGTHS])
+        signal, trend, curve, noise, residual = np.exp(logs[:LENGTHS])
         places = bent / np.exp(logs[LENGTHS:])[guess.ties]
         correlation, decay = matern(places, places)
-        covariance = signal * correlation + trend * lines + LEVEL
-        floor = JITTER * (signal + trend + LEVEL)
+        covariance = signal * correlation + trend * lines + curve * parabolas + LEVEL
+        floor = JITTER * (signal + trend + curve + LEVEL)
         covariance.flat[:: len(places) + 1] += (
             noise / sites.weights + residual / sites.members + floor
         )
@@ -65,6 +65,7 @@ def most_probable(
         slopes = [
             signal * np.vdot(excess, correlation),
             trend * np.vdot(excess, lines),
+            curve * np.vdot(excess, parabolas),
             noise * (excess.diagonal() / sites.weights).sum() - scatter / noise + freedom,
             residual * (excess.diagonal() / sites.members).sum(),
             *np.bincount(guess.ties, stretch),

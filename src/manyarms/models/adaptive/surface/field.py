@@ -35,35 +35,41 @@ def _inverse_root(matrix: Floats) -> Floats:
 
 
 class Field:
-    """A level, a slope per column and a bump per knot, all scaled to a standard normal prior."""
+    """A level, a line and a parabola per column, and a bump per knot, all scaled to a standard normal prior."""
 
     def __init__(
-        self, frame: Frame, lengths: Floats, knots: Floats, signal: float, trend: float
+        self, frame: Frame, lengths: Floats, knots: Floats, variances: Floats
     ) -> None:
         self.basis = Basis(frame, lengths, knots, _frequencies(len(lengths)))
-        self._signal, self._line_sds = signal, np.sqrt([LEVEL] + [trend] * len(lengths))
+        signal, trend, curve = variances.tolist()
+        self._signal, self._floor = signal, JITTER * (signal + trend + curve + LEVEL)
+        self._line_sds = np.sqrt(np.repeat([LEVEL, trend, curve], [1, len(lengths), len(lengths)]))
         centres = self.basis.centres
         self._whiten = _inverse_root(matern(centres, centres)[0] + JITTER * np.eye(len(knots)))
         self._waves = self.basis.waves(centres) / _WAVES**0.5
         size = len(self._line_sds) + len(knots)
         self.precision, self.pull = np.eye(size), np.zeros(size)
 
+    def lean(self, bends: Floats) -> None:
+        """Move the prior mean of the first parabolas by `bends` standard deviations."""
+        first = 1 + len(self.basis.lengths)
+        self.pull[first : first + len(bends)] += bends
+
     def features(self, points: Floats) -> tuple[Floats, Floats]:
         """Each point's features, and the prior variance that they leave out."""
         basis = self.basis
         bumps = matern(basis.places(points), basis.centres)[0] @ self._whiten.T
-        lines = np.column_stack([np.ones(len(points)), basis.frame.straight(points)])
+        lines = np.column_stack([np.ones(len(points)), basis.frame.trends(points)])
         missed = np.maximum(1 - np.vecdot(bumps, bumps), 0)
         features = np.hstack([lines * self._line_sds, self._signal**0.5 * bumps])
         return features, self._signal * missed
 
     def add(self, points: Floats, targets: Floats, variances: Floats, sign: float = 1.0) -> None:
         """Count in noisy values of the function, or with a `sign` of -1 take them out again."""
-        floor = JITTER * (self._signal + self._line_sds[:2] @ self._line_sds[:2])
         for start in range(0, len(points), _POINTS_AT_ONCE):
             part = slice(start, start + _POINTS_AT_ONCE)
             features, missed = self.features(points[part])
-            sds = np.sqrt(variances[part] + missed + floor)
+            sds = np.sqrt(variances[part] + missed + self._floor)
             features /= sds[:, None]
             self.precision += sign * (features.T @ features)
             self.pull += sign * (targets[part] / sds @ features)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from manyarms.kernels.random import normals
-from manyarms.models.adaptive.surface.evidence import Guess
+from manyarms.models.adaptive.surface.evidence import NOISE, Guess
 from manyarms.protocols import Contexts, Floats, Ints, Plan, Schema, Stream
 from manyarms.scores.smooth import Frame
 
@@ -11,7 +11,8 @@ _QUANTILES = 33
 _SURVEYED_ROWS = 20_000
 _AXES = 8
 """Coordinates for each categorical context."""
-_LENGTH = 0.25
+_LENGTH = 0.3
+_SIGNAL, _TREND, _CURVE = 1.0, 1.0, 2.0
 
 
 def width(schema: Schema) -> int:
@@ -67,11 +68,11 @@ def guess(schema: Schema, plan: Plan, varying: int, signal: float | None) -> Gue
     ties = np.repeat(np.arange(numeric + categories), [1] * numeric + [_AXES] * categories)
     # Without repeats, nothing tells noise from a row's residual, and both count as the row's.
     noise, residual = (0.003, 0.05) if plan.once and schema.listed else (0.05, 0.02)
-    variances = np.array([1.0, 1 / columns, noise, residual if schema.listed else 1e-12])
-    sds = np.array([1.5, 2.0, 2.5, 2.5 if schema.listed else 1e-6])
+    variances = np.array([_SIGNAL, _TREND / columns, _CURVE / columns, noise, residual if schema.listed else 1e-12])
+    sds = np.array([1.5, 2.0, 2.0, 2.5, 2.5 if schema.listed else 1e-6])
     if signal is not None:
         variances *= signal
-        variances[2], sds[2] = 1.0, 1e-6
+        variances[NOISE], sds[NOISE] = 1.0, 1e-6
     lengths = [_LENGTH * columns**0.5] * numeric + [2.0] * categories
     return Guess(np.log([*variances, *lengths]), np.append(sds, [0.8] * len(lengths)), ties)
 

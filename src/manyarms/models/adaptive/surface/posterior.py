@@ -9,8 +9,6 @@ from manyarms.models.adaptive.surface.evidence import (
     LENGTHS,
     NOISE,
     RESIDUAL,
-    SIGNAL,
-    TREND,
     Guess,
     most_probable,
 )
@@ -38,7 +36,12 @@ from manyarms.threads import one_blas_thread
 _KNOTS, _SITES = 256, 4096
 _RESULTS_AT_ONCE = 1 << 16
 _REFIT_GROWTH, _KNOT_GROWTH = 0.2, 0.04
-_NEAR, _FAR = 0.5, 0.5
+_NEAR, _FAR = 0.6, 0.4
+"""At first, a draw's spread at the knots and between them, as shares of the posterior's."""
+_PATIENCE = 1000
+"""After so many rounds, draws are half way to their full spread."""
+_INWARD = 1.0
+"""A range is usually drawn around a good guess, so the prior expects its edges to be worse."""
 _ROUNDS_A_ROW = 50
 """After so many rounds for each row, a catalogue's rows are treated much like unrelated arms."""
 _PROMISING = 64
@@ -201,19 +204,23 @@ class SurfacePosterior(Posterior):
         self._rank()
         self.residual = float(np.exp(self.logs[RESIDUAL]) + self._maturity() * self.spread)
         self._start_field(self._knots().points)
+        self.field.lean(np.full(self.schema.dim, _INWARD if self.plan.minimize else -_INWARD))
         self.field.add(*self._evidence(self.sites))
         self.knots_due = (1 + _KNOT_GROWTH) * self.weight
         self._settle()
 
     def _start_field(self, knots: Floats) -> None:
-        signal, trend = np.exp(self.logs[[SIGNAL, TREND]])
-        self.field = Field(self.frame, self._lengths(), knots, signal, trend)
+        self.field = Field(self.frame, self._lengths(), knots, np.exp(self.logs[:NOISE]))
+
+    def _lessons(self) -> float:
+        """The rounds so far, each counted for less if clicks are rare."""
+        return self.weight * (2 * min(self.rate, 1 - self.rate) if self.binary else 1)
 
     def _maturity(self) -> float:
         """From 0 towards 1 as a catalogue's rounds outnumber its rows."""
         if not self.schema.listed or self.plan.once:
             return 0.0
-        lessons = self.weight * (min(self.rate, 1 - self.rate) * 2 if self.binary else 1)
+        lessons = self._lessons()
         return lessons**2 / (lessons**2 + (_ROUNDS_A_ROW * self.surveyed) ** 2)
 
     def _settle(self) -> None:
@@ -256,7 +263,8 @@ class SurfacePosterior(Posterior):
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         # Residuals cannot all be measured in a long catalogue, so there they only break ties.
         reach = 0.0 if self.plan.once else self.weight / max(self.surveyed, 1)
-        near, far = (temper + (1 - temper) * self._maturity() for temper in (_NEAR, _FAR))
+        age = 0.0 if self.plan.once else self._lessons() / (self._lessons() + _PATIENCE)
+        near, far = (temper + (1 - temper) * age for temper in (_NEAR, _FAR))
         untried = min(max(reach, 1e-6), 1) ** 0.5
         return self._scores(stream, n, contexts, near, far, untried)
 
