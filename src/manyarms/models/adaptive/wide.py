@@ -28,7 +28,7 @@ from manyarms.scores.weights import Weights
 from manyarms.threads import one_blas_thread
 
 _GROWTH = 0.25
-_TEMPER, _SCREENING_TEMPER = 0.6, 0.4
+_TEMPER, _SCREENING_TEMPER = 0.75, 0.4
 _WINDOW, _SCREENING_WINDOW = 1024, 4096
 _CELLS_AT_ONCE = 1 << 20
 _SAVED_NUMBERS = ("origin", "scale", "noise", "weight", "due", "folded", "size")

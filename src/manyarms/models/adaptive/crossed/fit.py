@@ -47,7 +47,44 @@ class Fit:
     """The sum of squared residuals, and its degrees of freedom."""
 
 
-def refit(old: Fit, results: Results, guesses: Floats, noise_guess: float) -> Fit:
+class Nesting(NamedTuple):
+    """An action feature's main effect cannot be told from the mean of its effects by category.
+
+    Belief propagation credits each with the same evidence. This takes the double count out.
+    """
+
+    cells: Ints
+    bins: Ints
+    """Of each of `cells`: its place in a table of main effects and columns × action features."""
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, columns: Ints, features: Ints) -> "Nesting":
+        """`columns` is 0 for a main effect, counts categorical contexts from 1, or is -1."""
+        cells = np.flatnonzero(columns >= 0)
+        met, places = np.unique(features[cells], return_inverse=True)
+        return cls(cells, columns[cells] * len(met) + places, (int(columns.max()) + 1, len(met)))
+
+    def measured(self, precision: Floats, variances: Floats) -> Floats:
+        """How far the data, and not the prior with these `variances`, decides each effect."""
+        shares = precision * variances / (1 + precision * variances)
+        size, own = self.shape[0] * self.shape[1], shares[self.cells]
+        prior = np.ones(size)
+        prior[self.bins] = variances[self.cells]
+        prior = prior.reshape(self.shape)
+        sums = np.bincount(self.bins, own, size).reshape(self.shape) + 1e-100
+        # The variance of what each says of the whole, and how much of that is not noise.
+        noise = prior[0] * (1 / sums[0] - 1)
+        parts = np.where(sums[1:] > 1e-9, np.maximum(prior[1:] / sums[1:] - noise, 0), 0)
+        whole = prior[0] + parts.sum(axis=0)
+        rivals = np.maximum(whole - parts, prior[0])
+        cuts = np.vstack([1 - prior[0] / (whole + noise) / sums[0], 1 / (sums[1:] + prior[1:] / rivals)])
+        cut = cuts.ravel()[self.bins]
+        shares[self.cells] -= own * cut * np.where(self.bins < self.shape[1], 1, own)
+        return shares
+
+
+def refit(old: Fit, results: Results, nesting: Nesting, guesses: Floats, noise_guess: float) -> Fit:
     """Add `results` to the data that `old` sums up, starting from its means and variances."""
     from scipy.sparse import csr_array
     from scipy.sparse.linalg import LinearOperator, cg
@@ -91,7 +128,7 @@ def refit(old: Fit, results: Results, guesses: Floats, noise_guess: float) -> Fi
 
         precision = old.precision.copy()
         precision[inside] += gained
-        known = np.bincount(old.groups, precision / (precision + prior), len(guesses))
+        known = np.bincount(old.groups, nesting.measured(precision, 1 / prior), len(guesses))
         squares = np.bincount(old.groups, mean**2, len(guesses))
         fresh = (squares + _GUESS_WORTH * guesses) / (known + _GUESS_WORTH)
         change = float(np.abs(np.log(fresh / variances)).max())

@@ -10,7 +10,7 @@ from manyarms.kernels.crossed import NUMBERS, REWARD, SHARE, WEIGHT
 from manyarms.kernels.random import normals, substream
 from manyarms.limits import check_limit
 from manyarms.models.adaptive.crossed import sides
-from manyarms.models.adaptive.crossed.fit import Fit, Results, chances, refit
+from manyarms.models.adaptive.crossed.fit import Fit, Nesting, Results, chances, refit
 from manyarms.models.adaptive.gauges import centre_and_scale
 from manyarms.models.adaptive.intervals import summarise
 from manyarms.protocols import (
@@ -37,7 +37,7 @@ EFFECTS = 30_000_000
 _GROWTH = 0.3
 _WINDOW_CELLS, _SHORTEST_WINDOW, _LONGEST_WINDOW = 1 << 20, 256, 1 << 15
 _CELLS_AT_ONCE = 1 << 21
-_TEMPER = 0.7
+_TEMPER, _LESSONS_AN_ITEM = 0.7, 2
 # First guesses at variances, in shares of the rewards' variance or in squared log odds.
 _COMMON, _MAIN, _CROSSED, _NOISE, _LOG_ODDS_LEVEL = 0.3, 0.3, 0.3, 0.5, 25.0
 _SAVED = ("table", "summary", "variances", "misfit", "moments", "temper")
@@ -96,12 +96,13 @@ class CrossedPosterior(Posterior):
         self.temper: Floats = np.full(self.action.size, _TEMPER)
         if self.action.items:
             chance = float(chances(self.table[0, 0, 0]))
-            lesson = self.variances[0, -1] * (
-                1 / self.noise if self.noise else chance * (1 - chance)
-            )
+            precision = 1 / self.noise if self.noise else chance * (1 - chance)
+            lesson = min(self.variances[:, -1].sum() * precision, 1)
             rounds = max(2 * self.weight, self.plan.horizon or 0, 1)
-            budget = rounds * min(lesson, 1) / max(self.action.levels[-1], 1)
-            self.temper[self.action.offsets[-2] :] *= min(max(math.sqrt(budget / 4), 0.1), 1)
+            items = max(self.action.levels[-1], 2)
+            # The luckiest of all untried items is always drawn about one deviation up.
+            budget = max(rounds * lesson / (_LESSONS_AN_ITEM * items), 0.7 / math.log(items))
+            self.temper[self.action.offsets[-2] :] *= math.sqrt(min(budget, 1))
 
     def update(self, observations: Observations) -> None:
         count = len(observations)
@@ -208,7 +209,10 @@ class CrossedPosterior(Posterior):
         start = self.table[0].take(live)
         old = Fit(start, precision, pull, groups, self.variances.ravel(), self.noise, self.misfit)
         results = Results((met.cumsum() - 1)[cells], values, rewards, weights, numbers[:, SHARE])
-        fit = refit(old, results, guesses.ravel(), _NOISE * spread)
+        # Each categorical context's effects add up to an effect of the constant context.
+        columns = np.searchsorted(self.context.offsets, lines, side="right")
+        nesting = Nesting.of(np.where(lines == 0, 0, np.where(columns, columns, -1)), places)
+        fit = refit(old, results, nesting, guesses.ravel(), _NOISE * spread)
         self.variances, self.noise = fit.variances.reshape(guesses.shape), float(fit.noise)
         self.table = self._prior()
         self.table.reshape(2, -1)[:, live] = (
