@@ -113,6 +113,10 @@ def test_a_running_number_is_left_out_but_a_dose_is_not(tmp_path):
     assert read_features(counted.rename({"n": "Run no."})).number_names == ("x",)
 
 
+def test_a_quantity_named_index_is_a_feature():
+    assert read_features({"viscosity index": [95, 120], "x": [1, 2]}).numbers.shape == (2, 2)
+
+
 def test_columns_that_say_the_same_count_once():
     frame = product(a=list("pqrs"), b=list("xyz"), celsius=[20, 40, 60]).with_columns(
         a_formula=pl.col("a") + "H",

@@ -198,6 +198,8 @@ def test_yes_and_no_are_rewards(saved):
 def test_limits(saved, tmp_path):
     with pytest.raises(LimitError, match="columns"):
         read_table(saved(",".join(f"c{at}" for at in range(20_001))))
+    with pytest.raises(LimitError, match="empty rows"):
+        read_table(saved(",".join(f"c{at}" for at in range(9000)) + "\n" * 100_000))
     book = openpyxl.Workbook()
     book.active["A1"], book.active["XFD1048576"] = "x", "stray"
     book.save(tmp_path / "far.xlsx")

@@ -1,7 +1,10 @@
 """From the results so far to the next plate, and what to say about it."""
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +39,8 @@ class Plate:
     reward: str
     best: tuple[dict[str, Any], float] | None
     """The best action tested, and its mean reward."""
-    progress: Progress | None
-    recommendation: dict[str, Any] | None
+    assess: Callable[[], tuple[dict[str, Any], Progress]] | None
+    """Gives the recommendation and the progress. It can take longer than choosing did."""
 
     def sentences(self) -> list[str]:
         """The counts, the best result so far, and whether to go on."""
@@ -45,24 +48,27 @@ class Plate:
         if self.best is None:
             return [*lines, "With no results yet, this batch is spread over the candidates."]
         lines.append(f"Best so far: {self.reward} {self.best[1]:.6g}, at {_words(self.best[0])}.")
-        if self.progress is not None and self.recommendation is not None:
-            same = self.recommendation == self.best[0]
-            which = "that one" if same else _words(self.recommendation)
-            lines += [f"Recommendation, if you stopped now: {which}.", str(self.progress)]
+        if self.assess is not None:
+            recommendation, progress = self.assess()
+            which = "that one" if recommendation == self.best[0] else _words(recommendation)
+            lines += [f"Recommendation, if you stopped now: {which}.", str(progress)]
         return lines
 
     def summary(self) -> dict[str, Any]:
         """The same, with the rows, for JSON."""
-        progress = self.progress and {
-            "recommendation": self.recommendation,
-            "gap": self.progress.gap.value,
-            "kind": self.progress.gap.kind,
-            "confidence": self.progress.gap.confidence,
-            "chance_untested_is_best": self.progress.chance_untested_is_best,
-            "stop": self.progress.stop,
-        }
+        standing = None
+        if self.assess is not None:
+            recommendation, progress = self.assess()
+            standing = {
+                "recommendation": recommendation,
+                "gap": progress.gap.value,
+                "kind": progress.gap.kind,
+                "confidence": progress.gap.confidence,
+                "chance_untested_is_best": progress.chance_untested_is_best,
+                "stop": progress.stop,
+            }
         best = self.best and {"row": self.best[0], "reward": self.best[1]}
-        return {"rows": self.rows.to_dicts(), **self.counts, "best": best, "progress": progress}
+        return {"rows": self.rows.to_dicts(), **self.counts, "best": best, "progress": standing}
 
     def write(self, path: Path, like: Table) -> None:
         """Write the rows so that the spreadsheet which saved `like` opens them."""
@@ -91,6 +97,9 @@ def check_destination(out: Path, reward: str, inputs: list[Path]) -> None:
 def gather(candidates: Candidates, files: list[Table]) -> None:
     """Add files of results to what is known of the candidates."""
     for table in files:
+        if len(table) == 0:
+            candidates.notes.append(f"{table.name} has no rows.")
+            continue
         rewards = read_rewards(table, candidates.reward)
         candidates.notes += table.notes
         candidates.results.add(candidates.locate(table), rewards, rewards.pending, table.name)
@@ -107,26 +116,14 @@ def choose(
     failed, pending = results.without_reward()
     taken = [*set(results.actions), *failed, *pending]
     left = candidates.left(taken)
-    size = (
-        min(DEFAULT_BATCH, left)
-        if batch is None
-        else whole_number("--batch", batch, 1, limits.BATCH)
-    )
-    if left == 0:
-        raise ExhaustedError(
-            "no candidate is left: every eligible row has a result, has failed or is pending. "
-            f"Candidates are the rows of {candidates.table.name} whose reward is empty."
-        )
-    if size > left:
-        raise ExhaustedError(f"only {left:,} candidates are left. Ask for --batch {left}.")
-
+    size = _batch_size(batch, left, candidates.table.name)
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
-    bandit = Bandit(
-        space, seed=whole_number("--seed", seed, 0) << 32 | len(taken), once=True, minimize=minimize
-    )
+    seed = whole_number("--seed", seed, 0) << 32 | len(taken)
+    bandit = Bandit(space, seed=seed, once=True, minimize=minimize)
     if results.actions:
         bandit.observe_many(space.decode(np.array(results.actions)), results.rewards)
-    for action in space.decode(np.array(failed + pending, np.int64)):
+    unanswered = space.decode(np.array(failed + pending, np.int64))
+    for action in unanswered:
         bandit.fail(action)
     chosen: list[Any] = []
     with progress_bar("Choosing", size) as advance:
@@ -134,30 +131,42 @@ def choose(
             chosen += bandit.choose_many(min(_STEP, size - start), among=candidates.among)
             advance(len(chosen) - start)
 
+    @cache
+    def assess() -> tuple[dict[str, Any], Progress]:
+        lost = unanswered[: len(failed)] or None
+        progress = bandit.progress(tolerance, among=candidates.among, exclude=lost)
+        return candidates.label(progress.recommendation), progress
+
     informed = len(results.rewards) >= _RESULTS_TO_PREDICT
     predictions = [pl.lit(None, pl.Float64)] * len(PREDICTIONS)
     if informed:
-        predicted = bandit.predict(chosen)
-        predictions = [
-            pl.lit(predicted[name]).round_sig_figs(4) for name in ("mean", "low", "high")
-        ]
+        predicted = bandit.predict(chosen)["mean", "low", "high"]
+        # Four digits of the rewards' range: rewards near 1,000,000 may differ only in the units.
+        spread = np.ptp(results.rewards) or abs(results.rewards[0]) or 1
+        decimals = max(0, 3 - math.floor(math.log10(spread)))
+        predictions = [pl.lit(column.round(decimals)) for column in predicted]
     rows = candidates.sheet(chosen).with_columns(
         pl.lit(None, pl.String).alias(candidates.reward),
         **dict(zip(PREDICTIONS, predictions, strict=True)),
     )
     counts = {"results": len(results.rewards), "failed": len(failed), "pending": len(pending)}
-    progress = None
-    if informed:
-        lost = space.decode(np.array(failed, np.int64))
-        progress = bandit.progress(tolerance, among=candidates.among, exclude=lost or None)
-    return Plate(
-        rows,
-        counts | {"candidates": left},
-        candidates.reward,
-        _best_tested(candidates, minimize),
-        progress,
-        None if progress is None else candidates.label(progress.recommendation),
-    )
+    counts["candidates"] = left
+    best = _best_tested(candidates, minimize)
+    return Plate(rows, counts, candidates.reward, best, assess if informed else None)
+
+
+def _batch_size(batch: int | None, left: int, table: str) -> int:
+    size = min(DEFAULT_BATCH, left)
+    if batch is not None:
+        size = whole_number("--batch", batch, 1, limits.BATCH)
+    if left == 0:
+        raise ExhaustedError(
+            "no candidate is left: every eligible row has a result, has failed or is pending. "
+            f"Candidates are the rows of {table} whose reward is empty."
+        )
+    if size > left:
+        raise ExhaustedError(f"only {left:,} candidates are left. Ask for --batch {left}.")
+    return size
 
 
 def _best_tested(candidates: Candidates, minimize: bool) -> tuple[dict[str, Any], float] | None:

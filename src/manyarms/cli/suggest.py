@@ -57,11 +57,11 @@ def suggest(
     finally:
         note(*candidates.notes)
     next_plate = plate.choose(candidates, batch, minimize, tolerance, seed)
-    note(*next_plate.sentences())
     if out is not None:
         next_plate.write(out, candidates.table)
         note(f"Wrote {len(next_plate.rows):,} rows to {out}.")
+    elif not json:
+        print(csv_text(next_plate.rows), end="", flush=True)
+    note(*next_plate.sentences())
     if json:
         print_json(next_plate.summary())
-    elif out is None:
-        print(csv_text(next_plate.rows), end="")

@@ -88,15 +88,16 @@ def encode(
     column: pl.Series, known: Sequence[str] = ()
 ) -> tuple[tuple[str, ...], NDArray[np.int32]]:
     """The levels, `known` first and then new ones as they appear, and each cell's code."""
-    text = as_text(column).fill_null("")
-    seen = text.unique(maintain_order=True)
-    limits.check_limit(f"levels of {column.name!r}", len(seen), limits.LEVELS, "Leave it out.")
-    codes = text.cast(pl.Enum(seen)).to_physical().to_numpy().astype(np.int32)
-    if not known:
-        return tuple(seen.to_list()), codes
+    text = as_text(column)
     position = dict(zip(known, range(len(known)), strict=True))
-    renumbered = [position.setdefault(level, len(position)) for level in seen.to_list()]
-    return tuple(position), np.array(renumbered, np.int32)[codes]
+    codes: slice | NDArray[np.integer] = slice(None)
+    if len(text) > _SAMPLE_ROWS:  # only the distinct cells of a long column go through Python
+        cells = text.fill_null("")
+        text = cells.unique(maintain_order=True)
+        limits.check_limit(f"levels of {column.name!r}", len(text), limits.LEVELS, "Leave it out.")
+        codes = cells.cast(pl.Enum(text)).to_physical().to_numpy()
+    numbered = [position.setdefault(level or "", len(position)) for level in text.to_list()]
+    return tuple(position), np.array(numbered, np.int32)[codes]
 
 
 def vectors(table: Table, column: pl.Series) -> NDArray[np.floating]:

@@ -13,11 +13,13 @@ from itertools import islice
 import polars as pl
 
 from manyarms.errors import InputError
+from manyarms.limits import check_limit
 from manyarms.tables.layout import SPACES, TOP_ROWS, find_header, mentions, tidy
 from manyarms.tables.table import Table, check_size
 
 # On a tie the earlier wins: commas also turn up in numbers and names.
 SEPARATORS = "\t;,|"
+ABSENT_CELLS = 20_000_000
 _TOP_CHARACTERS = 2_000_000
 _END = "\0"
 
@@ -30,7 +32,12 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str]) -> Table:
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")
     header = find_header(top, expect)
     width = len(top[header])
-    check_size(name, text.count("\n"), width)
+    lines = text.count("\n")
+    check_size(name, lines, width)
+    # Every cell takes memory, even one that a short row leaves out.
+    check_limit(
+        f"absent cells in {name}", lines * width - len(text), ABSENT_CELLS, "Delete the empty rows."
+    )
     body = _read_regular(text, separator, header, width)
     regular = body is not None
     if body is None:

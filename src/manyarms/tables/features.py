@@ -161,6 +161,8 @@ def _as_feature(table: Table, column: pl.Series) -> pl.Series:
 
 
 def _floats(table: Table, name: str) -> pl.Series:
+    if columns.is_number(table.cells[name].dtype):
+        return table.cells[name].cast(pl.Float64)
     values, unread = parse_numbers(table, name)
     if unread.any():
         raise not_a_number(table, first(unread), name)

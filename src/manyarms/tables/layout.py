@@ -145,7 +145,8 @@ def _other_rows(body: pl.DataFrame, rows: list[int]) -> list[tuple[int, str]]:
         if (body.to_series(at) == label).sum() > 1:
             break
         if len(texts) == 1 and (
-            _TOTAL.fullmatch(label) or (_SUMMARY.fullmatch(label) and None in cells[:-1])
+            _TOTAL.fullmatch(label)
+            or (_SUMMARY.fullmatch(label) and None in cells[:-1] and len(rows) > _LAST_ROWS)
         ):
             found.append((row, "a summary"))
         elif _FOOTNOTE.match(label) and 2 * cells.count(None) >= len(cells):

@@ -18,7 +18,7 @@ _BY_NAME = {
     "without a name": rf"{UNNAMED}\d+|unnamed:_\d+|index_level_\d+_|",
 }
 _NUMBERING = re.compile(
-    r"#|(.+_)?(no\.?|nr\.?|num|index|idx)|number|run|entry|sample|exp|experiment|trial|serial"
+    r"#|(.+_)?(no\.?|nr\.?|idx)|(row_)?(num|index|number)|run|entry|sample|exp|experiment|trial|serial"
     r"|(run|entry|sample|exp|experiment|trial|serial|std)_?(number|order|id|#)|(compound|item)_number"
 )
 _NAMING = re.compile(r"(.+_)?(name|label|title)")
@@ -99,7 +99,8 @@ def _counts_rows(column: pl.Series, *, gaps: bool = False) -> bool:
     """Whether the cells are 1, 2, 3... in any order, or with `gaps` any different whole numbers."""
     if not is_whole(column) or not _all_differ(column.drop_nulls()):
         return False
-    return gaps or (column.min(), column.max()) in ((0, len(column) - 1), (1, len(column)))
+    # A few rows may have been deleted.
+    return gaps or bool(column.is_between(0, 1.1 * len(column)).all())
 
 
 def _determines(one: pl.Series, other: pl.Series) -> bool:
