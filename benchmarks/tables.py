@@ -19,7 +19,8 @@ METHOD = (
     "separator and decimal mark and followed by the same conversion to a matrix and category "
     "codes. Polars does not look for the header, trim cells or choose columns. `suggest` is timed "
     "as a whole process, imports included, with 96 results and a batch of 96; its ratio is the "
-    "time allowed over the time taken. The first run starts with no compiled kernels and no bytecode."
+    "time allowed over the time taken. The first run starts with no compiled kernels and "
+    "no bytecode."
 )
 PLATE = 96
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from manyarms import limits
 from manyarms.errors import InputError
-from manyarms.tables.numbers import not_a_number, parse_numbers
+from manyarms.tables.numbers import not_a_number, parse_numbers, quick_numbers
 from manyarms.tables.table import Table, as_text, first, folded
 
 _SAMPLE_ROWS = 200
@@ -50,11 +50,11 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     ).row(0)
     padded = top.select(pl.all().str.contains(r"^0\d+$").any()).row(0)
     likely = texts[:, [at for at in range(top.width) if counts[at] and not padded[at]]]
-    plain = likely.select(pl.all().cast(pl.Float64, strict=False))
+    plain = quick_numbers(table, likely)
     columns = {column.name: column for column in table.cells.get_columns()}
     mixed = {}
     for text, values in zip(likely.get_columns(), plain.get_columns(), strict=True):
-        if values.null_count() > text.null_count() or table.decimal_mark == ",":
+        if values.null_count() > text.null_count():
             values, unread = parse_numbers(table, text.name)
             if unread.any():
                 if unread.sum() < values.count():

@@ -60,6 +60,15 @@ def check_numbers(table: Table, values: pl.Series, *, blanks: bool = False) -> N
         )
 
 
+def quick_numbers(table: Table, texts: pl.DataFrame) -> pl.DataFrame:
+    """The cells that are plain numbers with the table's decimal mark. Others become null."""
+    cells = pl.all()
+    if table.decimal_mark == ",":
+        pointless = pl.when(~cells.str.contains(".", literal=True)).then(cells)
+        cells = pointless.str.replace(",", ".", literal=True)
+    return texts.select(cells.cast(pl.Float64, strict=False))
+
+
 def parse_numbers(table: Table, name: str) -> Parsed:
     """Read what can be read. Raise only where a cell could be either of two numbers."""
     cells = table.cells[name]
@@ -67,8 +76,8 @@ def parse_numbers(table: Table, name: str) -> Parsed:
         values = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
         return Parsed(values.fill_nan(None), pl.repeat(False, len(cells), eager=True))
     cells = as_text(cells)
-    values = cells.cast(pl.Float64, strict=False)
-    if values.null_count() > cells.null_count() or table.decimal_mark == ",":
+    values = quick_numbers(table, cells.to_frame()).to_series()
+    if values.null_count() > cells.null_count():
         values = _parse_written(table, cells)
     values = values.fill_nan(None)
     unread = values.is_null() & cells.is_not_null()

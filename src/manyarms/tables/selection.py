@@ -146,8 +146,10 @@ def _summaries(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     finest = max(categories, key=lambda column: column.n_unique())
     if finest.n_unique() < _TELLING_ROWS:
         return
-    others = pl.DataFrame([c for name, c in columns.items() if name != finest.name]).hash_rows()
-    if _determines(finest, others) and _determines(others, finest):
+    others = [column for name, column in columns.items() if name != finest.name]
+    if all(_determines(finest, other) for other in others) and _determines(
+        pl.DataFrame(others).hash_rows(), finest
+    ):
         yield finest.name, "a name for each combination of the other columns"
 
 
