@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -91,8 +92,18 @@ def _on_its_own(column: pl.Series) -> str | None:
     return LABEL if names_a_code(name) and is_whole(column) and _all_differ(column) else None
 
 
+@lru_cache(maxsize=1)
+def _sampled_rows(rows: int) -> pl.Series:
+    return pl.Series(np.random.default_rng(0).choice(rows, min(rows, _SAMPLE_ROWS), replace=False))
+
+
+def _sample(column: pl.Series) -> pl.Series:
+    """Rows that settle most questions cheaply. The top ones would not, in a sorted table."""
+    return column.gather(_sampled_rows(len(column)))
+
+
 def _all_differ(column: pl.Series) -> bool:
-    return all(part.n_unique() == len(part) for part in (column.head(_SAMPLE_ROWS), column))
+    return all(part.n_unique() == len(part) for part in (_sample(column), column))
 
 
 def _counts_rows(column: pl.Series, *, gaps: bool = False) -> bool:
@@ -105,16 +116,19 @@ def _counts_rows(column: pl.Series, *, gaps: bool = False) -> bool:
 
 def _determines(one: pl.Series, other: pl.Series) -> bool:
     """Whether rows that agree in `one` always agree in `other`."""
-    pair = pl.DataFrame([one.alias("one"), other.alias("other")])
     return all(
-        part.hash_rows().n_unique() == part["one"].n_unique()
-        for part in (pair.head(_SAMPLE_ROWS), pair)
+        pl.DataFrame({"keys": keys, "values": values}).hash_rows().n_unique() == keys.n_unique()
+        for keys, values in ((_sample(one), _sample(other)), (one, other))
     )
 
 
+def _sampled_levels(column: pl.Series) -> int:
+    return _sample(column).n_unique()
+
+
 def _pattern(column: pl.Series) -> bytes:
-    """Which of the top rows agree with which, whatever they hold."""
-    keys: NDArray[np.uint64] = column.head(_SAMPLE_ROWS).hash().to_numpy()
+    """Which sampled rows agree with which, whatever they hold."""
+    keys: NDArray[np.uint64] = _sample(column).hash().to_numpy()
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     return firsts[inverse].tobytes()
 
@@ -143,8 +157,8 @@ def _summaries(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     categories = [column for column in columns.values() if is_category(column.dtype)]
     if len(columns) < 3 or not categories:
         return
-    finest = max(categories, key=lambda column: column.n_unique())
-    if finest.n_unique() < _TELLING_ROWS:
+    finest = max(categories, key=_sampled_levels)
+    if _sampled_levels(finest) < _TELLING_ROWS:
         return
     others = [column for name, column in columns.items() if name != finest.name]
     if all(_determines(finest, other) for other in others) and _determines(
@@ -158,10 +172,10 @@ def _groupings(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     categories = [column for column in columns.values() if is_category(column.dtype)]
     if len(categories) > _FEW_LEVELS:  # the sites of a sequence; the pairs would be too many
         return
-    sized = [(column, column.n_unique()) for column in categories]
+    sized = [(column, _sampled_levels(column)) for column in categories]
     for coarse, few in sized:
+        most = min(_FEW_LEVELS, len(coarse) / _TELLING_ROWS)
         for fine, many in sized:
-            telling = 1 < few < many <= min(_FEW_LEVELS, len(fine) / _TELLING_ROWS)
-            if telling and _determines(fine, coarse):
+            if 1 < few < many <= most and _determines(fine, coarse) and fine.n_unique() <= most:
                 yield coarse.name, f"follows from {fine.name}"
                 break
