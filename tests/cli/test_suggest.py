@@ -194,3 +194,14 @@ def test_out_keeps_the_separator_and_never_overwrites_results(suggest, rows, tmp
 def test_bad_options_exit_2_with_the_reason(suggest, options, message):
     suggest(*options, status=2)
     assert message in suggest.said
+
+
+def test_two_plates_of_a_protein_library(suggest, real_data):
+    table = pl.read_csv(real_data / "gb1.csv").rename({"fitness": "yield"})
+    sites = table.columns[:4]
+    table.with_columns(pl.when(pl.int_range(pl.len()) < 96).then("yield")).write_csv("t.csv")
+    first = pl.DataFrame(suggest("--batch", 96)).select(sites).join(table, sites)
+    first.write_csv("r.csv")
+    second = pl.DataFrame(suggest("--batch", 96, "--results", "r.csv")).select(sites)
+    assert pl.concat([table[:96, sites], first[sites], second]).n_unique() == 288
+    assert second.join(table, sites)["yield"].mean() > 5 * table["yield"].mean()

@@ -44,7 +44,7 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str]) -> Table:
         body = _read_irregular(text, separator, header, width, name)
     # One look at the whole text usually saves trimming every cell.
     edge, space = rf"[\x{ord(separator):02x}\n]", f"[{SPACES}--\n{separator}]"
-    untidy = '"' in text or _contains(text, rf"{edge}({space}|')|{space}{edge}")
+    untidy = '"' in text or _contains(text, rf"{edge}(?:{space}|')|{space}{edge}")
     table = tidy(name, top[: header + 1], body, expect, trimmed=regular and not untidy)
     return replace(table, separator=separator)
 
