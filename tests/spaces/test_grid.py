@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyarms import Grid
+from manyarms import Bandit, Grid, Linear
 from manyarms.errors import ExhaustedError, InputError, LimitError, UnknownError
 from manyarms.protocols import RowSet
 from manyarms.scores.lookups import Lookups
@@ -214,3 +214,22 @@ def test_bad_grids_are_refused(factors, where, error, words):
 def test_unknown_actions_are_named(action, words):
     with pytest.raises(UnknownError, match=words):
         Grid({"a": [7, "007"]}).encode([{"a": "007"}, action])
+
+
+@pytest.mark.parametrize("model", [Linear(1.0, 0.1), None], ids=["linear", "adaptive"])
+def test_a_bandit_screens_a_trillion_combinations(model):
+    grid = trillion("f0 <> 'a' AND f1 <> f2", list("abcdefghij"))
+    effects = np.random.default_rng(0).normal(size=(12, 10))
+
+    def rewards(actions):
+        return effects[np.arange(12), grid.encode(actions).codes].sum(axis=1)
+
+    bandit, tried = Bandit(grid, model, seed=0, once=True), []
+    for _ in range(5):
+        plate = bandit.choose_many(48)
+        bandit.observe_many(plate, rewards(plate))
+        tried += plate
+    assert len(set(grid.encode(tried).index)) == 240
+    assert all(action["f0"] != "a" and action["f1"] != action["f2"] for action in tried)
+    assert bandit.choose(among="f5 = 'c'")["f5"] == "c"
+    assert rewards(bandit.best(2)["action"].to_list()).min() > 0.7 * effects.max(axis=1).sum()

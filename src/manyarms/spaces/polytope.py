@@ -20,6 +20,7 @@ ENTRIES = 500_000
 # In scaled units: a constraint with less slack is active, and a smaller multiplier is a tie.
 _ACTIVE = 1e-9
 _TIE = 1e-7
+_REMEMBERED_CELLS = 1 << 16
 
 
 class Polytope(PointSpace):
@@ -48,7 +49,7 @@ class Polytope(PointSpace):
         # The solver's tolerances are absolute, so measure each variable by its own range.
         sizes = np.maximum(high - low, 1e-4 * np.maximum(np.abs(low), np.abs(high)))
         self._rescale(np.where(sizes > 0, sizes, self._units))
-        self._forget_basis()
+        self._forget()
 
     def __repr__(self) -> str:
         return f"Polytope({self.dim} variables, {len(self.b)} constraints)"
@@ -76,16 +77,16 @@ class Polytope(PointSpace):
                 ends[side, column] = optimum.point[column] * self._units[column]
         return ends[0], ends[1]
 
-    def _forget_basis(self) -> None:
+    def _forget(self) -> None:
         self._lock = threading.Lock()
-        self._simplex: Simplex | None = None
+        self._memory: _Memory | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None, "_simplex": None}
+        return {**self.__dict__, "_lock": None, "_memory": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._forget_basis()
+        self._forget()
 
     def private(self) -> Self:
         return copy.copy(self)
@@ -99,17 +100,22 @@ class Polytope(PointSpace):
         scaled /= _power_of_two(np.abs(scaled).max(axis=1, keepdims=True))
         with self._lock, one_blas_thread():
             for row in scaled:
-                row[:] = self._vertex(self._solve(row))
+                row[:] = self._best(row)
         return scaled * self._units + 0.0
 
-    def _solve(self, weights: Floats) -> Floats:
-        self._simplex = self._simplex or Simplex(self._normals, self._offsets)
-        optimum = self._simplex.solve(weights)
-        if optimum is None or np.count_nonzero(optimum.multipliers > _TIE) < self.dim:
-            optimum = Simplex(self._normals, self._offsets).solve(weights)
-        if optimum is None:
+    def _best(self, weights: Floats) -> Floats:
+        if self._memory is None:
+            self._memory = _Memory(self._normals, self._offsets)
+        if (vertex := self._memory.recall(weights)) is not None:
+            return vertex
+        optimum = self._memory.simplex.solve(weights)
+        if optimum is not None and np.count_nonzero(optimum.multipliers > _TIE) == self.dim:
+            vertex = self._vertex(optimum.point)
+            self._memory.keep(vertex, self._normals[optimum.multipliers > _TIE])
+            return vertex
+        if (optimum := Simplex(self._normals, self._offsets).solve(weights)) is None:
             raise InputError("HiGHS found no best vertex; remove nearly parallel rows of A")
-        return optimum.point
+        return self._vertex(optimum.point)
 
     def _vertex(self, point: Floats) -> Floats:
         """The same point, free of the rounding that the solver's path left in it."""
@@ -140,6 +146,28 @@ class Polytope(PointSpace):
         corners = vertices[rng.integers(len(vertices), size=(count, 3))]
         shares = rng.dirichlet(np.full(3, 0.5), count)
         return np.asarray((shares[:, :, None] * corners).sum(axis=1))
+
+
+class _Memory:
+    """A warm solver, and its latest vertices with the cones of weights for which each is best."""
+
+    def __init__(self, normals: Floats, offsets: Floats) -> None:
+        dim = normals.shape[1]
+        self.simplex = Simplex(normals, offsets)
+        count = int(np.clip(_REMEMBERED_CELLS // dim**2, 1, 256))
+        self._vertices, self._inverses = np.empty((count, dim)), np.zeros((count, dim, dim))
+        self._kept = 0
+
+    def keep(self, vertex: Floats, basis: Floats) -> None:
+        place = self._kept % len(self._vertices)
+        self._vertices[place], self._inverses[place] = vertex, np.linalg.inv(basis)
+        self._kept += 1
+
+    def recall(self, weights: Floats) -> Floats | None:
+        """A vertex whose multipliers are all positive, which proves it the only best one."""
+        margins = (weights @ self._inverses[: self._kept + 1]).min(axis=1)
+        place = margins.argmax()
+        return self._vertices[place] if margins[place] > _TIE else None
 
 
 def _power_of_two(sizes: Floats) -> Floats:
