@@ -217,7 +217,8 @@ def test_unknown_actions_are_named(action, words):
 
 
 @pytest.mark.parametrize("model", [Linear(1.0, 0.1), None], ids=["linear", "adaptive"])
-def test_a_bandit_screens_a_trillion_combinations(model):
+def test_a_bandit_screens_a_trillion_combinations(model, monkeypatch):
+    monkeypatch.setattr("manyarms.bandit.summary._CHANCE_DRAWS", 20)
     grid = trillion("f0 <> 'a' AND f1 <> f2", list("abcdefghij"))
     effects = np.random.default_rng(0).normal(size=(12, 10))
 

@@ -15,11 +15,11 @@ _EXPANSIONS_PER_STEP = 128
 
 def climb(scores: Scores, region: Region, k: int, barred: Ints) -> Found:
     """Climb from the best rows of a fixed spread, then seek k eligible rows near the peaks."""
-    spread = region.rows
+    spread, moves = region.rows, _Moves(region)
     starts = scores.top(spread, _STARTS).index
     index, values = np.empty((len(scores), k), np.int64), np.empty((len(scores), k))
     for draw, places in enumerate(starts):
-        search = _Search(scores[draw : draw + 1], region)
+        search = _Search(scores[draw : draw + 1], moves)
         peaks = search.peaks(spread.index[places[places >= 0]])
         rows, heights = search.around(peaks, k, barred)
         if len(rows) < k:
@@ -34,56 +34,83 @@ def climb(scores: Scores, region: Region, k: int, barred: Ints) -> Found:
     return Found(index, values, exact=False)
 
 
+class _Moves:
+    """The steps from a row. Each turns one factor on by some levels, wrapping around.
+
+    A condition such as a fixed total blocks every such step, so factors that a condition ties
+    together also move in pairs.
+    """
+
+    def __init__(self, region: Region) -> None:
+        self.region, self.layout = region, region.layout
+        turns = [_turns(int(count)) for count in self.layout.counts]
+        self._turns = np.concatenate(turns)
+        self.factors = np.repeat(np.arange(len(turns)), [*map(len, turns)])
+        tied = np.zeros((len(turns), len(turns)), np.bool_)
+        for clause in region.clauses:
+            tied[np.ix_([*clause.factors], [*clause.factors])] = True
+        self._pairs = np.argwhere(np.triu(tied, 1)[np.ix_(self.factors, self.factors)])
+
+    def neighbours(self, index: Ints, rng: np.random.Generator) -> Ints:
+        """A row of them for each row, single steps first. A blocked step stays where it is."""
+        counts, strides = self.layout.counts, self.layout.strides
+        now = (index[:, None] // strides % counts)[:, self.factors]
+        wrapped = now + self._turns >= counts[self.factors]
+        steps = (self._turns - wrapped * counts[self.factors]) * strides[self.factors]
+        pairs = self._pairs
+        if len(pairs) > _PAIRS_PER_STEP:
+            pairs = pairs[rng.integers(len(pairs), size=_PAIRS_PER_STEP)]
+        steps = np.hstack([steps, steps[:, pairs[:, 0]] + steps[:, pairs[:, 1]]])
+        allowed = self.region.holds((index[:, None] + steps).ravel()).reshape(steps.shape)
+        return np.asarray(index[:, None] + steps * allowed)
+
+
+def _turns(count: int) -> Ints:
+    """Every other level, or for a long factor the near ones and ever fewer of the far ones."""
+    if count <= _LEVELS_PER_STEP:
+        return np.arange(1, count)
+    ahead = np.geomspace(1, count // 2, _LEVELS_PER_STEP // 2).astype(np.int64)
+    return np.union1d(ahead, count - ahead)
+
+
 class _Search:
     """One score. Its randomness is fixed, so the answer depends on the score alone."""
 
-    def __init__(self, score: Scores, region: Region) -> None:
-        self._score, self._region, self._layout = score, region, region.layout
-        self._rng = np.random.default_rng(0)
+    def __init__(self, score: Scores, moves: _Moves) -> None:
+        self._score, self._moves, self._rng = score, moves, np.random.default_rng(0)
 
     def _values(self, index: Ints) -> Floats:
-        return np.asarray(self._score.values(self._layout.rows(index))[0])
-
-    def _neighbours(self, index: Ints) -> Ints:
-        """For each row, the rows one factor away. Any that is not allowed becomes the row itself.
-
-        A condition such as a fixed total blocks every single step, so some pairs are added.
-        """
-        moves, factors = [], []
-        for factor, count in enumerate(self._layout.counts):
-            now = self._layout.digits(index, factor)[:, None]
-            if count <= _LEVELS_PER_STEP:
-                levels = (now + np.arange(1, count)) % count
-            else:
-                jumps = self._rng.integers(-count, count, _LEVELS_PER_STEP)
-                jumps[::2] = np.arange(_LEVELS_PER_STEP // 2) - _LEVELS_PER_STEP // 4
-                levels = (now + jumps) % count
-            moves.append((levels - now) * self._layout.strides[factor])
-            factors.append(np.full(levels.shape[1], factor))
-        steps, factor_of = np.hstack(moves), np.concatenate(factors)
-        if any(len(clause.factors) > 1 for clause in self._region.clauses):
-            first, second = self._rng.integers(len(factor_of), size=(2, _PAIRS_PER_STEP))
-            apart = factor_of[first] != factor_of[second]
-            steps = np.hstack([steps, steps[:, first[apart]] + steps[:, second[apart]]])
-        allowed = self._region.holds((index[:, None] + steps).ravel()).reshape(steps.shape)
-        return np.asarray(index[:, None] + steps * allowed)
+        return np.asarray(self._score.values(self._moves.layout.rows(index))[0])
 
     def peaks(self, starts: Ints) -> Ints:
         """Where steepest ascent ends from each start."""
-        rows, heights = starts.copy(), self._values(starts)
-        climbing = np.arange(len(rows))
+        rows, heights, peaks = starts, self._values(starts), []
         for _ in range(_STEPS):
-            if not len(climbing):
+            if not len(rows):
                 break
-            near = self._neighbours(rows[climbing])
-            moved = near != rows[climbing, None]
+            near = self._moves.neighbours(rows, self._rng)
+            moved = near != rows[:, None]
             values = np.full(near.shape, -np.inf)
             values[moved] = self._values(near[moved])
+            leaps = self._leaps(rows, near, values - heights[:, None])
+            near = np.hstack([near, leaps])
+            values = np.hstack([values, self._values(leaps.ravel()).reshape(leaps.shape)])
             best = np.arange(len(near)), values.argmax(axis=1)
-            rising = values[best] > heights[climbing]
-            climbing = climbing[rising]
-            rows[climbing], heights[climbing] = near[best][rising], values[best][rising]
-        return np.unique(rows)
+            rising = values[best] > heights
+            peaks.append(rows[~rising])
+            rows, first = np.unique(near[best][rising], return_index=True)
+            heights = values[best][rising][first]
+        return np.unique(np.concatenate([rows, *peaks]))
+
+    def _leaps(self, rows: Ints, near: Ints, gains: Floats) -> Ints:
+        """The best step of 1, 2, 3... factors at once, which saves most of a climb's steps."""
+        factors, each = self._moves.factors, np.arange(len(rows))[:, None]
+        spans = np.split(np.arange(len(factors)), np.flatnonzero(np.diff(factors)) + 1)
+        best = np.stack([span[gains[:, span].argmax(axis=1)] for span in spans], axis=1)
+        best = best[each, np.argsort(-gains[each, best], axis=1)]
+        steps = ((near[each, best] - rows[:, None]) * (gains[each, best] > 0)).cumsum(axis=1)
+        allowed = self._moves.region.holds((rows[:, None] + steps).ravel()).reshape(steps.shape)
+        return np.asarray(rows[:, None] + steps * allowed)
 
     def around(self, rows: Ints, k: int, barred: Ints) -> tuple[Ints, Floats]:
         """Expand the best rows, barred or not, until the k best eligible ones gain nothing."""
@@ -98,6 +125,6 @@ class _Search:
             if not len(fresh) or not steps_left:
                 break
             expanded = np.concatenate([expanded, fresh])
-            near = np.setdiff1d(self._neighbours(fresh), rows)
+            near = np.setdiff1d(self._moves.neighbours(fresh, self._rng), rows)
             rows, values = np.append(rows, near), np.append(values, self._values(near))
         return rows[eligible], values[eligible]

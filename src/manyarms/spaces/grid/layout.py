@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sized
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -47,11 +47,12 @@ class Layout:
 
     def digits(self, index: Ints, factor: int) -> Ints:
         """Which level of one factor each row has."""
-        return np.asarray(index // self.strides[factor] % self.counts[factor])
+        count, turns = self.counts[factor], index // self.strides[factor]
+        return np.asarray(turns - turns // count * count)  # NumPy vectorises // but not %
 
-    def product(self, factors: Iterable[int]) -> Ints:
-        """In order, the rows in which every other factor is at its first level."""
-        return sums([np.arange(self.counts[f]) * self.strides[f] for f in sorted(factors)])
+    def offsets(self, factor: int) -> Ints:
+        """What each level of one factor adds to a row number."""
+        return np.asarray(np.arange(self.counts[factor]) * self.strides[factor])
 
     def rows(self, index: Ints) -> Rows:
         numbers = np.empty((len(index), len(self.numbers)))
@@ -99,14 +100,6 @@ class Layout:
                     f"give one of the grid's levels, {reprlib.repr(list(codes))}"
                 ) from None
         return row
-
-
-def sums(parts: Sequence[Ints]) -> Ints:
-    """Every sum of one entry from each part."""
-    total = np.zeros(1, np.int64)
-    for part in parts:
-        total = (total[:, None] + part).ravel()
-    return total
 
 
 def _checked_levels(name: Any, given: Any) -> list[Level]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from manyarms.protocols import Bools, Ints, Rows
-from manyarms.spaces.grid.layout import Layout, sums
+from manyarms.spaces.grid.layout import Layout
 
 if TYPE_CHECKING:
     from manyarms.spaces.grid.condition import Clause
@@ -40,14 +40,14 @@ class Region:
 
     def __init__(self, layout: Layout, clauses: Sequence["Clause"] = ()) -> None:
         self.layout, self.clauses = layout, list(clauses)
-        self.blocks = [Block(frozenset([f]), layout.product([f])) for f in range(len(layout.names))]
+        self.blocks = [Block(frozenset([f]), layout.offsets(f)) for f in range(len(layout.names))]
         self.loose: list[Clause] = []
         for clause in sorted(clauses, key=lambda clause: len(clause.factors)):
             tied = [block for block in self.blocks if block.factors & clause.factors]
             if math.prod(len(block.offsets) for block in tied) > _BLOCK_ROWS:
                 self.loose.append(clause)
                 continue
-            offsets = np.sort(sums([block.offsets for block in tied]))
+            offsets = np.sort(_sums([block.offsets for block in tied]))
             factors = frozenset().union(*(block.factors for block in tied))
             self.blocks = [block for block in self.blocks if not block.factors & factors]
             self.blocks.append(Block(factors, offsets[clause.holds(offsets)]))
@@ -56,11 +56,19 @@ class Region:
         self.listable = can_list(layout, self.ceiling)
 
     def holds(self, index: Ints) -> Bools:
-        return _all_hold(self.clauses, index)
+        layout, holding = self.layout, self.loose_hold(index)
+        for factors, offsets in self.blocks:
+            if len(offsets) < math.prod(layout.counts[f] for f in factors):
+                settings = sum(layout.digits(index, f) * layout.strides[f] for f in factors)
+                holding &= offsets.searchsorted(settings, "right") > offsets.searchsorted(settings)
+        return holding
 
     def loose_hold(self, index: Ints) -> Bools:
         """`holds`, for rows that were put together from the blocks."""
-        return _all_hold(self.loose, index)
+        holding = np.ones(len(index), np.bool_)
+        for clause in self.loose:
+            holding &= clause.holds(index)
+        return holding
 
     @cached_property
     def rows(self) -> Rows:
@@ -68,7 +76,7 @@ class Region:
         if not self.listable:
             return self.layout.rows(self._spread())
         parts = sorted((block.offsets for block in self.blocks), key=len)
-        index = np.sort(sums(parts))
+        index = np.sort(_sums(parts))
         return self.layout.rows(index[self.loose_hold(index)])
 
     def _spread(self) -> Ints:
@@ -87,8 +95,9 @@ class Region:
         return found
 
 
-def _all_hold(clauses: Sequence["Clause"], index: Ints) -> Bools:
-    holding = np.ones(len(index), np.bool_)
-    for clause in clauses:
-        holding &= clause.holds(index)
-    return holding
+def _sums(parts: Sequence[Ints]) -> Ints:
+    """Every sum of one entry from each part."""
+    total = np.zeros(1, np.int64)
+    for part in parts:
+        total = (total[:, None] + part).ravel()
+    return total
