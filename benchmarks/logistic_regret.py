@@ -12,8 +12,8 @@ TITLE = "Logistic regret"
 METHOD = """K = 1,000 unit-sphere actions with d = 10, θ ~ N(0, I), and 3,000 rounds of rewards with
 mean sigmoid(slope a·θ). Every policy meets the same problems and coin flips. Figures are mean
 regret ± its standard error; a ratio is ours over theirs on the same runs, and its target of 1 is
-raised by two standard errors of the paired difference. `bayesianbandits` has the true prior and
-its default five iterations. The other two are far slower, so they get fewer runs, with the settings
+raised by two standard errors of the paired difference. `bayesianbandits` has the true prior and its
+default five iterations. The other two are far slower, so they get fewer runs, with the settings
 that did best in a pilot on two problems: `mabwiser` LinUCB with alpha = 0.5, and Vowpal Wabbit
 `--cb_explore_adf` with `--regcbopt --mellowness 0.001` and costs in [-1, 0], or with `--bag 4`.
 This suite takes about a quarter of an hour."""

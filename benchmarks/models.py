@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,16 +16,16 @@ from benchmarks.harness import Line, duration, side_by_side, speed
 from benchmarks.peers import BayesianBandits, MabWiser, VowpalWabbit
 
 TITLE = "Models and spaces"
-METHOD = """A round is `choose`, a reward and `observe`, averaged over a fresh bandit's first rounds,
-on unit-sphere rows with d = 32 unless a row says otherwise. Each row names the fastest of the peers
-that were run. `bayesianbandits` runs without its agent, with scikit-learn's checks off and one
-Laplace iteration a round; with a context it draws the weights and NumPy scores the rows, which
-spares it the K × 144 matrix. `mabwiser` is LinUCB, called below its public interface to score all
-rows at once. Vowpal Wabbit is `--cb_explore_adf --regcbopt` on rows parsed beforehand, or
-`--squarecb -q ca` with a context; it is left out above 10,000 rows, being the slowest there.
-Warm starts are `observe_many` against each peer's `fit`, with its default iterations. NumPy is the
-loop of `benchmarks/baselines.py`, with direct BLAS calls. The polytope has unit normals at random,
-and `linprog` is timed with and without presolve."""
+METHOD = """A round is `choose`, a reward and `observe`, averaged over a fresh bandit's first
+rounds, on unit-sphere rows with d = 32 unless a row says otherwise. Each row names the fastest of
+the peers that were run. `bayesianbandits` runs without its agent, with scikit-learn's checks off
+and one Laplace iteration a round; with a context it draws the weights and NumPy scores the rows,
+which spares it the K × 144 matrix. `mabwiser` is LinUCB, called below its public interface to score
+all rows at once. Vowpal Wabbit is `--cb_explore_adf --regcbopt` on rows parsed beforehand, or
+`--squarecb -q ca` with a context; it is left out above 10,000 rows, being the slowest there. Warm
+starts are `observe_many` against each peer's `fit`, with its default iterations. NumPy is the loop
+of `benchmarks/baselines.py`, with direct BLAS calls. The polytope has unit normals at random, and
+`linprog` is timed with and without presolve."""
 
 
 def playing(policy, reward, rounds):
@@ -160,7 +161,7 @@ def eligibility(rounds=20):
             for _ in range(rounds):
                 bandit.observe(bandit.choose(among=among), 0.0)
 
-        return lambda: lambda b=ma.Bandit(spaces[size], ma.Linear(1.0, 1.0), seed=0): play(b)
+        return lambda: partial(play, ma.Bandit(spaces[size], ma.Linear(1.0, 1.0), seed=0))
 
     half = rng.random(1_000_000) < 0.5
     lists = {size: rng.choice(size, 100, replace=False).tolist() for size in spaces}
@@ -191,7 +192,7 @@ def warm_starts(size=1_000_000):
     noisy, clicks = scores + rng.standard_normal(size), 1.0 * (rng.random(size) < expit(scores))
 
     def ours(model, rewards):
-        return lambda: lambda b=ma.Bandit(space, model, seed=0): b.observe_many(actions, rewards)
+        return lambda: partial(ma.Bandit(space, model, seed=0).observe_many, actions, rewards)
 
     linear = {
         "bayesianbandits": lambda: lambda: NormalRegressor(1.0, 1.0).fit(rows, noisy),
@@ -252,7 +253,7 @@ def grids(rounds=100):
     rng = np.random.default_rng(5)
 
     def contender(space):
-        bandit = lambda: ma.Bandit(space, ma.Linear(1.0, 1.0), seed=0, once=True)  # noqa: E731
+        bandit = partial(ma.Bandit, space, ma.Linear(1.0, 1.0), seed=0, once=True)
         return lambda: playing(bandit(), lambda _: rng.standard_normal(), rounds)
 
     on_small, on_list, on_huge = side_by_side(*map(contender, (small, listed, huge)))
