@@ -28,9 +28,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/pip install -q --no-compile -c requirements.lock -e .
+	$(BIN)/pip install -q -c requirements.lock -e .
 	touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/python
-	$(BIN)/pip install -q --no-compile -c requirements.lock -e '.[$*]'
+	$(BIN)/pip install -q -c requirements.lock -e '.[$*]'
 	touch $@

@@ -89,6 +89,14 @@ def test_only_an_exact_posterior_gives_a_certificate():
     assert kinds(None) == ("estimate", "estimate")
 
 
+def test_counts_are_the_same_as_their_single_trials():
+    counted, single = (ma.Bandit(SPACE, ma.Linear(1, 1), seed=0) for _ in range(2))
+    counted.observe(3, 20.0, trials=10)
+    single.observe_many([3] * 10, [2.0] * 10)
+    assert counted.progress().trials == single.progress().trials == 10
+    assert counted.log.observations(SPACE)[0].rewards.tolist() == [2]
+
+
 def test_the_chance_that_an_untested_action_is_best():
     bandit = ma.Bandit(ma.Catalogue([*"abc"]), ma.Linear(1, 1e-3), seed=0)
     bandit.observe("a", 0.5)

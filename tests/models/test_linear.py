@@ -57,6 +57,20 @@ def test_posterior_is_the_closed_form(dim, context, count, singular, seed):
             np.testing.assert_allclose(found, wanted, atol=1e-8)
 
 
+def test_a_long_log_equals_its_rows_given_outright():
+    rng = np.random.default_rng(0)
+    numbers, actions = rng.standard_normal((50, 30), np.float32), rng.integers(50, size=40_000)
+    rewards, trials = rng.standard_normal(40_000), rng.integers(1, 4, 40_000)
+    bandit = ma.Bandit(ma.Catalogue(numbers), ma.Linear(1, 1))
+    bandit.observe_many(actions, rewards, trials=trials)
+    rows = numbers[actions].astype(float)
+    covariance = np.linalg.inv(np.eye(30) + rows.T * trials @ rows)
+    for found, wanted in zip(
+        moments(bandit), (covariance @ rows.T @ rewards, covariance), strict=True
+    ):
+        np.testing.assert_allclose(found, wanted, atol=1e-12)
+
+
 def draws_fit(draws, mean, covariance):
     """Whitened, they must be independent standard normals."""
     white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - mean).T)

@@ -85,7 +85,7 @@ def test_cold_search_equals_brute_force(problem, k, share, size):
 def screened(numbers, mean, root, eligible=search.EVERY_ROW):
     finder = ma.Catalogue(numbers).search
     anchor = finder.best(mean, eligible)
-    finder.warm = Screen(numbers, finder.cold, anchor, mean, root @ root.T).pack()
+    finder.use(Screen(numbers, finder.cold, anchor, mean, root @ root.T).pack())
     return finder
 
 

@@ -11,8 +11,9 @@ from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows, Space
 
 CHOSE, OBSERVED, FAILED, ADDED, EDITED, REMOVED = range(6)
 _KIND = 7
-# Flags beside the kind. Each but the first says that an entry has values in a side column.
-_SAME_CALL, _FEATURES, _CONTEXT, _TRIALS = 8, 16, 32, 64
+# Flags beside the kind. The first three say that an entry has values in a side column.
+_FEATURES, _CONTEXT, _TRIALS = 8, 16, 32
+_SAME_CALL, _UNNUMBERED = 64, 128
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,13 @@ class Call:
     change: Any
 
 
-def _extend(column: "array[Any]", values: Any) -> None:
-    column.frombytes(np.ascontiguousarray(values, column.typecode).view(np.uint8).data)
+def _bytes(values: Any, dtype: Any) -> memoryview:
+    return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data
 
 
-def _table(column: "array[Any]", rows: Any) -> Any:
-    return np.array(column).reshape(rows, len(column) // max(rows, 1))
+def _table(column: bytearray, dtype: Any, rows: Any) -> Any:
+    values = np.frombuffer(column, dtype).copy()
+    return values.reshape(rows, len(values) // max(rows, 1))
 
 
 class Log:
@@ -44,27 +46,32 @@ class Log:
         self._flags = bytearray()
         self._index = array("q")
         self._rewards, self._trials = array("d"), array("d")
-        self._numbers, self._codes = array("d"), array("i")
-        self._context_numbers, self._context_codes = array("d"), array("i")
+        self._numbers, self._codes = bytearray(), bytearray()
+        self._context_numbers, self._context_codes = bytearray(), bytearray()
         self._changes: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._flags)
 
-    def one(self, kind: int, found: int | Floats, context: Floats | None, reward: float) -> None:
-        """One choice or one trial, by row number or float64 point: a round's quick way."""
-        if isinstance(found, int):
+    def one(self, found: int | Floats, context: Floats | None, reward: float | None = None) -> None:
+        """One choice, or one trial if it has a reward: a round's quick way.
+
+        `found` is a row number or a float64 point.
+        """
+        if type(found) is int:
             self._index.append(found)
+            flag = 0
         else:
-            self._index.append(-1)
-            self._numbers.frombytes(found.tobytes())
-            kind += _FEATURES
+            self._numbers += found.tobytes()  # type: ignore[union-attr]
+            flag = _FEATURES + _UNNUMBERED
         if context is not None:
-            self._context_numbers.frombytes(context.tobytes())
-            kind += _CONTEXT
-        if kind & OBSERVED:
+            self._context_numbers += context.tobytes()
+            flag += _CONTEXT
+        if reward is None:
+            self._flags.append(flag + CHOSE)
+        else:
             self._rewards.append(reward)
-        self._flags.append(kind)
+            self._flags.append(flag + OBSERVED)
 
     def many(
         self,
@@ -76,35 +83,43 @@ class Log:
         trials: Floats | None = None,
         change: Any = None,
     ) -> None:
-        """One call. `rewards` are means over `trials`; `change` is what was added or edited."""
+        """One call. `rewards` are totals over `trials`; `change` is what was added or edited."""
         if not (count := len(index)):
             return
-        _extend(self._index, index)
+        self._index.frombytes(_bytes(index, np.int64))
         if rewards is not None:
-            _extend(self._rewards, rewards)
+            self._rewards.frombytes(_bytes(rewards, np.float64))
         if change is not None:
             self._changes.append(change)
         if own is not None:
             kind += _FEATURES
-            _extend(self._numbers, own.numbers.ravel())
-            _extend(self._codes, own.codes.ravel())
+            self._numbers += _bytes(own.numbers, np.float64)
+            self._codes += _bytes(own.codes, np.int32)
         if contexts is not None:
             kind += _CONTEXT
             repeats = count // len(contexts)
-            self._context_numbers.frombytes(contexts.numbers.tobytes() * repeats)
-            self._context_codes.frombytes(contexts.codes.tobytes() * repeats)
+            self._context_numbers += contexts.numbers.tobytes() * repeats
+            self._context_codes += contexts.codes.tobytes() * repeats
         if trials is not None:
             kind += _TRIALS
-            _extend(self._trials, trials)
+            self._trials.frombytes(_bytes(trials, np.float64))
         self._flags += bytes([kind]) + bytes([kind + _SAME_CALL]) * (count - 1)
 
     def _columns(self) -> tuple[Any, Ints, Rows, Contexts]:
-        flags, index = np.array(self._flags), np.array(self._index)
-        featured, contextual = flags & _FEATURES > 0, np.count_nonzero(flags & _CONTEXT)
-        count = np.count_nonzero(featured)
-        own = Rows(_table(self._numbers, count), _table(self._codes, count), index[featured])
-        sides = (_table(side, contextual) for side in (self._context_numbers, self._context_codes))
-        return flags, index, own, Contexts(*sides)
+        flags, index = np.array(self._flags), np.full(len(self), -1)
+        index[flags & _UNNUMBERED == 0] = self._index
+        featured = index[flags & _FEATURES > 0]
+        own = Rows(
+            _table(self._numbers, np.float64, len(featured)),
+            _table(self._codes, np.int32, len(featured)),
+            featured,
+        )
+        contextual = np.count_nonzero(flags & _CONTEXT)
+        contexts = Contexts(
+            _table(self._context_numbers, np.float64, contextual),
+            _table(self._context_codes, np.int32, contextual),
+        )
+        return flags, index, own, contexts
 
     def observations(self, space: Space) -> list[Observations]:
         """Every observation: those of the space's rows, and those with features of their own."""
@@ -119,7 +134,12 @@ class Log:
                 seen = contexts[group[flags & _CONTEXT > 0]]
                 part = group[observed]
                 groups.append(
-                    Observations(rows, rewards[part], trials[part], seen if len(seen) else None)
+                    Observations(
+                        rows,
+                        rewards[part] / trials[part],
+                        trials[part],
+                        seen if len(seen) else None,
+                    )
                 )
         return groups
 

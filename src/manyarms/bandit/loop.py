@@ -14,8 +14,8 @@ from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError
 from manyarms.protocols import Ints, Model, Plan, Space, State
 
-_LARGEST = limits.MAGNITUDE
-_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+_LEAST, _LARGEST = -limits.MAGNITUDE, limits.MAGNITUDE
+_PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
 
 
 class Bandit:
@@ -115,7 +115,7 @@ class Bandit:
                         engine.review(1)
                     weights = quick.draw_one(engine.key, number, numbers)
                     found, action = engine.space.pick(-weights if self.minimize else weights)
-                    engine.log.one(log.CHOSE, found, numbers, 0.0)
+                    engine.log.one(found, numbers)
                     engine.decisions = number + 1
                     return action
             return engine.choose(1, False, context, None, among, exclude, candidates)[0]
@@ -197,20 +197,16 @@ class Bandit:
         engine = self.engine
         with self._lock:
             quick = engine.quick_learner
-            if (
-                quick is not None
-                and slot is None
-                and trials is None
-                and type(reward) in _PLAIN_NUMBERS
-            ):
-                value = float(reward) if type(reward) is not int or abs(reward) < 2**62 else np.inf
-                sound = value in (0, 1) if engine.binary else -_LARGEST <= value <= _LARGEST
+            if type(reward) is not float and type(reward) in _PLAIN_NUMBERS and abs(reward) < 1e30:
+                reward = float(reward)
+            if quick is not None and type(reward) is float and slot is None and trials is None:
+                sound = reward in (0.0, 1.0) if engine.binary else _LEAST <= reward <= _LARGEST
                 numbers = None if context is None else engine.coder.vector(context)
                 if sound and (numbers is not None or (context is None and not engine.coder.length)):
                     row, features = engine.space.locate(action)
                     if row >= 0 or not engine.counted:
-                        quick.update_one(features, value, numbers)
-                        engine.log.one(log.OBSERVED, row if row >= 0 else features, numbers, value)
+                        quick.update_one(features, reward, numbers)
+                        engine.log.one(row if row >= 0 else features, numbers, reward)
                         engine.settled = True
                         return
             slots = None if slot is None else [slot]

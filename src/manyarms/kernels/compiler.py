@@ -34,6 +34,20 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+class Direct(dict[Any, Callable[..., Any]]):
+    """A kernel's compiled forms by key, called without the 0.2 µs that Numba takes to pick one.
+
+    Nothing checks that a call's types are those of `examples(key)`, so pass only arrays of our own.
+    """
+
+    def __init__(self, kernel: Any, examples: Callable[[Any], tuple[Any, ...]]) -> None:
+        self._kernel, self._examples = kernel, examples
+
+    def __missing__(self, key: Any) -> Callable[..., Any]:
+        self[key] = self._kernel.compile(tuple(map(numba.typeof, self._examples(key))))
+        return self[key]
+
+
 def inner(function: Function) -> Function:
     """A lean kernel that only other kernels call. With no Python entry, it compiles sooner."""
     return cast(

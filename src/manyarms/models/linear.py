@@ -7,7 +7,7 @@ import numpy as np
 
 from manyarms.checks import positive
 from manyarms.kernels import gaussian
-from manyarms.models.gaussian.algebra import condition
+from manyarms.models.gaussian.algebra import condition, gram_of
 from manyarms.models.gaussian.design import Matrix
 from manyarms.models.gaussian.likelihood import Likelihood, overflow
 from manyarms.models.gaussian.model import GaussianModel
@@ -62,8 +62,7 @@ class GaussianNoise(Likelihood):
         with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
             for part, features in matrix.parts():
                 pull += (trials[part] * (rewards[part] - features @ mean)) @ features
-                scaled = features if unweighted else features * np.sqrt(trials[part, None])
-                gram += scaled.T @ scaled
+                gram += gram_of(features, None if unweighted else trials[part])
             updated = condition(mean, root, gram / self.setting, pull / self.setting)
         if updated is None or not np.isfinite(updated[0]).all():
             return False

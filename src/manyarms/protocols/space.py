@@ -52,7 +52,10 @@ class Space(ABC):
         return self
 
     def pick(self, weights: Floats) -> tuple[int | Floats, Any]:
-        """The row number or point that is best under checked weights, and its action."""
+        """The row number or point that is best under `weights`, and its action.
+
+        Nothing is checked: they must be finite, float64 and contiguous.
+        """
         action = self.argmax(weights)
         row, numbers = self.locate(action)
         return (numbers if row < 0 else row), action

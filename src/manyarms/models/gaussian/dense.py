@@ -3,6 +3,7 @@
 import numpy as np
 
 from manyarms import limits
+from manyarms.kernels.compiler import Direct
 from manyarms.kernels.gaussian import draw_many, draw_one, mean_and_root, new_belief
 from manyarms.models.gaussian import algebra
 from manyarms.models.gaussian.design import Design, Matrix
@@ -23,6 +24,10 @@ from manyarms.protocols import (
 )
 from manyarms.scores.shifted import Shifted
 from manyarms.threads import one_blas_thread
+
+_DRAW_ONE = Direct(
+    draw_one, lambda plain: (np.ones((1, 1)), 0, 0, None if plain else np.ones(1), np.ones(1))
+)
 
 
 def _check_size(design: Design) -> None:
@@ -124,7 +129,7 @@ class DenseWeightPosterior(DensePosterior, WeightPosterior):
         self._weights = np.empty(design.dim)
 
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
-        draw_one(self.array, key, number, context, self._weights)
+        _DRAW_ONE[context is None](self.array, key, number, context, self._weights)
         return self._weights
 
     def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:

@@ -188,10 +188,9 @@ class Catalogue(Space):
         return self.pick(finite_array("weights", weights, (schema.dim,)))[1]
 
     def pick(self, weights: Floats) -> tuple[int, Any]:
-        store = self._store
-        present = self._present() if store.removed.rows else EVERY_ROW
-        row = (self._search or self.search).best(weights, present)
-        if row < 0:
+        store, search = self._store, self._search or self.search
+        row = -1 if store.removed.rows else search.first_try(weights)
+        if row < 0 and (row := search.best(weights, self._present())) < 0:
             raise ExhaustedError("1 action was asked for, but 0 are eligible")
         return row, row if store.names.numbered else store.names.action(row)
 

@@ -1,11 +1,14 @@
 """One bandit's exact search of a catalogue under linear scores, and the caches behind it."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from manyarms.kernels import screening
+from manyarms.kernels.compiler import Direct
 from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
 from manyarms.kernels.packing import BLOCK
 from manyarms.kernels.search import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
@@ -28,6 +31,17 @@ EVERY_ROW: Bools = np.empty(0, np.bool_)
 
 # Reading this many codes takes long enough to wake a thread for.
 _CELLS_A_THREAD = 8_000_000
+_FEWEST_SCREENED = 8 * BLOCK
+
+_BEST_ROW = Direct(
+    best_row,
+    lambda size: (
+        np.ones((1, 1), f"f{size}"),
+        *empty_pack(1, 1, ALL_ROWS, np.ones((1, 1))),
+        EVERY_ROW,
+        np.ones(1),
+    ),
+)
 
 
 class ColdPacks:
@@ -69,9 +83,20 @@ class LinearSearch:
     def __init__(self, numbers: Floats, shared: ColdPacks) -> None:
         self.numbers = numbers
         self.every, self.cold = shared.get()
-        self.warm: Pack | None = None
         self._owns_pack = False
         self._framed_rows = len(numbers)
+        self.use(None)
+
+    def use(self, warm: Pack | None) -> None:
+        """Try this screened pack first from now on."""
+        self.warm = warm
+        pack = self.warm or self.cold
+        self.first_try: Callable[[Floats], int] = partial(
+            _BEST_ROW[self.numbers.itemsize], self.numbers, *pack, EVERY_ROW
+        )
+        """`best` of all rows with no Python on the way, or -1 where that takes `best` itself."""
+        if pack is self.cold and pack.codes.size >= _CELLS_A_THREAD:
+            self.first_try = lambda weights: -1
 
     def packs(self, eligible: Bools) -> tuple[Pack | None, Pack]:
         """The pack to try first for one best row, if any, and the one that always answers."""
@@ -87,12 +112,12 @@ class LinearSearch:
     def best(self, weights: Floats, eligible: Bools) -> int:
         """The best eligible row, or -1 if there is none."""
         numbers = self.numbers
-        warm, cold = self.packs(eligible) if len(eligible) else (self.warm, self.cold)
-        if warm is not None and (row := best_row(numbers, *warm, eligible, weights)) >= 0:
-            return row
-        codes, blocks, order, frame = cold
-        if codes.size < _CELLS_A_THREAD:
-            return best_row(numbers, codes, blocks, order, frame, eligible, weights)
+        warm, cold = self.packs(eligible)
+        search, weights = _BEST_ROW[numbers.itemsize], np.ascontiguousarray(weights, np.float64)
+        if warm is not None and (row := search(numbers, *warm, eligible, weights)) >= 0:
+            return int(row)
+        if cold.codes.size < _CELLS_A_THREAD:
+            return int(search(numbers, *cold, eligible, weights))
         return int(ranked(*self._scan(cold, eligible, weights[None], 1), 1).index[0, 0])
 
     def top(self, weights: Floats, k: int, eligible: Bools) -> Found:
@@ -135,6 +160,8 @@ class LinearSearch:
     def anticipate(self, ellipsoid: Ellipsoid, searches: int, eligible: Bools) -> None:
         """Screen the rows afresh, if the time saved on `searches` searches will pay for it."""
         dim, count = self.numbers.shape[1], len(self.cold.order) or len(self.numbers)
+        if count < _FEWEST_SCREENED:
+            return
         reading_all = searches * _search_cost(count, dim)
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
@@ -156,8 +183,8 @@ class LinearSearch:
                 fixed + stored * count * _storing_cost(dim) + reading_all * read + locating
                 < current
             ):
-                self.warm = None  # free its memory first
-                self.warm = screen.pack()
+                self.use(None)  # free its memory first
+                self.use(screen.pack())
 
     def _share_read(self, count: int) -> float:
         """The share of the rows that searches have read since this was last asked."""
@@ -171,7 +198,7 @@ class LinearSearch:
 
     def follow(self, numbers: Floats, changed: Ints) -> None:
         """Take up a catalogue in which the rows `changed` are new or edited."""
-        self.numbers, self.warm, old = numbers, None, self.every
+        self.numbers, old = numbers, self.every
         if len(numbers) >= 2 * self._framed_rows:
             # The columns' scales suited a much smaller catalogue.
             self.every = packed(numbers, ALL_ROWS, column_frame(numbers))
@@ -186,6 +213,7 @@ class LinearSearch:
             for run in np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1):
                 fill(self.every, numbers, int(run[0]) * BLOCK, (int(run[-1]) + 1) * BLOCK)
         self.cold, self._owns_pack = self.every, True
+        self.use(None)
 
 
 def top_of_list(numbers: Floats, listed: Ints, weights: Floats, k: int) -> Found:

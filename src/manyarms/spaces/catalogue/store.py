@@ -4,6 +4,7 @@ import copy
 import io
 import json
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,33 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms import limits
-from manyarms.protocols import Ints, Rows, RowSet, State
+from manyarms.protocols import Bools, Codes, Floats, Ints, Rows, RowSet, State
 from manyarms.spaces.catalogue.names import Names
 from manyarms.tables import Features
 
 _MOST_CHUNKS = 512
+_MOST_GATHERED = 1 << 20
+
+
+class _Ungathered(Rows):
+    """Rows of an array that nobody edits. A long log is read in parts, and never copied whole."""
+
+    _source: Floats
+
+    def __init__(self, source: Floats, codes: Codes, index: Ints) -> None:
+        for name, value in (("_source", source), ("codes", codes), ("index", index)):
+            object.__setattr__(self, name, value)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        return self._source.take(self.index, axis=0)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> Rows:
+        index = self.index[which]
+        return Rows(self._source.take(index, axis=0), self.codes[which], index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self.numbers, self.codes, self.index)
 
 
 def _grown(array: NDArray[Any], used: int, room: int, dtype: Any) -> NDArray[Any]:
@@ -70,6 +93,8 @@ class Store:
         return self._all
 
     def rows(self, index: Ints) -> Rows:
+        if len(index) * self.numbers.shape[1] > _MOST_GATHERED and self._room is None:
+            return _Ungathered(self.numbers, self.codes.take(index, axis=0), index)
         return Rows(self.numbers.take(index, axis=0), self.codes.take(index, axis=0), index)
 
     def table(self, index: Ints | None = None) -> pl.DataFrame:
