@@ -16,6 +16,11 @@ class UnknownError(ManyarmsError, LookupError):
 class ExhaustedError(InputError):
     """Fewer actions are eligible than were asked for."""
 
+    @classmethod
+    def of(cls, wanted: int, left: int) -> "ExhaustedError":
+        asked = "1 action was" if wanted == 1 else f"{wanted:,} actions were"
+        return cls(f"{asked} asked for, but {left:,} {'is' if left == 1 else 'are'} eligible")
+
 
 class LimitError(InputError):
     """Input past one of the stated limits."""

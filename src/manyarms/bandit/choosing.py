@@ -16,13 +16,6 @@ Top = Callable[[Scores, int, RowSet | None], Found]
 _DISTINCT_AT_ONCE = 128
 
 
-def exhausted(wanted: int, left: int) -> ExhaustedError:
-    asked = "1 action was" if wanted == 1 else f"{wanted:,} actions were"
-    return ExhaustedError(
-        f"{asked} asked for, but {left:,} {'is' if left == 1 else 'are'} eligible"
-    )
-
-
 def needs_rows(option: str, space: Any) -> UnsupportedError:
     return UnsupportedError(
         f"{option} needs actions that can be counted, as in a Catalogue or Grid, but a "
@@ -63,7 +56,7 @@ class Chooser:
         for start in range(0, n, step):
             found = self._search(stream, start, min(step, n - start), 1)
             if found.points is None and found.index[-1, 0] < 0:
-                raise exhausted(n, 0)
+                raise ExhaustedError.of(n, 0)
             parts.append(found.winners)
         chosen: Ints | Floats = parts[0] if n <= step else np.concatenate(parts)
         return chosen
@@ -79,7 +72,7 @@ class Chooser:
         for start in range(0, batches * size, step):
             index = self._search(stream, start, min(step, batches * size - start), size).index
             if index[-1, -1] < 0:
-                raise exhausted(size, int((index[-1] >= 0).sum()))
+                raise ExhaustedError.of(size, int((index[-1] >= 0).sum()))
             chosen += map(_greedy, index.reshape(-1, size, size))
         return np.array(chosen)
 
@@ -90,7 +83,7 @@ class Chooser:
             count = min(step, size - start)
             index = chooser._search(stream, start, count, count).index
             if index[-1, -1] < 0:
-                raise exhausted(size, start + int((index[-1] >= 0).sum()))
+                raise ExhaustedError.of(size, start + int((index[-1] >= 0).sum()))
             chosen += _greedy(index)
             barred.add(np.array(chosen[start:]))
         return chosen

@@ -92,6 +92,8 @@ class ContextCoder:
 
     def vector(self, context: Any) -> Floats | None:
         """One context, if it is a sound float64 array of the right length: the quick case."""
+        if not self.length:
+            return None
         if (
             type(context) is np.ndarray
             and context.shape == (self.length,)

@@ -1,7 +1,7 @@
 """The loop: draw a reward function, search for its best action, observe the reward."""
 
 import threading
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from manyarms.bandit.progress import Progress, measure
 from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError
 from manyarms.protocols import Ints, Model, Plan, Space, State
+from manyarms.spaces.catalogue import Catalogue
 
 _LEAST, _LARGEST = -limits.MAGNITUDE, limits.MAGNITUDE
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -104,21 +105,30 @@ class Bandit:
             candidates: rows of features to choose from, in place of the catalogue's. The answer is
                 then a position in them; `observe` takes that row as the action.
         """
-        engine = self.engine
-        with self._lock:
+        engine, lock = self.engine, self._lock
+        lock.acquire()  # a `with` block here costs a twentieth of a small round
+        try:
             quick = engine.quick_chooser
-            if quick is not None and among is None and exclude is None and candidates is None:
+            if among is not None and type(engine.space) is not Catalogue:
+                quick = None
+            if quick is not None and exclude is None and candidates is None:
                 numbers = None if context is None else engine.coder.vector(context)
                 if numbers is not None or (context is None and not engine.coder.length):
                     number = engine.decisions
                     if number >= engine.next_review:
                         engine.review(1)
                     weights = quick.draw_one(engine.key, number, numbers)
-                    found, action = engine.space.pick(-weights if self.minimize else weights)
+                    weights = -weights if self.minimize else weights
+                    if among is None:
+                        found, action = engine.space.pick(weights)
+                    else:
+                        found, action = cast(Catalogue, engine.space).pick_among(weights, among)
                     engine.log.one(found, numbers)
                     engine.decisions = number + 1
                     return action
             return engine.choose(1, False, context, None, among, exclude, candidates)[0]
+        finally:
+            lock.release()
 
     def choose_many(
         self,
@@ -194,12 +204,14 @@ class Bandit:
             slot: its position in a slate.
             trials: how many times it was taken.
         """
-        engine = self.engine
-        with self._lock:
+        plain = type(reward) is float
+        if not plain and type(reward) in _PLAIN_NUMBERS and abs(reward) < 1e30:
+            reward, plain = float(reward), True
+        engine, lock = self.engine, self._lock
+        lock.acquire()
+        try:
             quick = engine.quick_learner
-            if type(reward) is not float and type(reward) in _PLAIN_NUMBERS and abs(reward) < 1e30:
-                reward = float(reward)
-            if quick is not None and type(reward) is float and slot is None and trials is None:
+            if plain and quick is not None and slot is None and trials is None:
                 sound = reward in (0.0, 1.0) if engine.binary else _LEAST <= reward <= _LARGEST
                 numbers = None if context is None else engine.coder.vector(context)
                 if sound and (numbers is not None or (context is None and not engine.coder.length)):
@@ -211,6 +223,8 @@ class Bandit:
                         return
             slots = None if slot is None else [slot]
             engine.observe("reward", [action], reward, context, slots, trials)
+        finally:
+            lock.release()
 
     def observe_many(
         self,

@@ -137,7 +137,8 @@ def measure(
     `exact` says that the posterior is, and `same_actions` that the space has not changed.
     """
     risk = 1 - confidence
-    draws = max(1000, round(50 / risk))
+    # An estimate's error lies in its model, so a fifth as many draws serve it.
+    draws = math.ceil((50 if exact or tolerance is not None else 10) / min(risk, 0.05) - 1e-6)
     limits.check_limit("draws needed for this confidence", draws, _MOST_DRAWS, "Lower it.")
     plays, whole = _by_context(groups, outlook.stream.generator())
     trials = sum(play.trials.sum() for play in plays)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.choosing import exhausted
+from manyarms.errors import ExhaustedError
 from manyarms.protocols import (
     Contexts,
     Floats,
@@ -78,7 +78,7 @@ class Outlook:
         # Behind a link, a wide belief can have a better mean reward than a higher narrow one.
         index = self.top(expected, n + 32).index[0]
         if len(index := index[index >= 0]) < n:
-            raise exhausted(n, len(index))
+            raise ExhaustedError.of(n, len(index))
         means = self.posterior.predict(self.space.rows(index), contexts, 0.5).mean
         leaders: Ints = index[np.argsort(means if self.minimize else -means, kind="stable")[:n]]
         return leaders

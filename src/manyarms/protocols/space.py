@@ -61,9 +61,9 @@ class Space(ABC):
         return (numbers if row < 0 else row), action
 
     def locate(self, action: Any) -> tuple[int, Floats]:
-        """One action's row number, or -1, and its numeric columns."""
+        """One action's row number, or -1, and its numeric columns as contiguous floats."""
         rows = self.encode([action])
-        return int(rows.index[0]), np.ascontiguousarray(rows.numbers[0])
+        return int(rows.index[0]), np.ascontiguousarray(rows.numbers[0], np.float64)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:  # noqa: B027
         """Hear that about `searches` linear scores will come from near `ellipsoid()`.

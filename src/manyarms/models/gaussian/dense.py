@@ -1,5 +1,9 @@
 """A Gaussian posterior with a full covariance."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from manyarms import limits
@@ -28,6 +32,19 @@ from manyarms.threads import one_blas_thread
 _DRAW_ONE = Direct(
     draw_one, lambda plain: (np.ones((1, 1)), 0, 0, None if plain else np.ones(1), np.ones(1))
 )
+
+
+def _direct_steps(likelihood: Likelihood, plain: bool) -> dict[int, Callable[..., bool]]:
+    """The likelihood's step, by the size in bytes of an action's numbers."""
+    if type(likelihood.setting) is float:
+        return _float_steps(likelihood.step, plain)
+    return dict.fromkeys((4, 8), likelihood.step)
+
+
+@cache
+def _float_steps(kernel: Callable[..., bool], plain: bool) -> Direct:
+    belief, context = np.ones((1, 1)), None if plain else np.ones(1)
+    return Direct(kernel, lambda size: (belief, np.ones(1, f"f{size}"), context, 0.0, 0.0, 0.0))
 
 
 def _check_size(design: Design) -> None:
@@ -127,14 +144,22 @@ class DenseWeightPosterior(DensePosterior, WeightPosterior):
     def __init__(self, design: Design, prior: Prior, likelihood: Likelihood) -> None:
         super().__init__(design, prior, likelihood)
         self._weights = np.empty(design.dim)
+        self._steps = _direct_steps(likelihood, design.context == 0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_steps": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        steps = _direct_steps(state["likelihood"], state["design"].context == 0)
+        self.__dict__.update(state, _steps=steps)
 
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
         _DRAW_ONE[context is None](self.array, key, number, context, self._weights)
         return self._weights
 
     def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
-        likelihood = self.likelihood
-        if not likelihood.step(self.array, numbers, context, reward, 1.0, likelihood.setting):
+        step, setting = self._steps[numbers.itemsize], self.likelihood.setting
+        if not step(self.array, numbers, context, reward, 1.0, setting):
             raise overflow()
         self.seen += 1
 

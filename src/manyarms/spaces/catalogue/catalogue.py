@@ -191,8 +191,19 @@ class Catalogue(Space):
         store, search = self._store, self._search or self.search
         row = -1 if store.removed.rows else search.first_try(weights)
         if row < 0 and (row := search.best(weights, self._present())) < 0:
-            raise ExhaustedError("1 action was asked for, but 0 are eligible")
+            raise ExhaustedError.of(1, 0)
         return row, row if store.names.numbered else store.names.action(row)
+
+    def pick_among(self, weights: Floats, among: Any) -> tuple[int, Any]:
+        """`pick`, of the actions in `among`."""
+        listed, mask = self._eligible(among, None)
+        if listed is None:
+            row = self.search.best(weights, EVERY_ROW if mask is None else mask)
+        else:
+            row = int(top_of_list(self._store.numbers, listed, weights[None], 1).index[0, 0])
+        if row < 0:
+            raise ExhaustedError.of(1, 0)
+        return row, self._store.names.action(row)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:
         self.search.anticipate(ellipsoid, searches, self._present())
@@ -231,7 +242,7 @@ class Catalogue(Space):
         if not masks:
             return None, None
         mask = masks[0] if len(masks) == 1 else np.logical_and.reduce(masks)
-        glimpse = mask[:: size // 1024 | 1]
+        glimpse = mask[:: size // 256 | 1]
         if np.count_nonzero(glimpse) < len(glimpse) * _SPARSE:
             return np.flatnonzero(mask), None
         return None, mask
