@@ -85,7 +85,7 @@ class Rough(Scores):
 
     def _descend(self, rows: Rows, order: Ints, k: int) -> Ints:
         """Score a row from each run of `order`, and split the runs that any draw likes best."""
-        beam = max(_BEAM, k // 2)
+        beam = max(_BEAM, k // 2 + 2)
         length = -(-len(order) // max(_FIRST_LOOK, 4 * k))
         places = np.arange(length // 2, len(order), length)
         while length > 1:

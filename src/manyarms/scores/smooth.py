@@ -42,7 +42,8 @@ class Frame:
     """Steps × columns. With no steps, distances are not bent."""
 
     def straight(self, points: Floats) -> Floats:
-        return (points - self.centre) * self.scale
+        """Cut off a few ranges out, where a stray row would swamp all others."""
+        return np.clip((points - self.centre) * self.scale, -3, 3)
 
     def trends(self, points: Floats) -> Floats:
         """Each column's line, then each column's parabola, with about the same spread."""
@@ -159,5 +160,7 @@ class Smooth(Scores):
         decay *= bumps
         gradients = turn @ basis.frequencies.T + decay @ basis.centres
         gradients -= decay.sum(axis=2, keepdims=True) * places
-        slopes = trends[..., : len(basis.lengths)] + 8 * straight * trends[..., len(basis.lengths) :]
+        slopes = (
+            trends[..., : len(basis.lengths)] + 8 * straight * trends[..., len(basis.lengths) :]
+        )
         return values, ((gradients / basis.lengths + slopes) * basis.frame.scale)[..., :dim]

@@ -78,7 +78,9 @@ class Nesting(NamedTuple):
         parts = np.where(sums[1:] > 1e-9, np.maximum(prior[1:] / sums[1:] - noise, 0), 0)
         whole = prior[0] + parts.sum(axis=0)
         rivals = np.maximum(whole - parts, prior[0])
-        cuts = np.vstack([1 - prior[0] / (whole + noise) / sums[0], 1 / (sums[1:] + prior[1:] / rivals)])
+        cuts = np.vstack(
+            [1 - prior[0] / (whole + noise) / sums[0], 1 / (sums[1:] + prior[1:] / rivals)]
+        )
         cut = cuts.ravel()[self.bins]
         shares[self.cells] -= own * cut * np.where(self.bins < self.shape[1], 1, own)
         return shares

@@ -37,9 +37,7 @@ def _inverse_root(matrix: Floats) -> Floats:
 class Field:
     """A level, a line and a parabola per column, and a bump per knot, all scaled to a standard normal prior."""
 
-    def __init__(
-        self, frame: Frame, lengths: Floats, knots: Floats, variances: Floats
-    ) -> None:
+    def __init__(self, frame: Frame, lengths: Floats, knots: Floats, variances: Floats) -> None:
         self.basis = Basis(frame, lengths, knots, _frequencies(len(lengths)))
         signal, trend, curve = variances.tolist()
         self._signal, self._floor = signal, JITTER * (signal + trend + curve + LEVEL)

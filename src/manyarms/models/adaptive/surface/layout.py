@@ -68,7 +68,9 @@ def guess(schema: Schema, plan: Plan, varying: int, signal: float | None) -> Gue
     ties = np.repeat(np.arange(numeric + categories), [1] * numeric + [_AXES] * categories)
     # Without repeats, nothing tells noise from a row's residual, and both count as the row's.
     noise, residual = (0.003, 0.05) if plan.once and schema.listed else (0.05, 0.02)
-    variances = np.array([_SIGNAL, _TREND / columns, _CURVE / columns, noise, residual if schema.listed else 1e-12])
+    variances = np.array(
+        [_SIGNAL, _TREND / columns, _CURVE / columns, noise, residual if schema.listed else 1e-12]
+    )
     sds = np.array([1.5, 2.0, 2.0, 2.5, 2.5 if schema.listed else 1e-6])
     if signal is not None:
         variances *= signal

@@ -187,7 +187,7 @@ class SurfacePosterior(Posterior):
         self._rank()
         self.frame = layout.frame(self.schema, self.quantiles, self.sites.points)
         guess = self._guess()
-        if self.spread:
+        if self.spread or self.replicates[0]:
             unit = np.diff(self.warp.rewards)[0] / 2
             replicates = self.replicates / [unit**2, 1] * (not self._ranked and not self.binary)
             self.logs = most_probable(self._knots(), self.frame, guess, replicates, self.logs)

@@ -1,0 +1,191 @@
+"""Adaptive on a few numeric columns."""
+
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+import manyarms as ma
+from manyarms.models.adaptive.surface import evidence, layout
+from manyarms.models.adaptive.surface.field import Field
+from manyarms.models.adaptive.surface.sites import Sites
+from manyarms.protocols import Plan, Rows, Scores, Stream
+from manyarms.scores.smooth import Frame, Smooth
+
+FRAME = Frame(np.full(2, 0.5), np.ones(2), np.empty((0, 2)))
+TRIANGLE = ([[-1, 0], [0, -1], [1, 1]], [0, 0, 1])
+
+
+def hill(points):
+    return -np.square(np.asarray(points) - 0.3).sum(axis=-1)
+
+
+def ripples(points):
+    return np.sin(5 * points[:, 0]) * np.cos(4 * points[:, 1]) + points[:, -1]
+
+
+def small_field():
+    points = np.random.default_rng(0).random((15, 2))
+    field = Field(FRAME, np.array([0.3, 0.5]), points, np.array([1.5, 0.4, 0.2]))
+    field.add(points, ripples(points), np.full(15, 0.1))
+    field.settle()
+    return points, field
+
+
+def test_a_field_is_the_textbook_gaussian_process():
+    points, field = small_field()
+    every = np.vstack([points, np.random.default_rng(1).random((10, 2))])
+    reach = 5**0.5 * np.linalg.norm((every[:, None] - every) / [0.3, 0.5], axis=2)
+    lines, parabolas = every - 0.5, 4 * (every - 0.5) ** 2 - 1 / 3
+    prior = 1.5 * (1 + reach + reach**2 / 3) * np.exp(-reach)
+    prior += 1 + 0.4 * lines @ lines.T + 0.2 * parabolas @ parabolas.T
+    gain = np.linalg.solve(prior[:15, :15] + 0.1 * np.eye(15), prior[:15]).T
+    mean, variance = field.moments(every)
+    np.testing.assert_allclose(mean, gain @ ripples(points), atol=1e-4)
+    np.testing.assert_allclose(variance, np.diag(prior - gain @ prior[:15]), atol=1e-4)
+
+
+def test_the_evidence_has_the_gradient_that_it_claims(monkeypatch):
+    def check(cost, origin, **_):
+        numeric = approx_fprime(origin + 0.3, lambda at: cost(at)[0], 1e-6)
+        np.testing.assert_allclose(cost(origin + 0.3)[1], numeric, atol=1e-3)
+        raise StopIteration
+
+    monkeypatch.setattr("scipy.optimize.minimize", check)
+    points = np.random.default_rng(0).random((20, 2))
+    sites = Sites(points, np.arange(20), 1 + points[:, 0], ripples(points), 1 + points[:, 1])
+    guess = layout.guess(ma.Catalogue(points).schema, Plan(), 2, None)
+    with pytest.raises(StopIteration):
+        evidence.most_probable(sites, FRAME, guess, np.array([0.5, 4.0]), guess.mean)
+
+
+class Opaque(Scores):
+    """The same values with no gradients."""
+
+    def __init__(self, scores):
+        self.scores = scores
+
+    def __len__(self):
+        return len(self.scores)
+
+    def __getitem__(self, which):
+        return Opaque(self.scores[which])
+
+    def __neg__(self):
+        return Opaque(-self.scores)
+
+    def values(self, rows):
+        return self.scores.values(rows)
+
+
+@pytest.mark.parametrize("wrap", [lambda scores: scores, Opaque], ids=["gradients", "none"])
+@pytest.mark.parametrize("shape", ["box", "ball", "polytope"])
+def test_ascent_matches_a_fine_mesh(shape, wrap):
+    space = {"box": ma.Box([0, 0], [1, 0.2]), "ball": ma.Ball(2, 0.8)}.get(shape)
+    space = space or ma.Polytope(*TRIANGLE)
+    field = small_field()[1]
+    scores = Smooth(field.basis, field.weights(Stream(1, 0), 12, 1, 1), np.empty((1, 0)))
+    mesh = np.mgrid[-1:1:151j, -1:1:151j].reshape(2, -1).T
+    heights = scores.values(Rows.of_points(mesh[space.contains(mesh)]))
+    found = space.top(wrap(scores))
+    assert not found.exact
+    assert space.contains(found.points[:, 0]).all()
+    reached = scores.values(Rows.of_points(found.points[:, 0])).diagonal()
+    np.testing.assert_allclose(reached, found.values[:, 0], atol=1e-5)
+    assert (reached > heights.max(axis=1) - 0.003 * np.ptp(heights, axis=1)).all()
+
+
+@pytest.mark.parametrize("shape", ["box", "ball", "polytope"])
+def test_it_finds_a_peak_inside_the_space(shape):
+    space = {"box": ma.Box([0, 0], [1, 1]), "ball": ma.Ball(2)}.get(shape) or ma.Polytope(*TRIANGLE)
+    bandit, rng = ma.Bandit(space, seed=0), np.random.default_rng(0)
+    for _ in range(10):
+        actions = bandit.choose_many(5)
+        bandit.observe_many(actions, hill(actions) + 0.01 * rng.normal(size=5))
+    assert hill(bandit.best()["action"].to_list()[0]) > -0.01
+
+
+@pytest.mark.parametrize("high", [[1, 5], [0, 5]])
+def test_a_side_of_no_length_stays_fixed(high):
+    bandit = ma.Bandit(ma.Box([0, 5], high), seed=0)
+    for _ in range(15):
+        action = bandit.choose()
+        bandit.observe(action, hill(action[:1]))
+        assert action[1] == 5
+    assert abs(action[0] - 0.3 * high[0]) < 0.1
+
+
+def test_the_search_of_a_long_catalogue_nearly_matches_a_scan_and_heeds_the_mask():
+    points = np.random.default_rng(0).random((20_000, 3))
+    bandit = ma.Bandit(ma.Catalogue(points), seed=0)
+    bandit.observe_many(range(40), ripples(points[:40]))
+    scores = bandit.engine.learner.posterior.draw(Stream(1, 0), 10, None)
+    heights, allowed = scores.values(bandit.space.schema.sample()), points[:, 2] < 0.8
+    for draw, row in enumerate(heights):
+        found = bandit.space.top(scores[draw : draw + 1], 5, allowed)
+        assert not found.exact
+        assert allowed[found.index].all()
+        np.testing.assert_allclose(found.values[0], row[found.index[0]], atol=1e-5)
+        assert (row[allowed] > found.values[0, 0] + 1e-5).sum() < 5
+
+
+def test_a_needle_among_smooth_rows_is_found_in_time():
+    rng = np.random.default_rng(0)
+    points = rng.random((20, 2))
+    means = points[:, 0].copy()
+    means[needle := np.argsort(means)[4]] = 1.5
+    bandit = ma.Bandit(ma.Catalogue(points), seed=0)
+    others = np.delete(np.arange(20), needle).repeat(5)
+    bandit.observe_many(others, means[others] + 0.05 * rng.normal(size=95))
+    for _ in range(60):
+        actions = np.array(bandit.choose_many(100))
+        bandit.observe_many(actions, means[actions] + 0.05 * rng.normal(size=100))
+    assert (actions == needle).mean() > 0.9
+
+
+def test_an_outlier_in_a_column_does_not_hide_the_peak():
+    points = np.random.default_rng(0).random((300, 2))
+    means = hill(points)
+    points[0, 0] = 1e9
+    bandit = ma.Bandit(ma.Catalogue(points), seed=0)
+    bandit.observe_many(range(60), means[:60])
+    assert means[bandit.choose_many(20)].mean() > -0.01
+
+
+@pytest.mark.parametrize(("count", "once"), [(60, False), (6000, False), (100, True)])
+def test_intervals_cover_the_truth(count, once):
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(3 if count < 1000 else 1):
+        points = rng.random((count + 200, 3))
+        means = np.exp(ripples(points) + 0.2 * once * rng.normal(size=len(points)))
+        bandit = ma.Bandit(ma.Catalogue(points), seed=0, once=once)
+        bandit.observe_many(range(count), means[:count] + 0.3 * (not once) * rng.normal(size=count))
+        _, low, high = bandit.predict(range(count, count + 200))[:, 1:].to_numpy().T
+        inside.append((low <= means[count:]) & (means[count:] <= high))
+        assert np.mean(high - low) < 2 * means.std()
+    assert np.mean(inside) > 0.8
+
+
+def test_merging_sites_keeps_their_weight_and_mean():
+    rng = np.random.default_rng(0)
+    points, weights = rng.random((500, 2)), rng.exponential(size=500)
+    sites = Sites(points, np.arange(500), weights, ripples(points), np.ones(500))
+    merged = sites.merged(points, 50)
+    assert len(merged.rows) == 50
+    assert merged.weights @ merged.means == pytest.approx(weights @ sites.means)
+    assert np.abs(merged.means - ripples(merged.points)).max() < 0.1
+
+
+def test_the_best_dose_follows_the_context():
+    bandit, rng = ma.Bandit(ma.Box(0, 100), seed=0), np.random.default_rng(0)
+
+    def right_dose(patient):
+        return 0.5 * patient["mass"] + 30 * (patient["group"] == "b")
+
+    for _ in range(12):
+        patients = [
+            {"mass": rng.uniform(40, 120), "group": rng.choice(["a", "b"])} for _ in range(10)
+        ]
+        doses = bandit.choose_many(10, context=patients)
+        misses = np.ravel(doses) - [*map(right_dose, patients)]
+        bandit.observe_many(doses, -(misses**2) + 20 * rng.normal(size=10), contexts=patients)
+    assert np.abs(misses).mean() < 5

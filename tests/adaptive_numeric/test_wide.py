@@ -1,0 +1,77 @@
+"""Adaptive on many numeric columns."""
+
+import numpy as np
+import pytest
+
+import manyarms as ma
+from manyarms.models.adaptive.ridge import regress
+from manyarms.protocols import WeightPosterior
+
+
+@pytest.mark.parametrize("count", [8, 40])
+def test_the_regression_is_the_closed_form_with_few_results_or_many(count):
+    rng = np.random.default_rng(0)
+    design = np.column_stack([rng.normal(size=(count, 12)), np.ones(count)])
+    targets, weights = design @ rng.normal(size=13) + rng.normal(size=count), 1 + rng.random(count)
+    rows = np.column_stack([design, targets]) * np.sqrt(weights)[:, None]
+    mean, root, noise = regress(rows, None, count, 12.0)
+    prior = np.linalg.inv(root.T @ root) - design.T * weights @ design / noise
+    np.testing.assert_allclose(prior, np.diag([prior[0, 0]] * 12 + [0]), atol=1e-6)
+    np.testing.assert_allclose(mean, root.T @ root @ (design.T * weights @ targets) / noise)
+    folded = regress(rows[:3], rows[3:].T @ rows[3:], count, 12.0)
+    np.testing.assert_allclose(folded.mean, mean)
+
+
+def test_one_result_at_a_time_ends_where_one_batch_does():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2500, 16))
+    means = 100 + rows @ rng.normal(size=16)
+    rewards = means + 3 * rng.normal(size=2500)
+    slow, quick = (ma.Bandit(ma.Catalogue(rows), seed=0) for _ in range(2))
+    assert isinstance(slow.engine.learner.posterior, WeightPosterior)
+    for row, reward in enumerate(rewards):
+        slow.observe(row, reward)
+    quick.observe_many(range(2500), rewards)
+    first, second = (bandit.predict(range(200))[:, 1:].to_numpy() for bandit in (slow, quick))
+    np.testing.assert_allclose(first, second, atol=0.03)
+    # The interval that knowing the noise would give.
+    width = 2 * 1.645 * 3 * np.sqrt((1 + (rows[:200] ** 2).sum(axis=1)) / 2500)
+    np.testing.assert_allclose(second[:, 2] - second[:, 1], width, rtol=0.15)
+
+
+def test_regret_is_no_worse_than_with_the_true_prior():
+    def regret(model, seed):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(1000, 16)) / 4
+        means, bandit = rows @ rng.normal(size=16), ma.Bandit(ma.Catalogue(rows), model, seed=seed)
+        total = 0.0
+        for noise in rng.normal(size=500):
+            action = bandit.choose()
+            bandit.observe(action, means[action] + noise)
+            total += means.max() - means[action]
+        return total
+
+    models = (ma.Linear(1, 1), ma.Adaptive(), ma.Linear(10, 10))
+    true, learned, wrong = (
+        np.array([regret(model, seed) for seed in range(12)]) for model in models
+    )
+
+    def excess(regrets):
+        return np.mean(regrets - true) / (np.std(regrets - true) / 12**0.5)
+
+    assert excess(learned) < 2 < excess(wrong)
+
+
+def test_screening_fingerprints_with_skewed_rewards_finds_hits_and_covers():
+    rng = np.random.default_rng(0)
+    bits = (rng.random((3000, 256)) < rng.uniform(0.01, 0.3, 256)).astype(np.float32)
+    trait = bits @ (rng.normal(size=256) * (rng.random(256) < 0.2))
+    rewards = np.exp(2 * (trait / trait.std() + 0.3 * rng.normal(size=3000)))
+    bandit, tried = ma.Bandit(ma.Catalogue(bits), seed=0, once=True), []
+    for _ in range(6):
+        tried += (plate := bandit.choose_many(50))
+        bandit.observe_many(plate, rewards[plate])
+    # Choosing at random would find 3 of the best 30.
+    assert np.isin(np.argsort(rewards)[-30:], tried).sum() >= 15
+    _, low, high = bandit.predict(range(3000))[:, 1:].to_numpy().T
+    assert np.mean((low <= rewards) & (rewards <= high)) > 0.8
