@@ -134,6 +134,7 @@ BAD_CALLS = [
     (lambda b: b.choose(among=[]), ValueError, "0 are eligible"),
     (lambda b: b.choose(among=np.zeros(50, bool)), ValueError, "0 are eligible"),
     (lambda b: b.choose(among=np.ones(49, bool)), ValueError, "50 rows"),
+    (lambda b: b.choose(among=[0, 1] * 25), ValueError, "make it boolean"),
     (lambda b: b.choose(among=pl.col("nope") > 1), ValueError, "nope"),
     (lambda b: b.choose(among=pl.col("x0")), ValueError, "true-or-false"),
     (lambda b: b.choose_many(-1), ValueError, "n must be"),
@@ -250,6 +251,13 @@ def test_contexts_change_the_best_action():
     for wrong, message in (([1, 2, 3], "length 2"), (None, "missing"), ({"a": 1}, "length 2")):
         with pytest.raises(ValueError, match=message):
             bandit.choose(context=wrong)
+
+
+def test_a_flat_list_of_contexts_has_one_for_each_action():
+    flat, nested = linear(), linear()
+    flat.observe_many([1, 2, 3], [1, 2, 3], contexts=[0.1, 0.2, 0.3])
+    nested.observe_many([1, 2, 3], [1, 2, 3], contexts=[[0.1], [0.2], [0.3]])
+    assert flat.predict(1, context=0.5).equals(nested.predict([1], context=[0.5]))
 
 
 def test_a_slots_effect_is_learnt_apart_from_the_actions():

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -33,6 +33,15 @@ def _records(name: str, given: Any) -> list[Mapping[Any, Any]] | Floats:
     if matrix.ndim > 2:
         raise InputError(f"{name} must be numbers or rows of numbers, not of shape {matrix.shape}")
     return matrix
+
+
+def as_column(contexts: Any, count: int) -> Any:
+    """A flat list of as many numbers as there are actions is one context for each."""
+    flat = not isinstance(contexts, Mapping) and not hasattr(contexts, "columns")
+    if flat and isinstance(contexts, Collection) and len(contexts) == count:  # noqa: SIM102
+        if isinstance(next(iter(contexts)), Real):
+            return finite_array("contexts", contexts, (count,))[:, None]
+    return contexts
 
 
 def _category(name: str, key: str, value: Any) -> str:

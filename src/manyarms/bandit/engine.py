@@ -9,7 +9,7 @@ import numpy as np
 
 from manyarms.bandit import log
 from manyarms.bandit.choosing import Chooser, Top, needs_rows
-from manyarms.bandit.contexts import ContextCoder
+from manyarms.bandit.contexts import ContextCoder, as_column
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.rewards import read_rewards
 from manyarms.bandit.summary import Outlook
@@ -284,6 +284,8 @@ class Engine:
             if len(slots) != count:
                 raise InputError(f"slots has {len(slots)} entries, but there are {count} actions")
         context_name = "context" if name == "reward" else "contexts"
+        if not self.settled and context_name == "contexts":
+            contexts = as_column(contexts, count)
         coder, learner = self._shaped(context_name, contexts, slots)
         sizes = coder.sizes()
         try:

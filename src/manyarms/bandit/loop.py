@@ -1,6 +1,7 @@
 """The loop: draw a reward function, search for its best action, observe the reward."""
 
 import threading
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,11 @@ from manyarms.spaces.catalogue import Catalogue
 
 _LEAST, _LARGEST = -limits.MAGNITUDE, limits.MAGNITUDE
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
+
+
+def _listed(actions: Any) -> Any:
+    """A lone name, row number or dict stands for a list of one."""
+    return [actions] if isinstance(actions, str | Real | dict) else actions
 
 
 class Bandit:
@@ -235,7 +241,10 @@ class Bandit:
         slots: Any = None,
         trials: Any = None,
     ) -> None:
-        """`observe` for a batch or a whole logged table, which applies whole or not at all."""
+        """`observe` for a batch or a whole logged table, which applies whole or not at all.
+
+        `contexts` holds one context for each action, or one for all.
+        """
         with self._lock:
             self.engine.observe("rewards", actions, rewards, contexts, slots, trials)
 
@@ -252,19 +261,19 @@ class Bandit:
     def edit(self, actions: Any, rows: Any) -> None:
         """Give actions new features, keeping what was learnt. A dict may hold only some columns."""
         with self._lock:
-            self.engine.edit(actions, rows)
+            self.engine.edit(_listed(actions), rows)
 
     def remove(self, actions: Any) -> None:
         """Stop offering actions. Rewards that arrive for them are still learnt from."""
         with self._lock:
-            self.engine.remove(actions)
+            self.engine.remove(_listed(actions))
 
     def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
         """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean."""
         level = probability("level", level)
         with self._lock:
             outlook, contexts = self.engine.outlook(context)
-            rows = self.space.encode(actions)
+            rows = self.space.encode(_listed(actions))
             return outlook.frame(self.engine.actions(rows), rows, contexts, level)
 
     def best(

@@ -24,13 +24,12 @@ from manyarms.protocols import (
 )
 from manyarms.protocols.space import Ellipsoid
 from manyarms.scores.weights import Weights
+from manyarms.spaces.catalogue.eligibility import eligible
 from manyarms.spaces.catalogue.search import EVERY_ROW, ColdPacks, LinearSearch, top_of_list
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.tables import Features
 
-# A mask that keeps less than this share is quicker as a list.
-_SPARSE = 1 / 128
 _CELLS_AT_ONCE = 1 << 18
 
 
@@ -196,7 +195,7 @@ class Catalogue(Space):
 
     def pick_among(self, weights: Floats, among: Any) -> tuple[int, Any]:
         """`pick`, of the actions in `among`."""
-        listed, mask = self._eligible(among, None)
+        listed, mask = eligible(self._store, among, None)
         if listed is None:
             row = self.search.best(weights, EVERY_ROW if mask is None else mask)
         else:
@@ -212,7 +211,7 @@ class Catalogue(Space):
         self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
     ) -> Found:
         store = self._store
-        listed, mask = self._eligible(among, barred)
+        listed, mask = eligible(store, among, barred)
         if listed is None and isinstance(scores, Weights):
             return self.search.top(scores.matrix, k, EVERY_ROW if mask is None else mask)
         if listed is None:
@@ -221,58 +220,6 @@ class Catalogue(Space):
             return top_of_list(store.numbers, listed, scores.matrix, k)
         found = scores.top(store.rows(listed), k)
         return replace(found, index=np.append(listed, -1)[found.index])
-
-    def _eligible(self, among: Any, barred: RowSet | None) -> tuple[Ints | None, Bools | None]:
-        """The eligible rows: as a sorted list if they are few, or as a mask, or neither for all."""
-        size = len(self._store)
-        masks = [rows.others(size) for rows in (self._store.removed, barred) if rows]
-        if among is not None:
-            wanted = self._read_among(among)
-            if wanted.dtype != np.bool_:
-                for allowed in masks:
-                    wanted = wanted[allowed[wanted]]
-                if len(wanted) <= max(1024, size * _SPARSE):
-                    wanted.sort()
-                    repeats = np.count_nonzero(wanted[1:] == wanted[:-1])
-                    return np.unique(wanted) if repeats else wanted, None
-                masks = [np.zeros(size, np.bool_)]
-                masks[0][wanted] = True
-            else:
-                masks.append(wanted)
-        if not masks:
-            return None, None
-        mask = masks[0] if len(masks) == 1 else np.logical_and.reduce(masks)
-        glimpse = mask[:: size // 256 | 1]
-        if np.count_nonzero(glimpse) < len(glimpse) * _SPARSE:
-            return np.flatnonzero(mask), None
-        return None, mask
-
-    def _read_among(self, among: Any) -> Any:
-        """A mask, or row numbers."""
-        size = len(self._store)
-        if isinstance(among, pl.Expr | str):
-            try:
-                condition = pl.sql_expr(among) if isinstance(among, str) else among
-                mask = self._store.table().with_columns(_=condition.fill_null(False))["_"]
-            except pl.exceptions.PolarsError as error:
-                reason = str(error).splitlines()[0]
-                raise InputError(f"among is not a usable condition: {reason}") from None
-            if mask.dtype != pl.Boolean:
-                raise InputError(f"among must be a true-or-false condition, not {mask.dtype}")
-            among = mask
-        if isinstance(among, list | tuple):
-            is_mask = len(among) > 0 and isinstance(among[0], bool | np.bool_)
-        else:
-            is_mask = hasattr(among, "__array__") and np.asarray(among).dtype == np.bool_
-        if not is_mask:
-            return self._store.names.rows("among", among)
-        array = np.require(among, requirements=["C", "W"])
-        if array.shape != (size,) or array.dtype != np.bool_:
-            raise InputError(
-                f"among as a mask needs True or False for each of the {size:,} rows, removed ones "
-                f"included, not {array.dtype} of shape {array.shape}"
-            )
-        return array
 
     # Changes, which only a bandit makes, on its own copy. `resize` is told of the new schema,
     # and may refuse it before anything has changed.
@@ -289,6 +236,8 @@ class Catalogue(Space):
 
     def add(self, source: Any, resize: Callable[[Schema], None]) -> Ints:
         """Append rows and return their numbers. A removed id comes back in its old row."""
+        if isinstance(source, list | tuple) and not source:
+            return np.empty(0, np.int64)
         store, more = self._store, read_more("rows", source, self.features)
         rows = self._found(more)
         if (more.ids is None) != store.names.numbered:

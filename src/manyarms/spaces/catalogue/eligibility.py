@@ -1,0 +1,73 @@
+"""Which of a catalogue's rows a search may return."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.errors import InputError
+from manyarms.protocols import Bools, Ints, RowSet
+from manyarms.spaces.catalogue.store import Store
+
+# Fewer than this share of the rows are quicker to search as a list than through a mask.
+_SPARSE = 1 / 128
+
+
+def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
+    try:
+        condition = pl.sql_expr(among) if isinstance(among, str) else among
+        mask = store.table().with_columns(_=condition)["_"]
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"among is not a usable condition: {str(error).splitlines()[0]}") from None
+    if mask.dtype != pl.Boolean:
+        raise InputError(f"among must be a true-or-false condition, not {mask.dtype}")
+    return mask
+
+
+def _read(store: Store, among: Any) -> Any:
+    """A mask, or row numbers."""
+    size = len(store)
+    if isinstance(among, pl.Expr | str):
+        among = _condition(store, among)
+    if isinstance(among, pl.Series) and among.dtype == pl.Boolean:
+        among = among.fill_null(False)
+    if isinstance(among, list | tuple):
+        is_mask = len(among) > 0 and isinstance(among[0], bool | np.bool_)
+    else:
+        is_mask = hasattr(among, "__array__") and np.asarray(among).dtype == np.bool_
+    if not is_mask:
+        rows = store.names.rows("among", among)
+        if len(rows) == size > 2 and {*store.names.actions(np.unique(rows)[:3])} <= {0, 1}:
+            raise InputError("among has a 0 or 1 for each row; if it is a mask, make it boolean")
+        return rows
+    mask = np.require(among, requirements=["C", "W"])
+    if mask.shape != (size,) or mask.dtype != np.bool_:
+        raise InputError(
+            f"among as a mask needs True or False for each of the {size:,} rows, removed ones "
+            f"included, not {mask.dtype} of shape {mask.shape}"
+        )
+    return mask
+
+
+def eligible(store: Store, among: Any, barred: RowSet | None) -> tuple[Ints | None, Bools | None]:
+    """The eligible rows: as a sorted list if they are few, or as a mask, or neither for all."""
+    size = len(store)
+    masks = [rows.others(size) for rows in (store.removed, barred) if rows]
+    if among is not None and (wanted := _read(store, among)).dtype == np.bool_:
+        masks.append(wanted)
+    elif among is not None:
+        for allowed in masks:
+            wanted = wanted[allowed[wanted]]
+        if len(wanted) <= max(1024, size * _SPARSE):
+            wanted.sort()
+            repeats = np.count_nonzero(wanted[1:] == wanted[:-1])
+            return np.unique(wanted) if repeats else wanted, None
+        masks = [np.zeros(size, np.bool_)]
+        masks[0][wanted] = True
+    if not masks:
+        return None, None
+    mask = masks[0] if len(masks) == 1 else np.logical_and.reduce(masks)
+    glimpse = mask[:: size // 256 | 1]
+    if np.count_nonzero(glimpse) < len(glimpse) * _SPARSE:
+        return np.flatnonzero(mask), None
+    return None, mask
