@@ -55,7 +55,7 @@ class Terms:
         require(self.refresh == refresh, f"it needs refresh={refresh}")
 
     def proved(self, name: str, value: float, *assumptions: str) -> Bound:
-        played = f"the posterior is exact and is refreshed every {self.refresh:,} round(s)"
+        played = f"draws come from the exact posterior, with refresh={self.refresh}"
         if FIXED_SET not in assumptions:
             assumptions += ("eligible sets and contexts do not depend on the truth or the draw",)
         return Bound(float(value), "guarantee", name, (*EXACT, played, *assumptions))

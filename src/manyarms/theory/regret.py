@@ -69,10 +69,10 @@ def bayes_regret(
     play = Play(problem := Problem(finite), rounds, refresh, policy)
 
     def measure(posteriors: Floats, laws: Floats) -> Floats:
-        return problem.regret(posteriors, laws, play.actions)
+        return problem.regret(posteriors, laws, play.actions)[:, None]
 
     averages = play.average(measure, problem.size * len(play.actions) / 4, runs, seed)
-    regret: float = averages.summary(lambda means: averages.lengths @ means.ravel())
+    regret: float = averages.summary(lambda means: averages.lengths @ means[:, 0])
     return regret
 
 

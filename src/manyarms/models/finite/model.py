@@ -15,6 +15,8 @@ from manyarms.models.links import Link, as_link
 from manyarms.protocols import Floats, Model, Plan, Schema, Space
 from manyarms.scores.weights import Weights
 
+_PROBES = 64
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Finite(Model):
@@ -222,4 +224,7 @@ class Finite(Model):
         self.check_schema(schema)
         if self.rewards is not None and len(np.unique(self.rewards)) < len(self.rewards):
             raise UnsupportedError("a bandit sees only rewards; merge outcomes that share one")
+        if self.thetas is not None and self.thetas.ndim == 2 and not self.logistic:
+            # Say now, rather than at some later reward, if the means do not suit the outcomes.
+            self.checked_means(schema.sample().numbers[:_PROBES] @ self.thetas[:_PROBES].T)
         return FinitePosterior(self, schema)
