@@ -6,7 +6,7 @@ two-step form by chaining. `published` evaluates their statements as printed, ea
 """
 
 from manyarms.theory import published
-from manyarms.theory.chain import ChainLink, chain_links, chained_bound, published_chained_bound
+from manyarms.theory.chain import ChainLink, chain_links, chained_bound, chained_terms, published_chained_bound
 from manyarms.theory.compression import (
     CompressedThompson,
     best_compressed_bound,
@@ -65,6 +65,7 @@ __all__ = [
     "bounded_linear_bound",
     "chain_links",
     "chained_bound",
+    "chained_terms",
     "compressed_bound",
     "compressed_ratios",
     "compressed_round",

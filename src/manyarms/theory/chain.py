@@ -122,16 +122,16 @@ class Chain:
 
         return Play(self.problem, rounds, 2).average(measure, self.steps, runs, seed, budget)
 
+    def terms(self, means: Floats, rounds: int, published: bool = False) -> list[float]:
+        """√(2Γ̄_k T H_k) for each link."""
+        measured = ratio_of(means[:, ::3], means[:, 1::3], self.problem.scale)
+        ratios = (means[:, 2::3] if published else measured).max(axis=0)
+        pairs = zip(ratios, self.entropies, strict=True)
+        return [rate_distortion_bound(ratio, entropy, 0, rounds, 2) for ratio, entropy in pairs]
+
     def bound(self, averages: Averages, *, published: bool = False) -> float:
         rounds = int(averages.lengths.sum())
-
-        def total(means: Floats) -> float:
-            measured = ratio_of(means[:, ::3], means[:, 1::3], self.problem.scale)
-            ratios = (means[:, 2::3] if published else measured).max(axis=0)
-            terms = zip(ratios, self.entropies, strict=True)
-            return sum((rate_distortion_bound(*term, 0, rounds, 2) for term in terms), 0.0)
-
-        value: float = averages.summary(total)
+        value: float = averages.summary(lambda means: sum(self.terms(means, rounds, published), 0.0))
         return value
 
     def published_bound(self, averages: Averages) -> Bound:
@@ -175,6 +175,22 @@ def chained_bound(
     """
     chain = _chain(finite, points, metric, construction)
     return chain.bound(chain.averages(rounds, runs, seed))
+
+
+def chained_terms(
+    finite: Finite,
+    points: Any,
+    rounds: int,
+    *,
+    metric: MetricName = "euclidean",
+    construction: str = "resample",
+    runs: int | None = None,
+    seed: int | None = None,
+) -> list[float]:
+    """Each link's share of `chained_bound`."""
+    chain = _chain(finite, points, metric, construction)
+    averages = chain.averages(rounds, runs, seed)
+    return list(averages.summary(lambda means: chain.terms(means, rounds)))
 
 
 def published_chained_bound(

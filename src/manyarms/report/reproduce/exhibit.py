@@ -1,0 +1,67 @@
+"""What the exhibits share: their size, their shape, and one look for each status."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from manyarms.protocols import Bound, Floats
+
+Row = dict[str, Any]
+_DASHES = {"guarantee": "-", "conditional": "--", "false": ":", "rate": "-."}
+
+
+@dataclass(frozen=True)
+class Effort:
+    seed: int = 0
+    quick: bool = False
+
+    def pick(self, full: Any, quick: Any) -> Any:
+        return quick if self.quick else full
+
+
+class Exhibit(NamedTuple):
+    figure: Figure
+    data: pl.DataFrame
+    """Every number in the figure."""
+    finding: str
+
+
+def on_sphere(rng: np.random.Generator, *shape: int) -> Floats:
+    """Uniform unit vectors along the last axis."""
+    points = rng.standard_normal(shape)
+    return np.asarray(points / np.linalg.norm(points, axis=-1, keepdims=True))
+
+
+def panels(title: str, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure((max(9, 5.6 * columns), 1.4 + 3.9 * rows), layout="constrained")
+    figure.suptitle(title, fontsize=11)
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25)
+        panel.set_axisbelow(True)
+    return figure, axes
+
+
+def bound_row(bound: Bound, **place: Any) -> Row:
+    return {**place, "series": bound.name, "status": bound.kind, "value": bound.value}
+
+
+def frame(rows: Iterable[Row]) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), infer_schema_length=None)
+
+
+def draw_series(panel: Axes, data: pl.DataFrame, across: str) -> None:
+    """A line per series, named with its status. Estimates get bars of two standard errors."""
+    for (series, status), line in data.group_by("series", "status", maintain_order=True):
+        label, x, y = f"{series} ({status})", line[across], line["value"]
+        if status == "estimate":
+            bars = panel.errorbar(x, y, 2 * line["error"], marker="o", markersize=3, capsize=2)
+            bars.lines[0].set_label(label)
+        else:
+            panel.plot(x, y, _DASHES[status], label=label)
