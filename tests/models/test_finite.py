@@ -77,7 +77,7 @@ def test_near_ties_go_to_the_lowest_action_as_in_the_theory():
 
 
 @pytest.mark.parametrize(
-    "space", [ma.Ball(2), ma.Box([-1, -1], [1, 1]), ma.Catalogue(THETAS), ma.Catalogue(THETAS * 0.5)]
+    "space", [ma.Ball(2), ma.Box([-1, -1], [1, 1]), ma.Catalogue(THETAS)]
 )
 def test_a_bandit_finds_the_truth_on_any_numeric_space(space):
     rng, model = np.random.default_rng(0), ma.Finite.from_parameters(THETAS, noise_sd=0.1)

@@ -55,6 +55,15 @@ def test_the_trivial_bound_wins_where_it_is_smaller():
     assert str(ma.guarantee(ma.Ball(1), steep, 9, fixed_set=False)) == "9 (guarantee: trivial)"
 
 
+def test_a_removed_action_is_left_out_of_the_guarantee():
+    means = np.array([[1, 0.9, 0.1], [1, 0.1, 0.9]])
+    bandit = ma.Bandit(ma.Catalogue(list("abc")), finite := ma.Finite(means))
+    assert ma.guarantee(bandit.space, finite, 10).value == 0
+    bandit.remove(["a"])
+    regret = theory.bayes_regret(ma.Finite(means[:, 1:]), 10)
+    assert ma.guarantee(bandit.space, finite, 10).value >= regret > 0
+
+
 def test_g1_and_g3_read_their_constants_from_the_problem(sphere):
     thetas = sphere(np.random.default_rng(0), 3000, 16)
     thetas = np.concatenate([thetas, -thetas])

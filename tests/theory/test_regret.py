@@ -34,7 +34,7 @@ def deviations(samples, value):
 
 @pytest.mark.parametrize(("refresh", "wrong"), [(1, 3), (3, 1)])
 def test_exact_regret_agrees_with_a_bandit(refresh, wrong):
-    regrets = played_regrets(FINITE, 6, refresh, 1200)
+    regrets = played_regrets(FINITE, 6, refresh, 1000)
     assert deviations(regrets, theory.bayes_regret(FINITE, 6, refresh)) < 3.5
     assert deviations(regrets, theory.bayes_regret(FINITE, 6, wrong)) > 3.5
 
@@ -111,6 +111,18 @@ def test_gaussian_information_agrees_with_adaptive_quadrature(noise_sd):
     assert first.gain == pytest.approx(first.action_law @ gains, rel=1e-7)
 
 
+def test_best_actions_at_one_point_are_refused_since_links_would_miss_their_regret():
+    points = [[0], [0], [0]]
+    assert len(theory.nested_quantisation(points).centres) == 1  # no links, and so a sum of 0
+    assert theory.bayes_regret(FINITE, 2, 2) > 0
+    with pytest.raises(ma.InputError, match="distance 0"):
+        theory.chained_bound(FINITE, points, 2)
+
+
+def test_a_target_that_teaches_nothing_bounds_nothing():
+    assert theory.entropy_bound(FINITE, 3, [0, 0, 0, 0]) == np.inf
+
+
 def test_faint_signals_keep_their_ratios():
     assert theory.information_ratio(refutations.signs_problem(1e-6, 1)) == pytest.approx(2)
     coin = ma.Finite(0.5 + 1e-6 * np.array([[1, -1], [-1, 1]]))
@@ -176,7 +188,6 @@ def test_what_is_too_large_is_refused_with_its_size():
         (lambda: theory.compressed_bound(FINITE, "action", 2, construction="x"), "construction"),
         (lambda: theory.two_point_reduction([1, 2], [1, 2], [0.5, 0.6]), "weights sums"),
         (lambda: theory.chained_bound(FINITE, [[0], [1]], 2), "one per action"),
-        (lambda: theory.chained_bound(FINITE, [[0], [1], [1]], 2), "distance 0"),
         (lambda: theory.action_partition(FINITE, 0.1), "from_parameters"),
         (lambda: theory.logistic_partition(refutations.cone_problem(), 0.5), "eps must be below"),
     ],

@@ -8,6 +8,7 @@ import numpy as np
 from manyarms.errors import LimitError
 from manyarms.models.finite import Finite
 from manyarms.protocols import Bound, Floats, Space
+from manyarms.scores.values import Values
 from manyarms.scores.weights import Weights
 from manyarms.theory import formulas, published
 from manyarms.theory.cells import Cells
@@ -49,7 +50,7 @@ class FiniteBounds:
         """The actions that Thompson sampling can play, as the space's own search finds them."""
         self.terms.require_fixed_set()
         if self.model.thetas is None:
-            return Problem(self.model)
+            return Problem(self.model, self.space.top(Values(self.model.means)).index[:, 0])
         actions, best = np.unique(self.model.best_in(self.space), axis=0, return_inverse=True)
         return Problem(self.model.on(actions), best)
 

@@ -49,8 +49,8 @@ class Problem:
         self.support = np.flatnonzero(self.prior)
         if model.thetas is None:
             self.action_count: int = model.means.shape[1]
-            self.best: Ints = model.means.argmax(axis=1)
-            self.top: Floats = model.means.max(axis=1)
+            self.best: Ints = model.means.argmax(axis=1) if best is None else best
+            self.top: Floats = model.means[np.arange(self.size), self.best]
         else:
             self.action_count = len(model.actions)
             self.best = self._search() if best is None else best

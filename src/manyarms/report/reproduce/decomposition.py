@@ -68,8 +68,8 @@ def decomposition(effort: Effort) -> Exhibit:
     rate.set(title="Rate and distortion", ylabel="nats")
     total, loss = lines["Theorem 1"]["value"], steps["eps"] * rounds
     bound.plot(steps["eps"], total, ".-", label="Theorem 1, Γ = d/2 (guarantee)")
-    bound.plot(steps["eps"], total - loss, "--", label="learning the cell, √(ΓR(ε)T)")
-    bound.plot(steps["eps"], loss, "--", label="distortion, εT")
+    bound.plot(steps["eps"], total - loss, ".--", label="learning the cell, √(ΓR(ε)T)")
+    bound.plot(steps["eps"], loss, ".--", label="distortion, εT")
     bound.axhline(plain, color="k", label="regret of TS (estimate)")
     bound.set(title="The bound at each ε", ylabel="regret", ylim=(0, 2 * total[0]))
     for panel in (rate, bound):

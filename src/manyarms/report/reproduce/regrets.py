@@ -38,7 +38,7 @@ def _regret_row(result: Result, place: int = -1, series: str = "TS", **where: An
 
 
 def actions(effort: Effort) -> Exhibit:
-    dim, (rounds, runs) = 2, effort.pick((1000, 60), (100, 4))
+    dim, (rounds, runs) = 2, effort.pick((500, 30), (100, 4))
     rng, rows = np.random.default_rng(effort.seed), []
     flat = [
         replace(published.dv_theorem_2(dim, rounds), name="rate-distortion: DV Theorem 2"),
@@ -85,7 +85,7 @@ def _ball_bounds(dim: int, rounds: int) -> list[Row]:
 
 
 def ball(effort: Effort) -> Exhibit:
-    dims, rounds, runs = effort.pick(((2, 4, 8, 16), 20_000, 12), ((2, 4), 300, 3))
+    dims, rounds, runs = effort.pick(((4, 8, 16, 32), 20_000, 6), ((4, 8), 300, 3))
     rows = []
     for dim in dims:
         for refresh, series in _POLICIES.items():
@@ -126,7 +126,7 @@ def ball(effort: Effort) -> Exhibit:
 
 
 def slope(effort: Effort) -> Exhibit:
-    dim, (size, rounds, runs) = 3, effort.pick((1000, 2000, 100), (50, 100, 4))
+    dim, (size, rounds, runs) = 3, effort.pick((1000, 1000, 100), (50, 100, 4))
     rng, space, rows = np.random.default_rng(effort.seed), Ball(dim), []
     thetas = on_sphere(rng, size, dim) * rng.uniform(0.1, 1, (size, 1))
     margin = float(np.linalg.norm(thetas, axis=1).min())

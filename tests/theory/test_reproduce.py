@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import manyarms as ma
+from manyarms.cli import run
+from manyarms.protocols import Plan, Stream
+from manyarms.report.reproduce import EXHIBITS, Effort, write
+from manyarms.report.reproduce.truncated import RADIUS, BallPrior
+
+
+@pytest.fixture(scope="module")
+def figure_1():
+    return EXHIBITS["figure-1"](Effort())
+
+
+@pytest.mark.parametrize(
+    ("slope", "dim", "share"), [(0.1, 2, 0.96), (0.1, 20, 0.25), (100, 2, 0.36), (100, 20, 0.04)]
+)
+def test_figure_1_has_the_known_levels(figure_1, slope, dim, share):
+    shares = figure_1.data.filter(problem="random", slope=slope, dim=dim)["ratio"] / (dim / 2)
+    assert abs(shares.mean() - share) < 0.005 + 4 * stats.sem(shares)
+
+
+def test_only_the_counterexample_is_above_the_line(figure_1):
+    assert figure_1.data.filter(pl.col("ratio") > pl.col("dim") / 2)["problem"].to_list() == ["X3"]
+
+
+def test_the_command_writes_every_image_with_its_data(tmp_path, capsys):
+    assert run(["reproduce", "--quick", "--json", "--out", str(tmp_path / "new")]) == 0
+    assert list(json.loads(capsys.readouterr().out)) == list(EXHIBITS)
+    assert len(list((tmp_path / "new").iterdir())) == 2 * len(EXHIBITS)
+    for name in EXHIBITS:
+        assert (tmp_path / "new" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    actions = pl.read_csv(tmp_path / "new" / "actions.csv")
+    entropy = actions.filter(pl.col("series").str.starts_with("entropy"))["value"]
+    assert (np.diff(entropy) > 0).all()
+    assert actions.filter(series="rate-distortion: G1")["value"].n_unique() == 1
+    assert actions.filter(status="estimate")["value"].max() < entropy.min()
+    rate = pl.read_csv(tmp_path / "new" / "ball.csv").filter(status="false").row(0, named=True)
+    assert (rate["exponent_in_dim"], rate["exponent_in_rounds"]) == pytest.approx((1, 0.5))
+
+
+def test_bad_options_exit_2(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert run(["reproduce", "--out", str(tmp_path / "file")]) == 2
+    assert run(["reproduce", "--only", "figure-2", "--out", str(tmp_path)]) == 2
+    assert "figure-1" in capsys.readouterr().err
+
+
+def test_an_interrupt_leaves_no_partial_file(figure_1, tmp_path, monkeypatch):
+    def interrupted(path, dpi):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(figure_1.figure, "savefig", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(figure_1, tmp_path / "figure-1")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_ball_prior_is_a_cut_gaussian():
+    draws = BallPrior().start(ma.Ball(3).schema, Plan()).draw(Stream(1, 0), 3000, None).matrix
+    squares, law = 5 * (draws**2).sum(axis=1) / RADIUS**2, stats.chi2(3)
+    assert stats.kstest(law.cdf(squares) / law.cdf(5), "uniform").pvalue > 1e-4
+    assert stats.kstest(law.cdf(squares), "uniform").pvalue < 1e-4
