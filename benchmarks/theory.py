@@ -13,9 +13,9 @@ from manyarms.report.reproduce.ratios import DIMS, REPEATS, SIZE, SLOPES
 TITLE = "Theory"
 METHOD = """Figure 1 is 1,520 logistic problems of 100 actions and 100 parameters, drawn before the
 clock starts. NumPy computes each ratio from the formulas with whole-array operations and its SIMD
-`exp` and `log`; its second form also drops the actions that are never best, as we do. NumPy's net is
-the farthest-point loop with one BLAS `gemv` per centre. Points are uniform on the sphere. Memory is
-the peak that `tracemalloc` sees, beside the size of the float64 table that is avoided."""
+`exp` and `log`; its second form also drops the actions that are never best, as we do. NumPy's net
+is the farthest-point loop with one BLAS `gemv` per centre. Points are uniform on the sphere. Memory
+is the peak that `tracemalloc` sees, beside the size of the float64 table that is avoided."""
 
 
 def numpy_ratio(actions, thetas, prior, slope, played_only=False):

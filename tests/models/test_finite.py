@@ -76,9 +76,7 @@ def test_near_ties_go_to_the_lowest_action_as_in_the_theory():
     assert ma.Bandit(NAMES, ma.Finite([[0.3, 0.1 + 0.2]])).choose() == 0
 
 
-@pytest.mark.parametrize(
-    "space", [ma.Ball(2), ma.Box([-1, -1], [1, 1]), ma.Catalogue(THETAS)]
-)
+@pytest.mark.parametrize("space", [ma.Ball(2), ma.Box([-1, -1], [1, 1]), ma.Catalogue(THETAS)])
 def test_a_bandit_finds_the_truth_on_any_numeric_space(space):
     rng, model = np.random.default_rng(0), ma.Finite.from_parameters(THETAS, noise_sd=0.1)
     bandit = ma.Bandit(space, model, seed=0)

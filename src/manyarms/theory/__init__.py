@@ -6,7 +6,13 @@ two-step form by chaining. `published` evaluates their statements as printed, ea
 """
 
 from manyarms.theory import published
-from manyarms.theory.chain import ChainLink, chain_links, chained_bound, chained_terms, published_chained_bound
+from manyarms.theory.chain import (
+    ChainLink,
+    chain_links,
+    chained_bound,
+    chained_terms,
+    published_chained_bound,
+)
 from manyarms.theory.compression import (
     CompressedThompson,
     best_compressed_bound,

@@ -131,7 +131,9 @@ class Chain:
 
     def bound(self, averages: Averages, *, published: bool = False) -> float:
         rounds = int(averages.lengths.sum())
-        value: float = averages.summary(lambda means: sum(self.terms(means, rounds, published), 0.0))
+        value: float = averages.summary(
+            lambda means: sum(self.terms(means, rounds, published), 0.0)
+        )
         return value
 
     def published_bound(self, averages: Averages) -> Bound:

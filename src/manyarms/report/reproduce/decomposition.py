@@ -81,7 +81,9 @@ def decomposition(effort: Effort) -> Exhibit:
     links.bar_label(links.bar(regrets["level"], regrets["value"]), entropies, size=8)
     first = regrets["value"].sum()
     links.set(title=f"The first round's regret, {first:.3f}, by link", ylabel="link regret")
-    terms.bar(shares["level"], shares["value"], yerr=2 * shares["error"], label="√(2Γ̄TH) (estimate)")
+    terms.bar(
+        shares["level"], shares["value"], yerr=2 * shares["error"], label="√(2Γ̄TH) (estimate)"
+    )
     terms.axhline(two_step, color="k", label="regret of two-step TS (estimate)")
     chained = shares["value"].sum()
     terms.set(title=f"The measured chained bound, about {chained:.1f}, by link", ylabel="regret")

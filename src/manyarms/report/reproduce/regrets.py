@@ -108,7 +108,7 @@ def ball(effort: Effort) -> Exhibit:
     laws = {name: f"{name}: $d^{{{a:.2f}}}T^{{{b:.2f}}}$" for name, (a, b) in fits.items()}
     shown = data.with_columns(pl.col("series").replace(laws))
     figure, (by_rounds, by_dim) = panels(
-        f"Thompson sampling on the unit ball, {runs} runs; exponents fitted for T ≥ {rounds // 10:,}"
+        f"Thompson sampling on the unit ball, {runs} runs; exponents for T ≥ {rounds // 10:,}"
         f"\n{_SETTING}",
         columns=2,
     )
@@ -121,7 +121,9 @@ def ball(effort: Effort) -> Exhibit:
     by_dim.set(xscale="log", yscale="log", title=f"T = {rounds:,}", xlabel="dimension d")
     by_dim.set_xticks(dims, list(map(str, dims)))
     by_dim.set_xticks([], minor=True)
-    growth = [f"d^{fits[name][0]:.2f} T^{fits[name][1]:.2f} for {name}" for name in _POLICIES.values()]
+    growth = [
+        f"d^{fits[name][0]:.2f} T^{fits[name][1]:.2f} for {name}" for name in _POLICIES.values()
+    ]
     return Exhibit(figure, data, f"Regret grows as {' and '.join(growth)}.")
 
 
