@@ -56,13 +56,31 @@ class Stretch(NamedTuple):
     """How much more the draw expected of its action than the posterior mean did."""
 
 
-@method
-def choose(player: Any, number: int, explore: int, context: Floats, point: Floats) -> Any:
-    """The row of decision `number`, or -1, and its optimism. Its features go to `point`."""
+class Player(NamedTuple):
+    """Three parts that are compiled apart, so that a new pairing costs little, and scratch."""
+
+    chooser: Any
+    search: Any
+    learner: Any
+    weights: Floats
+    lift: Floats
 
 
 @method
-def learn(player: Any, row: int, point: Floats, context: Floats, reward: float) -> Any:
+def choose(chooser: Any, number: int, context: Floats, weights: Floats, lift: Floats) -> Any:
+    """The row of decision `number`; or -1, to search for the best action under `weights`.
+
+    A draw writes to `lift` how far its weights lie from the posterior mean's.
+    """
+
+
+@method
+def find(search: Any, row: int, weights: Floats, point: Floats) -> Any:
+    """`row`, or if that is -1 the best under `weights`. Its features go to `point`."""
+
+
+@method
+def learn(learner: Any, row: int, point: Floats, context: Floats, reward: float) -> Any:
     """Whether the result could be learnt."""
 
 
@@ -102,7 +120,7 @@ def respond(values: Floats, laws: Floats, row: int, mean: float, noise: float) -
 
 @lean_kernel
 def play(
-    player: Any,
+    player: Player,
     truth: Truth,
     outcomes: Outcomes,
     pending: Pending,
@@ -117,14 +135,19 @@ def play(
         while known < stretch.visible[step]:
             slot = known & wrap
             point, context = pending.points[slot], pending.contexts[slot]
-            if not learn(player, pending.rows[slot], point, context, pending.rewards[slot]):
+            if not learn(player.learner, pending.rows[slot], point, context, pending.rewards[slot]):
                 return False
             known += 1
         slot = (first + step) & wrap
         point, context = pending.points[slot], pending.contexts[slot]
         for column in range(len(context)):
             context[column] = stretch.contexts[step, column]
-        row, optimism = choose(player, first + step, stretch.explore[step], context, point)
+        row = stretch.explore[step]
+        if row < 0:
+            row = choose(player.chooser, first + step, context, player.weights, player.lift)
+        row, optimism = find(player.search, row, player.weights, point), 0.0
+        for column in range(len(point)):
+            optimism += point[column] * player.lift[column]
         mean = truth.means[row] if len(truth.means) else _mean_at(truth, point, context)
         pending.rows[slot] = row
         pending.rewards[slot] = respond(

@@ -7,15 +7,15 @@ import numpy as np
 
 from manyarms.kernels.compiler import inner
 from manyarms.kernels.random import normal, start, uniform
-from manyarms.kernels.simulation import copy_features
 from manyarms.protocols import Floats, Ints
 
-GRADES = 33
-"""Grade g > 0 holds the arms with 2^(g−1) to 2^g − 1 results."""
+_BANDS = 8
+GROUPS = 32 * _BANDS
+"""Arms are grouped by the bit length of their number of results, then by a band of means."""
 
 _ROOT_HALF, _ROOT_TAU = math.sqrt(0.5), math.sqrt(2 * math.pi)
-# Up to this many arms of a grade, plain draws cost less than order statistics.
-_FEW = 32
+# Up to this many arms of a group, plain draws cost less than order statistics.
+_FEW = 16
 
 
 @inner
@@ -56,42 +56,35 @@ def _swap(order: Ints, places: Ints, first: int, second: int) -> None:
 
 
 class NormalArms(NamedTuple):
-    """Gaussian arms with one prior, sorted into grades by their number of results.
+    """Gaussian arms with one prior, in groups of like mean and spread.
 
-    Within a grade the standard normals are drawn from the largest down, each for a random arm,
-    until the grade's highest mean and widest spread could no longer beat the best draw so far.
+    Within a group the standard normals are drawn from the largest down, each for a random arm,
+    until the group's highest mean and widest spread could no longer beat the best draw so far.
     """
 
-    numbers: Floats
     key: int
-    sign: float
-    """-1 to seek low rewards. `means` are multiplied by it."""
-    noise_sd: float
-    prior_weight: float
-    """The noise's variance over the prior's."""
+    centre: float
+    scale: float
+    """(reward − `centre`) / `scale` has a standard normal prior. It is negative to minimize."""
+    noise: float
+    """The noise's variance in those units."""
     means: Floats
     counts: Ints
+    groups: Ints
     order: Ints
-    """The arms by rising grade. `places` is its inverse."""
+    """The arms by rising group. `places` is its inverse."""
     places: Ints
     starts: Ints
-    """Where each grade starts in `order`, and where the last one ends."""
+    """Where each group starts in `order`, and where the last one ends."""
     highest: Floats
-    """At least the highest mean in each grade."""
-    work: Ints
-    """Draws made in each grade since `highest` was exact."""
+    """At least the highest mean in each group."""
 
-    def choose(
-        self, number: int, explore: int, context: Floats, point: Floats
-    ) -> tuple[int, float]:
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
         state, best, winner = start(self.key, number), -math.inf, 0
-        for grade in range(GRADES - 1, -1, -1):
-            first, end = self.starts[grade], self.starts[grade + 1]
-            if self.work[grade] > end - first:
-                self.work[grade], self.highest[grade] = 0, -math.inf
-                for place in range(first, end):
-                    self.highest[grade] = max(self.highest[grade], self.means[self.order[place]])
-            log_chance = 0.0
+        for turn in range(self.groups[self.order[-1]] + 1):
+            # The untried arms go first and then the most tried: they set the bar high.
+            group = self.groups[self.order[-1]] + 1 - turn if turn else 0
+            first, end, log_chance = self.starts[group], self.starts[group + 1], 0.0
             for place in range(first, end):
                 if end - first <= _FEW:
                     state, z = normal(state)
@@ -99,29 +92,33 @@ class NormalArms(NamedTuple):
                     state, share = uniform(state)
                     log_chance += math.log(share) / (end - place)
                     z = _normal_quantile(log_chance)
-                    widest = self.noise_sd / math.sqrt(self.prior_weight + ((1 << grade) >> 1))
-                    if self.highest[grade] + widest * max(z, 0.0) < best:
+                    widest = math.sqrt(self.noise / (self.noise + ((1 << group // _BANDS) >> 1)))
+                    if self.highest[group] + widest * max(z, 0.0) < best:
                         break
                     state, skip = _below(state, end - place)
                     _swap(self.order, self.places, place, place + skip)
-                    self.work[grade] += 32
                 arm = self.order[place]
-                spread = self.noise_sd / math.sqrt(self.prior_weight + self.counts[arm])
-                if self.means[arm] + spread * z > best:
-                    best, winner = self.means[arm] + spread * z, arm
-        copy_features(self.numbers, winner, point)
-        return winner, 0.0
+                draw = self.means[arm] + z * math.sqrt(self.noise / (self.noise + self.counts[arm]))
+                if draw > best:
+                    best, winner = draw, arm
+        return winner
 
     def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
         self.counts[row] += 1
-        count, grade = self.counts[row], 1
-        self.means[row] += (self.sign * reward - self.means[row]) / (self.prior_weight + count)
-        while count >> grade:
-            grade += 1
-        if count & (count - 1) == 0:
-            self.starts[grade] -= 1
-            _swap(self.order, self.places, self.places[row], self.starts[grade])
-        self.highest[grade] = max(self.highest[grade], self.means[row])
+        count, standard = self.counts[row], (reward - self.centre) / self.scale
+        self.means[row] += (standard - self.means[row]) / (self.noise + count)
+        wanted, group = int(min(max(2 * self.means[row], 0), _BANDS - 1)), self.groups[row]
+        while count:
+            wanted, count = wanted + _BANDS, count >> 1
+        while group < wanted:
+            group += 1
+            self.starts[group] -= 1
+            _swap(self.order, self.places, self.places[row], self.starts[group])
+        while group > wanted:
+            _swap(self.order, self.places, self.places[row], self.starts[group])
+            self.starts[group] += 1
+            group -= 1
+        self.groups[row], self.highest[group] = group, max(self.highest[group], self.means[row])
         return True
 
 
@@ -133,7 +130,6 @@ class BetaArms(NamedTuple):
     f + 1 turned up has the largest draw. Where that race would be long, every arm is drawn.
     """
 
-    numbers: Floats
     key: int
     win: float
     """The reward that counts as a win."""
@@ -146,9 +142,7 @@ class BetaArms(NamedTuple):
     lengths: Floats
     """A running mean of the share of the tickets that a race turns up."""
 
-    def choose(
-        self, number: int, explore: int, context: Floats, point: Floats
-    ) -> tuple[int, float]:
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
         state, issued, winner = start(self.key, number), self.issued[0], 0
         if issued < len(self.tickets) and self.lengths[0] * issued < 8 * len(self.wins):
             count = 0
@@ -169,8 +163,7 @@ class BetaArms(NamedTuple):
                 if lost / (won + lost) < length:
                     length, winner = lost / (won + lost), arm
         self.lengths[0] += (length - self.lengths[0]) / 16
-        copy_features(self.numbers, winner, point)
-        return winner, 0.0
+        return winner
 
     def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
         self.wins[row] += reward == self.win

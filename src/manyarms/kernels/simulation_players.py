@@ -1,10 +1,9 @@
-"""Thompson sampling and greedy play in `simulation.play`, by the kernels that `Bandit` calls."""
+"""The parts of a `simulation.Player` that wrap the kernels which `Bandit` calls."""
 
 import math
 from typing import Any, NamedTuple
 
 from manyarms.kernels import finite, gaussian, moments, propagation
-from manyarms.kernels.dispatch import method
 from manyarms.kernels.points import ball_argmax, box_argmax
 from manyarms.kernels.screening import ANCHOR, FACTS
 from manyarms.kernels.search import best_row
@@ -12,14 +11,14 @@ from manyarms.kernels.simulation import copy_features
 from manyarms.protocols import Bools, Floats, Ints
 
 
-@method
-def find(search: Any, weights: Floats, explore: int, point: Floats) -> Any:
-    """The best row, or -1, unless `explore` names one. Its features go to `point`."""
+class NoSearch(NamedTuple):
+    """For a chooser that names its row."""
 
+    numbers: Floats
 
-@method
-def update(likelihood: Any, belief: Floats, point: Floats, context: Floats, reward: float) -> Any:
-    """Whether the result could be learnt."""
+    def find(self, row: int, weights: Floats, point: Floats) -> int:
+        copy_features(self.numbers, row, point)
+        return row
 
 
 class RowSearch(NamedTuple):
@@ -31,8 +30,8 @@ class RowSearch(NamedTuple):
     cold: Any
     eligible: Bools
 
-    def find(self, weights: Floats, explore: int, point: Floats) -> int:
-        row, pack, eligible = explore, self.warm, self.eligible
+    def find(self, row: int, weights: Floats, point: Floats) -> int:
+        pack, eligible = self.warm, self.eligible
         if (
             len(eligible)
             and len(pack.frame) > FACTS
@@ -54,11 +53,11 @@ class BallSearch(NamedTuple):
     spread: Floats
     radius: float
 
-    def find(self, weights: Floats, explore: int, point: Floats) -> int:
-        if explore < 0:
+    def find(self, row: int, weights: Floats, point: Floats) -> int:
+        if row < 0:
             ball_argmax(weights, self.radius, point)
         else:
-            copy_features(self.spread, explore, point)
+            copy_features(self.spread, row, point)
         return -1
 
 
@@ -67,69 +66,59 @@ class BoxSearch(NamedTuple):
     low: Floats
     high: Floats
 
-    def find(self, weights: Floats, explore: int, point: Floats) -> int:
-        if explore < 0:
+    def find(self, row: int, weights: Floats, point: Floats) -> int:
+        if row < 0:
             box_argmax(weights, self.low, self.high, point)
         else:
-            copy_features(self.spread, explore, point)
+            copy_features(self.spread, row, point)
         return -1
 
 
 class GaussianNoise(NamedTuple):
+    belief: Floats
     variance: float
 
-    def update(self, belief: Floats, point: Floats, context: Floats, reward: float) -> bool:
-        return gaussian.update(belief, point, context, reward, 1.0, self.variance)
+    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
+        return gaussian.update(self.belief, point, context, reward, 1.0, self.variance)
 
 
 class Bernoulli(NamedTuple):
+    belief: Floats
     slope: float
 
-    def update(self, belief: Floats, point: Floats, context: Floats, reward: float) -> bool:
-        return moments.logistic_update(belief, point, context, reward, 1.0, self.slope)
+    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
+        return moments.logistic_update(self.belief, point, context, reward, 1.0, self.slope)
 
 
 class NoisyLink(NamedTuple):
+    belief: Floats
     setting: tuple[int, float]
 
-    def update(self, belief: Floats, point: Floats, context: Floats, reward: float) -> bool:
-        return propagation.update(belief, point, context, reward, 1.0, self.setting)
+    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
+        return propagation.update(self.belief, point, context, reward, 1.0, self.setting)
 
 
-class GaussianPlayer(NamedTuple):
-    """Plays the best action under a draw from a Gaussian belief, or under its mean."""
+class GaussianChooser(NamedTuple):
+    """Weights from a draw of a Gaussian belief, or from its mean."""
 
     belief: Floats
     mean: Floats
     """A view into `belief`."""
-    likelihood: Any
-    search: Any
     key: int
     greedy: bool
     sign: float
-    weights: Floats
-    expected: Floats
 
-    def choose(
-        self, number: int, explore: int, context: Floats, point: Floats
-    ) -> tuple[int, float]:
-        weights, expected, width = self.weights, self.expected, len(point)
-        for column in range(width):
-            expected[column] = self.mean[column]
-        for block in range(len(context)):
-            for column in range(width):
-                expected[column] += context[block] * self.mean[(block + 1) * width + column]
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
+        width = len(weights)
         if not self.greedy:
             gaussian.draw(self.belief, self.key, number, context, weights)
         for column in range(width):
-            weights[column] = self.sign * (expected[column] if self.greedy else weights[column])
-        row, optimism = find(self.search, weights, explore, point), 0.0
-        for column in range(width):
-            optimism += point[column] * (weights[column] - self.sign * expected[column])
-        return row, optimism
-
-    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> Any:
-        return update(self.likelihood, self.belief, point, context, reward)
+            expected = self.mean[column]
+            for block in range(len(context)):
+                expected += context[block] * self.mean[(block + 1) * width + column]
+            weights[column] = self.sign * (expected if self.greedy else weights[column])
+            lift[column] = weights[column] - self.sign * expected
+        return -1
 
 
 class FinitePlayer(NamedTuple):
@@ -148,12 +137,10 @@ class FinitePlayer(NamedTuple):
     cumulative: Floats
     settled: Bools
 
-    def choose(
-        self, number: int, explore: int, context: Floats, point: Floats
-    ) -> tuple[int, float]:
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
         if not self.settled[0]:
             self.settled[0] = finite.settle(self.log_prior, self.evidence, self.cumulative)
-        return self.best[finite.draw(self.cumulative, self.key, number)], 0.0
+        return int(self.best[finite.draw(self.cumulative, self.key, number)])
 
     def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
         if len(self.rewards) == 0:

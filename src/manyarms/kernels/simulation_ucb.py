@@ -2,31 +2,34 @@
 
 A row's deviation never grows, so its last known value bounds it. If the posterior mean has moved
 by at most ρ since a shortlist was made, a row's bound has risen by at most ρ × its length. Each
-shortlist keeps the rows that could then reach a floor, and is made from the list before it. A
-list answers only while the mean is within its ρ and the best value found is above its floor.
+shortlist keeps the rows of the list before it that could then reach a floor, with ρ set so that
+about an eighth do. A list answers only while the mean is within its ρ and the best value found is
+above its floor.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from manyarms.kernels.compiler import inner
 from manyarms.kernels.gaussian import project
 from manyarms.kernels.simd import dot
 from manyarms.kernels.simulation import copy_features
-from manyarms.kernels.simulation_players import update
 from manyarms.protocols import Codes, Floats, Ints
 
-# ρ of each list after the first, in recent steps of the mean, which wanders like a random walk.
-_STEPS = (0.0, 48.0, 14.0, 4.0)
-LISTS = len(_STEPS)
+LISTS = 8
+SAMPLED = 32
+_RANK = SAMPLED // 8
+# The floor lies this share of ρ × the winner's length below the winner's value.
+_MARGIN = 0.4
+# A deviation is worked out afresh if a fall of this share would take its row off a list.
+_LIKELY_FALL = 0.5
 
 
-class OptimisticPlayer(NamedTuple):
+class UpperBounds(NamedTuple):
     numbers: Floats
     belief: Floats
     mean: Floats
     """A view into `belief`, as one row."""
-    likelihood: Any
     sign: float
     width: float
     scales: Floats
@@ -34,75 +37,86 @@ class OptimisticPlayer(NamedTuple):
     lengths: Floats
     deviations: Floats
     """At least each row's posterior standard deviation."""
-    bounds: Floats
-    """Scratch: at least the value of each row of the list last read."""
+    expected: Floats
+    """Scratch: the mean of each row of the list last read."""
+    entries: Floats
+    """Scratch: the ρ at which each sampled row would enter a list."""
     lists: Codes
     sizes: Ints
     centres: Floats
-    """The mean when each list was made. Row 0 holds the mean of the round before."""
+    """The mean when each list was made."""
     radii: Floats
-    """Each list's ρ. Entry 0 is a running mean of squared steps."""
+    """Each list's ρ, or -1 if it was not made."""
     floors: Floats
 
-    def choose(
-        self, number: int, explore: int, context: Floats, point: Floats
-    ) -> tuple[int, float]:
-        moved = _distance(self.mean, self.centres, 0, self.scales)
-        if moved > 0:
-            self.radii[0] += (moved**2 - self.radii[0]) / min(number, 16)
-        step = math.sqrt(self.radii[0])
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
         level = 0
-        # A list far wider than is now needed is as good as none.
-        while level + 1 < LISTS and (
-            _distance(self.mean, self.centres, level + 1, self.scales)
-            <= self.radii[level + 1]
-            <= 2 * _STEPS[level + 1] * step
-        ):
+        while level + 1 < LISTS and _drift(self, level + 1) <= self.radii[level + 1]:
             level += 1
-        _recentre(self.mean, self.centres, 0)
         while True:
             winner, best = 0, -math.inf
             for place in range(self.sizes[level]):
                 row = self.lists[level, place]
-                expected = self.sign * dot(self.numbers, row, self.mean, 0)
-                if expected + self.width * self.deviations[row] > best:
-                    copy_features(self.numbers, row, point)
-                    self.deviations[row] = math.sqrt(project(self.belief, point, context)[1])
-                self.bounds[place] = value = expected + self.width * self.deviations[row]
-                if value > best:
-                    winner, best = row, value
-            below = level
-            for inner_level in range(level, 0, -1):
-                if best < self.floors[inner_level]:
-                    below = inner_level - 1
-            if below == level:
+                self.expected[place] = value = self.sign * dot(self.numbers, row, self.mean, 0)
+                if value + self.width * self.deviations[row] > best:
+                    value += self.width * _renew(self, row, context, weights)
+                    if value > best:
+                        winner, best = row, value
+            read = level
+            for outer in range(read, 0, -1):
+                if best < self.floors[outer]:
+                    level = outer - 1
+            if level == read:
                 break
-            level = below
-        for made in range(level + 1, LISTS):
-            radius, size = _STEPS[made] * step, 0
-            floor = best - radius * self.lengths[winner] / 2
-            for place in range(self.sizes[made - 1]):
-                row, bound = self.lists[made - 1, place], self.bounds[place]
-                self.lists[made, size], self.bounds[size] = row, bound
-                size += bound + radius * self.lengths[row] >= floor
-            self.sizes[made], self.radii[made], self.floors[made] = size, radius, floor
-            _recentre(self.mean, self.centres, made)
-        copy_features(self.numbers, winner, point)
-        return winner, 0.0
-
-    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> Any:
-        return update(self.likelihood, self.belief, point, context, reward)
+        while level + 1 < LISTS:
+            level += 1
+            self.radii[level] = -1
+            if self.sizes[level - 1] < 2 * SAMPLED:
+                break
+            _shorten(self, level, best, _MARGIN * self.lengths[winner], context, weights)
+        return winner
 
 
 @inner
-def _distance(mean: Floats, centres: Floats, level: int, scales: Floats) -> float:
+def _drift(state: UpperBounds, level: int) -> float:
     squares = 0.0
-    for column in range(len(scales)):
-        squares += ((mean[0, column] - centres[level, column]) * scales[column]) ** 2
+    for column in range(len(state.scales)):
+        step = state.mean[0, column] - state.centres[level, column]
+        squares += (step * state.scales[column]) ** 2
     return math.sqrt(squares)
 
 
 @inner
-def _recentre(mean: Floats, centres: Floats, level: int) -> None:
-    for column in range(centres.shape[1]):
-        centres[level, column] = mean[0, column]
+def _renew(state: UpperBounds, row: int, context: Floats, scratch: Floats) -> float:
+    copy_features(state.numbers, row, scratch)
+    state.deviations[row] = deviation = math.sqrt(project(state.belief, scratch, context)[1])
+    return deviation
+
+
+@inner
+def _shorten(
+    state: UpperBounds, level: int, best: float, margin: float, context: Floats, scratch: Floats
+) -> None:
+    """Make list `level` from the one before it, which has just been read."""
+    count, entries = state.sizes[level - 1], state.entries
+    for taken in range(SAMPLED):
+        place = taken * count // SAMPLED
+        row = state.lists[level - 1, place]
+        value = state.expected[place] + state.width * _renew(state, row, context, scratch)
+        entry = max(best - value, 0.0) / (state.lengths[row] + margin + 1e-300)
+        while taken and entries[taken - 1] > entry:
+            entries[taken] = entries[taken - 1]
+            taken -= 1
+        entries[taken] = entry
+    radius, size = entries[_RANK], 0
+    floor = best - radius * margin
+    for place in range(count):
+        row, expected = state.lists[level - 1, place], state.expected[place]
+        bonus, needed = state.width * state.deviations[row], floor - radius * state.lengths[row]
+        if expected + bonus * (1 - _LIKELY_FALL) < needed <= expected + bonus:
+            bonus = state.width * _renew(state, row, context, scratch)
+        state.lists[level, size], state.expected[size] = row, expected
+        size += expected + bonus >= needed
+    state.sizes[level], state.radii[level], state.floors[level] = size, radius, floor
+    for column in range(len(state.scales)):
+        state.centres[level, column] = state.mean[0, column]

@@ -8,7 +8,7 @@ import numpy as np
 from manyarms.errors import InputError
 from manyarms.kernels import simulation as kernels
 from manyarms.protocols import Observations, Rows
-from manyarms.simulation.players import Player
+from manyarms.simulation.seats import Seat
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, as_contexts
 
@@ -43,19 +43,19 @@ def _results(run: Run, pending: kernels.Pending, first: int, end: int) -> Observ
     return Observations(rows, pending.rewards[slots], np.ones(len(slots)), contexts)
 
 
-def play_compiled(run: Run, player: Player, tick: Callable[[int], None]) -> None:
+def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
     """Where the calls begin and end changes no choice."""
-    schema, schedule = run.problem.schema, run.schedule
+    schema, schedule, dim = run.problem.schema, run.schedule, len(seat.player.weights)
     room = 1 << (min(schedule.span, run.rounds) - 1).bit_length()
     pending = kernels.Pending(
         np.empty(room, np.int64),
-        np.empty((room, player.dim)),
+        np.empty((room, dim)),
         np.empty((room, schema.context_numbers)),
         np.empty(room),
     )
-    truth, outcomes = _truth(run, player.menu)
-    joint = max(schedule.batch, schedule.refresh) + schedule.refresh > player.joint_rows
-    cells = (1 + player.dim) * ((schema.size or 0) + player.dim * (1 + schema.context_numbers) ** 2)
+    truth, outcomes = _truth(run, seat.menu)
+    joint = max(schedule.batch, schedule.refresh) + schedule.refresh > seat.joint_rows
+    cells = (1 + dim) * ((schema.size or 0) + dim * (1 + schema.context_numbers) ** 2)
     pace, review, known = max(1, int(_CELLS_AT_FIRST / (cells + 1))), 0, 0
     for first in range(0, run.rounds, STRETCH):
         last = min(first + STRETCH, run.rounds)
@@ -66,17 +66,17 @@ def play_compiled(run: Run, player: Player, tick: Callable[[int], None]) -> None
         )  # fmt: skip
         start = first
         while start < last:
-            if joint and (due := int(visible[start - first])) - known >= player.joint_rows:
-                player.teach(_results(run, pending, known, due))
+            if joint and (due := int(visible[start - first])) - known >= seat.joint_rows:
+                seat.teach(_results(run, pending, known, due))
                 known = due
             if start >= review:
-                review = player.review(start, run.rounds)
+                review = seat.review(start, run.rounds)
             end = min(last, review, start + pace)
             if joint:
                 end = min(end, first + int(visible.searchsorted(visible[start - first], "right")))
             began = time.perf_counter()
             if not kernels.play(
-                player.compiled, truth, outcomes, pending, stretch, start, end, known
+                seat.player, truth, outcomes, pending, stretch, start, end, known
             ):
                 raise InputError(
                     "the model could not learn a reward, which was impossible under it or "
@@ -86,5 +86,5 @@ def play_compiled(run: Run, player: Player, tick: Callable[[int], None]) -> None
             pace = max(1, min(4 * pace, int(affordable), STRETCH))
             tick(end - start)
             start, known = end, int(visible[end - 1 - first])
-        rows = stretch.rows if player.menu is None else player.menu.index[stretch.rows]
+        rows = stretch.rows if seat.menu is None else seat.menu.index[stretch.rows]
         run.account(first, rows, means, float(optimism.sum()))

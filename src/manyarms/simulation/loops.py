@@ -8,7 +8,7 @@ from manyarms.errors import UnsupportedError
 from manyarms.protocols import Floats, WeightPosterior
 from manyarms.simulation.compiled import STRETCH, play_compiled
 from manyarms.simulation.plain import PlainLoop
-from manyarms.simulation.players import compiled_player
+from manyarms.simulation.seats import compiled_seat
 from manyarms.simulation.policies import IndependentArms, LinUCB, Policy, Uniform
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
@@ -59,8 +59,8 @@ def play(problem: Problem, entry: Entry, number: int, tick: Callable[[int], None
     run = Run(problem, entry, number)
     if isinstance(entry.policy, Uniform):
         _play_uniform(run, tick)
-    elif player := compiled_player(run):
-        play_compiled(run, player, tick)
+    elif seat := compiled_seat(run):
+        play_compiled(run, seat, tick)
     else:
         PlainLoop(run).play(tick)
     return run.record()

@@ -11,10 +11,10 @@ from scipy.special import ndtr
 
 from manyarms.errors import InputError
 from manyarms.kernels.random import normals, uniforms
-from manyarms.protocols import Floats, Ints, Posterior, Stream
+from manyarms.protocols import Floats, Ints, Posterior, Space, Stream
 from manyarms.simulation.policies import Greedy, Uniform
 from manyarms.simulation.problem import Entry, Problem
-from manyarms.simulation.world import as_contexts
+from manyarms.simulation.world import TableWorld, as_contexts
 
 _ROUNDING = 1e-9
 _ROWS_COMPARED = 256
@@ -87,11 +87,17 @@ class Run:
         if pool is None:
             return self._best_alone
         rows, places = np.unique(self._context_rows(pool, first, end), return_inverse=True)
-        return self.world.extreme(problem.space, pool[rows], problem.sign)[places]
+        return self.world.extreme(self._space, pool[rows], problem.sign)[places]
+
+    @cached_property
+    def _space(self) -> Space:
+        """A search may keep state, which threads must not share. A table needs no search."""
+        space = self.problem.space
+        return space if isinstance(self.world, TableWorld) else space.private()
 
     @cached_property
     def _best_alone(self) -> Floats:
-        return self.world.extreme(self.problem.space, np.empty((1, 0)), self.problem.sign)
+        return self.world.extreme(self._space, np.empty((1, 0)), self.problem.sign)
 
     def account(self, first: int, rows: Ints, means: Floats, optimism: float = 0.0) -> None:
         """Book the rounds from `first` on, given the rows chosen and their mean rewards."""

@@ -48,7 +48,7 @@ def _gaussian(problem: Problem) -> theory.GaussianSetting:
 
 def _largest_gap(problem: Problem) -> float:
     """The most that any round can lose in any world: infinite if that is not known."""
-    truth, space = problem.truth, problem.space
+    truth, space = problem.truth, problem.space.private()
     contexts = np.empty((1, 0)) if problem.contexts is None else problem.contexts
 
     def width(world: World) -> float:

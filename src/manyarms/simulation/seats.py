@@ -6,8 +6,9 @@ import numpy as np
 
 from manyarms.bandit.engine import review_plan, stream_keys
 from manyarms.kernels import simulation_players as kernels
-from manyarms.kernels.simulation_arms import GRADES, BetaArms, NormalArms
-from manyarms.kernels.simulation_ucb import LISTS, OptimisticPlayer
+from manyarms.kernels.simulation import Player
+from manyarms.kernels.simulation_arms import GROUPS, BetaArms, NormalArms
+from manyarms.kernels.simulation_ucb import LISTS, SAMPLED, UpperBounds
 from manyarms.models import matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
@@ -19,7 +20,7 @@ from manyarms.protocols import Floats, Observations, Rows
 from manyarms.simulation.policies import Greedy, IndependentArms, LinUCB, Thompson
 from manyarms.simulation.problem import Problem
 from manyarms.simulation.run import Run
-from manyarms.simulation.world import NONE, ScoreWorld, TableWorld
+from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 from manyarms.spaces.box import Box
 from manyarms.spaces.catalogue import Catalogue
@@ -37,12 +38,10 @@ _LIKELIHOODS: dict[type, tuple[Any, int]] = {
 }
 
 
-class Player:
-    """A kernel's player, with the work that Python does for it between calls."""
+class Seat:
+    """A compiled player, with the work that Python does for it between calls."""
 
-    compiled: Any
-    dim = 0
-    """The length of the features that it writes."""
+    player: Player
     menu: Rows | None = None
     """What its row numbers stand for, if not the space's rows."""
     joint_rows = np.inf
@@ -54,6 +53,10 @@ class Player:
 
     def teach(self, observations: Observations) -> None:
         raise NotImplementedError
+
+
+def _player(chooser: Any, search: Any, learner: Any, dim: int) -> Player:
+    return Player(chooser, search, learner, np.zeros(dim), np.zeros(dim))
 
 
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
@@ -69,23 +72,21 @@ def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     return problem.prepare("catalogue", lambda: Catalogue(design.matrix(problem.sample, None)))
 
 
-class _Gaussian(Player):
+class _Gaussian(Seat):
     """Thompson sampling or greedy play under a Gaussian belief."""
 
     def __init__(self, run: Run, space: Any, posterior: DensePosterior) -> None:
         self._problem, self._posterior = run.problem, posterior
-        self._space, self.dim = space.private(), posterior.design.width
+        self._space = space.private()
         form, self.joint_rows = _LIKELIHOODS[type(posterior.likelihood)]
         self._eligible = np.ones(len(space), np.bool_) if run.problem.once else EVERY_ROW
-        self.compiled = self._start(run, form(posterior.likelihood.setting))
+        learner = form(posterior.array, posterior.likelihood.setting)
+        self.player = _player(self._chooser(run), self._search(), learner, posterior.design.width)
 
-    def _start(self, run: Run, likelihood: Any) -> Any:
+    def _chooser(self, run: Run) -> Any:
         belief, mean = self._posterior.array, self._posterior.moments()[0]
         key, greedy = stream_keys(run.seed)[0], isinstance(run.policy, Greedy)
-        scratch = np.empty(self.dim), np.empty(self.dim)
-        return kernels.GaussianPlayer(
-            belief, mean, likelihood, self._search(), key, greedy, run.problem.sign, *scratch
-        )
+        return kernels.GaussianChooser(belief, mean, key, greedy, run.problem.sign)
 
     def _search(self) -> Any:
         space = self._space
@@ -107,7 +108,7 @@ class _Gaussian(Player):
         searches, next_review = review_plan(rounds_played)
         searches = min(searches, rounds - rounds_played)
         space.search.anticipate(self._ellipsoid, searches, self._eligible)
-        self.compiled = self.compiled._replace(search=self._search())
+        self.player = self.player._replace(search=self._search())
         return next_review
 
     def teach(self, observations: Observations) -> None:
@@ -120,19 +121,21 @@ class _Gaussian(Player):
 class _Optimistic(_Gaussian):
     """LinUCB on a catalogue."""
 
-    def _start(self, run: Run, likelihood: Any) -> Any:
+    def _chooser(self, run: Run) -> Any:
         assert isinstance(run.policy, LinUCB)
-        numbers, (mean, root) = self._space.search.numbers, self._posterior.moments()
+        numbers, (mean, root) = self._search().numbers, self._posterior.moments()
         scales, lengths = run.problem.prepare("lengths", lambda: _scales_and_lengths(numbers))
         deviations = lengths * np.linalg.norm(root * scales, 2)
         lists, sizes = np.empty((LISTS, len(numbers)), np.int32), np.full(LISTS, len(numbers))
         lists[0] = np.arange(len(numbers))
-        radii = np.append(0.0, np.full(LISTS - 1, -1.0))
-        return OptimisticPlayer(
-            numbers, self._posterior.array, mean[None], likelihood, run.problem.sign,
-            float(run.policy.width), scales, lengths, deviations, np.empty(len(numbers)), lists,
-            sizes, np.tile(mean, (LISTS, 1)), radii, np.empty(LISTS),
+        return UpperBounds(
+            numbers, self._posterior.array, mean[None], run.problem.sign, float(run.policy.width),
+            scales, lengths, deviations, np.empty(len(numbers)), np.empty(SAMPLED), lists, sizes,
+            np.zeros((LISTS, len(mean))), np.full(LISTS, -1.0), np.empty(LISTS),
         )  # fmt: skip
+
+    def _search(self) -> Any:
+        return kernels.NoSearch(self._space.schema.sample().numbers)
 
     def review(self, rounds_played: int, rounds: int) -> int:
         return rounds
@@ -145,22 +148,23 @@ def _scales_and_lengths(numbers: Floats) -> tuple[Floats, Floats]:
     return scales, np.sqrt(np.einsum("kd,kd,d->k", numbers, numbers, scales**-2, dtype=np.float64))
 
 
-class _Finite(Player):
+class _Finite(Seat):
     """Thompson sampling on finitely many parameters, whose best actions are all that it plays."""
 
     def __init__(self, run: Run, prior: FinitePosterior) -> None:
         model = prior.model
         self.menu, best, tables = run.problem.prepare("finite", lambda: _menu(run.problem, prior))
         rewards = NONE if model.rewards is None else np.array(model.rewards)
-        self.compiled = kernels.FinitePlayer(
+        belief = kernels.FinitePlayer(
             stream_keys(run.seed)[0], best, tables, rewards, float(model.noise_sd or 0),
             model.log_prior, prior.evidence, prior.cumulative, np.ones(1, np.bool_),
         )  # fmt: skip
+        self.player = _player(belief, kernels.NoSearch(NO_TABLE), belief, 0)
 
 
 def _menu(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
     worlds = prior.worlds(np.arange(len(prior.evidence)), None)
-    found = problem.space.top(-worlds if problem.minimize else worlds)
+    found = problem.space.private().top(-worlds if problem.minimize else worlds)
     chosen: Any = found.winners
     distinct, best = np.unique(chosen, axis=0, return_inverse=True)
     menu = problem.space.rows(distinct)
@@ -170,40 +174,47 @@ def _menu(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
     return menu, best, prior.log_laws(tests)
 
 
-class _Arms(Player):
-    """Independent-arm TS. A Gaussian arm's prior is told the true means' centre and spread."""
+class _Arms(Seat):
+    """Independent-arm TS."""
 
     def __init__(self, run: Run) -> None:
-        problem, key = run.problem, stream_keys(run.seed)[0]
-        numbers, outcomes = problem.sample.numbers, problem.truth.noise.outcomes
-        count, self.dim = numbers.shape
-        if len(outcomes) == 2:
-            tickets = np.empty(count + min(run.rounds, _TICKETS_AN_ARM * count), np.int64)
-            tickets[:count] = np.arange(count)
-            wins, losses, turned = np.zeros((3, count), np.int64)
-            win = float(problem.sign * (problem.sign * outcomes).max())
-            self.compiled = BetaArms(
-                numbers, key, win, wins, losses, tickets, np.array([count]), turned, np.zeros(1)
-            )
-            return
-        if isinstance(run.world, TableWorld):
-            means = run.world.table
-        else:
-            rows = problem.sample[np.arange(_ROWS_SAMPLED) * count // _ROWS_SAMPLED]
-            means = run.world.means(rows, run.contexts(0, _ROWS_SAMPLED))
-        centre, spread = problem.sign * float(means.mean()), float(means.std()) or 1.0
-        noise = float(np.ptp(outcomes)) / 2 if len(outcomes) else problem.truth.noise.sd
-        noise = max(noise, 1e-9 * spread)
-        starts = np.append(0, np.full(GRADES, count))
-        self.compiled = NormalArms(
-            numbers, key, problem.sign, noise, (noise / spread) ** 2, np.full(count, centre),
-            np.zeros(count, np.int64), np.arange(count), np.arange(count), starts,
-            np.append(centre, np.full(GRADES - 1, -np.inf)), np.zeros(GRADES, np.int64),
-        )  # fmt: skip
+        numbers, key = run.problem.sample.numbers, stream_keys(run.seed)[0]
+        two_outcomes = len(run.problem.truth.noise.outcomes) == 2
+        arms = _beta_arms(run, key) if two_outcomes else _normal_arms(run, key)
+        self.player = _player(arms, kernels.NoSearch(numbers), arms, numbers.shape[1])
 
 
-def compiled_player(run: Run) -> Player | None:
-    """The run's player, if its model, space, policy and world all have a compiled form."""
+def _beta_arms(run: Run, key: int) -> BetaArms:
+    problem, count = run.problem, len(run.problem.sample)
+    tickets = np.empty(count + min(run.rounds, _TICKETS_AN_ARM * count), np.int64)
+    tickets[:count] = np.arange(count)
+    wins, losses, turned = np.zeros((3, count), np.int64)
+    win = float(problem.sign * (problem.sign * problem.truth.noise.outcomes).max())
+    return BetaArms(key, win, wins, losses, tickets, np.array([count]), turned, np.zeros(1))
+
+
+def _normal_arms(run: Run, key: int) -> NormalArms:
+    """The arms' prior is told the noise, and the centre and spread of the true means."""
+    problem, count = run.problem, len(run.problem.sample)
+    if isinstance(run.world, TableWorld):
+        means = run.world.table
+    else:
+        rows = problem.sample[np.arange(_ROWS_SAMPLED) * count // _ROWS_SAMPLED]
+        means = run.world.means(rows, run.contexts(0, _ROWS_SAMPLED))
+    centre, spread = float(means.mean()), float(means.std()) or 1.0
+    sd, outcomes = problem.truth.noise
+    noise = max(float(np.ptp(outcomes)) / 2 if len(outcomes) else sd, 1e-9 * spread)
+    counts, groups = np.zeros((2, count), np.int64)
+    order, places = np.arange(count), np.arange(count)
+    starts, highest = np.append(0, np.full(GROUPS, count)), np.zeros(GROUPS)
+    return NormalArms(
+        key, centre, problem.sign * spread, (noise / spread) ** 2, np.zeros(count), counts, groups,
+        order, places, starts, highest,
+    )  # fmt: skip
+
+
+def compiled_seat(run: Run) -> Seat | None:
+    """The run's seat, if its model, space, policy and world all have a compiled form."""
     problem, policy, world = run.problem, run.policy, run.world
     if isinstance(model := problem.model, Finite) and isinstance(policy, Thompson):
         size = len(model.prior)
