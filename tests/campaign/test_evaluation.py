@@ -52,11 +52,12 @@ def test_intervals_cover_at_their_stated_rate(means, noise):
         assert (abs(value - means.mean()) <= (high - low) / 4).sum() < least
 
 
-def test_the_reward_model_narrows_the_interval():
-    result = ma.evaluate(simulated(np.random.default_rng(1), 5000, noise=0.05))
-    robust, plain = result.doubly_robust, result.self_normalised
-    assert covers(robust, MEANS.mean())
-    assert robust.high - robust.low < (plain.high - plain.low) / 2
+def test_the_reward_model_cuts_the_error():
+    rng = np.random.default_rng(1)
+    results = [ma.evaluate(simulated(rng, 3000, noise=0.05)) for _ in range(20)]
+    values = [(it.doubly_robust.value, it.self_normalised.value) for it in results]
+    robust, plain = np.square(np.array(values) - MEANS.mean()).mean(axis=0)
+    assert robust < plain / 4
 
 
 @pytest.mark.parametrize(

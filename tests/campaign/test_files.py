@@ -1,9 +1,11 @@
 import sqlite3
 from contextlib import closing
+from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import manyarms as ma
 from manyarms.bandit.events import events
@@ -166,6 +168,21 @@ def test_a_bad_file_is_named_and_left_untouched(create, path, spoil, words, open
     with pytest.raises(FormatError, match=words):
         opener(path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+def test_a_catalogues_columns_come_back_as_they_were(create, path):
+    table = pl.DataFrame(
+        {
+            "id": [10, 7],
+            "vector": [[1.0, 2.0], [3.0, 4.0]],
+            "listed": [date(2020, 1, 1), None],
+            "stock": [None, 3],
+            "new": [True, False],
+            "weight": pl.Series([0.1, 0.2], dtype=pl.Float32),
+        }
+    )
+    space = ma.Catalogue(table, features=["vector", "weight"])
+    assert_frame_equal(create(space=space).space.table(), space.table())
 
 
 def test_a_missing_file_is_not_created(path):

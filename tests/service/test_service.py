@@ -143,8 +143,9 @@ def test_a_web_page_cannot_drive_it(client, campaign):
 
 def test_a_body_past_the_limit_is_refused_whether_announced_or_not(client):
     body = b" " * (BODY_BYTES + 1)
-    assert "limit of 16,000,000" in client.post("/choose", content=body, headers=JSON).text
-    assert client.post("/choose", content=iter([body]), headers=JSON).status_code == 413
+    for content in (body, iter([body])):
+        reply = client.post("/choose", content=content, headers=JSON)
+        assert reply.status_code == 413 and "limit of 16,000,000" in reply.text
 
 
 def test_a_token_guards_all_but_health(campaign):

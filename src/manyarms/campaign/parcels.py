@@ -1,7 +1,7 @@
 """Nested plain values, arrays and frames to bytes and back, with no pickles.
 
 A parcel is an uncompressed zip file, so each part has a checksum. `value.json` holds the value,
-and points to an `.npy` file for each array and a `.parquet` file for each frame.
+and points to an `.npy` file for each array and a `.parquet` file for each unusual column.
 """
 
 import io
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+
+_LISTED = {str(dtype): dtype for dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean)}
 
 
 class UnpackableError(TypeError):
@@ -51,11 +53,21 @@ def _flatten(value: Any, archive: zipfile.ZipFile) -> Any:
             np.lib.format.write_array(part, value, allow_pickle=False)
         return {"array": name}
     if isinstance(value, pl.DataFrame) and pl.Object not in value.dtypes:
-        name, table = f"{len(archive.filelist)}.parquet", io.BytesIO()
-        value.write_parquet(table)
-        archive.writestr(zipfile.ZipInfo(name), table.getbuffer())
-        return {"frame": name}
+        return {"frame": [[column.name, _column(column, archive)] for column in value]}
     raise UnpackableError(f"{type(value).__name__} is not plain data")
+
+
+def _column(column: pl.Series, archive: zipfile.ZipFile) -> Any:
+    """Parquet is the last resort, since Polars' readers hang in a forked process."""
+    dtype = column.dtype
+    if (dtype.is_integer() or dtype in (pl.Float32, pl.Float64)) and not column.has_nulls():
+        return _flatten(column.to_numpy(), archive)
+    if str(dtype) in _LISTED:
+        return {"column": [str(dtype), column.to_list()]}
+    name, table = f"{len(archive.filelist)}.parquet", io.BytesIO()
+    column.to_frame().write_parquet(table)
+    archive.writestr(zipfile.ZipInfo(name), table.getbuffer())
+    return {"parquet": name}
 
 
 def _expand(tag: dict[str, Any], archive: zipfile.ZipFile) -> Any:
@@ -65,6 +77,10 @@ def _expand(tag: dict[str, Any], archive: zipfile.ZipFile) -> Any:
     if kind == "dict":
         return dict(body)
     if kind == "frame":
-        return pl.read_parquet(io.BytesIO(archive.read(body)))
-    with archive.open(body) as part:
-        return np.lib.format.read_array(part, allow_pickle=False)
+        return pl.DataFrame([pl.Series(name, values) for name, values in body])
+    if kind == "column":
+        return pl.Series(body[1], dtype=_LISTED[body[0]])
+    if kind == "parquet":
+        return pl.read_parquet(io.BytesIO(archive.read(body))).to_series()
+    # Read whole, so that the checksum is checked before the header is believed.
+    return np.lib.format.read_array(io.BytesIO(archive.read(body)), allow_pickle=False)

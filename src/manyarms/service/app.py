@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
 
 from manyarms.campaign import Campaign, ConflictError, FormatError, StorageError
 from manyarms.errors import ExhaustedError, LimitError, ManyarmsError, UnknownError
-from manyarms.service.guard import BODY_BYTES, Guard, refuse
+from manyarms.service.guard import Guard, refuse
 from manyarms.service.messages import Refusal
 from manyarms.service.routes import JsonRoute, add_routes
 
@@ -33,7 +34,6 @@ def create_app(
         description="Choose actions and report rewards. What is answered is on disk.",
         docs_url=None,  # that page loads scripts from the internet
         redoc_url=None,
-        max_body_size=BODY_BYTES,
         responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
         telemetry={"auto_configure": False},
     )
@@ -41,6 +41,7 @@ def create_app(
     add_routes(app, campaign)
     app.add_middleware(Guard, token=token, hosts=hosts)
     app.add_exception_handler(ManyarmsError, _refused)
+    app.add_exception_handler(ClientDisconnect, lambda *_: refuse(400, "the body was cut short"))
     app.add_exception_handler(RequestValidationError, _malformed)
     return app
 

@@ -4,10 +4,14 @@ import hmac
 import ipaddress
 from collections.abc import Iterable
 
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from manyarms.errors import LimitError
+
 BODY_BYTES = 16_000_000
+_TOO_LARGE = f"the body is past the limit of {BODY_BYTES:,} bytes; send it in parts"
 
 
 def is_loopback(host: str) -> bool:
@@ -53,15 +57,23 @@ class Guard:
             if media.strip().lower() != b"application/json":
                 return refuse(415, "send JSON, with 'Content-Type: application/json'")
         if float(headers.get(b"content-length", 0)) > BODY_BYTES:
-            return refuse(
-                413, f"the body is past the limit of {BODY_BYTES:,} bytes; send it in parts"
-            )
+            return refuse(413, _TOO_LARGE)
         return None
 
     def _knows(self, header: str) -> bool:
         host = header[1:].partition("]")[0] if header[:1] == "[" else header.partition(":")[0]
         # A bare address cannot be made to point elsewhere.
         return host in self._hosts or is_loopback(host) or bool(self._token and _address(host))
+
+
+async def read_body(request: Request) -> bytearray:
+    """The body, read no further than the limit even if its length was not announced."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > BODY_BYTES:
+            raise LimitError(_TOO_LARGE)
+    return body
 
 
 def refuse(status: int, cause: str) -> JSONResponse:

@@ -14,6 +14,7 @@ from manyarms.campaign import Campaign, Decision
 from manyarms.limits import check_limit
 from manyarms.service import messages
 from manyarms.service.commits import Committer
+from manyarms.service.guard import read_body
 
 
 class JsonRoute(APIRoute):
@@ -27,7 +28,7 @@ class JsonRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             try:
-                body = model.model_validate_json(await request.body() or b"{}")
+                body = model.model_validate_json(await read_body(request) or b"{}")
             except ValidationError as error:
                 raise RequestValidationError(error.errors(include_input=False)) from None
             return _reply(await endpoint(body))

@@ -85,10 +85,10 @@ def estimate(
         scaled = (rewards - least) / width
         fitted = cross_fit(actions, scaled, contexts, target)
         flat = Fitted(np.zeros(count), np.zeros(count), fitted.spread)
-        normalised, robust = (
-            Estimate(*(least + width * _interval(shares, scaled, fit, 1 - mean, error, confidence)))
-            for fit in (flat, fitted)
-        )
+        ends = [
+            _interval(shares, scaled, fit, 1 - mean, error, confidence) for fit in (flat, fitted)
+        ]
+        normalised, robust = (Estimate(*(least + width * each).tolist()) for each in ends)
     logged = float(rewards.mean())
     return Evaluation(
         normalised, robust, refusal, mean, effective, count, logged, confidence, notes

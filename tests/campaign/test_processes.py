@@ -1,0 +1,49 @@
+import multiprocessing
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import manyarms as ma
+from benchmarks import durability
+
+
+def test_kill_9_loses_nothing_that_was_acknowledged(path):
+    writes, faults = durability.kills(path, 25)
+    assert writes > 42 and faults == 0
+
+
+def test_processes_share_a_file(path):
+    assert durability.shared(path, 3, 100) == (300, 0)
+
+
+def one_round(path):
+    with ma.Campaign.open(path) as campaign:
+        campaign.observe(campaign.choose(), 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_open_a_table_s_campaign(create, path):
+    create(space=ma.Catalogue({"id": ["a", "b"], "kind": ["x", None], "size": [1, 2]})).export()
+    one_round(path)
+    worker = multiprocessing.get_context("fork").Process(target=one_round, args=(path,))
+    worker.start()
+    worker.join(120)
+    worker.kill()
+    assert ma.Campaign.open(path).status()["observed"] == 2
+
+
+def test_a_full_disk_loses_nothing_and_can_be_recovered_from(path):
+    assert durability.full_disk(path)[1] == 0
+
+
+def test_the_trials_notice_a_lost_or_doubled_result(path):
+    durability.create(path)
+    with ma.Campaign.open(path) as campaign:
+        decision = campaign.choose()
+        campaign.observe(decision, 2)
+    assert durability.faults(path, [[1, decision.action, 2]]) == 0
+    assert durability.faults(path, [[2, decision.action, 2]]) == 1
+    with closing(sqlite3.connect(path)) as sql, sql:
+        sql.execute("INSERT INTO events VALUES (3, 'learn', 1, 1)")
+    assert durability.faults(path, [[1, decision.action, 2]]) == 1
