@@ -1,5 +1,8 @@
 """Adaptive on a few numeric columns."""
 
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
@@ -11,7 +14,7 @@ from manyarms.models.adaptive.surface.sites import Sites
 from manyarms.protocols import Plan, Rows, Scores, Stream
 from manyarms.scores.smooth import Frame, Smooth
 
-FRAME = Frame(np.full(2, 0.5), np.ones(2), np.empty((0, 2)))
+FRAME = Frame(np.full(2, 0.5), np.ones(2), np.empty((0, 2)), 2)
 TRIANGLE = ([[-1, 0], [0, -1], [1, 1]], [0, 0, 1])
 
 
@@ -25,7 +28,7 @@ def ripples(points):
 
 def small_field():
     points = np.random.default_rng(0).random((15, 2))
-    field = Field(FRAME, np.array([0.3, 0.5]), points, np.array([1.5, 0.4, 0.2]))
+    field = Field(FRAME, np.array([0.3, 0.5]), points, np.array([1.5, 0.4, 0.2, 1.0]))
     field.add(points, ripples(points), np.full(15, 0.1))
     field.settle()
     return points, field
@@ -55,7 +58,9 @@ def test_the_evidence_has_the_gradient_that_it_claims(monkeypatch):
     sites = Sites(points, np.arange(20), 1 + points[:, 0], ripples(points), 1 + points[:, 1])
     guess = layout.guess(ma.Catalogue(points).schema, Plan(), 2, None)
     with pytest.raises(StopIteration):
-        evidence.most_probable(sites, FRAME, guess, np.array([0.5, 4.0]), guess.mean)
+        evidence.most_probable(
+            sites, replace(FRAME, dim=1), guess, np.array([0.5, 4.0]), guess.mean
+        )
 
 
 class Opaque(Scores):
@@ -189,3 +194,26 @@ def test_the_best_dose_follows_the_context():
         misses = np.ravel(doses) - [*map(right_dose, patients)]
         bandit.observe_many(doses, -(misses**2) + 20 * rng.normal(size=10), contexts=patients)
     assert np.abs(misses).mean() < 5
+
+
+@pytest.mark.parametrize("seed", [6, 7])
+def test_a_context_can_reverse_which_corner_is_best(seed):
+    space, slopes = ma.Polytope([*product([-1, 1], repeat=3)], [2] * 8), np.array([1, -0.8, 0.6])
+    bandit, rng = ma.Bandit(space, seed=seed), np.random.default_rng(seed)
+    for turn, sign in enumerate([1.0, -1.0] * 6):
+        actions = bandit.choose_many(12, context=[sign])
+        means = sign * np.dot(actions, slopes)
+        bandit.observe_many(actions, means + 0.3 * rng.normal(size=12), contexts=[sign])
+        assert turn < 10 or means.mean() > 1.4
+
+
+def test_gradients_are_right_when_a_context_fixes_some_columns():
+    bandit, rng = ma.Bandit(ma.Box([0, 0], [1, 9]), seed=0), np.random.default_rng(0)
+    contexts = [{"x": rng.normal(), "place": place} for place in "abc" * 4]
+    bandit.observe_many(rng.random((12, 2)), rng.normal(size=12), contexts=contexts)
+    coded = bandit.engine.coder.read("context", contexts[:3], 3, None)
+    scores = bandit.engine.learner.posterior.belief(Stream(1, 0), 3, coded)
+    points, nudge = rng.random((3, 1, 2)), np.array([1e-3, -2e-3])
+    ahead, behind = (scores.values(Rows.of_points(points[:, 0] + h)) for h in (nudge, -nudge))
+    rise = (ahead - behind).diagonal() / 2
+    np.testing.assert_allclose(scores.slopes(points)[1][:, 0] @ nudge, rise, rtol=0.01, atol=1e-6)

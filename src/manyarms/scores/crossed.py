@@ -44,7 +44,8 @@ class Side:
     def slots_in(self, grown: "Side") -> Ints:
         """Where each slot lies once levels have been added."""
         moves = np.concatenate([[0], grown.offsets[:-1] - self.offsets[:-1]])
-        return np.arange(self.size) + np.repeat(moves, np.diff(self.offsets, prepend=0))
+        slots: Ints = np.arange(self.size) + np.repeat(moves, np.diff(self.offsets, prepend=0))
+        return slots
 
     def codes(self, rows: Rows) -> Codes:
         return np.column_stack([rows.codes, rows.index]) if self.items else rows.codes

@@ -40,15 +40,25 @@ class Frame:
     """1 ÷ the range, or 0 for a constant column."""
     quantiles: Floats
     """Steps × columns. With no steps, distances are not bent."""
+    dim: int
+    """How many columns are the action's. The context's follow."""
+
+    @property
+    def runs(self) -> list[int]:
+        """How many lines, parabolas and products `trends` gives."""
+        width = len(self.centre)
+        return [width, width, self.dim * (width - self.dim)]
 
     def straight(self, points: Floats) -> Floats:
         """Cut off a few ranges out, where a stray row would swamp all others."""
         return np.clip((points - self.centre) * self.scale, -3, 3)
 
     def trends(self, points: Floats) -> Floats:
-        """Each column's line, then each column's parabola, with about the same spread."""
+        """Lines, parabolas, then each action column times each context column, of like spread."""
         straight = self.straight(points)
-        return np.hstack([straight, 4 * straight**2 - (self.scale > 0) / 3])
+        products = 3 * straight[:, : self.dim, None] * straight[:, None, self.dim :]
+        parabolas = 4 * straight**2 - (self.scale > 0) / 3
+        return np.hstack([straight, parabolas, products.reshape(len(points), self.runs[2])])
 
     def bent(self, points: Floats) -> Floats:
         """Half way to each value's rank, so that outliers do not crowd the rest together."""
@@ -87,7 +97,7 @@ class Basis:
 
     def split(self, weights: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The columns that multiply the constant, the trends, the bumps and the waves."""
-        bumps = 1 + 2 * len(self.lengths)
+        bumps = 1 + sum(self.frame.runs)
         waves = bumps + len(self.knots)
         return weights[:, :1], weights[:, 1:bumps], weights[:, bumps:waves], weights[:, waves:]
 
@@ -114,7 +124,7 @@ class Smooth(Scores):
     @property
     def tried(self) -> Floats:
         """Points where data lie, or means of them: good places to start a search."""
-        return self.basis.knots[:, : len(self.basis.lengths) - self.setting.shape[1]]
+        return self.basis.knots[:, : self.basis.frame.dim]
 
     def _complete(self, points: Floats) -> Floats:
         """n × points × dim with the setting appended, as one list of points."""
@@ -160,7 +170,8 @@ class Smooth(Scores):
         decay *= bumps
         gradients = turn @ basis.frequencies.T + decay @ basis.centres
         gradients -= decay.sum(axis=2, keepdims=True) * places
-        slopes = (
-            trends[..., : len(basis.lengths)] + 8 * straight * trends[..., len(basis.lengths) :]
-        )
-        return values, ((gradients / basis.lengths + slopes) * basis.frame.scale)[..., :dim]
+        width = len(basis.lengths)
+        lines, parabolas, products = np.split(trends, [width, 2 * width], axis=2)
+        gradients = (gradients / basis.lengths + lines + 8 * straight * parabolas)[..., :dim]
+        gradients += 3 * straight[..., dim:] @ products.reshape(n, dim, width - dim).mT
+        return values, gradients * basis.frame.scale[:dim]

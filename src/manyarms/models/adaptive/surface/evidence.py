@@ -9,8 +9,8 @@ from manyarms.models.adaptive.variances import cholesky
 from manyarms.protocols import Floats, Ints
 from manyarms.scores.smooth import Frame, matern
 
-SIGNAL, TREND, CURVE, NOISE, RESIDUAL, LENGTHS = range(6)
-"""Places in the vector of logs: five variances, then the length scales."""
+NOISE, RESIDUAL, LENGTHS = 4, 5, 6
+"""Places in the vector of logs. The variances of the bumps and of each kind of trend come first."""
 LEVEL = 1.0
 """The prior variance of the rewards' level, in standard units."""
 JITTER = 1e-7
@@ -39,15 +39,17 @@ def most_probable(
     from scipy.optimize import minimize
 
     bent, (scatter, freedom) = frame.bent(sites.points), replicates
-    lines, parabolas = (part @ part.T for part in np.hsplit(frame.trends(sites.points), 2))
+    trends, kinds = frame.trends(sites.points), np.repeat(range(3), frame.runs)
 
     def cost(deviations: Floats) -> tuple[float, Floats]:
         logs = guess.mean + guess.sd * deviations
-        signal, trend, curve, noise, residual = np.exp(logs[:LENGTHS])
+        variances = np.exp(logs[:LENGTHS])
+        signal, noise, residual = variances[[0, NOISE, RESIDUAL]]
+        scaled = trends * np.sqrt(variances[1 + kinds])
         places = bent / np.exp(logs[LENGTHS:])[guess.ties]
         correlation, decay = matern(places, places)
-        covariance = signal * correlation + trend * lines + curve * parabolas + LEVEL
-        floor = JITTER * (signal + trend + curve + LEVEL)
+        covariance = signal * correlation + scaled @ scaled.T + LEVEL
+        floor = JITTER * (variances[:NOISE].sum() + LEVEL)
         covariance.flat[:: len(places) + 1] += (
             noise / sites.weights + residual / sites.members + floor
         )
@@ -64,8 +66,7 @@ def most_probable(
         )
         slopes = [
             signal * np.vdot(excess, correlation),
-            trend * np.vdot(excess, lines),
-            curve * np.vdot(excess, parabolas),
+            *np.bincount(kinds, np.vecdot(scaled.T, scaled.T @ excess), 3),
             noise * (excess.diagonal() / sites.weights).sum() - scatter / noise + freedom,
             residual * (excess.diagonal() / sites.members).sum(),
             *np.bincount(guess.ties, stretch),

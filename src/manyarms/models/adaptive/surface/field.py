@@ -35,13 +35,12 @@ def _inverse_root(matrix: Floats) -> Floats:
 
 
 class Field:
-    """A level, a line and a parabola per column, and a bump per knot, all scaled to a standard normal prior."""
+    """A level, the trends and a bump per knot, all scaled to a standard normal prior."""
 
     def __init__(self, frame: Frame, lengths: Floats, knots: Floats, variances: Floats) -> None:
         self.basis = Basis(frame, lengths, knots, _frequencies(len(lengths)))
-        signal, trend, curve = variances.tolist()
-        self._signal, self._floor = signal, JITTER * (signal + trend + curve + LEVEL)
-        self._line_sds = np.sqrt(np.repeat([LEVEL, trend, curve], [1, len(lengths), len(lengths)]))
+        self._signal, self._floor = float(variances[0]), JITTER * (variances.sum() + LEVEL)
+        self._line_sds = np.sqrt(np.repeat([LEVEL, *variances[1:]], [1, *frame.runs]))
         centres = self.basis.centres
         self._whiten = _inverse_root(matern(centres, centres)[0] + JITTER * np.eye(len(knots)))
         self._waves = self.basis.waves(centres) / _WAVES**0.5

@@ -12,7 +12,7 @@ _SURVEYED_ROWS = 20_000
 _AXES = 8
 """Coordinates for each categorical context."""
 _LENGTH = 0.3
-_SIGNAL, _TREND, _CURVE = 1.0, 1.0, 2.0
+_FIXED = 1e-6
 
 
 def width(schema: Schema) -> int:
@@ -58,7 +58,7 @@ def frame(schema: Schema, quantiles: Floats, points: Floats) -> Frame:
     low = np.concatenate([quantiles[0], met.min(axis=0), -corners])
     span = np.concatenate([quantiles[-1], met.max(axis=0), corners]) - low
     scale = np.divide(1, span, np.zeros(len(span)), where=span > 0)
-    return Frame(low + span / 2, scale, quantiles if schema.listed else quantiles[:0])
+    return Frame(low + span / 2, scale, quantiles if schema.listed else quantiles[:0], schema.dim)
 
 
 def guess(schema: Schema, plan: Plan, varying: int, signal: float | None) -> Guess:
@@ -68,13 +68,12 @@ def guess(schema: Schema, plan: Plan, varying: int, signal: float | None) -> Gue
     ties = np.repeat(np.arange(numeric + categories), [1] * numeric + [_AXES] * categories)
     # Without repeats, nothing tells noise from a row's residual, and both count as the row's.
     noise, residual = (0.003, 0.05) if plan.once and schema.listed else (0.05, 0.02)
-    variances = np.array(
-        [_SIGNAL, _TREND / columns, _CURVE / columns, noise, residual if schema.listed else 1e-12]
-    )
-    sds = np.array([1.5, 2.0, 2.0, 2.5, 2.5 if schema.listed else 1e-6])
+    trends = [1 / columns, 2 / columns, 2 / max(varying * (columns - varying), 1)]
+    variances = np.array([1.0, *trends, noise, residual if schema.listed else 1e-12])
+    sds = np.array([1.5, 2.0, 2.0, 2.0, 2.5, 2.5 if schema.listed else _FIXED])
     if signal is not None:
         variances *= signal
-        variances[NOISE], sds[NOISE] = 1.0, 1e-6
+        variances[NOISE], sds[NOISE] = 1.0, _FIXED
     lengths = [_LENGTH * columns**0.5] * numeric + [2.0] * categories
     return Guess(np.log([*variances, *lengths]), np.append(sds, [0.8] * len(lengths)), ties)
 
