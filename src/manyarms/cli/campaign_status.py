@@ -31,6 +31,11 @@ def show(
     informed = counts["observed"] + counts["defaulted"] > 0
     best = _best(bandit, count, context, unavailable) if informed else None
     progress = bandit.progress(tolerance, context=context) if informed else None
+    if report is not None:
+        from manyarms.report import write_report
+
+        write_report(bandit, report, context=context, exclude=unavailable, tolerance=tolerance)
+        note(f"Wrote {report}.")
     if json:
         print_json(
             counts

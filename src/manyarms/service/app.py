@@ -1,17 +1,20 @@
-"""The application: the routes behind the guard, and how errors become replies."""
+"""The application: the guard, then the routes, and how errors become replies."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from manyarms.campaign import Campaign, ConflictError, FormatError, StorageError
 from manyarms.errors import ExhaustedError, LimitError, ManyarmsError, UnknownError
-from manyarms.service.guard import Guard, refuse
-from manyarms.service.messages import Refusal
-from manyarms.service.routes import JsonRoute, add_routes
+from manyarms.service.guard import Guard, read_body
+from manyarms.service.messages import Refusal, refuse, reply
+from manyarms.service.routes import add_routes
 
 _STATUSES: dict[type, int] = {
     UnknownError: 404,
@@ -26,7 +29,7 @@ _MOST_FAULTS = 5
 
 def create_app(
     campaign: Campaign, *, token: str | None = None, hosts: Iterable[str] = ()
-) -> FastAPI:
+) -> ASGIApp:
     """An ASGI application. `hosts` are the names, beside loopback's, by which it may be called."""
     app = FastAPI(
         title="manyarms",
@@ -37,22 +40,43 @@ def create_app(
         responses={"4XX": {"model": Refusal}, 503: {"model": Refusal}},
         telemetry={"auto_configure": False},
     )
-    app.router.route_class = JsonRoute
     add_routes(app, campaign)
-    app.add_middleware(Guard, token=token, hosts=hosts)
-    app.add_exception_handler(ManyarmsError, _refused)
-    app.add_exception_handler(ClientDisconnect, lambda *_: refuse(400, "the body was cut short"))
-    app.add_exception_handler(RequestValidationError, _malformed)
-    return app
+    for kind in (ManyarmsError, RequestValidationError):
+        app.add_exception_handler(kind, lambda _, error: _refusal(error))
+    return Guard(_DirectPosts(app), token, hosts)
 
 
-async def _refused(_: Request, error: Exception) -> JSONResponse:
-    return refuse(_STATUSES.get(type(error), 422), str(error))
+class _DirectPosts:
+    """Calls each POST route with its body. FastAPI's general way costs more than a decision."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._posts: dict[str, Any] = {
+            route.path: route.endpoint
+            for route in app.routes
+            if isinstance(route, APIRoute) and route.methods == {"POST"}
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = self._posts.get(scope["path"]) if scope.get("method") == "POST" else None
+        if endpoint is None:
+            await self._app(scope, receive, send)
+            return
+        try:
+            text = await read_body(Request(scope, receive))
+            body = endpoint.__annotations__["body"].model_validate_json(text or b"{}")
+            response = reply(await endpoint(body))
+        except (ManyarmsError, ValidationError) as error:
+            response = _refusal(error)
+        except ClientDisconnect:
+            return
+        await response(scope, receive, send)
 
 
-async def _malformed(_: Request, error: Exception) -> JSONResponse:
-    """Name the fields without echoing them: they may be huge, or a NaN that JSON cannot hold."""
-    assert isinstance(error, RequestValidationError)
+def _refusal(error: Exception) -> Response:
+    if not isinstance(error, ValidationError | RequestValidationError):
+        return refuse(_STATUSES.get(type(error), 422), str(error))
+    # The fields are named but not echoed: they may be huge, or a NaN that JSON cannot hold.
     faults = (
         f"{'.'.join(map(str, fault['loc']))[:100] or 'the body'}: {fault['msg']}"
         for fault in error.errors()[:_MOST_FAULTS]

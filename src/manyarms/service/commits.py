@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from manyarms.campaign import Campaign
 from manyarms.campaign.errors import StorageError
 
+# The event loop takes two turns to bring a request from its socket to the queue.
+_TURNS_TO_READ = 2
+_ENOUGH = 256
+
 Work = Callable[[list[Any]], list[Any]]
 """Does several like requests in one call, and answers each."""
 
@@ -40,6 +44,7 @@ class Committer:
 
     async def _drain(self) -> None:
         while self._waiting:
+            await self._gather()
             jobs, self._waiting = self._waiting, []
             try:
                 answers = await asyncio.to_thread(self._commit, jobs)
@@ -49,6 +54,14 @@ class Committer:
                 if not job.answer.cancelled():
                     failed = isinstance(answer, Exception)
                     (job.answer.set_exception if failed else job.answer.set_result)(answer)
+
+    async def _gather(self) -> None:
+        """Let in the requests that have already arrived. No time is spent waiting for more."""
+        quiet = 0
+        while quiet < _TURNS_TO_READ and len(self._waiting) < _ENOUGH:
+            count = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == count else 0
 
     def _commit(self, jobs: list[_Job]) -> list[tuple[_Job, Any]]:
         kinds: dict[Hashable, list[_Job]] = {}

@@ -5,10 +5,11 @@ import ipaddress
 from collections.abc import Iterable
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from manyarms.errors import LimitError
+from manyarms.service.messages import refuse
 
 BODY_BYTES = 16_000_000
 _TOO_LARGE = f"the body is past the limit of {BODY_BYTES:,} bytes; send it in parts"
@@ -42,7 +43,7 @@ class Guard:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if not self._knows(headers.get(b"host", b"").decode("latin-1").lower()):
             return refuse(421, "the Host header is not one of this service's; see --allow-host")
@@ -74,7 +75,3 @@ async def read_body(request: Request) -> bytearray:
         if len(body) > BODY_BYTES:
             raise LimitError(_TOO_LARGE)
     return body
-
-
-def refuse(status: int, cause: str) -> JSONResponse:
-    return JSONResponse({"detail": cause}, status)

@@ -3,6 +3,8 @@
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue
+from pydantic_core import to_json
+from starlette.responses import Response
 
 from manyarms.campaign.outcomes import Effect
 
@@ -129,3 +131,12 @@ class Ranking(BaseModel):
 
 class Refusal(BaseModel):
     detail: str = Field(description="The cause, and the remedy.")
+
+
+def reply(content: Any, status: int = 200) -> Response:
+    text = to_json(content, fallback=lambda array: array.tolist(), inf_nan_mode="null")
+    return Response(text, status, media_type="application/json")
+
+
+def refuse(status: int, cause: str) -> Response:
+    return reply({"detail": cause}, status)

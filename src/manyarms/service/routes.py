@@ -1,44 +1,14 @@
 """Each route, as a call of the campaign."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
-from pydantic import ValidationError
-from pydantic_core import to_json
+from fastapi import FastAPI, Query
 
 from manyarms.campaign import Campaign, Decision
 from manyarms.limits import check_limit
 from manyarms.service import messages
 from manyarms.service.commits import Committer
-from manyarms.service.guard import read_body
-
-
-class JsonRoute(APIRoute):
-    """A route whose one argument is its body. FastAPI describes it, but its general way of
-    calling one would cost more than the decision does."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        endpoint = self.endpoint
-        if (model := endpoint.__annotations__.get("body")) is None:
-            return super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            try:
-                body = model.model_validate_json(await read_body(request) or b"{}")
-            except ValidationError as error:
-                raise RequestValidationError(error.errors(include_input=False)) from None
-            return _reply(await endpoint(body))
-
-        return handle
-
-
-def _reply(content: Any) -> Response:
-    text = to_json(content, fallback=lambda array: array.tolist(), inf_nan_mode="null")
-    return Response(text, media_type="application/json")
 
 
 def add_routes(app: FastAPI, campaign: Campaign) -> None:
@@ -153,7 +123,7 @@ def _add_reports(app: FastAPI, campaign: Campaign) -> None:
         """How many decisions are pending, observed, defaulted, failed and retracted."""
         counts = {**campaign.status(), "unavailable": len(campaign.unavailable)}
         extra = {"progress": campaign.progress()} if progress else {}
-        return _reply(counts | extra)
+        return messages.reply(counts | extra)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
