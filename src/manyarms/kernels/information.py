@@ -135,14 +135,14 @@ def gaussian_gains(
 
 @lean_kernel
 def pack_played(
-    scores: Floats, prior: Floats, slope: float, best: Ints, shares: Floats, odds: Floats
+    scores: Floats, prior: Floats, slope: float, best: Ints, shares: Floats, planes: Floats
 ) -> int:
-    """Keep the log-odds of the actions that are best under some parameter.
+    """Keep the log-odds of the actions that are best under some parameter, and count the rows.
 
-    `scores` is actions × parameters. Row 0 of `odds` gets each parameter's best log-odds, and
-    later rows the played actions', whose chances go in `shares`. Returns how many rows there are.
+    `scores` is actions × parameters. Row 0 of `planes[0]` gets each parameter's best log-odds, and
+    later rows the played actions', whose chances go in `shares`. `planes[1]` gets −|log-odds|.
     """
-    top = odds[0]
+    odds, tails, top = planes[0], planes[1], planes[0, 0]
     for i in range(len(prior)):
         top[i], best[i] = -math.inf, 0
     for action in range(len(scores)):
@@ -153,35 +153,35 @@ def pack_played(
             top[i] = value if value > top[i] else top[i]
     for i in range(len(prior)):
         shares[best[i] + 1] += prior[i]
+        tails[0, i] = -abs(top[i])
     rows = 1
     for action in range(len(scores)):
         if shares[action + 1] > 0:
             shares[rows] = shares[action + 1]
             for i in range(len(prior)):
-                odds[rows, i] = slope * scores[action, i]
+                value = slope * scores[action, i]
+                odds[rows, i], tails[rows, i] = value, -abs(value)
             rows += 1
     return rows
 
 
 @lean_kernel
-def logistic_round(
-    odds: Floats, small: Floats, soft: Floats, prior: Floats, shares: Floats
-) -> tuple[float, float]:
-    """Regret and gain from packed `odds`, given exp(−|odds|) and log1p of that."""
-    regret, gain = 0.0, 0.0
-    for row in range(len(small)):
-        success, failure, noise = 0.0, 0.0, 0.0
-        for i in range(len(prior)):
-            likely = prior[i] / (1 + small[row, i])
-            unlikely, rises = likely * small[row, i], odds[row, i] > 0
-            success += likely if rises else unlikely
-            failure += unlikely if rises else likely
-            noise += prior[i] * soft[row, i] + abs(odds[row, i]) * unlikely
-        if row == 0:
-            regret = success
-        else:
-            regret -= shares[row] * success
-            if min(success, failure) > 0:
-                entropy = -success * math.log(success) - failure * math.log(failure)
-                gain += shares[row] * (entropy - noise)
+def logistic_terms(odds: Floats, totals: Floats, logs: Floats) -> None:
+    """Turn `totals`, 1 + exp(−|odds|), into chances of success, and their `logs` into entropies."""
+    for place in range(len(totals)):
+        likely, value = 1 / totals[place], odds[place]
+        logs[place] += abs(value) * (1 - likely)
+        totals[place] = likely if value > 0 else 1 - likely
+
+
+@lean_kernel
+def logistic_round(successes: Floats, noises: Floats, shares: Floats) -> tuple[float, float]:
+    """Regret and gain, from each packed row's mean chance of success and mean entropy."""
+    regret, gain = successes[0], 0.0
+    for row in range(1, len(successes)):
+        chance = successes[row]
+        regret -= shares[row] * chance
+        if 0 < chance < 1:
+            entropy = -chance * math.log(chance) - (1 - chance) * math.log(1 - chance)
+            gain += shares[row] * (entropy - noises[row])
     return regret, gain

@@ -17,7 +17,7 @@ def _attract(
     columns: Floats, start: int, stop: int, centre: int, gaps: Floats, owners: Ints, scratch: Floats
 ) -> None:
     """Give `centre` the points of a run that are nearer to it. `gaps` are squared distances."""
-    squares = scratch[: stop - start]
+    squares, held, holders = scratch[: stop - start], gaps[start:stop], owners[start:stop]
     for place in range(len(squares)):
         squares[place] = 0.0
     for axis in range(len(columns)):
@@ -25,8 +25,9 @@ def _attract(
         for place in range(len(squares)):
             squares[place] += (values[place] - middle) * (values[place] - middle)
     for place in range(len(squares)):
-        if squares[place] < gaps[start + place]:
-            gaps[start + place], owners[start + place] = squares[place], centre
+        nearer = squares[place] < held[place]
+        held[place] = squares[place] if nearer else held[place]
+        holders[place] = centre if nearer else holders[place]
 
 
 @inner
@@ -57,7 +58,8 @@ def split_cells(
     dim, size = columns.shape
     gaps, owners = np.empty(size), np.empty(size, np.int64)
     centres, radii, count = np.empty(size, np.int64), np.empty(size), 0
-    length = max(32, int(math.sqrt(size) / 2))
+    # In many dimensions few boxes are skipped, and long runs stream from memory faster.
+    length = max(32, int(math.sqrt(size) / 2), 1 << min(dim - 4, 11) if dim > 4 else 0)
     boxes, scratch = np.empty((size // length + 1, 2, dim)), np.empty(length)
     farthest = np.empty(len(boxes), np.int64)
     for cell in range(len(seeds)):
@@ -77,11 +79,12 @@ def split_cells(
             for run in range(runs):
                 if _box_gap(boxes[run], columns, centre) < gaps[farthest[run]]:
                     start, stop = first + run * length, min(first + (run + 1) * length, last)
+                    before = gaps[farthest[run]]
                     _attract(columns, start, stop, centre, gaps, owners, scratch)
-                    for point in range(start, stop):
+                    for point in range(start, stop if gaps[farthest[run]] < before else start):
                         if gaps[point] >= gaps[farthest[run]]:
                             farthest[run] = _farther(gaps, names, point, farthest[run])
-                    budget -= (stop - start) * (dim / 4 + 2)
+                    budget -= (stop - start) * (dim / 4 + 1)
                 following = _farther(gaps, names, farthest[run], following)
             budget -= runs * (dim + 2)
             radius = math.sqrt(gaps[following])

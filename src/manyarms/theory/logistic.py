@@ -6,7 +6,7 @@ import numpy as np
 
 from manyarms.checks import positive
 from manyarms.errors import InputError
-from manyarms.kernels.information import logistic_round, pack_played
+from manyarms.kernels.information import logistic_round, logistic_terms, pack_played
 from manyarms.limits import check_limit
 from manyarms.models.finite import Finite, fields
 from manyarms.protocols import Floats
@@ -28,21 +28,21 @@ def logistic_ratios(actions: Any, thetas: Any, priors: Any, slope: float = 1.0) 
     priors, slope = fields.laws("priors", priors, thetas.shape[:2]), positive("slope", slope)
     count, size = actions.shape[1], thetas.shape[1]
     check_limit("actions × parameters", count * size, _ENTRIES, "Use information_ratio.")
-    odds, small, soft = np.empty((3, count + 1, size))
-    scores, best, shares = np.empty((count, size)), np.empty(size, np.int64), np.empty(count + 1)
-    ratios = np.empty(len(priors))
-    for problem, (features, parameters, prior) in enumerate(
-        zip(actions, thetas, priors, strict=True)
-    ):
-        np.matmul(features, parameters.T, out=scores)
-        rows = pack_played(scores, prior, slope, best, shares, odds)
-        # NumPy's exp and log1p use SIMD, and Numba's do not.
-        tails = np.copysign(odds[:rows], -1.0, out=small[:rows])
-        np.log1p(np.exp(tails, out=tails), out=soft[:rows])
-        regret, gain = logistic_round(odds, tails, soft, prior, shares)
+    planes, scores = np.empty((3, count + 1, size)), np.empty((count, size))
+    best, shares, ratios = np.empty(size, np.int64), np.empty(count + 1), np.empty(len(priors))
+    flat, columns = planes.reshape(3, -1), thetas.swapaxes(1, 2).copy()
+    for problem, prior in enumerate(priors):
+        np.matmul(actions[problem], columns[problem], out=scores)
+        rows = pack_played(scores, prior, slope, best, shares, planes)
+        totals, logs = flat[1, : rows * size], flat[2, : rows * size]
+        # NumPy's exp, log and sums use SIMD, and Numba's do not.
+        np.log(np.add(np.exp(totals, out=totals), 1, out=totals), out=logs)
+        logistic_terms(flat[0], totals, logs)
+        successes, noises = planes[1:, :rows] @ prior
+        regret, gain = logistic_round(successes, noises, shares)
         if gain > _SMALL_GAIN:
             ratios[problem] = regret**2 / gain
         else:
-            model = Finite.from_parameters(parameters, "logistic", prior, slope=slope)
-            ratios[problem] = information_ratio(model.on(features))
+            model = Finite.from_parameters(thetas[problem], "logistic", prior, slope=slope)
+            ratios[problem] = information_ratio(model.on(actions[problem]))
     return ratios

@@ -13,7 +13,7 @@ from manyarms.models.finite.fields import TIE
 from manyarms.protocols import Floats, Ints
 from manyarms.theory.cells import Cells
 
-ENTRIES_AT_ONCE = 1 << 19
+ENTRIES_AT_ONCE = 1 << 18
 TABLE_ENTRIES = 40_000_000
 STEPS = 60_000_000_000
 """The most work that one call may plan. A step is roughly a nanosecond."""

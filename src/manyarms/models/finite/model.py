@@ -194,7 +194,10 @@ class Finite(Model):
     def pair_laws(self, scores: Floats) -> Floats:
         """The chances of the low and the high reward: actions × 2 × parameters."""
         if self.logistic:  # 1 − mean would round to 0 under a steep slope
-            return np.stack([self.to_means(-scores), self.to_means(scores)], axis=1)
+            laws = np.multiply(scores[:, None], [[self.slope], [-self.slope]])
+            with np.errstate(over="ignore"):
+                np.exp(laws, out=laws)
+            return np.asarray(np.reciprocal(np.add(laws, 1, out=laws), out=laws))
         low, high = self.rewards
         shares = np.clip((self.checked_means(scores) - low) / (high - low), 0, 1)
         return np.stack([1 - shares, shares], axis=1)
