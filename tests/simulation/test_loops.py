@@ -6,9 +6,9 @@ import pytest
 
 import manyarms as ma
 from manyarms.simulation import Greedy, LinUCB, loops
-from manyarms.simulation.seats import compiled_seat
 from manyarms.simulation.problem import Schedule
 from manyarms.simulation.run import Run
+from manyarms.simulation.seats import compiled_seat
 
 RNG = np.random.default_rng(0)
 FEATURES = RNG.standard_normal((60, 4)) / 2
@@ -92,9 +92,11 @@ def test_warm_search_changes_no_choice(monkeypatch):
 
 
 def test_lazy_linucb_equals_scoring_every_row(monkeypatch):
-    space = ma.Catalogue(RNG.standard_normal((1500, 4)) * [1, 10, 0.1, 1])
-    options = {"rounds": 1200, "runs": 3, "seed": 5, "policy": LinUCB(1.5), "noise": 3.0}
-    assert_loops_agree(monkeypatch, lambda: ma.simulate(space, ma.Linear(1.0, 3.0), **options))
+    rows = np.random.default_rng(1).standard_normal((5000, 5))
+    scales = np.array([1, 10, 0.1, 1, 1])
+    space = ma.Catalogue(rows / np.linalg.norm(rows, axis=1, keepdims=True) * scales)
+    options = {"rounds": 700, "runs": 3, "seed": 5, "policy": LinUCB(1.5)}
+    assert_loops_agree(monkeypatch, lambda: ma.simulate(space, ma.Linear(1 / scales), **options))
 
 
 def test_a_loop_written_out_has_the_same_regret():

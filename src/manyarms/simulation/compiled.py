@@ -8,8 +8,8 @@ import numpy as np
 from manyarms.errors import InputError
 from manyarms.kernels import simulation as kernels
 from manyarms.protocols import Observations, Rows
-from manyarms.simulation.seats import Seat
 from manyarms.simulation.run import Run
+from manyarms.simulation.seats import Seat
 from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, as_contexts
 
 STRETCH = 1 << 15
@@ -75,9 +75,7 @@ def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
             if joint:
                 end = min(end, first + int(visible.searchsorted(visible[start - first], "right")))
             began = time.perf_counter()
-            if not kernels.play(
-                seat.player, truth, outcomes, pending, stretch, start, end, known
-            ):
+            if not kernels.play(seat.player, truth, outcomes, pending, stretch, start, end, known):
                 raise InputError(
                     "the model could not learn a reward, which was impossible under it or "
                     "overflowed; rescale the truth, or use a model that allows it"

@@ -8,10 +8,10 @@ from manyarms.errors import UnsupportedError
 from manyarms.protocols import Floats, WeightPosterior
 from manyarms.simulation.compiled import STRETCH, play_compiled
 from manyarms.simulation.plain import PlainLoop
-from manyarms.simulation.seats import compiled_seat
 from manyarms.simulation.policies import IndependentArms, LinUCB, Policy, Uniform
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
+from manyarms.simulation.seats import compiled_seat
 from manyarms.simulation.world import ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 

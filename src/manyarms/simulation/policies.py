@@ -51,7 +51,7 @@ class Greedy:
 class LinUCB:
     """The action whose posterior mean plus `width` standard deviations is highest."""
 
-    width: float = 2.0
+    width: float = 2.5
 
     def __post_init__(self) -> None:
         if positive("width", self.width) > 8:
@@ -87,7 +87,7 @@ NAMED: dict[str, Policy] = {
     "two-step": Thompson(2),
     "linucb": LinUCB(),
     "greedy": Greedy(),
-    "epsilon-greedy": Greedy(0.02),
+    "epsilon-greedy": Greedy(0.05),
     "independent": IndependentArms(),
     "uniform": Uniform(),
 }

@@ -16,6 +16,7 @@ from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.result import Result
 from manyarms.simulation.starting import checked_seed, simulated_problem
 from manyarms.simulation.store import Store, cell_key, open_store, problem_digest
+from manyarms.simulation.wording import counted, figure
 from manyarms.simulation.workers import Job, Progress, hire
 
 
@@ -51,8 +52,26 @@ class Sweep(Mapping[tuple[Any, int], Result]):
         ]
         return pl.concat(frames, how="vertical_relaxed")
 
+    def __str__(self) -> str:
+        table = self.summary()
+        cells = table.group_by("problem", "rounds").agg(
+            pl.col("policy").get(pl.col("regret").arg_min())
+        )
+        wins, first = (
+            cells["policy"].value_counts().sort("count", "policy"),
+            table.row(0, named=True),
+        )
+        own = table.filter(policy=first["policy"])["regret"].to_numpy()
+        text = (
+            f"Over {counted(len(self), 'setting')} of {counted(first['runs'], 'run')} each, the "
+            f"mean regret of {first['policy']} ran from {figure(own.min())} to {figure(own.max())}"
+        )
+        if len(table) > len(self):
+            text += "; {} had the least in {} of them".format(*wins.row(-1))
+        return f"{text} (estimates)."
+
     def __repr__(self) -> str:
-        return f"Sweep with seed {self.seed}\n{self.summary()}"
+        return f"{self}\n{self.summary()}"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

@@ -1,0 +1,175 @@
+"""What `simulate`, `backtest` and `sweep` share: options, generated problems and printing."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from manyarms.cli.console import note, print_json, progress_bar
+from manyarms.errors import InputError
+from manyarms.files import check_writable
+
+if TYPE_CHECKING:
+    from manyarms.protocols import Model, Space
+    from manyarms.simulation import Result, Sweep
+    from manyarms.simulation.workers import Progress
+
+Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Generated:
+    """A generated problem's model."""
+
+    model: Literal["linear", "logistic"] = "linear"
+    """Gaussian rewards around a·θ, or 0 and 1 with chance sigmoid(slope a·θ)."""
+    dim: int = 16
+    """The length of θ and of each action."""
+    prior_sd: float = 1.0
+    """The standard deviation of each entry of θ."""
+    noise: float | None = None
+    """The linear model's noise. By default, 1."""
+    slope: float | None = None
+    """The logistic model's slope. By default, 1."""
+
+    def make_model(self) -> "Model":
+        from manyarms.models.generalized import Logistic
+        from manyarms.models.linear import Linear
+
+        if (self.slope if self.model == "linear" else self.noise) is not None:
+            raise InputError("--noise goes with --model linear, and --slope with --model logistic")
+        if self.model == "linear":
+            return Linear(self.prior_sd, 1.0 if self.noise is None else self.noise)
+        return Logistic(self.prior_sd, 1.0 if self.slope is None else self.slope)
+
+    def make_space(self, actions: str) -> "Space":
+        """The unit ball, or points of its surface that depend on their number and length alone."""
+        import numpy as np
+
+        from manyarms import limits
+        from manyarms.checks import whole_number
+        from manyarms.spaces.ball import Ball
+        from manyarms.spaces.catalogue import Catalogue
+
+        dim = whole_number("--dim", self.dim, limit=limits.PARAMETERS)
+        if actions.strip().lower() == "ball":
+            return Ball(dim)
+        count = read_count("--actions", actions, limits.ROWS, ", or ball")
+        limits.check_limit("--actions × --dim", count * dim, limits.CELLS)
+        rows = np.random.default_rng(0).standard_normal((count, dim), np.float32)
+        rows /= np.sqrt(np.vecdot(rows, rows)).clip(1e-30)[:, None]
+        return Catalogue(rows)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Where the work is done, and where its result goes."""
+
+    scheduler: str | None = None
+    """The address of a Dask scheduler to run on. By default, this machine's threads."""
+    report: Path | None = None
+    """Write a report to this HTML file."""
+    json: Flag = False
+    """Print one JSON object."""
+
+    def check(self, *inputs: Path) -> None:
+        if self.report is not None:
+            check_writable(self.report)
+            if any(self.report.resolve() == path.resolve() for path in inputs):
+                raise InputError(f"--report would overwrite {self.report}; give another name")
+
+    def write(self, subject: "Result | Sweep", command: str, reward: str = "reward") -> None:
+        if self.report is not None:
+            from manyarms.report import write_report
+
+            write_report(subject, self.report, command=command, reward=reward)
+            note(f"Wrote the report to {self.report}.")
+
+
+def read_count(option: str, text: str, limit: int, or_else: str = "") -> int:
+    """A whole number, written out or as 1e6."""
+    from manyarms.checks import whole_number
+
+    try:
+        return whole_number(option, float(text), limit=limit)
+    except ValueError as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{option} must be a whole number{or_else}, not {text!r}") from None
+
+
+def read_policies(text: str) -> Any:
+    """Names separated by commas; "all" or "none"."""
+    names = [name.strip().lower() for name in text.split(",")]
+    return True if names == ["all"] else [] if names == ["none"] else names
+
+
+@contextmanager
+def playing(description: str) -> Iterator["Progress"]:
+    """A progress bar that listens to a simulation."""
+    with progress_bar(description, 1.0) as advance:
+        shown = 0.0
+
+        def listen(done: int, total: int) -> None:
+            nonlocal shown
+            advance(done / total - shown)
+            shown = done / total
+
+        yield listen
+
+
+def command_line(words: list[object], options: Mapping[str, Any]) -> str:
+    """A command with every option that has a value, so that no default can change its meaning."""
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        for each in value if isinstance(value, tuple) else [value]:
+            if each is not None and each is not False:
+                dashed = str(each).startswith("-")
+                words += [flag] if each is True else [f"{flag}={each}"] if dashed else [flag, each]
+    return shlex.join(["manyarms", *map(str, words)])
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """Rows of cells, with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )
+
+
+def bounds_of(result: "Result") -> dict[str, Any]:
+    """For JSON: each bound, or null beside the reason why there is none."""
+    found: dict[str, Any] = {}
+    for kind, bound in result.bounds().items():
+        refused = isinstance(bound, str)
+        found |= {kind: None, f"no_{kind}": bound} if refused else {kind: asdict(bound)}  # type: ignore[arg-type]
+    return found
+
+
+def show(result: "Result", command: str, json: bool) -> None:
+    from manyarms.simulation.wording import with_error
+
+    policies = result.summary().to_dicts()
+    if json:
+        facts = {"answer": str(result), "command": command, "seed": result.seed}
+        sizes = {"rounds": result.rounds, "runs": result.runs, "top": result.top}
+        curves = {"policies": policies, "curve": result.curve.to_dict(as_series=False)}
+        print_json(facts | sizes | bounds_of(result) | curves)
+        return
+    hits = [f"top {result.top} found"] if result.top else []
+    lines = [["policy", *hits, "regret", "extra regret", "runs"]]
+    for row in policies:
+        found = [with_error(row["hits"], row["hits_error"])] if hits else []
+        extra = with_error(row["excess"], row["excess_error"]) if len(lines) > 1 else ""
+        regret = with_error(row["regret"], row["error"])
+        lines.append([row["policy"], *found, regret, extra, f"{row['runs']:,}"])
+    print(result, aligned(lines), sep="\n\n", flush=True)
+    if not result.top:
+        note(*(f"There is {why}" for why in result.bounds().values() if isinstance(why, str)))

@@ -1,0 +1,88 @@
+"""The report's figures in Matplotlib."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from manyarms.bandit.loop import Bandit
+from manyarms.errors import InputError, UnsupportedError
+from manyarms.report import figures
+from manyarms.report.findings import Findings, backtest_findings, findings
+from manyarms.simulation import Result, Sweep
+
+Panel = tuple[str, Callable[[Axes], None]]
+"""A title, and what draws under it."""
+
+
+def curve_panels(result: Result) -> list[Panel]:
+    bounds = result.bounds()
+    close = partial(figures.regret_curves, result=result, bounds=bounds)
+    if result.top:
+        return [("Top rows found", partial(figures.hit_curves, result=result)), ("Regret", close)]
+    whole = partial(figures.regret_overview, result=result, bounds=bounds)
+    return [("Close up", close), ("The whole range", whole)]
+
+
+def effect_panels(found: Findings) -> list[Panel]:
+    draw = partial(figures.factor_effect, among=found.effects)
+    return [(effect.factor, partial(draw, effect=effect)) for effect in found.effects]
+
+
+def sweep_panels(sweep: Sweep) -> list[Panel]:
+    return [
+        (title, partial(figures.sweep_curves, table=rows, across=across))
+        for title, rows, across in figures.sweep_panels(sweep.summary())
+    ]
+
+
+def _finding_panels(found: Findings) -> list[Panel]:
+    best: Panel = "Best actions", partial(figures.best_actions, leaders=found.leaders)
+    return [*([best] if found.leaders else []), *effect_panels(found)]
+
+
+def not_a_subject(subject: Any) -> InputError:
+    return InputError(
+        f"give a Bandit or what simulate, backtest or sweep returns, not a {type(subject).__name__}"
+    )
+
+
+def plot(
+    subject: Result | Sweep | Bandit, *, ax: Axes | None = None, context: Any = None
+) -> Figure:
+    """The figures of the report, in one Matplotlib figure.
+
+    Args:
+        subject: the result of `simulate`, `backtest` or `sweep`, or a live `Bandit`.
+        ax: draw only the first of them, on these axes.
+        context: for a bandit with contexts, the one to show.
+    """
+    if isinstance(subject, Result):
+        panels = curve_panels(subject) + ([] if ax else _finding_panels(backtest_findings(subject)))
+    elif isinstance(subject, Sweep):
+        panels = sweep_panels(subject)
+    elif isinstance(subject, Bandit):
+        panels = _finding_panels(findings(subject, context))
+    else:
+        raise not_a_subject(subject)
+    if not panels:
+        raise UnsupportedError("this bandit's best action depends on the context; give context=")
+    if ax is None:
+        from matplotlib import pyplot
+
+        columns, rows = min(len(panels), 2), math.ceil(len(panels) / 2)
+        page = pyplot.figure(figsize=(5.5 * columns, 4 * rows), layout="constrained")
+        for place, (title, draw) in enumerate(panels, 1):
+            draw(axes := page.add_subplot(rows, columns, place))
+            axes.set_title(figures.label(title, 50), loc="left")
+        ax = page.axes[0]
+    else:
+        panels[0][1](ax)
+    if not isinstance(subject, Bandit):
+        ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")
+    whole = ax.get_figure(root=True)
+    assert whole is not None
+    return whole
