@@ -1,8 +1,8 @@
 """The covariance of main effects, pairs and triples between rows, and its derivatives.
 
 Factor j has likeness x_j = w_j s_j(a, b) between two rows. With e1, e2 and e3 the elementary
-symmetric polynomials, the covariance is v1 e1(x) + v2 e2(x) + v3 e3(x), where pairs and triples
-run over leading factors only. That costs one step per factor, however many terms there are.
+symmetric polynomials, the covariance is v0 + v1 e1(x) + v2 e2(x) + v3 e3(x), where pairs and
+triples run over leading factors only. That costs a step per factor, however many terms there are.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,8 @@ import numpy as np
 
 from manyarms.kernels.compiler import inner, kernel
 from manyarms.protocols import Codes, Floats, Ints
+
+INTERCEPT_VARIANCE = 1.0
 
 
 class Design(NamedTuple):
@@ -28,8 +30,11 @@ class Design(NamedTuple):
 
 @inner
 def _polynomials(design: Design, relevance: Floats, row: int, x: Floats, e: Floats) -> None:
-    """For one row against all: x by factor, then e1, e2, e3, and e1, e1, e2 of the leading ones."""
-    count = design.codes.shape[1]
+    """For one row against the first few: x by factor, and six polynomials.
+
+    They are e1, e2 and e3, then e1 of the paired factors, then e1 and e2 of the tripled ones.
+    """
+    count = e.shape[1]
     e1, e2, e3 = e[0], e[1], e[2]
     for order in range(len(e)):
         for other in range(count):
@@ -63,14 +68,14 @@ def _polynomials(design: Design, relevance: Floats, row: int, x: Floats, e: Floa
 
 @kernel
 def covariance(design: Design, orders: Floats, relevance: Floats, out: Floats) -> None:
-    """Fill the leading rows of `out`, each against all n rows."""
-    x = np.empty(design.codes.shape, np.float64)
-    e = np.empty((6, design.codes.shape[1]), np.float64)
-    v1, v2, v3 = orders[0], orders[1], orders[2]
+    """Fill `out` with the last rows against the first rows."""
+    x = np.empty((len(design.codes), out.shape[1]), np.float64)
+    e = np.empty((6, out.shape[1]), np.float64)
+    v0, v1, v2, v3 = INTERCEPT_VARIANCE, orders[0], orders[1], orders[2]
     for row in range(len(out)):
-        _polynomials(design, relevance, row, x, e)
+        _polynomials(design, relevance, design.codes.shape[1] - len(out) + row, x, e)
         for other in range(out.shape[1]):
-            out[row, other] = v1 * e[0, other] + v2 * e[1, other] + v3 * e[2, other]
+            out[row, other] = v0 + v1 * e[0, other] + v2 * e[1, other] + v3 * e[2, other]
 
 
 @kernel

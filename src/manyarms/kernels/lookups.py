@@ -9,23 +9,41 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyarms.kernels.compiler import inner, kernel
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.kernels.heap import offer
 from manyarms.kernels.random import normal, start
+from manyarms.kernels.simd import (
+    LANES,
+    dot,
+    largest,
+    load,
+    load_tail,
+    minus,
+    on_stack,
+    plus,
+    splat,
+    store,
+    times,
+)
 from manyarms.protocols import Bools, Codes, Floats, Ints
 
-_BLOCK = 256
+BLOCK = 256
+AXES = 3
 RESIDUAL_REACH = 4.0
 """Keyed residuals are standard normals cut off here, so that a search can skip most of them."""
+# Times any stride, this takes an address below zero, whatever the other axes add.
+_UNMET = -(1 << 31)
 
 
 class Addresses(NamedTuple):
     """Where each term's cells lie in one flat table. Cell 0 holds zeros, for unmet levels."""
 
     first_cell: Ints
-    first_axis: Ints
-    """Term t owns the entries of `column`, `levels` from this [t] up to this [t + 1]."""
     column: Ints
+    stride: Ints
+    """terms × `AXES`, like `column`. An axis that a term lacks has stride 0."""
     levels: Ints
+    """By column."""
 
 
 class Draws(NamedTuple):
@@ -52,90 +70,38 @@ class Adjustment(NamedTuple):
 
 
 @inner
-def _locate(addresses: Addresses, codes: Codes, low: int, size: int, cells: Codes) -> None:
-    """The cell of each term for `size` rows from `low`. The later rows of `cells` are scratch."""
-    terms = len(addresses.first_cell)
-    for row in range(size):
-        for column in range(codes.shape[1]):
-            cells[terms + 1 + column, row] = codes[low + row, column]
-    known = cells[terms]
-    for term in range(terms):
-        cell = cells[term]
-        for row in range(size):
-            cell[row] = 0
-            known[row] = 1
-        for axis in range(addresses.first_axis[term], addresses.first_axis[term + 1]):
-            code = cells[terms + 1 + addresses.column[axis]]
-            levels = np.int32(addresses.levels[axis])
-            for row in range(size):
-                cell[row] = cell[row] * levels + code[row]
-                known[row] &= (code[row] >= 0) & (code[row] < levels)
-        first = np.int32(addresses.first_cell[term])
-        for row in range(size):
-            cell[row] = (cell[row] + first) * known[row]
+def _sum_block(
+    addresses: Addresses, table: Floats, codes: Codes, low: int, block: Ints, out: Floats
+) -> None:
+    """Sum `table`'s cells for the rows from `low`, and leave their codes in `block`, transposed."""
+    for column in range(len(addresses.levels)):
+        levels = addresses.levels[column]
+        for row in range(len(out)):
+            code = codes[low + row, column]
+            block[column, row] = code if 0 <= code < levels else _UNMET
+    for row in range(len(out)):
+        out[row] = 0.0
+    for term in range(len(addresses.first_cell)):
+        first, columns, strides = (
+            addresses.first_cell[term],
+            addresses.column[term],
+            addresses.stride[term],
+        )
+        one, two, three = block[columns[0]], block[columns[1]], block[columns[2]]
+        far, middle, near = strides[0], strides[1], strides[2]
+        for row in range(len(out)):
+            cell = first + one[row] * far + two[row] * middle + three[row] * near
+            out[row] += table[np.uint64(max(cell, 0))]
 
 
-@kernel
-def locate(addresses: Addresses, codes: Codes, out: Codes) -> None:
-    """Each row's cell in each term: rows × terms."""
-    terms = len(addresses.first_cell)
-    cells = np.empty((terms + 1 + codes.shape[1], _BLOCK), np.int32)
-    for low in range(0, len(codes), _BLOCK):
-        size = min(_BLOCK, len(codes) - low)
-        _locate(addresses, codes, low, size, cells)
-        for row in range(size):
-            for term in range(terms):
-                out[low + row, term] = cells[term, row]
+@lean_kernel
+def sum_cells(addresses: Addresses, table: Floats, codes: Codes, block: Ints, out: Floats) -> None:
+    """Each row's sum over one flat table. `block` is scratch: columns + 1 × `BLOCK`."""
+    for low in range(0, len(codes), BLOCK):
+        _sum_block(addresses, table, codes, low, block, out[low : low + BLOCK])
 
 
-@inner
-def _linear(weights: Floats, numbers: Floats, low: int, size: int, out: Floats) -> None:
-    """`out[draw, row]` = the dot product. The last row of `out` is scratch."""
-    for draw in range(len(weights)):
-        for row in range(size):
-            out[draw, row] = 0.0
-    values = out[len(weights)]
-    for column in range(weights.shape[1]):
-        for row in range(size):
-            values[row] = numbers[low + row, column]
-        for draw in range(len(weights)):
-            weight, total = weights[draw, column], out[draw]
-            for row in range(size):
-                total[row] += weight * values[row]
-
-
-@inner
-def _add_tables(table: Floats, cells: Codes, terms: int, row: int, total: Floats) -> None:
-    for term in range(0, terms - 2, 3):
-        one, two = table[cells[term, row]], table[cells[term + 1, row]]
-        three = table[cells[term + 2, row]]
-        for draw in range(len(total)):
-            total[draw] = total[draw] + one[draw] + two[draw] + three[draw]
-    for term in range(terms - terms % 3, terms):
-        one = table[cells[term, row]]
-        for draw in range(len(total)):
-            total[draw] += one[draw]
-
-
-@inner
-def _replace_worst(values: Floats, rows: Ints, value: float, row: int) -> None:
-    """Put a row into a heap whose root is the lowest value and, among equals, the highest row."""
-    place = 0
-    while 2 * place + 1 < len(values):
-        child = 2 * place + 1
-        if child + 1 < len(values) and (
-            values[child + 1] < values[child]
-            or (values[child + 1] == values[child] and rows[child + 1] > rows[child])
-        ):
-            child += 1
-        if values[child] >= value:
-            break
-        values[place], rows[place] = values[child], rows[child]
-        place = child
-    values[place], rows[place] = value, row
-
-
-@kernel
+@lean_kernel
 def scan(
     addresses: Addresses,
     draws: Draws,
@@ -144,67 +110,68 @@ def scan(
     numbers: Floats,
     adjustment: Adjustment,
     eligible: Bools,
+    block: Ints,
+    floors: Floats,
     values: Floats,
     rows: Ints,
 ) -> None:
     """Fill each draw's heap in `values` and `rows`, or with no `rows`, write every score.
 
-    `ceiling` is each cell's largest draw. An empty `eligible` admits every row.
+    `ceiling` is each cell's largest draw. An empty `eligible` admits every row. The two rows of
+    `floors` are each draw's score to beat and its residual's reach, padded with +∞ and 0.
     """
     count, terms = len(values), len(addresses.first_cell)
-    searching, linear = rows.shape[1] > 0, draws.weights.shape[1] > 0
-    cells = np.empty((terms + 1 + codes.shape[1], _BLOCK), np.int32)
-    dots = np.empty((count + 1, _BLOCK), np.float64)
-    scratch = np.empty((4, max(count, _BLOCK)), np.float64)
-    bound, total, reach, floor = scratch[0], scratch[1, :count], scratch[2], scratch[3]
+    linear = draws.weights.shape[1] > 0
+    bounds, totals = on_stack(1, BLOCK, np.float64)[0], on_stack(1, LANES, np.float64)
+    cells = on_stack(1, terms + 1, np.int64)[0]
     widest, lowest = 0.0, -np.inf
     base, gain, spread = 0.0, 1.0, 0.0
     for draw in range(count):
-        reach[draw] = abs(draws.residual_scale[draw]) * RESIDUAL_REACH
-        widest = max(widest, reach[draw])
-        floor[draw] = -np.inf
-    for low in range(0, len(codes), _BLOCK):
-        size = min(_BLOCK, len(codes) - low)
-        _locate(addresses, codes, low, size, cells)
-        for row in range(size):
-            bound[row] = 0.0
-        for term in range(terms):
-            for row in range(size):
-                bound[row] += ceiling[np.uint32(cells[term, row])]
-        if linear:
-            _linear(draws.weights, numbers, low, size, dots)
+        widest = max(widest, floors[1, draw])
+    for low in range(0, len(codes), BLOCK):
+        size = min(BLOCK, len(codes) - low)
+        _sum_block(addresses, ceiling, codes, low, block, bounds[:size])
         for row in range(size):
             place = low + row
             if len(adjustment.base):
                 base, gain = adjustment.base[place], adjustment.gain[place]
                 spread = adjustment.spread[place]
-            if not linear and base + gain * bound[row] + spread * widest <= lowest:
+            if not linear and base + gain * bounds[row] + spread * widest <= lowest:
                 continue
             if len(eligible) and not eligible[place]:
                 continue
-            for draw in range(count):
-                total[draw] = 0.0 if count > 1 else bound[row]
-            if count > 1:
-                _add_tables(draws.table, cells, terms, row, total)
-            if linear:
-                for draw in range(count):
-                    total[draw] += dots[draw, row]
-            hopeful = False
-            for draw in range(count):
-                total[draw] = base + gain * total[draw]
-                hopeful |= total[draw] + spread * reach[draw] > floor[draw]
-            if not hopeful:
-                continue
-            lowest = np.inf
-            for draw in range(count):
-                value = total[draw]
-                if spread * reach[draw] > 0 and value + spread * reach[draw] > floor[draw]:
-                    residual = normal(start(draws.residual_key[draw], adjustment.name[place]))[1]
-                    residual = min(max(residual, -RESIDUAL_REACH), RESIDUAL_REACH)
-                    value += spread * (draws.residual_scale[draw] * residual)
-                if not searching:
-                    values[draw, place] = value
-                elif value > floor[draw]:
-                    _replace_worst(values[draw], rows[draw], value, place)
-                    floor[draw] = values[draw, 0]
-                lowest = min(lowest, floor[draw])
+            for term in range(terms if count > 1 else 0):
+                cell = addresses.first_cell[term]
+                for axis in range(AXES):
+                    cell += block[addresses.column[term, axis], row] * addresses.stride[term, axis]
+                cells[term] = max(cell, 0)
+            for first in range(0, count, LANES):
+                lanes = splat(0.0 if count > 1 else bounds[row])
+                for term in range(terms if count > 1 else 0):
+                    lanes = plus(lanes, load_tail(draws.table, cells[term], first))
+                if linear:
+                    store(totals, 0, 0, lanes)
+                    for lane in range(min(LANES, count - first)):
+                        totals[0, lane] += dot(draws.weights, first + lane, numbers, place)
+                    lanes = load(totals, 0, 0)
+                lanes = plus(splat(base), times(splat(gain), lanes))
+                hopes = plus(lanes, times(splat(spread), load(floors, 1, first)))
+                if not largest(minus(hopes, load(floors, 0, first))) > 0:
+                    continue
+                store(totals, 0, 0, lanes)
+                for draw in range(first, min(first + LANES, count)):
+                    value, reach = totals[0, draw - first], spread * floors[1, draw]
+                    if value + reach <= floors[0, draw]:
+                        continue
+                    if reach > 0:
+                        state = start(draws.residual_key[draw], adjustment.name[place])
+                        residual = min(max(normal(state)[1], -RESIDUAL_REACH), RESIDUAL_REACH)
+                        value += spread * (draws.residual_scale[draw] * residual)
+                    if rows.shape[1]:
+                        offer(values, rows, draw, value, place)
+                        floors[0, draw] = values[draw, 0]
+                    else:
+                        values[draw, place] = value
+        lowest = np.inf
+        for draw in range(count):
+            lowest = min(lowest, floors[0, draw])

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from manyarms.kernels import lookups as kernels
-from manyarms.kernels.lookups import Addresses, Adjustment, Draws
+from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
+from manyarms.kernels.lookups import AXES, BLOCK, RESIDUAL_REACH, Addresses, Adjustment, Draws
+from manyarms.kernels.simd import padded
 from manyarms.protocols import Bools, Codes, Floats, Found, Ints, Rows, Scores
 from manyarms.threads import in_parallel, thread_count
 
@@ -25,27 +27,42 @@ _UNADJUSTED = Adjustment(np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.i
 
 
 class Terms:
-    """Several tables laid end to end. Each is indexed by the codes of its term's columns."""
+    """Tables laid end to end. Each is indexed by the codes of up to three columns, its term."""
 
     def __init__(self, terms: tuple[Term, ...], shapes: tuple[tuple[int, ...], ...]) -> None:
         self.terms, self.shapes = terms, shapes
         self.edges = np.cumsum([1, *map(math.prod, shapes)])
         self.size = int(self.edges[-1])
-        self.addresses = Addresses(
-            self.edges[:-1],
-            np.cumsum([0, *map(len, terms)]),
-            np.array([column for term in terms for column in term], np.int64),
-            np.array([levels for shape in shapes for levels in shape], np.int64),
-        )
+        columns, strides = np.zeros((2, len(terms), AXES), np.int64)
+        levels = np.full(max((max(term) + 1 for term in terms if term), default=0), 2**31)
+        for place, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
+            for axis, column in enumerate(term):
+                columns[place, axis], strides[place, axis] = column, math.prod(shape[axis + 1 :])
+                levels[column] = min(levels[column], shape[axis])
+        self.addresses = Addresses(self.edges[:-1], columns, strides, levels)
 
     def __len__(self) -> int:
         return len(self.terms)
 
+    def block(self) -> Ints:
+        """Scratch space for a kernel."""
+        return np.empty((len(self.addresses.levels) + 1, BLOCK), np.int64)
+
+    def sums(self, table: Floats, codes: Codes) -> Floats:
+        """Each row's sum over one flat table."""
+        sums = np.empty(len(codes))
+        arrays = _plain(table), _plain(codes, np.int32), self.block()
+        kernels.sum_cells(self.addresses, *arrays, sums)
+        return sums
+
     def cells(self, codes: Codes) -> Codes:
         """rows × terms. A row with an unmet level gets cell 0, which belongs to no table."""
-        cells = np.empty((len(codes), len(self)), np.int32)
-        kernels.locate(self.addresses, _plain(codes, np.int32), cells)
-        return cells
+        first, columns, strides, levels = self.addresses
+        steps = np.zeros((max(len(levels), 1), len(self)))
+        np.add.at(steps, (columns, np.arange(len(self))[:, None]), strides)
+        known = codes[:, : len(levels)]
+        cells = np.where(known < 0, -(2.0**31), known) @ steps[: len(levels)] + first
+        return np.asarray(np.maximum(cells, 0), np.int32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,16 +96,18 @@ class Packed(Scores):
     def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
         scan = self._scanner(rows, eligible)
 
-        def search(part: slice) -> Found:
-            index, values = np.full((len(self), k), -1), np.full((len(self), k), -np.inf)
+        def search(part: slice) -> tuple[Floats, Ints]:
+            values, index = empty_heaps(len(self), k)
             scan(part, values, index)
-            return Found(np.where(index < 0, -1, index + part.start), values)
+            return values, np.minimum(index + part.start, NO_ROW)
 
         width = len(self.terms) + self.draws.weights.shape[1]
         work = len(rows) * width * (1 + len(self) // _DRAWS_PER_LOOKUP) // _LOOKUPS_PER_THREAD
         parts = min(work, thread_count()) if work > 1 else 1
         cuts = [len(rows) * part // parts for part in range(parts + 1)]
-        return _best_of(in_parallel(search, [slice(*ends) for ends in pairwise(cuts)]), k)
+        heaps = in_parallel(search, [slice(*ends) for ends in pairwise(cuts)])
+        values, index = (np.concatenate(side, axis=1) for side in zip(*heaps, strict=True))
+        return ranked(values, index, k)
 
     def _scanner(self, rows: Rows, eligible: Bools | None) -> Callable[[slice, Floats, Ints], None]:
         rows, (base, gain, spread, name) = self.view(rows)
@@ -102,8 +121,11 @@ class Packed(Scores):
 
         def scan(part: slice, values: Floats, index: Ints) -> None:
             adjustment = Adjustment(base[part], gain[part], spread[part], name[part])
-            features = codes[part], numbers[part], adjustment, mask[part]
-            kernels.scan(self.terms.addresses, draws, ceiling, *features, values, index)
+            floors = np.zeros((2, padded(len(self))))
+            floors[0] = np.inf
+            floors[0, : len(self)], floors[1, : len(self)] = -np.inf, np.abs(scale) * RESIDUAL_REACH
+            features = codes[part], numbers[part], adjustment, mask[part], self.terms.block()
+            kernels.scan(self.terms.addresses, draws, ceiling, *features, floors, values, index)
 
         return scan
 
@@ -115,7 +137,7 @@ class Lookups(Scores):
     weights: Floats
     """n × numeric columns."""
     terms: tuple[Term, ...]
-    """The categorical columns that index each table."""
+    """The categorical columns that index each table: at most three."""
     tables: tuple[Floats, ...]
     """One axis per column of its term, then the n draws."""
 
@@ -151,18 +173,6 @@ class Lookups(Scores):
         table = np.concatenate([np.zeros((1, len(self))), *flat])
         none = np.zeros(len(self))
         return Packed(terms, Draws(table, self.weights, none, none.astype(np.int64)))
-
-
-def _best_of(parts: list[Found], k: int) -> Found:
-    """The best k of several unsorted lists of rows, which together hold at least k places."""
-    index, values = parts[0].index, parts[0].values
-    if len(parts) > 1:
-        index = np.concatenate([part.index for part in parts], axis=1)
-        values = np.concatenate([part.values for part in parts], axis=1)
-    if index.shape[1] == 1:
-        return Found(index, values)
-    order = np.arange(len(index))[:, None], np.lexsort((index, -values))[:, :k]
-    return Found(index[order], values[order])
 
 
 def _plain(array: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:

@@ -22,6 +22,7 @@ class Adaptive(Model):
             raise InputError(f"binary must be True or False, not {self.binary!r}")
 
     def start(self, schema: Schema, plan: Plan) -> Posterior:
+        from manyarms.models.adaptive.arms import ArmsPosterior
         from manyarms.models.adaptive.columns import is_factorial
         from manyarms.models.adaptive.contextual import start_contextual
         from manyarms.models.adaptive.factors import FactorPosterior
@@ -29,6 +30,8 @@ class Adaptive(Model):
 
         if schema.contextual:
             return start_contextual(schema, plan, self.binary)
+        if not schema.dim and not schema.levels:
+            return ArmsPosterior(schema, plan, self.binary)
         if not is_factorial(schema):
             return start_numeric(schema, plan, self.binary)
         return FactorPosterior(schema, plan, self.binary)

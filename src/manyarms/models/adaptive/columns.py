@@ -1,8 +1,13 @@
 """Which columns are factors, and how alike the levels of a numeric factor are."""
 
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
 import numpy as np
 
 from manyarms.protocols import Floats, Rows, Schema
+
+Answer = TypeVar("Answer")
 
 _FEW_VALUES = 32
 _MOST_NUMERIC_FACTORS = 64
@@ -15,12 +20,27 @@ _SCALES = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
 
 def is_factorial(schema: Schema) -> bool:
     """Whether the space has categories, or no columns but numeric ones with few values."""
-    if schema.levels or not schema.dim:
+    if schema.levels:
         return True
     if schema.size is None or schema.dim > _MOST_NUMERIC_FACTORS:
         return False
     numbers = _typical_numbers(schema)
     return all(_has_levels(np.unique(column), len(numbers)) for column in numbers.T)
+
+
+class Latest(Generic[Answer]):
+    """Keeps an answer for a whole catalogue of `size` rows, which every search brings again."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._kept: tuple[Rows, Answer] | None = None
+
+    def answer(self, rows: Rows, compute: Callable[[Rows], Answer]) -> Answer:
+        if len(rows) != self._size:
+            return compute(rows)
+        if self._kept is None or self._kept[0] is not rows:
+            self._kept = rows, compute(rows)
+        return self._kept[1]
 
 
 class Columns:
@@ -53,7 +73,7 @@ class Columns:
         }
         """By factor, where its levels are more alike than equal or not."""
         self.size = schema.size or 0
-        self._last: tuple[Rows, Rows] | None = None
+        self._recoded: Latest[Rows] = Latest(self.size)
 
     def recode(self, rows: Rows) -> Rows:
         if not rows.numbers.shape[1]:
@@ -67,13 +87,7 @@ class Columns:
         return Rows(numbers, codes, rows.index)
 
     def recode_searched(self, rows: Rows) -> Rows:
-        """`recode`, remembering a whole catalogue, which every search brings again."""
-        if len(rows) != self.size:
-            return self.recode(rows)
-        last = self._last
-        if last is None or last[0] is not rows:
-            last = self._last = rows, self.recode(rows)
-        return last[1]
+        return self._recoded.answer(rows, self.recode)
 
 
 def _typical_numbers(schema: Schema) -> Floats:

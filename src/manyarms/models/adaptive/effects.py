@@ -15,10 +15,9 @@ from manyarms.scores.lookups import Term, Terms
 
 # Prior medians and log standard deviations of the variance of the residual, the linear part,
 # all main effects, all pairs and all triples; then the same for one factor's relevance.
-_MEDIANS = (0.15, 0.3, 0.4, 0.3, 0.2)
+_MEDIANS = (0.1, 0.3, 0.4, 0.3, 0.15)
 _LOG_SDS = (1.2, 1.5, 1.0, 1.0, 1.0)
 _RELEVANCE_LOG_SD = 0.7
-_INTERCEPT_VARIANCE = 1.0
 _LEAST_RESIDUAL = 1e-5
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
 _BUDGETS = {2: (1 << 22, 28, 300, 1 << 16), 3: (1 << 24, 56, 600, 1 << 20)}
@@ -71,7 +70,7 @@ class Effects:
 
     def _prepare_roots(self) -> None:
         relevance = dict(zip(self.order, self._relevance.tolist(), strict=True))
-        orders = [_INTERCEPT_VARIANCE, *self._orders.tolist()]
+        orders = [anova.INTERCEPT_VARIANCE, *self._orders.tolist()]
         variances = [
             orders[len(term)] * math.prod(map(relevance.__getitem__, term))
             for term in self.terms.terms
@@ -109,13 +108,13 @@ class Effects:
         variance: Floats = self.table_variance + self._linear * (rows.numbers**2).sum(axis=1)
         return variance
 
-    def covariance(self, rows: Rows, leading: int) -> Floats:
-        """The prior covariance of the leading rows with all, without residuals."""
-        covariance = np.empty((leading, len(rows)))
-        anova.covariance(self._design(rows.codes), self._orders, self._relevance, covariance)
-        covariance += _INTERCEPT_VARIANCE
+    def covariance(self, rows: Rows, others: Rows) -> Floats:
+        """The prior covariance of `rows` with `others`, without residuals."""
+        covariance = np.empty((len(rows), len(others)))
+        design = self._design(np.concatenate([others.codes, rows.codes]))
+        anova.covariance(design, self._orders, self._relevance, covariance)
         if self.dim:
-            covariance += self._linear * rows.numbers[:leading] @ rows.numbers.T
+            covariance += self._linear * rows.numbers @ others.numbers.T
         return covariance
 
     def _design(self, codes: Codes) -> anova.Design:
@@ -125,7 +124,7 @@ class Effects:
     def _slopes(self, logs: Floats, rows: Rows, targets: Targets) -> Slopes:
         self._set(logs)
         own = self.residual * (1 + targets.doubt)
-        covariance = self.covariance(rows, len(rows))
+        covariance = self.covariance(rows, rows)
         covariance.flat[:: len(rows) + 1] += own + targets.noise
         inverse = inverse_of(covariance)
         solved = inverse @ targets.scores

@@ -1,7 +1,6 @@
 """The default model's posterior on a table of factors."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from scipy.special import ndtri
 
 from manyarms.models.adaptive.columns import Columns
 from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.fit import Fit, remembering
+from manyarms.models.adaptive.fit import Fit, Temper
 from manyarms.models.adaptive.ledger import Ledger
+from manyarms.models.adaptive.playing import Policy, policy_for
+from manyarms.models.adaptive.screening import Batch, optimism
 from manyarms.models.adaptive.tally import Tally
 from manyarms.models.adaptive.targets import targets_of
 from manyarms.protocols import (
@@ -26,26 +27,29 @@ from manyarms.protocols import (
     State,
     Stream,
 )
-from manyarms.scores.lookups import View
 from manyarms.threads import one_blas_thread
 
+_VALUES_AT_ONCE = 1 << 24
+_MOST_PAIR_CELLS = 1 << 16
 _NODES = ndtri((np.arange(64) + 0.5) / 64)
+# For screening a grid that is too large to list, and so is searched one draw at a time.
+_UNLISTED = Temper(effects=0.5, untried=0.1, tried=1.0)
 
 
 class FactorPosterior(Posterior):
     """Keeps a ledger, and fits it when asked. Inside, higher is always better."""
 
     def __init__(self, schema: Schema, plan: Plan, binary: bool) -> None:
-        self._schema, self._plan, self._binary = schema, plan, binary
+        self._plan, self._binary = plan, binary
         self._sign = -1.0 if plan.minimize else 1.0
         self._ledger = Ledger(schema)
-        self._clear()
+        self.resize(schema)
 
     def _clear(self) -> None:
         self._columns: Columns | None = None
         self._effects: tuple[Tally, Effects] | None = None
         self._fits: list[Fit] = []
-        self._policy: tuple[Fit, View] | None = None
+        self._policy: Policy | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_columns": None, "_effects": None, "_fits": [], "_policy": None}
@@ -58,6 +62,8 @@ class FactorPosterior(Posterior):
 
     def resize(self, schema: Schema) -> None:
         self._schema = schema
+        cells = sum(schema.levels) + schema.dim + _MOST_PAIR_CELLS
+        self.draws_at_once = min(max(_VALUES_AT_ONCE // cells, 1), 256)
         self._clear()
 
     def state(self) -> State:
@@ -84,26 +90,28 @@ class FactorPosterior(Posterior):
         return -scores if self._plan.minimize else scores
 
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        ledger, horizon = self._ledger, self._plan.horizon
         with one_blas_thread():
-            fit = self._fit(self._ledger.settled)
-            if self._policy is None or self._policy[0] is not fit:
-                spread = (0.1 if self._plan.once else 0.5) * fit.effects.residual**0.5
-                view = partial(fit.adjustment, untried=spread, tried=1.0)
-                self._policy = fit, remembering(view, fit.effects.columns.size)
-            return self._signed(fit.scores(stream, n, 0.5, self._policy[1]))
+            fit = self._fit(ledger.settled)
+            if self._plan.once and self._schema.listed:
+                return self._signed(Batch(fit, optimism(horizon, ledger.seen, n), stream, range(n)))
+            if self._plan.once:
+                return self._signed(fit.scores(stream, n, _UNLISTED))
+            if self._policy is None or self._policy.fit is not fit:
+                self._policy = policy_for(fit, horizon, ledger.settled_seen, ledger.settled_memory)
+            return self._signed(self._policy.draw(stream, n))
 
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         with one_blas_thread():
             fit = self._fit(self._ledger.latest())
-            spread = (fit.effects.residual + fit.effects.fine_variance) ** 0.5
-            view = partial(fit.adjustment, untried=spread, tried=1.0)
-            return self._signed(fit.scores(stream, n, 1.0, view))
+            # Triples are drawn as part of each row's residual.
+            untried = (1 + fit.effects.fine_variance / fit.effects.residual) ** 0.5
+            return self._signed(fit.scores(stream, n, Temper(1.0, untried, 1.0)))
 
     def expected(self, contexts: Contexts | None) -> Scores:
         with one_blas_thread():
             fit = self._fit(self._ledger.latest())
-            view = partial(fit.adjustment, untried=0.0, tried=0.0)
-            return self._signed(fit.scores(Stream(0, 0), 1, 0.0, view))
+            return self._signed(fit.scores(Stream(0, 0), 1, Temper(0.0, 0.0, 0.0)))
 
     def to_reward(self, values: Floats) -> Floats:
         with one_blas_thread():

@@ -1,85 +1,115 @@
 """One fit to a tally, and the scores that are drawn from it."""
 
-from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from manyarms.kernels.lookups import Adjustment, Draws
 from manyarms.kernels.random import substream, uniforms
+from manyarms.models.adaptive.columns import Latest
 from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.solvers import solve
+from manyarms.models.adaptive.solvers import MOST_EXACT, Exact, solve
 from manyarms.models.adaptive.tally import Tally, names_of
 from manyarms.models.adaptive.targets import targets_of
 from manyarms.protocols import Floats, Ints, Rows, Stream
-from manyarms.scores.lookups import Packed, View
+from manyarms.scores.lookups import Packed
+
+
+class Temper(NamedTuple):
+    """How far draws stray from the posterior mean, as multiples of the posterior's own spread."""
+
+    effects: float
+    untried: float
+    """For the residuals of untried rows."""
+    tried: float
+    bonus: float = 0.0
+    """Added to untried rows."""
+    unshrunk: float = 0.0
+    """A least spread for tried rows, as a multiple of the standard error of their own mean."""
+
+
+class Survey(NamedTuple):
+    """Some rows, recoded, with their mean scores."""
+
+    rows: Rows
+    mean: Floats
+    tried: Ints
+    """The places of the tried ones."""
+    entry: Ints
+    """Their places in the tally."""
 
 
 class Fit:
-    """Given the effects' score s for a row, the row's own is N(`lift` + `gain` × s, `spread`²)."""
+    """Given the effects' score s, a tried row's own is normal: mean (1 − `gain`) y + `gain` s."""
 
     def __init__(self, effects: Effects, tally: Tally, binary: bool) -> None:
         self.effects, self.tally = effects, tally
-        self.warp, scores, noise, doubt = targets_of(tally, binary)
-        noise = noise + doubt * effects.residual
-        errors = noise + effects.residual
-        self.solution = solve(effects, effects.columns.recode(tally.rows), scores, errors)
-        self.gain = noise / errors
-        self.lift = (1 - self.gain) * scores
-        self.spread = np.sqrt(self.gain * effects.residual)
+        self.warp, self._scores, noise, doubt = targets_of(tally, binary)
+        self.noise = noise + doubt * effects.residual
+        self._errors, self._rows = self.noise + effects.residual, effects.columns.recode(tally.rows)
+        self.solution = solve(effects, self._rows, self._scores, self._errors)
+        self.gain = self.noise / self._errors
+        self.tried_mean = self._scores + self.gain * (self.solution.fitted - self._scores)
+        self._surveys: Latest[Survey] = Latest(effects.columns.size)
+        self._adjustments: dict[Temper, Latest[Adjustment]] = {}
 
-    def adjustment(
-        self, rows: Rows, untried: float, tried: float, bonus: float = 0.0
-    ) -> tuple[Rows, Adjustment]:
-        """Recoded rows and their means. Untried rows get the spread `untried`, and a `bonus`.
+    @cached_property
+    def local(self) -> Exact | None:
+        """The exact solution on all rows or the best ones, whose covariance is right near those."""
+        if isinstance(self.solution, Exact):
+            return self.solution
+        best = np.argsort(-self.tried_mean, kind="stable")[:MOST_EXACT]
+        problem = self._rows[best], self._scores[best], self._errors[best]
+        return Exact(self.effects, *problem) if len(best) else None
 
-        The spreads of tried rows are multiplied by `tried`.
-        """
+    def survey(self, rows: Rows) -> Survey:
+        return self._surveys.answer(rows, self._survey)
+
+    def _survey(self, rows: Rows) -> Survey:
         recoded = self.effects.columns.recode_searched(rows)
-        dim, mean = self.effects.dim, self.solution.mean
-        draws = Draws(mean[dim:], mean[:dim].T, np.zeros(1), np.zeros(1, np.int64))
-        base = Packed(self.effects.terms, draws).values(recoded)[0]
-        places, known = self._matches(rows)
-        own = self.lift[known] + self.gain[known] * base[places]
-        base += bonus
-        gain, spread = np.ones(len(rows)), np.full(len(rows), untried)
-        base[places], gain[places] = own, self.gain[known]
-        spread[places] = tried * self.spread[known]
-        name = rows.index.copy()
-        nameless = np.flatnonzero(name < 0)
-        name[nameless] = names_of(recoded[nameless])
-        return recoded, Adjustment(base, gain, spread, name)
-
-    def _matches(self, rows: Rows) -> tuple[Ints, Ints]:
-        """The places of the tried rows among `rows`, and in the tally."""
+        weights, table = np.split(self.solution.mean[:, 0], [self.effects.dim])
+        mean = self.effects.terms.sums(table, recoded.codes)
+        if len(weights):
+            mean += np.einsum("ij,j->i", recoded.numbers, weights)
         suspects = np.flatnonzero(np.isin(rows.index, self.tally.rows.index))
         names = names_of(rows[suspects])
-        known = np.searchsorted(self.tally.name, names).clip(max=len(self.tally) - 1)
-        same = self.tally.name[known] == names
-        return suspects[same], known[same]
+        entry = np.searchsorted(self.tally.name, names).clip(max=len(self.tally) - 1)
+        same = self.tally.name[entry] == names
+        mean[suspects[same]] = self.tried_mean[entry[same]]
+        return Survey(recoded, mean, suspects[same], entry[same])
 
-    def scores(self, stream: Stream, n: int, scale: float, view: View) -> Packed:
-        """n draws whose effects deviate from their mean by `scale` of what the posterior says."""
-        dim = self.effects.dim
-        deviations = scale * self.solution.deviations(stream, n)
+    def _adjustment(self, rows: Rows, temper: Temper) -> Adjustment:
+        recoded, mean, tried, entry = self.survey(rows)
+        residual = self.effects.residual**0.5
+        base, gain = mean + temper.bonus, np.ones(len(rows))
+        spread = np.full(len(rows), temper.untried * residual)
+        base[tried], gain[tried] = mean[tried], self.gain[entry]
+        spread[tried] = np.maximum(
+            temper.tried * residual * np.sqrt(gain[tried]),
+            temper.unshrunk * np.sqrt(self.noise[entry]),
+        )
+        name = rows.index.copy()
+        if len(nameless := np.flatnonzero(name < 0)):
+            name[nameless] = names_of(recoded[nameless])
+        return Adjustment(base, gain, spread, name)
+
+    def scores(self, stream: Stream, n: int, temper: Temper) -> Packed:
+        """n independent draws."""
+        dim, latest = self.effects.dim, Latest[Adjustment](self.effects.columns.size)
+        latest = self._adjustments.setdefault(temper, latest)
+
+        def view(rows: Rows) -> tuple[Rows, Adjustment]:
+            adjustment = latest.answer(rows, lambda rows: self._adjustment(rows, temper))
+            return self.effects.columns.recode_searched(rows), adjustment
+
+        deviations = temper.effects * self.solution.deviations(stream, n)
         keys = (uniforms(substream(stream, 1), n) * 2.0**52).astype(np.int64)
         draws = Draws(deviations[dim:], deviations[:dim].T, np.ones(n), keys)
         return Packed(self.effects.coarse, draws, view)
 
     def moments(self, rows: Rows) -> tuple[Floats, Floats]:
         """The mean and standard deviation of each row's score."""
-        recoded, (mean, gain, spread, _) = self.adjustment(rows, self.effects.residual**0.5, 1.0)
-        return mean, np.sqrt(gain**2 * self.solution.variance(recoded) + spread**2)
-
-
-def remembering(view: View, size: int) -> Callable[[Rows], tuple[Rows, Adjustment]]:
-    """`view`, keeping its answer for a whole catalogue, which every search brings again."""
-    kept: list[tuple[Rows, tuple[Rows, Adjustment]]] = []
-
-    def remembered(rows: Rows) -> tuple[Rows, Adjustment]:
-        if len(rows) != size:
-            return view(rows)
-        if not kept or kept[0][0] is not rows:
-            kept[:] = [(rows, view(rows))]
-        return kept[0][1]
-
-    return remembered
+        mean, gain, spread, _ = self._adjustment(rows, Temper(1.0, 1.0, 1.0))
+        variance = self.solution.variance(self.effects.columns.recode(rows))
+        return mean, np.sqrt(gain**2 * variance + spread**2)

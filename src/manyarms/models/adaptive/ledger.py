@@ -9,7 +9,15 @@ _SETTLE_SHARE = 1 / 50
 _MOST_WAITING = 4096
 _SAMPLE_SHARE = 1 / 5
 _SAMPLE_ROWS = 512
-_COUNTERS = ("keep", "count", "settled_count", "sampled_count", "seen", "settled_seen")
+_COUNTERS = (
+    "keep",
+    "count",
+    "settled_count",
+    "sampled_count",
+    "seen",
+    "settled_seen",
+    "settled_memory",
+)
 
 
 class Ledger:
@@ -30,6 +38,8 @@ class Ledger:
         """Faded numbers of observations."""
         self.seen = self.settled_seen = 0.0
         """The same, unfaded."""
+        self.settled_memory = 0.0
+        """`count` as it was when the tally was settled."""
 
     def add(self, new: Observations) -> None:
         rows = new.rows[np.arange(len(new))]
@@ -62,7 +72,8 @@ class Ledger:
             return
         self.settled = self.latest()
         self._waiting, self._waiting_rows, self.keep = [], 0, 1.0
-        self.settled_count, self.settled_seen = self.count, self.seen
+        self.settled_count = self.settled_memory = self.count
+        self.settled_seen = self.seen
         if self.count - self.sampled_count >= _SAMPLE_SHARE * self.count:
             self.sample, self.sampled_count = self.settled.thinned(_SAMPLE_ROWS), self.count
 

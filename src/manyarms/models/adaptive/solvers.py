@@ -1,19 +1,19 @@
 """The posterior of the effects: exact for up to 1,000 distinct rows, and iterative beyond."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack
 from scipy.sparse import csr_array
 
 from manyarms.kernels.random import normals
 from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.tally import joined
-from manyarms.models.adaptive.variances import cholesky
+from manyarms.models.adaptive.variances import cholesky, whitener
 from manyarms.protocols import Floats, Rows, Stream
 from manyarms.scores.lookups import Terms
 
-_MOST_EXACT = 1000
+MOST_EXACT = 1000
 _MOST_ITERATIONS = 40
 _TOLERANCE = 1e-3
 _ROWS_AT_ONCE = 512
@@ -58,7 +58,7 @@ class Solution(ABC):
 
 
 def solve(effects: Effects, rows: Rows, scores: Floats, errors: Floats) -> Solution:
-    kind = Exact if 0 < len(rows) <= _MOST_EXACT else Iterative
+    kind = Exact if 0 < len(rows) <= MOST_EXACT else Iterative
     return kind(effects, rows, scores, errors)
 
 
@@ -67,14 +67,17 @@ class Exact(Solution):
 
     def __init__(self, effects: Effects, rows: Rows, scores: Floats, errors: Floats) -> None:
         self._effects, self._rows = effects, rows
-        covariance = effects.covariance(rows, len(rows))
+        covariance = effects.covariance(rows, rows)
         covariance.flat[:: len(rows) + 1] += errors
         self._root = cholesky(covariance)
         solved = self._solve(scores[:, None])
         self.mean = self._effects_of(Features(effects.terms, rows), solved)
         self.fitted = scores - errors * solved[:, 0]
-        self._coarse = Features(effects.coarse, rows)
         self._error_sd = np.sqrt(errors + effects.fine_variance)[:, None]
+
+    @cached_property
+    def _coarse(self) -> Features:
+        return Features(self._effects.coarse, self._rows)
 
     def _solve(self, values: Floats) -> Floats:
         solved: Floats = lapack.dpotrs(self._root, values, lower=True)[0]
@@ -90,13 +93,21 @@ class Exact(Solution):
         imagined = self._coarse.scores(prior) + self._error_sd * noise[size:]
         return prior - self._effects_of(self._coarse, self._solve(imagined))
 
+    @cached_property
+    def _whitener(self) -> Floats:
+        return np.asfortranarray(whitener(self._root))
+
+    def explained(self, rows: Rows) -> Floats:
+        """E, a row per row, such that the posterior covariance is the prior's less E Eᵀ."""
+        cross = self._effects.covariance(rows, self._rows).T
+        explained: Floats = blas.dtrmm(1.0, self._whitener, cross, lower=True, overwrite_b=True).T
+        return explained
+
     def variance(self, rows: Rows) -> Floats:
         variance = self._effects.variance(rows)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = rows[start : start + _ROWS_AT_ONCE]
-            cross = self._effects.covariance(joined([part, self._rows]), len(part))[:, len(part) :]
-            whitened = solve_triangular(self._root, cross.T, lower=True, check_finite=False)
-            variance[start : start + len(part)] -= (whitened**2).sum(axis=0)
+            part = slice(start, start + _ROWS_AT_ONCE)
+            variance[part] -= (self.explained(rows[part]) ** 2).sum(axis=1)
         return np.maximum(variance, 0)
 
 

@@ -10,7 +10,7 @@ from manyarms.protocols import Bools, Floats, Ints, Observations, Rows, State
 _MOST_ROWS = 50_000
 _MOST_CELLS = 1 << 22
 _FORGOTTEN = 1e-4
-_COLUMNS = ("name", "weight", "mean", "scatter", "repeats")
+_COLUMNS = ("name", "weight", "mean", "scatter", "repeats", "arrival")
 
 
 def names_of(rows: Rows) -> Ints:
@@ -43,12 +43,14 @@ class Tally:
     """The weighted sum of squares about the mean."""
     repeats: Floats
     """Its degrees of freedom."""
+    arrival: Floats
+    """Larger for a row that was first tried later."""
 
     @classmethod
     def empty(cls, dim: int, categories: int) -> "Tally":
         nobody = np.empty(0, np.int64)
         rows = Rows(np.empty((0, dim)), np.empty((0, categories), np.int32), nobody)
-        return cls(rows, nobody, *np.empty((4, 0)))
+        return cls(rows, nobody, *np.empty((5, 0)))
 
     def __len__(self) -> int:
         return len(self.name)
@@ -79,7 +81,10 @@ class Tally:
         repeats = np.bincount(group) - 1.0
         scatter[group[: len(self)]] += self.scatter
         repeats[group[: len(self)]] += self.repeats
-        merged = Tally(joined([self.rows, new.rows])[first], name, weight, mean, scatter, repeats)
+        later = self.arrival.max(initial=0) + 1 + np.arange(len(new))
+        arrival = np.concatenate([self.arrival, later])[first]
+        rows = joined([self.rows, new.rows])[first]
+        merged = Tally(rows, name, weight, mean, scatter, repeats, arrival)
         width = self.rows.numbers.shape[1] + self.rows.codes.shape[1] + 1
         return merged.thinned(max(min(_MOST_ROWS, _MOST_CELLS // width), 2000))
 

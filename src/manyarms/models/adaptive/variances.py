@@ -10,7 +10,8 @@ from manyarms.protocols import Floats
 
 _STEPS = 6
 _LONGEST_STEP = 1.5
-_SETTLED = 0.1
+_SETTLED = 0.5
+_SMALL = 32
 
 
 class Slopes(NamedTuple):
@@ -54,7 +55,20 @@ def cholesky(covariance: Floats) -> Floats:
 
 def inverse_of(covariance: Floats) -> Floats:
     """The inverse of a positive definite matrix, which is overwritten."""
-    lower = lapack.dpotri(cholesky(covariance), lower=True, overwrite_c=True)[0]
-    inverse: Floats = np.add(lower, lower.T, order="C")
-    inverse.flat[:: len(inverse) + 1] /= 2
+    # NumPy's symmetric product fills both triangles, and beats LAPACK's dpotri.
+    whitening = whitener(cholesky(covariance))
+    inverse: Floats = whitening.T @ whitening
+    return inverse
+
+
+def whitener(root: Floats) -> Floats:
+    """The inverse of a lower triangular matrix, by halves, since products run far faster."""
+    half = len(root) // 2
+    if half < _SMALL:
+        small: Floats = lapack.dtrtri(root, lower=True)[0]
+        return small
+    inverse = np.zeros_like(root)
+    first, second = whitener(root[:half, :half]), whitener(root[half:, half:])
+    inverse[:half, :half], inverse[half:, half:] = first, second
+    inverse[half:, :half] = -(second @ (root[half:, :half] @ first))
     return inverse

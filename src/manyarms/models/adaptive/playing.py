@@ -1,0 +1,82 @@
+"""Repeated play: how far draws stray, and what share of them is kept for untried rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from manyarms.kernels.random import substream, uniforms
+from manyarms.models.adaptive.fit import Fit, Temper
+from manyarms.protocols import Scores, Stream
+from manyarms.scores.mixture import Mixture
+
+_USUAL = Temper(effects=0.7, untried=0.1, tried=0.5)
+_EXPLORING = Temper(effects=0.8, untried=0.5, tried=1.0, bonus=100.0, unshrunk=2.0)
+_REPEATING = Temper(effects=0.7, untried=0.1, tried=0.5, bonus=-100.0)
+_FIRST_HEAT, _LAST_HEAT = 1.4, 0.6
+_EAGERNESS = 1.3
+_LEADERS = 10
+_RECENT = 50
+_ENOUGH_REPEATS = 10
+_REPEAT_SHARE = 0.15
+_FEWEST_ROUNDS_LEFT = 500
+_LEAST_SHARE = 0.1
+
+
+class Policy(NamedTuple):
+    """A mixture of three kinds of draw: usual, for untried rows, and for tried ones."""
+
+    fit: Fit
+    usual: Temper
+    exploring: float
+    repeating: float
+
+    def draw(self, stream: Stream, n: int) -> Scores:
+        lots = uniforms(substream(stream, 2), n)
+        kinds = (lots < self.exploring) + 2 * (lots > 1 - self.repeating)
+        parts = [
+            self.fit.scores(substream(stream, 3 + kind), count, temper)
+            for kind, temper in enumerate((self.usual, _EXPLORING, _REPEATING))
+            if (count := int((kinds == kind).sum()))
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return Mixture(tuple(parts), np.unique(kinds, return_inverse=True)[1])
+
+
+def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) -> Policy:
+    """After `seen` observations, which fading has brought down to `remembered`."""
+    if horizon is not None and seen < horizon:
+        left, early = horizon - seen, (1 - seen / horizon) ** 3
+    else:
+        left, early = max(2 * remembered, _FEWEST_ROUNDS_LEFT), 1 / (1 + remembered / 400)
+    if remembered < seen:
+        left = min(left, 2 * remembered)
+    heat = _LAST_HEAT + (_FIRST_HEAT - _LAST_HEAT) * early
+    usual = Temper(heat * _USUAL.effects, heat * _USUAL.untried, heat * _USUAL.tried)
+    odds = min(_EAGERNESS * _worth(fit, left), 100.0) ** 4
+    # A share that shrinks but sums to infinity: no action is passed over for ever.
+    least = _LEAST_SHARE * min(left / max(seen, 1), 1) / math.sqrt(1 + remembered)
+    exploring = max(odds / (1 + odds), least)
+    if len(fit.tally) >= 2 * _LEADERS and fit.tally.repeats.sum() < _ENOUGH_REPEATS:
+        return Policy(fit, usual, min(exploring, 0.5), _REPEAT_SHARE)
+    return Policy(fit, usual, exploring, 0.0)
+
+
+def _worth(fit: Fit, left: float) -> float:
+    """What one more untried row may gain over the `left` rounds, divided by what it costs now.
+
+    It beats the best of n with chance about 1/n, and then by about the leaders' mean excess s.
+    Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    """
+    tally = fit.tally
+    if len(tally) <= _LEADERS:
+        return 0.0
+    leaders = fit.warp.inverse(np.sort(fit.tried_mean)[-_LEADERS - 1 :])
+    excess = float(leaders[1:].mean() - leaders[0])
+    if excess <= 0:
+        return 0.0
+    recent = tally.mean[np.argsort(tally.arrival)[-_RECENT:]].mean()
+    noise = float(tally.scatter.sum() / max(tally.repeats.sum(), 1e-9))
+    tries = 1 + noise / excess / excess
+    return left / len(tally) * excess / (max(float(leaders[-1] - recent), excess) * tries)
