@@ -31,7 +31,30 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from manyarms import theory as theory
+    from manyarms.bandit.loop import Bandit as Bandit
+    from manyarms.campaign import Campaign as Campaign
+    from manyarms.campaign import evaluate as evaluate
+    from manyarms.campaign import load as load
+    from manyarms.campaign import save as save
     from manyarms.errors import InputError as InputError
+    from manyarms.errors import UnknownError as UnknownError
+    from manyarms.models.adaptive import Adaptive as Adaptive
+    from manyarms.models.finite import Finite as Finite
+    from manyarms.models.generalized import Generalized as Generalized
+    from manyarms.models.generalized import Logistic as Logistic
+    from manyarms.models.linear import Linear as Linear
+    from manyarms.protocols import Bound as Bound
+    from manyarms.report import plot as plot
+    from manyarms.simulation import backtest as backtest
+    from manyarms.simulation import simulate as simulate
+    from manyarms.simulation import sweep as sweep
+    from manyarms.spaces.ball import Ball as Ball
+    from manyarms.spaces.box import Box as Box
+    from manyarms.spaces.catalogue import Catalogue as Catalogue
+    from manyarms.spaces.grid import Grid as Grid
+    from manyarms.spaces.polytope import Polytope as Polytope
+    from manyarms.theory import guarantee as guarantee
 else:
     __all__ = [*_HOMES, "theory"]
 
