@@ -62,6 +62,22 @@ def test_exact_radii_equal_exhaustive_search(seed):
     assert theory.entropy_integral(points, exact=True) <= theory.entropy_integral(points) + 1e-12
 
 
+def test_a_net_that_outlasts_its_trial_is_the_same(monkeypatch):
+    points = np.random.default_rng(0).random((2000, 5))
+    whole = theory.greedy_net(points, 0.2)
+    monkeypatch.setattr(metrics, "_TRIAL_STEPS", 1e4)
+    np.testing.assert_array_equal(theory.greedy_net(points, 0.2).centres, whole.centres)
+
+
+@pytest.mark.parametrize("metric", ["chebyshev", "cityblock", "canberra"])
+def test_named_metrics_find_the_diameters_level(metric):
+    for seed in range(0, 20, 2):
+        points = np.vstack([random_points(seed, 30)] * 2)
+        points[0] += 1
+        level = math.floor(-math.log2(cdist(points, points, metric).max()))
+        assert theory.nested_quantisation(points, metric).first_level == level
+
+
 def test_a_metric_may_be_named_or_be_a_function_of_anything():
     words = ["cold", "cord", "card", "ward", "warm", "worm"]
 

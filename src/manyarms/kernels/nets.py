@@ -84,7 +84,7 @@ def split_cells(
                     for point in range(start, stop if gaps[farthest[run]] < before else start):
                         if gaps[point] >= gaps[farthest[run]]:
                             farthest[run] = _farther(gaps, names, point, farthest[run])
-                    budget -= (stop - start) * (dim / 4 + 1)
+                    budget -= (stop - start) * (dim / 3 + 1)
                 following = _farther(gaps, names, farthest[run], following)
             budget -= runs * (dim + 2)
             radius = math.sqrt(gaps[following])

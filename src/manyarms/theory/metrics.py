@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,9 @@ MetricName = str | Callable[[Any, Any], float]
 
 DISTANCE_STEPS = 30_000_000_000
 _CALL_STEPS = 20_000
+_TRIAL_STEPS = 1.5e9
 _SLACK = 1e-9
+_NORMS = ("euclidean", "cityblock", "chebyshev", "minkowski")
 
 
 class Split(NamedTuple):
@@ -117,14 +119,29 @@ class Metric:
         return level
 
 
-class Euclidean(Metric):
+class Named(Metric):
+    """Rows of numbers, under one of SciPy's metrics."""
+
+    def __init__(self, points: Floats, name: str) -> None:
+        from scipy.spatial.distance import cdist
+
+        self.points, self.name, self._measure = points, name, partial(cdist, metric=name)
+        steps = 5 + points.shape[1]
+        super().__init__(len(points), lambda a, b: self._measure(points[a], points[b]), steps)
+
+    def _from_hubs(self) -> list[Floats]:
+        if self.name not in _NORMS:
+            return super()._from_hubs()
+        low, high = self.points.min(axis=0), self.points.max(axis=0)
+        hubs = [0 * low, (low + high) / 2, self.points.mean(axis=0)]
+        return list(self._measure(hubs, self.points))
+
+
+class Euclidean(Named):
     """The same answers through compiled code and BLAS."""
 
     def __init__(self, points: Floats) -> None:
-        from scipy.spatial.distance import cdist
-
-        super().__init__(len(points), lambda a, b: cdist(points[a], points[b]), points.shape[1])
-        self.points = points
+        super().__init__(points, "euclidean")
 
     @cached_property
     def _nearby_order(self) -> Ints:
@@ -137,16 +154,22 @@ class Euclidean(Metric):
         names, places = self._nearby_order[cells.order], np.empty(self.size, np.int64)
         places[names] = self.everyone
         columns, seeds = self.points[names].T.copy(), places[owners[names[cells.starts[:-1]]]]
-        found, centres, radii, left = split_cells(
-            columns, names, cells.starts, seeds, eps * (1 + TIE), self.budget
-        )
-        self.spend(self.budget - left)
+        cover = partial(split_cells, columns, names, cells.starts, seeds, eps * (1 + TIE))
+        allowed = min(self.budget, _TRIAL_STEPS)
+        found, centres, radii, left = cover(allowed)
+        if left < 0:
+            # Later centres cost less than the trial's, so only a forecast far over is refused.
+            forecast = allowed / len(centres) * self._likely_centres(owners, eps)
+            self.spend(forecast if forecast > 3 * self.budget else 0)
+            found, centres, radii, left = cover(allowed := self.budget)
+        self.spend(allowed - left)
         return Split(names[found][places], names[centres], radii)
 
-    def _from_hubs(self) -> list[Floats]:
-        low, high = self.points.min(axis=0), self.points.max(axis=0)
-        hubs = [0 * low, (low + high) / 2, self.points.mean(axis=0)]
-        return [np.linalg.norm(self.points - hub, axis=1) for hub in hubs]
+    def _likely_centres(self, owners: Ints, eps: float) -> float:
+        """A point with k neighbours in its cell needs about 1/k of a centre."""
+        some = self.everyone[:: max(1, self.size // 32)]
+        near = self._measure(self.points[some], self.points) <= eps
+        return self.size * float(np.mean(1 / (near & (owners == owners[some, None])).sum(axis=1)))
 
     def _any_beyond(self, some: Ints, others: Ints, distance: float) -> bool:
         self.spend(len(some) * len(others) * (1 + self.steps / 20))
@@ -189,5 +212,4 @@ def as_metric(points: Any, metric: MetricName) -> Metric:
         cdist(array[:1], array[:1], metric)
     except ValueError as error:
         raise InputError(f"metric: {error}; try 'euclidean', 'cityblock' or a function") from None
-    steps = 10 + 4 * array.shape[1]
-    return Metric(len(array), lambda a, b: cdist(array[a], array[b], metric), steps).check(100)
+    return Named(array, metric).check(100)
