@@ -185,6 +185,18 @@ def test_a_catalogues_columns_come_back_as_they_were(create, path):
     assert_frame_equal(create(space=space).space.table(), space.table())
 
 
+def test_a_wrong_index_of_pending_decisions_does_not_hang(create, path, wait):
+    create(window=1).choose()
+    data = path.read_bytes()
+    assert data.count(b"pending") > 2
+    # The row's own status comes first after the schema. The index is left as it was.
+    at = data.index(b"pending", 4096)
+    path.write_bytes(data[:at] + b"spoiled" + data[at + 7 :])
+    wait(2)
+    with pytest.raises(FormatError):
+        ma.Campaign.open(path).choose()
+
+
 def test_a_missing_file_is_not_created(path):
     with pytest.raises(ValueError, match="no campaign file"):
         ma.Campaign.open(path)

@@ -143,7 +143,10 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
 def _decisions(
     bandit: Bandit, first: int, chosen: list[Entry], actions: list[Any] | None = None
 ) -> list[Decision]:
-    pairs = zip(chosen, actions or entries.actions_of(bandit.space, chosen), strict=True)
+    if actions is None:
+        rows, features, *_ = zip(*chosen, strict=True)
+        actions = entries.actions_of(bandit.space, rows, features)
+    pairs = zip(chosen, actions, strict=True)
     return [
         Decision(id, action, entry.propensity, entry.slot)
         for id, (entry, action) in enumerate(pairs, first)

@@ -90,44 +90,50 @@ def _features(actions: Any, numbers: Any, at: int) -> Any:
     return dict(actions[at]) if named else numbers[at]
 
 
-def actions_of(space: Space, entries: Sequence[Entry]) -> list[Any]:
+def actions_of(space: Space, rows: Sequence[Any], features: Sequence[str | None]) -> list[Any]:
     """The actions of entries that all have a row number, or that all lack one."""
-    if not entries or entries[0].row is not None:
-        return space.decode(np.array([entry.row for entry in entries], np.int64))
-    features: list[Any] = parsed([entry.features for entry in entries])
-    return space.decode(np.array(features)) if space.schema.size is None else features
+    if not rows or rows[0] is not None:
+        return space.decode(np.array(rows, np.int64))
+    given: list[Any] = parsed(features)
+    return space.decode(np.array(given)) if space.schema.size is None else given
 
 
-def _form(entry: Entry) -> tuple[Any, ...]:
-    return (entry.features or " ")[0], (entry.context or " ")[0], entry.slot is None
+def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
+    """The columns of each group that a bandit takes in one call. The file format fixes these."""
+    columns = [*zip(*lines, strict=True)]
+    alike = len(lines) < 2 or (
+        columns[1].count(None) == len(lines)
+        and all(column.count(None) in (0, len(lines)) for column in columns[2:5])
+    )
+    groups: dict[Any, list[Any]] = {}
+    for line in () if alike else lines:
+        form = (line[1] or " ")[0], line[2] is None, line[3] is None, line[4] is None
+        groups.setdefault(form, []).append(line)
+    if alike and lines:
+        yield columns
+    for group in groups.values():
+        yield [*zip(*group, strict=True)]
 
 
-def _event(kind: str, space: Space, entries: Sequence[Entry], **rewards: Any) -> Event:
-    slots: Any = None if entries[0].slot is None else [entry.slot for entry in entries]
-    contexts = parsed([entry.context for entry in entries])
-    return Event(kind, actions_of(space, entries), contexts=contexts, slots=slots, **rewards)
+def _event(kind: str, space: Space, columns: list[Any], **rewards: Any) -> Event:
+    rows, features, contexts, slots = columns[:4]
+    placed = None if slots[0] is None else [*slots]
+    actions = actions_of(space, rows, features)
+    return Event(kind, actions, contexts=parsed(contexts), slots=placed, **rewards)
 
 
-def choice_events(space: Space, entries: Iterable[Entry]) -> Iterator[Event]:
-    """One event for each form that the entries take."""
-    groups: dict[Any, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(_form(entry), []).append(entry)
-    return (_event("chose", space, group) for group in groups.values())
+def choice_events(space: Space, entries: Sequence[Entry]) -> Iterator[Event]:
+    return (_event("chose", space, columns) for columns in _by_form(entries))
 
 
-def result_events(space: Space, results: Iterable[Result]) -> Iterator[Event]:
-    """One event for each form that the results take. This grouping is part of the file format."""
-    groups: dict[Any, list[Result]] = {}
-    for result in results:
-        groups.setdefault((result.reward is None, _form(result.entry)), []).append(result)
-    for (failed, _), group in groups.items():
-        entries, rewards, trials = zip(*group, strict=True)
-        if failed:
-            yield Event("failed", actions_of(space, entries))
+def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:
+    for columns in _by_form(results):
+        rewards, trials = columns[4:]
+        if rewards[0] is None:
+            yield Event("failed", actions_of(space, *columns[:2]))
         else:
-            counts = None if set(trials) == {1} else trials
-            yield _event("observed", space, entries, rewards=rewards, trials=counts)
+            counts = None if trials.count(1) == len(trials) else trials
+            yield _event("observed", space, columns, rewards=rewards, trials=counts)
 
 
 def change_of(space: Space, event: Event) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from manyarms.spaces.catalogue.source import as_series
 
 CONTEXT = "context_"
 # Each page is a transaction of its own, so that writers never wait long.
-_PAGE = 50_000
+_PAGE = 2000
 _SCHEMA = pl.Schema(
     {
         "decision": pl.Int64,
@@ -46,8 +46,8 @@ def decisions(session: Session, pending: bool) -> pl.DataFrame:
         with session.transaction(write=False):
             rows = ledger.sql.execute(query, (start, min(start + _PAGE - 1, last))).fetchall()
         with session.database.decoding():
-            pages.append(pl.DataFrame(rows, _SCHEMA, orient="row"))
-    frame = pl.concat(pages)
+            pages.append(pl.DataFrame([*zip(*rows, strict=True)] or None, _SCHEMA, orient="col"))
+    frame = pl.concat(pages, rechunk=True)
     with session.database.decoding():
         action, contexts = _actions(space, frame), _contexts(frame["context"], coder)
     known = pl.col("status") != "retracted"

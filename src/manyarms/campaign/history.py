@@ -19,7 +19,7 @@ from manyarms.errors import UnsupportedError
 from manyarms.protocols import Model, Space
 
 # Each page is a transaction of its own, so that writers never wait long.
-_PAGE = 20_000
+_PAGE = 4000
 
 
 def load(

@@ -45,8 +45,8 @@ def learn(
     effects = outcomes.enter(ledger, ids, reported, correct=correct, place=place)
     replica.follow()
     # The model must refuse a late reward now, while there is somebody to tell.
-    late = [
-        Result(ledger.entries(id, 1)[0], new.reward, new.trials)
+    late: list[Result] = [
+        (*ledger.entries(id, 1)[0][:4], new.reward, new.trials)
         for id, new, effect in zip(ids, reported, effects, strict=True)
         if effect == "late" and new.reward is not None
     ]

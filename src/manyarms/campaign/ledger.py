@@ -47,12 +47,8 @@ class Outcome(NamedTuple):
     result: int | None = None
 
 
-class Result(NamedTuple):
-    """A result as the posterior takes it. A failed test has no reward."""
-
-    entry: Entry
-    reward: float | None
-    trials: float | None
+Result = tuple[int | None, str | None, str | None, int | None, float | None, float | None]
+"""An entry's row, features, context and slot, then reward and trials: None for a failed test."""
 
 
 class Ledger:
@@ -181,26 +177,24 @@ class Ledger:
     def results(self, event: Event, revisions: int) -> list[Result]:
         """The results of a "learn" event, as they stand after so many revisions."""
         span = (event.first, event.first + event.size)
-        rows = self.sql.execute(
-            "SELECT number, row, features, context, slot, results.reward, results.trials "
+        found: list[Any] = self.sql.execute(
+            "SELECT row, features, context, slot, results.reward, results.trials "
             "FROM results JOIN decisions ON id = decision "
             "WHERE number >= ? AND number < ? ORDER BY number",
             span,
-        )
-        found = {row[0]: Result(Entry(*row[1:5]), row[5], row[6]) for row in rows}
+        ).fetchall()
         if len(found) != event.size:
             raise self.database.damaged(f"event {event.number} lacks results")
-        if revisions:
-            for number, status, reward, trials in self.sql.execute(
-                "SELECT result, status, reward, trials FROM revisions "
-                "WHERE result >= ? AND result < ? AND +number <= ? ORDER BY result, number",
-                (*span, revisions),
-            ):
-                if status == "retracted":
-                    del found[number]
-                else:
-                    found[number] = Result(found[number].entry, reward, trials)
-        return list(found.values())
+        if not revisions:
+            return found
+        for number, status, *outcome in self.sql.execute(
+            "SELECT result, status, reward, trials FROM revisions "
+            "WHERE result >= ? AND result < ? AND +number <= ? ORDER BY result, number",
+            (*span, revisions),
+        ):
+            at = number - event.first
+            found[at] = None if status == "retracted" else (*found[at][:4], *outcome)
+        return list(filter(None, found))
 
     def overdue(self, since: float, most: int) -> list[int]:
         """Pending decisions that were made no later than this time."""

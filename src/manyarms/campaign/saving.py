@@ -80,12 +80,9 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
 def _check_replaceable(path: Path) -> None:
     if not is_campaign(path):
         return
-    try:
-        database = Database.open(path)
-        with closing(database.sql), database.transaction(write=False):
-            dated = Ledger(database).one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1")
-    except FormatError:
-        return
+    database = Database.open(path)
+    with closing(database.sql), database.transaction(write=False):
+        dated = Ledger(database).one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1")
     if dated is not None:
         raise InputError(f"{path} is a running campaign. Save under another name, or delete it")
 

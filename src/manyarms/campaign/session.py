@@ -107,9 +107,12 @@ class Session:
         """Close overdue windows, and take in revisions: all of them, or a turn's worth."""
         replica = self.replica
         while overdue := self.overdue(_DEFAULTS_AT_ONCE):
+            held = self.ledger.outcomes(overdue)
+            if [outcome.status for outcome in held.values()] != ["pending"] * len(overdue):
+                raise self.database.damaged("its index of pending decisions is wrong")
             default = Outcome("defaulted", self.settings.default_reward, 1.0)
             numbered = self.ledger.add_results(dict.fromkeys(overdue, default))
-            self.ledger.set_outcomes(dict.fromkeys(overdue, Outcome("pending")), numbered)
+            self.ledger.set_outcomes(held, numbered)
             replica.follow()
         self.revise(whole=whole)
 

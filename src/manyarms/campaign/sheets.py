@@ -70,7 +70,7 @@ def observe(session: Session, source: Any, reward: str, correct: bool) -> Counte
     table = read_table(source, ["decision", reward])
     rewards = read_rewards(table, reward)
     filled = np.flatnonzero(~rewards.pending)
-    ids = _whole_numbers(table, "decision")
+    ids = _whole_numbers(table, table.find("decision") or "decision_id")
     sheet = int(ids[ids >= 0].min()) if (ids >= 0).any() else None
     whole, table, ids = table, table.take(filled), ids[filled]
     reported = _outcomes(session, table, rewards.values[filled], reward)
@@ -119,11 +119,11 @@ def _check_actions(session: Session, table: Table, ids: Ints) -> None:
     if column is None or space.schema.size is None or not _is_plain(table.cells[column]):
         return
     rows = session.ledger.rows(ids.tolist())
-    cells = as_text(table.cells[column])
+    cells = as_text(table.cells[column]).to_list()
     checked = [at for at, id in enumerate(ids.tolist()) if id in rows and cells[at] is not None]
     names = action_names(space, np.array([rows[int(ids[at])] for at in checked], np.int64))
     for at, name in zip(checked, names, strict=True):
-        if cells[at] != name and match_levels(cells[at : at + 1], [name])[0] < 0:
+        if cells[at] != name and match_levels(pl.Series([cells[at]]), [name])[0] < 0:
             raise InputError(
                 f"{table.place(at)}: decision {ids[at]} was action {name!r}, not {cells[at]!r}. "
                 "If this is the right campaign and a spreadsheet changed the name, delete the "

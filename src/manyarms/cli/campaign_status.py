@@ -1,5 +1,6 @@
 """What `manyarms campaign status` says."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,13 @@ from manyarms.cli.console import note, print_json
 from manyarms.errors import ExhaustedError
 from manyarms.tables.table import listing
 
-_PENDING_SHOWN = 1000
+_MOST_SHOWN = 1000
 
 
 def show(
     path: Path, count: int, tolerance: float | None, context: Any, report: Path | None, json: bool
 ) -> None:
-    count = whole_number("--best", count)
+    count = whole_number("--best", count, 1, _MOST_SHOWN)
     if report is not None:
         check_not_campaign(report)
     with Campaign.open(path) as campaign:
@@ -40,7 +41,7 @@ def show(
         print_json(
             counts
             | {
-                "pending_decisions": pending.head(_PENDING_SHOWN).to_list(),
+                "pending_decisions": pending.head(_MOST_SHOWN).to_list(),
                 "best": None if best is None else best.to_dicts(),
                 "progress": progress and asdict(progress),
             }
@@ -61,10 +62,8 @@ def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFram
         note("The best action depends on the context. Give one with --context.")
         return None
     for n in reversed(range(1, min(count, space.schema.size or 1) + 1)):
-        try:
+        with suppress(ExhaustedError):  # fewer may be eligible than the space has rows
             return described(space, bandit.best(n, context=context, exclude=exclude))
-        except ExhaustedError:
-            continue
     return None
 
 
