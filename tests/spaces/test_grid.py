@@ -234,3 +234,12 @@ def test_a_bandit_screens_a_trillion_combinations(model, monkeypatch):
     assert all(action["f0"] != "a" and action["f1"] != action["f2"] for action in tried)
     assert bandit.choose(among="f5 = 'c'")["f5"] == "c"
     assert rewards(bandit.best(2)["action"].to_list()).min() > 0.7 * effects.max(axis=1).sum()
+
+
+def test_among_takes_any_mask_and_refuses_other_shapes():
+    grid, score = Grid({"a": [1, 2]}), Weights(np.ones((1, 1)))
+    for among in ([True, False], pl.Series([True, False]), pd.DataFrame({"a": [1]})):
+        assert grid.top(score, among=among).index.tolist() == [[0]]
+    for among in ([True], [[1], [1, 2]], 3, np.array(3)):
+        with pytest.raises(InputError, match="among"):
+            grid.top(score, among=among)

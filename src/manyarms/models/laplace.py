@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyarms.models.gaussian.algebra import condition
+from manyarms.models.gaussian.algebra import condition, gram_of
 from manyarms.models.gaussian.design import Matrix
 from manyarms.protocols import Floats
 from manyarms.threads import one_blas_thread
@@ -94,8 +94,7 @@ def _totals(point: Floats, batch: Batch, local: Local) -> tuple[float, Floats, F
         terms, trials = local(features @ point, batch.rewards[part]), batch.trials[part]
         loss += float(trials @ terms.loss)
         gradient += (trials * terms.slope) @ features
-        scaled = features * np.sqrt(trials * terms.information)[:, None]
-        gram += scaled.T @ scaled
+        gram += gram_of(features, trials * terms.information)
     return loss, gradient, gram
 
 

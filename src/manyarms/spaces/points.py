@@ -120,7 +120,7 @@ class PointSpace(Space):
 
     def _top_among(self, scores: Scores, k: int, among: Any) -> Found:
         """Where fewer than k points are listed, the missing ones score minus infinity."""
-        listed = isinstance(among, list | tuple | np.ndarray)
+        listed = isinstance(among, list | tuple | np.ndarray) and np.iterable(among)
         if not listed or all(isinstance(entry, bool | np.bool_) for entry in among):
             raise UnsupportedError(
                 f"among must list one or more points, as a {type(self).__name__} has no rows"

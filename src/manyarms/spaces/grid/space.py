@@ -1,6 +1,6 @@
 """The grid as an action space."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -75,7 +75,7 @@ class Grid(Space):
             import narwhals
 
             actions = narwhals.from_native(actions, eager_only=True).iter_rows(named=True)
-        if isinstance(actions, Mapping | str) or not isinstance(actions, Iterable):
+        if isinstance(actions, Mapping | str) or not np.iterable(actions):
             raise InputError(f"{label} must be a list of dicts or a frame, not {actions!r}")
         row_of = self._layout.row_of
         rows = [row_of(action, f"{label}[{place}]") for place, action in enumerate(actions)]
@@ -171,7 +171,9 @@ class Grid(Space):
         return region
 
     def _rows_among(self, among: Any) -> Rows:
-        if not hasattr(among, "columns") and (mask := np.asarray(among)).dtype == np.bool_:
+        listed = isinstance(among, Collection) and np.iterable(among)
+        if listed and isinstance(next(iter(among), None), bool | np.bool_):
+            mask = np.asarray(among, np.bool_)
             if mask.shape != (self._layout.size,):
                 raise InputError(
                     f"among as a mask needs one entry per combination, {self._layout.size:,}, "
