@@ -15,11 +15,12 @@ from manyarms.errors import InputError
 from manyarms.protocols import Contexts, Floats, Schema
 
 SLOT = "slot"
+_NUMBERS = (float, int, Real, np.bool_)
 
 
 def _records(name: str, given: Any) -> list[Mapping[Any, Any]] | Floats:
     """A list of dicts, or a matrix with a row for each context."""
-    if isinstance(given, Mapping):
+    if type(given) is dict or isinstance(given, Mapping):
         return [given]
     if hasattr(given, "columns"):
         import narwhals
@@ -80,7 +81,7 @@ class ContextCoder:
                 if not isinstance(key, str):
                     raise InputError(f"{name} must have text for keys, not {key!r}")
                 if value is not None and value == value:
-                    numeric[key] = numeric.get(key, True) and isinstance(value, Real | np.bool_)
+                    numeric[key] = numeric.get(key, True) and isinstance(value, _NUMBERS)
         keys = sorted({key for record in records for key in record})
         limits.check_limit(f"keys of {name}", len(keys), limits.COLUMNS)
         numbers = [key for key in keys if numeric.get(key) and key != SLOT]
@@ -140,15 +141,17 @@ class ContextCoder:
         if slots is not None:
             texts[SLOT] = [*map(str, slots)]
             numbers = np.broadcast_to(numbers, (count, self.length)).copy()
-        codes = np.empty((len(numbers), len(self.levels)), np.int32)
-        for column, (key, known) in enumerate(self.levels.items()):
-            values = texts.get(key, [""])
+        codes = []
+        for key, known in self.levels.items():
+            values = texts.get(key) or [""] * len(numbers)
             if learn:
-                codes[:, column] = [known.setdefault(value, len(known)) for value in values]
-                limits.check_limit(f"categories of {name}[{key!r}]", len(known), limits.LEVELS)
+                codes.append([known.setdefault(value, len(known)) for value in values])
+                if len(known) > limits.LEVELS:
+                    limits.check_limit(f"categories of {name}[{key!r}]", len(known), limits.LEVELS)
             else:
-                codes[:, column] = [known.get(value, -1) for value in values]
-        return Contexts(numbers, codes)
+                codes.append([known.get(value, -1) for value in values])
+        table = np.array(codes, np.int32).reshape(len(codes), len(numbers))
+        return Contexts(numbers, np.ascontiguousarray(table.T))
 
     def _expected(self) -> str:
         if keys := [*self.number_names, *(key for key in self.levels if key != SLOT)]:
@@ -175,7 +178,7 @@ class ContextCoder:
                 raise InputError(f"{where} has {unknown.pop()!r}, but {self._expected()}")
             for key in self.number_names:
                 value: Any = record.get(key)
-                real = isinstance(value, float | Real | np.bool_)
+                real = isinstance(value, _NUMBERS)
                 if not real or not -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
                     raise InputError(f"{where}[{key!r}] must be a finite number, not {value!r}")
                 numbers.append(value)

@@ -30,8 +30,9 @@ class Call:
     change: Any
 
 
-def _bytes(values: Any, dtype: Any) -> memoryview:
-    return np.ascontiguousarray(values, dtype).reshape(-1).view(np.uint8).data
+def _bytes(values: Any, dtype: Any) -> bytes:
+    data: bytes = values.astype(dtype, copy=False).tobytes()
+    return data
 
 
 def _table(column: bytearray, dtype: Any, rows: Any) -> Any:

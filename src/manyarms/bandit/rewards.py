@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from manyarms import limits
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Floats
 
 
 def _per_action(name: str, given: Any, count: int) -> Floats:
+    if count == 1 and type(given) in (float, int) and abs(given) <= limits.MAGNITUDE:
+        return np.array([given], np.float64)
     try:
         kind = np.asarray(given).dtype.kind
     except ValueError:  # ragged, which `finite_array` explains
@@ -33,7 +36,7 @@ def read_rewards(
     if counts is not None and (wrong := (counts < 1) | (counts % 1 != 0)).any():
         row = int(wrong.argmax())
         raise InputError(f"trials[{row}] is {counts[row]:g}; it must be a whole number from 1 up")
-    if binary:
+    if binary and (count > 1 or counts is not None or rewards.tolist() not in ([0], [1])):
         most = 1 if counts is None else counts
         if (wrong := (rewards < 0) | (rewards > most) | (rewards != np.rint(rewards))).any():
             row = int(wrong.argmax())

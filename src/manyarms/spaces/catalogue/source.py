@@ -18,7 +18,7 @@ from manyarms.tables import Features, read_features, read_like
 def is_table(source: Any) -> bool:
     """Whether it has named columns: a path, a frame, a dict, or a list of dicts."""
     if isinstance(source, list | tuple):
-        return len(source) > 0 and isinstance(source[0], Mapping)
+        return len(source) > 0 and hasattr(source[0], "keys")
     return isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")
 
 
