@@ -11,7 +11,7 @@ from manyarms.simulation.run import Run
 from manyarms.simulation.seats import compiled_seat
 
 RNG = np.random.default_rng(0)
-FEATURES = RNG.standard_normal((60, 4)) / 2
+FEATURES = RNG.standard_normal((60, 4), np.float32) / 2
 ROWS = ma.Catalogue(FEATURES)
 CONTEXTS = RNG.standard_normal((7, 2))
 LINEAR = ma.Linear(1.0, 0.5, prior_mean=[0.3, 0, 0, -0.2])
@@ -77,7 +77,7 @@ def test_backtests_agree(monkeypatch, policy, minimize):
 
 
 def test_warm_search_changes_no_choice(monkeypatch):
-    space = ma.Catalogue(RNG.standard_normal((150_000, 4)))
+    space = ma.Catalogue(RNG.standard_normal((150_000, 4), np.float32))
     screened, search = [], type(space.search)
     anticipate = search.anticipate
 
@@ -94,7 +94,7 @@ def test_warm_search_changes_no_choice(monkeypatch):
 def test_lazy_linucb_equals_scoring_every_row(monkeypatch):
     rows = np.random.default_rng(1).standard_normal((5000, 5))
     scales = np.array([1, 10, 0.1, 1, 1])
-    space = ma.Catalogue(rows / np.linalg.norm(rows, axis=1, keepdims=True) * scales)
+    space = ma.Catalogue((rows / np.linalg.norm(rows, axis=1, keepdims=True) * scales).astype("f4"))
     options = {"rounds": 700, "runs": 3, "seed": 5, "policy": LinUCB(1.5)}
     assert_loops_agree(monkeypatch, lambda: ma.simulate(space, ma.Linear(1 / scales), **options))
 

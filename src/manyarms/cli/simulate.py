@@ -43,8 +43,11 @@ def simulate(
     """
     from manyarms import simulation
     from manyarms.checks import whole_number
+    from manyarms.simulation.result import checked_ratio
 
     output.check()
+    if within is not None:
+        checked_ratio(within)
     total = whole_number("--runs", _RUNS if runs is None else runs)
     if baseline_runs is None:
         baseline_runs = _BASELINE_RUNS if runs is None else total

@@ -1,5 +1,6 @@
 """Each figure, drawn on axes that the caller gives."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,19 +11,32 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from manyarms.protocols import Bound
 from manyarms.report.findings import Effect, Leader
-from manyarms.simulation import Result
-from manyarms.simulation.wording import figure, standing_of
+from manyarms.simulation import Greedy, IndependentArms, LinUCB, Result, Thompson, Uniform
+from manyarms.simulation.wording import figure
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. The main policy comes first.
-COLOURS = ("#0072b2", "#56b4e9", "#009e73", "#d55e00", "#e69f00", "#cc79a7", "#8a8f98", "#6b4c9a")
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+MAIN = "#0072b2"
+_USUAL = {
+    Thompson: "#56b4e9",
+    LinUCB: "#009e73",
+    Greedy: "#d55e00",
+    IndependentArms: "#cc79a7",
+    Uniform: "#8a8f98",
+}
+_SPARE = ("#e69f00", "#6b4c9a", "#8c564b", "#1d2430", "#b5b832")
 INK, FAINT, RULE = "#1d2430", "#5b6472", "#e3e6eb"
 
 _LONGEST_LABEL = 26
 _HEADROOM = 2.2
 
 
-def colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
+def colours(result: Result) -> list[str]:
+    """For the main policy and each baseline. A kind of baseline keeps its colour in any report."""
+    chosen, spare = [MAIN], itertools.cycle(_SPARE)
+    for baseline in result.baselines.values():
+        usual = _USUAL.get(type(baseline.entry.policy), MAIN)
+        chosen.append(next(spare) if usual in chosen else usual)
+    return chosen
 
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:
@@ -57,30 +71,26 @@ def _tidy(axes: Axes, across: str, up: str, grid: Any = "y") -> None:
         )
 
 
-def _lines(axes: Axes, result: Result, name: str, prefix: str) -> None:
-    for place, each in enumerate([result, *result.baselines.values()]):
-        curve, main = each.curve, place == 0
-        rounds, name_shown = curve["round"].to_numpy(), label(each.policy, 40)
-        mean, width = curve[name].to_numpy(), 2.4 if main else 1.4
-        axes.plot(
-            rounds, mean, label=name_shown, linewidth=width, color=colour(place), zorder=3 + main
+def _lines(axes: Axes, result: Result, column: str, prefix: str) -> None:
+    for each, colour in zip([result, *result.baselines.values()], colours(result), strict=True):
+        curve, main = each.curve, each is result
+        rounds, mean, low, high = (
+            curve["round", column, f"{prefix}low", f"{prefix}high"].to_numpy().T
         )
-        if each.runs > 1:
-            low, high = curve[f"{prefix}low"].to_numpy(), curve[f"{prefix}high"].to_numpy()
-            axes.fill_between(
-                rounds, low, high, color=colour(place), alpha=0.2 if main else 0.1, lw=0
-            )
+        name, width = label(each.policy, 40), 2.4 if main else 1.4
+        axes.plot(rounds, mean, label=name, linewidth=width, color=colour, zorder=3 + main)
+        axes.fill_between(rounds, low, high, color=colour, alpha=0.2 if main else 0.1, linewidth=0)
 
 
 def _mark(axes: Axes, rounds: int, bound: Bound) -> None:
-    """A bound is about the last round alone, so it is a mark and not a curve."""
-    axes.plot([rounds], [bound.value], "v", color=INK, markersize=6, clip_on=False, zorder=6,
-              markerfacecolor=INK if bound.kind == "guarantee" else "white")  # fmt: skip
+    """A bound is about the last round alone, so it is a mark in the margin and not a curve."""
     axes.annotate(
-        f"{standing_of(bound)} {figure(bound.value, up=True)}", (rounds, bound.value), (-7, 4),
-        textcoords="offset points", ha="right", va="bottom", color=INK,
-        fontsize="small", zorder=7, bbox={"facecolor": "white", "alpha": 0.8, "lw": 0, "pad": 1},
+        f"{bound.kind}\n{figure(bound.value, up=True)}", (rounds, bound.value), (11, 0),
+        textcoords="offset points", va="center", color=INK, fontsize="small", annotation_clip=False,
     )  # fmt: skip
+    axes.plot(
+        [rounds], [bound.value], "_", color=INK, markersize=14, mew=1.6, clip_on=False, zorder=6
+    )
 
 
 def regret_curves(axes: Axes, result: Result, bounds: Mapping[str, Bound | str]) -> None:
@@ -124,16 +134,17 @@ def _intervals(
     axes: Axes, names: Sequence[str], mean: Any, low: Any, high: Any, across: str
 ) -> None:
     places = np.arange(len(names))
-    axes.hlines(places, low, high, color=COLOURS[0], alpha=0.35, linewidth=4)
-    axes.plot(mean, places, "o", color=COLOURS[0], markersize=4.5)
+    axes.hlines(places, low, high, color=MAIN, alpha=0.35, linewidth=4)
+    axes.plot(mean, places, "o", color=MAIN, markersize=4.5)
     _tidy(axes, across, "", "x")
     axes.set_yticks(places, names, color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def best_actions(axes: Axes, leaders: Sequence[Leader]) -> None:
-    names, mean, low, high, _, known = zip(*leaders, strict=True)
-    _intervals(axes, [label(name, 50) for name in names], mean, low, high, "mean reward")
+    settings, mean, low, high, _, known = zip(*leaders, strict=True)
+    names = [label(", ".join(value for _, value in parts), 44) for parts in settings]
+    _intervals(axes, names, mean, low, high, "mean reward")
     if known[0] is not None:
         axes.plot(known, range(len(known)), "|", color=INK, markersize=9, label="true reward")
 
@@ -148,15 +159,15 @@ def factor_effect(axes: Axes, effect: Effect, among: Sequence[Effect]) -> None:
     axes.axvline(0, color=FAINT, linewidth=0.8)
 
 
-def sweep_curves(axes: Axes, table: pl.DataFrame, across: str) -> None:
+def sweep_curves(axes: Axes, table: pl.DataFrame, across: str, palette: list[str]) -> None:
     """Each policy's final regret against `across`, a column of `Sweep.summary`."""
     numeric = table[across].dtype.is_numeric()
     names = table[across].unique(maintain_order=True).to_list()
-    for place, rows in enumerate(table.partition_by("policy")):
+    for rows, colour in zip(table.partition_by("policy"), palette, strict=True):
         rows = rows.sort(across) if numeric else rows
         axes.errorbar(
             rows[across].to_numpy() if numeric else np.arange(len(rows)), rows["regret"].to_numpy(),
-            1.96 * rows["error"].fill_null(0).to_numpy(), color=colour(place), marker="o",
+            1.96 * rows["error"].fill_null(0).to_numpy(), color=colour, marker="o",
             markersize=4, linewidth=1.6, label=label(rows["policy"][0], 40),
         )  # fmt: skip
     for values, set_scale in ((table[across], axes.set_xscale), (table["regret"], axes.set_yscale)):
@@ -169,10 +180,11 @@ def sweep_curves(axes: Axes, table: pl.DataFrame, across: str) -> None:
         axes.set_xticks(range(len(names)), [label(name, 16) for name in names], rotation=20)
 
 
-def sweep_panels(table: pl.DataFrame) -> list[tuple[str, pl.DataFrame, str]]:
+def sweep_panels(table: pl.DataFrame, varied: str) -> list[tuple[str, pl.DataFrame, str]]:
     """A title, rows and the column to plot against: problems if there are several."""
     if table["problem"].n_unique() == 1:
         return [(str(table["problem"][0]), table, "rounds")]
     return [
-        (f"{rows['rounds'][0]:,} rounds", rows, "problem") for rows in table.partition_by("rounds")
+        (f"{rows['rounds'][0]:,} rounds", rows.rename({"problem": varied}), varied)
+        for rows in table.partition_by("rounds")
     ]

@@ -15,9 +15,9 @@ from manyarms.spaces.grid import Grid
 from manyarms.threads import one_blas_thread
 
 LEVEL = 0.9
-MOST_LEVELS, MOST_FACTORS = 20, 12
+MOST_LEVELS, MOST_FACTORS = 24, 16
 
-_LEADERS, _SETTINGS_SHOWN = 10, 6
+_LEADERS, _SETTINGS_SHOWN = 10, 16
 _DRAWS, _ROWS, _CELLS = 200, 20_000, 4_000_000
 _FEW_VALUES, _BINS = 8, 5
 
@@ -25,7 +25,8 @@ _FEW_VALUES, _BINS = 8, 5
 class Leader(NamedTuple):
     """One of the best actions. `known` is its true reward, where a backtest knows that."""
 
-    name: str
+    name: list[tuple[str, str]]
+    """Its id, or else its settings, as pairs of a column and a value."""
     mean: float
     low: float
     high: float
@@ -56,20 +57,21 @@ def _text(value: Any) -> str:
     )
 
 
-def _name(space: Space, action: Any) -> str:
-    """An action's id, or else its settings."""
+def _name(space: Space, action: Any) -> list[tuple[str, str]]:
     if isinstance(space, Catalogue) and space.features.ids is None:
         table, schema = space.table([action]), space.schema
         columns = [c for c in table.columns if c in (*schema.number_names, *schema.category_names)]
         if not 0 < len(columns) <= _SETTINGS_SHOWN:
-            return f"row {action}"
+            return [("row", str(action))]
         action = table.select(columns).row(0, named=True)
-    if isinstance(action, dict):
-        return ", ".join(f"{key} {_text(value)}" for key, value in action.items())
     if isinstance(action, list):
-        rest = ", …" if len(action) > _SETTINGS_SHOWN else ""
-        return f"({', '.join(map(_text, action[:_SETTINGS_SHOWN]))}{rest})"
-    return str(action)
+        action = dict(zip(space.schema.number_names, action, strict=True))
+    if not isinstance(action, dict):
+        return [("", str(action))]
+    settings = [(key, _text(value)) for key, value in action.items()]
+    return (
+        settings if len(settings) <= _SETTINGS_SHOWN else [*settings[:_SETTINGS_SHOWN], ("", "…")]
+    )
 
 
 def _leaders(bandit: Bandit, context: Any, exclude: Any, truth: Floats | None) -> list[Leader]:

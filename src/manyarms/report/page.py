@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
@@ -19,7 +19,7 @@ from manyarms.report import figures, plotting
 from manyarms.report.findings import LEVEL, Findings, backtest_findings, findings
 from manyarms.simulation import Result, Sweep, wording
 
-_WIDTH, _HEIGHT, _LEVEL_HEIGHT = 4.4, 3.3, 0.19
+_INCHES = 4.6, 3.3
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "manyarms",
@@ -29,13 +29,13 @@ _STYLE = {
 }
 
 
-def _svg(draw: Callable[[Axes], None], height: float = _HEIGHT) -> Markup:
+def _svg(draw: Callable[[Axes], None]) -> Markup:
     """Text stays text, escaped by Matplotlib, so the browser's own fonts can show any script."""
     style: Any = matplotlib.rcParamsDefault | _STYLE
     del style["backend"]
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        page, text = Figure((_WIDTH, height), layout="constrained"), io.StringIO()
+        page, text = Figure(_INCHES, layout="constrained"), io.StringIO()
         draw(page.add_subplot())
         page.savefig(
             text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
@@ -43,23 +43,19 @@ def _svg(draw: Callable[[Axes], None], height: float = _HEIGHT) -> Markup:
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
+def _scale(values: Sequence[float | None]) -> Callable[[float], float]:
+    """From a value to its place along a track that holds all of `values`, in percent."""
+    known = [value for value in values if value is not None] or [0.0]
+    low, width = min(known), max(known) - min(known)
+    return lambda value: round(2 + 96 * (value - low) / width, 1) if width else 50
+
+
 def _findings(found: Findings) -> dict[str, Any]:
-    ends = [
-        end
-        for each in found.leaders
-        for end in (each.low, each.high, each.known)
-        if end is not None
-    ]
-    low, width = min(ends, default=0), max(ends, default=0) - min(ends, default=0)
-    panels = zip(plotting.effect_panels(found), found.effects, strict=True)
-    return {
-        "leaders": found.leaders,
-        "place": lambda value: round(2 + 96 * (value - low) / width, 1) if width else 50,
-        "effects": [
-            (title, _svg(draw, 0.45 + _LEVEL_HEIGHT * len(effect.levels)))
-            for (title, draw), effect in panels
-        ],
-    }
+    """These are tables with drawn intervals, in which long names can wrap."""
+    ends = [end for each in found.leaders for end in (each.low, each.high, each.known)]
+    shifts = [end for each in found.effects for end in (0.0, each.low.min(), each.high.max())]
+    scales = {"leader_scale": _scale(ends), "effect_scale": _scale(shifts)}
+    return {**found._asdict(), **scales, "widest_effect": max(map(abs, shifts), default=0)}
 
 
 def _result(result: Result) -> dict[str, Any]:
@@ -73,6 +69,7 @@ def _result(result: Result) -> dict[str, Any]:
         "bounds": result.bounds(),
         "curves": [(title, _svg(draw)) for title, draw in plotting.curve_panels(result)],
         "policies": rows,
+        "colours": figures.colours(result),
         "measure": measure,
         "longest": max(row[measure] for row in rows) or 1,
         "settings": wording.settings(result.problem),
@@ -89,6 +86,8 @@ def _sweep(sweep: Sweep) -> dict[str, Any]:
         "answer": str(sweep),
         "curves": [(title, _svg(draw)) for title, draw in plotting.sweep_panels(sweep)],
         "policies": table.unique("policy", maintain_order=True).to_dicts(),
+        "colours": figures.colours(next(iter(sweep.values()))),
+        "varied": sweep.varied,
         "cells": [(name, result, result.bounds()) for (name, _), result in sweep.items()],
         "seed": sweep.seed,
     }
@@ -146,7 +145,7 @@ def write_report(
     pages.tests["bound"] = lambda value: isinstance(value, Bound)
     parts |= {"reward": reward, "command": command or parts.get("command"), "level": LEVEL}
     text = pages.get_template("page.html.j2").render(
-        parts, words=wording, colour=figures.colour, version=wording.release()
+        parts, words=wording, version=wording.release()
     )
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", "replace")

@@ -27,21 +27,22 @@ def curve_panels(result: Result) -> list[Panel]:
     return [("Close up", close), ("The whole range", whole)]
 
 
-def effect_panels(found: Findings) -> list[Panel]:
+def _effect_panels(found: Findings) -> list[Panel]:
     draw = partial(figures.factor_effect, among=found.effects)
     return [(effect.factor, partial(draw, effect=effect)) for effect in found.effects]
 
 
 def sweep_panels(sweep: Sweep) -> list[Panel]:
+    palette = figures.colours(next(iter(sweep.values())))
     return [
-        (title, partial(figures.sweep_curves, table=rows, across=across))
-        for title, rows, across in figures.sweep_panels(sweep.summary())
+        (title, partial(figures.sweep_curves, table=rows, across=across, palette=palette))
+        for title, rows, across in figures.sweep_panels(sweep.summary(), sweep.varied)
     ]
 
 
 def _finding_panels(found: Findings) -> list[Panel]:
     best: Panel = "Best actions", partial(figures.best_actions, leaders=found.leaders)
-    return [*([best] if found.leaders else []), *effect_panels(found)]
+    return [*([best] if found.leaders else []), *_effect_panels(found)]
 
 
 def not_a_subject(subject: Any) -> InputError:

@@ -26,6 +26,12 @@ from manyarms.simulation.wording import headline
 from manyarms.simulation.workers import Job, Progress, Workers, hire
 
 
+def checked_ratio(within: float) -> float:
+    if positive("within", within) <= 1:
+        raise InputError(f"within must be a ratio above 1, such as 1.25, not {within!r}")
+    return float(within)
+
+
 class Result:
     """The runs of one policy on one problem. `str` gives the answer in a sentence.
 
@@ -99,8 +105,7 @@ class Result:
         max_runs = whole_number("max_runs", max_runs, limit=limits.RUNS)
         terms = standing.certificate_terms(self.problem, self.entry)
         if within is not None:
-            if positive("within", within) <= 1:
-                raise InputError(f"within must be a ratio above 1, such as 1.25, not {within!r}")
+            within = checked_ratio(within)
             with hire(executor, [self.problem]) as workers:
                 while more := self._runs_wanted(terms, confidence, within, max_runs):
                     _play(workers, [self], self.runs + more, progress)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import hashlib
+import math
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
@@ -20,6 +22,7 @@ from manyarms.simulation.wording import release
 
 _APPLICATION, _FORMAT = 0x6D61_7377, 1
 _ROWS_PROBED, _DEPTH = 256, 6
+_SAVE_SECONDS = 0.5
 
 
 def _feed(digest: Any, value: Any, depth: int = _DEPTH) -> None:
@@ -59,10 +62,11 @@ def cell_key(digest: str, entry: Entry) -> str:
 
 
 class Store:
-    """Each job's runs are committed together, so an interruption loses only unfinished jobs."""
+    """A commit waits for the disk, so runs that end in quick succession share one."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+        self._database, self._saved_at = database, -math.inf
+        self._unsaved: list[tuple[str, int, bytes]] = []
 
     def seed(self, given: int | None) -> int:
         """The given seed, or else the one that the file was first used with."""
@@ -80,11 +84,14 @@ class Store:
 
     def keep(self, cell: str, runs: range, records: Floats) -> None:
         rows = zip(runs, records.astype("<f8"), strict=True)
+        self._unsaved += [(cell, run, record.tobytes()) for run, record in rows]
+        if time.monotonic() - self._saved_at > _SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
         with self._database as database:
-            database.executemany(
-                "INSERT OR IGNORE INTO runs VALUES (?, ?, ?)",
-                [(cell, run, record.tobytes()) for run, record in rows],
-            )
+            database.executemany("INSERT OR IGNORE INTO runs VALUES (?, ?, ?)", self._unsaved)
+        self._unsaved, self._saved_at = [], time.monotonic()
 
 
 @contextmanager
@@ -111,6 +118,10 @@ def open_store(path: str | os.PathLike[str]) -> Iterator[Store]:
                 );
                 COMMIT;
             """)
-            yield Store(database)
+            store = Store(database)
+            try:
+                yield store
+            finally:
+                store.save()
     except sqlite3.DatabaseError as error:
         raise InputError(f"cannot keep a sweep in {path}: {error}") from error

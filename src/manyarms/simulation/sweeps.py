@@ -39,6 +39,12 @@ class Sweep(Mapping[tuple[Any, int], Result]):
     def __len__(self) -> int:
         return len(self._results)
 
+    @property
+    def varied(self) -> str:
+        """What the problems' names stand for: "actions", if they are sizes, or else "problem"."""
+        sizes = all(name == result.problem.schema.size for (name, _), result in self.items())
+        return "actions" if sizes else "problem"
+
     def summary(self) -> pl.DataFrame:
         """`Result.summary` for each `problem` and number of `rounds`."""
         numeric = all(isinstance(name, int | float) for name, _ in self)

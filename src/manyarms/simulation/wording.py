@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-
 from importlib.metadata import distributions
 
 import polars as pl
@@ -30,6 +29,12 @@ def with_error(value: float, error: float | None) -> str:
     decimals = len(mean.partition(".")[2])
     visible = "e" not in mean and (error == 0 or error >= 0.5 * 10**-decimals)
     return f"{mean} ± {f'{error:,.{decimals}f}' if visible else f'{error:.1g}'}"
+
+
+def signed(value: float, largest: float) -> str:
+    """A difference, to the decimal place that suits the largest of its kind."""
+    scale = figure(largest)
+    return f"{value:+.1e}" if "e" in scale else f"{value:+,.{len(scale.partition('.')[2])}f}"
 
 
 def release() -> str:
@@ -106,10 +111,11 @@ def _options(problem: Problem) -> dict[str, object]:
 
 def settings(problem: Problem) -> dict[str, str]:
     """The problem, under headings."""
+    truth = str(problem.truth).replace(repr(problem.model), "the model")
     lines = {
         "Actions": repr(problem.space),
         "Model": repr(problem.model),
-        "Truth": f"{problem.truth}, with {problem.truth.noise}",
+        "Truth": f"{truth}, with {problem.truth.noise}",
     }
     if problem.contexts is not None:
         count, length = problem.contexts.shape

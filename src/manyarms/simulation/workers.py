@@ -77,6 +77,7 @@ class Workers(ABC):
         """Cut the orders into jobs of a fraction of a second, and yield each as it ends."""
         total = sum(len(order.runs) * order.entry.rounds for order in orders)
         before, waiting = self.rounds_played, [order for order in reversed(orders) if order.runs]
+        unsent = sum(len(order.runs) for order in orders)
         pace: dict[tuple[int, str, int], float] = {}
         running: dict[futures.Future[Any], Job] = {}
         try:
@@ -84,9 +85,11 @@ class Workers(ABC):
                 while waiting and len(running) < self.width:
                     order = waiting.pop()
                     affordable = _JOB_SECONDS / pace.get(_kind(order), math.inf)
-                    size = max(1, int(min(affordable, len(order.runs) / self.width, _RUNS_PER_JOB)))
+                    # Jobs shrink towards the end, so that all workers finish together.
+                    size = max(1, int(min(affordable, unsent / self.width, _RUNS_PER_JOB)))
                     job = order._replace(runs=order.runs[:size])
                     running[self.submit(job)] = job
+                    unsent -= len(job.runs)
                     if order.runs[size:]:
                         waiting.append(order._replace(runs=order.runs[size:]))
                 for future in futures.wait(running, 0.1, futures.FIRST_COMPLETED).done:
