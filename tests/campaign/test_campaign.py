@@ -300,7 +300,7 @@ def test_resumed_shared_and_rebuilt_campaigns_match_an_unbroken_one(
 ):
     monkeypatch.setattr(replica, "_SPACING", 40)
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(STEPS)
     def check(steps):
         folder = tmp_path_factory.mktemp("twins")

@@ -86,6 +86,20 @@ def test_a_bandit_as_the_policy():
     assert covers(ma.evaluate(simulated(rng, 5000), bandit).doubly_robust, 0.75)
 
 
+def test_a_slate_policy_is_evaluated_slot_by_slot(create, tmp_path):
+    space, rng = ma.Catalogue(np.eye(3)), np.random.default_rng(8)
+    logger, policy = create(space=space, propensity_draws=50), create(tmp_path / "other", space)
+    with logger.transaction():
+        made = [it for _ in range(400) for it in logger.choose_slate(2)]
+    rewards = [rng.normal(it.action + 2 * (it.action == it.slot), 0.1) for it in made]
+    logger.observe_many(made, rewards)
+    for action, slot in np.ndindex(3, 2):
+        policy.record(action, -1e4 * action, slot=slot, trials=10_000)
+    # It shows action 0 and then action 1, which earn 2 and 3 there.
+    estimate = ma.evaluate(logger, policy).doubly_robust
+    assert covers(estimate, 2.5) and estimate.high - estimate.low < 1
+
+
 def test_no_number_for_skewed_traffic_over_50_000_items():
     rng, items, rows = np.random.default_rng(4), 50_000, 100_000
     chances = 1 / np.arange(1, items + 1) ** 1.5

@@ -100,6 +100,33 @@ def test_results_in_the_table_are_taken_in(cli):
     assert read(io.StringIO(cli("campaign export c --pending").out))["id"].to_list() == ["002"]
 
 
+def test_points_of_a_box_go_out_and_come_back(cli):
+    ma.Campaign.create("c", ma.Box([0, 0], [1, 2]), ma.Linear()).close()
+    assert cli("campaign export c").out.startswith("decision,x0,x1,reward,status")
+    sheet = cli("campaign choose c").out
+    Path("back.csv").write_text(sheet.rstrip() + "3\n,0.5,1.5,4\n")
+    cli("campaign observe c back.csv")
+    assert rewards() == [3, 4]
+    assert ma.Campaign.open("c").export()["action"][1].to_list() == [0.5, 1.5]
+    cli("campaign status c --report status.html")
+    assert "After 2 results" in Path("status.html").read_text("utf-8")
+
+
+def test_ctrl_c_leaves_no_partial_file(cli, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    cli("campaign init c table.csv --once")
+    monkeypatch.setattr(ma.Campaign, "observe_table", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        cli("campaign init new table.csv --once --reward temp")
+    monkeypatch.setattr("os.fsync", interrupt)
+    for command in ("campaign init new table.csv --once", "campaign export c --out log.csv"):
+        with pytest.raises(KeyboardInterrupt):
+            cli(command)
+    assert sorted(file.name for file in Path().iterdir()) == ["c", "table.csv"]
+
+
 def test_a_grid_with_semicolons(cli):
     Path("levels.csv").write_text("ligand,temp\na,20.5\nb,40\nc,\n")
     cli("campaign init c levels.csv --grid --once")

@@ -334,4 +334,5 @@ class Campaign:
         `slot`, `trials`, `suggested` and `time`, then a `context_…` for each part of the context.
         """
         self.status()
-        return export.decisions(self._session, pending)
+        with self._session.database.decoding():
+            return export.decisions(self._session, pending)

@@ -61,7 +61,8 @@ def decide(session: Session, n: int, context: Any, request: Request, key: Any) -
     fresh: dict[Any, list[str | None]] = {}
     for name, (each, part) in zip(names, spans, strict=True):
         if each is not None and (made := recall(ledger, each, asked, part)):
-            answers[name] = _decisions(bandit, made[0], ledger.entries(*made))
+            with session.database.decoding():
+                answers[name] = _decisions(bandit, made[0], ledger.entries(*made))
         elif fresh.setdefault(name, part) != part:
             raise _reused(each)
     chosen = iter(_choose(session, [text for part in fresh.values() for text in part], request))

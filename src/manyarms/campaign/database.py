@@ -7,7 +7,7 @@ import random
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from manyarms.campaign.errors import FormatError, StorageError
@@ -96,7 +96,7 @@ class Database:
         """Fill a new file, which appears at `path` whole or not at all."""
         if path.exists() and not replace:
             raise _exists(path)
-        with replacing(path) as draft:
+        with ExitStack() as undo, replacing(path) as draft:
             draft.touch()
             database = cls(draft, path)
             with closing(database.sql) as sql, database._explained():
@@ -112,6 +112,7 @@ class Database:
                     path.touch(exist_ok=False)  # of two that create at once, one wins
                 except FileExistsError:
                     raise _exists(path) from None
+                undo.push(lambda failure, *_: path.unlink() if failure else None)
             # The journal of a crashed namesake would be played into the new file.
             Path(f"{path.resolve()}-journal").unlink(missing_ok=True)
 

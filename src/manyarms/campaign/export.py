@@ -45,11 +45,9 @@ def decisions(session: Session, pending: bool) -> pl.DataFrame:
     for start in range((first or last + 1) if pending else 1, last + 1, _PAGE):
         with session.transaction(write=False):
             rows = ledger.sql.execute(query, (start, min(start + _PAGE - 1, last))).fetchall()
-        with session.database.decoding():
-            pages.append(pl.DataFrame([*zip(*rows, strict=True)] or None, _SCHEMA, orient="col"))
+        pages.append(pl.DataFrame([*zip(*rows, strict=True)] or None, _SCHEMA, orient="col"))
     frame = pl.concat(pages, rechunk=True)
-    with session.database.decoding():
-        action, contexts = _actions(space, frame), _contexts(frame["context"], coder)
+    action, contexts = _actions(space, frame), _contexts(frame["context"], coder)
     known = pl.col("status") != "retracted"
     own_features = space.schema.size is not None and frame["features"].count() > 0
     return frame.with_columns(

@@ -221,7 +221,9 @@ class Ledger:
 
     def counts(self) -> dict[str, int]:
         """How many decisions have each status."""
-        return dict.fromkeys(STATUSES, 0) | dict(self.sql.execute("SELECT * FROM tally"))
+        with self.database.decoding():
+            held = dict(self.sql.execute("SELECT * FROM tally"))
+            return {status: int(held.get(status, 0)) for status in STATUSES}
 
     def count(self, moves: dict[str, int]) -> None:
         """Add to the tally of statuses."""

@@ -54,8 +54,8 @@ class Replica:
                 start = time.perf_counter()
                 with self._ledger.database.decoding():
                     self._apply(event)
-                self._seconds += time.perf_counter() - start
-                self.passed(event)
+                    self._seconds += time.perf_counter() - start
+                    self.passed(event)
             if len(page) < _PAGE:
                 break
         return True

@@ -16,7 +16,6 @@ from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.database import Database, is_campaign
-from manyarms.campaign.errors import FormatError
 from manyarms.campaign.ledger import Entry, Ledger, Outcome
 from manyarms.campaign.outcomes import FAILED
 from manyarms.campaign.parcels import pack

@@ -44,12 +44,13 @@ _WIDEST = 200
 def described(space: Space, frame: pl.DataFrame) -> pl.DataFrame:
     """A frame with an `action` column, with the actions' own columns in plain cells after it."""
     action, at = frame["action"], frame.columns.index("action")
+    before, after = frame.get_columns()[:at], frame.get_columns()[at + 1 :]
     if isinstance(action.dtype, pl.Struct):
         own = action.struct.unnest()
         action = pl.Series("action", space.encode(action.to_list()).index)
     elif action.dtype.is_nested():
         own = pl.from_numpy(action.to_numpy(), space.schema.number_names, orient="row")
-        return frame[:, :at].hstack(own).hstack(frame[:, at + 1 :].get_columns())
+        return pl.DataFrame([*before, *own, *after])
     elif isinstance(space, Catalogue) and space.features.frame.width and not action.has_nulls():
         own = space.table(action.to_list()).select(~pl.selectors.nested())[:, :_WIDEST]
         own = own.drop("action" if space.features.id_name == "action" else [])
@@ -58,7 +59,7 @@ def described(space: Space, frame: pl.DataFrame) -> pl.DataFrame:
     if action.dtype == pl.Object:
         action = pl.Series("action", [None if it is None else str(it) for it in action], pl.String)
     columns = [column.alias(_sheet_name(column.name)) for column in own]
-    return pl.DataFrame([*frame[:, :at], action, *columns, *frame.get_columns()[at + 1 :]])
+    return pl.DataFrame([*before, action, *columns, *after])
 
 
 def _sheet_name(name: str) -> str:

@@ -1,5 +1,6 @@
 """What `manyarms campaign status` says."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -35,7 +36,15 @@ def show(
     if report is not None:
         from manyarms.report import write_report
 
-        write_report(bandit, report, context=context, exclude=unavailable, tolerance=tolerance)
+        command = shlex.join(["manyarms", "campaign", "status", str(path), "--report", str(report)])
+        write_report(
+            bandit,
+            report,
+            command=command,
+            context=context,
+            exclude=unavailable,
+            tolerance=tolerance,
+        )
         note(f"Wrote {report}.")
     if json:
         print_json(
