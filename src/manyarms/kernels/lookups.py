@@ -31,18 +31,16 @@ BLOCK = 256
 AXES = 3
 RESIDUAL_REACH = 4.0
 """Keyed residuals are standard normals cut off here, so that a search can skip most of them."""
-# Times any stride, this takes an address below zero, whatever the other axes add.
-_UNMET = -(1 << 31)
 
 
 class Addresses(NamedTuple):
     """Where each term's cells lie in one flat table. Cell 0 holds zeros, for unmet levels."""
 
-    first_cell: Ints
-    column: Ints
-    stride: Ints
-    """terms × `AXES`, like `column`. An axis that a term lacks has stride 0."""
-    levels: Ints
+    first_cell: Codes
+    column: Codes
+    stride: Codes
+    """terms × `AXES`, like `column`. An axis that a term lacks reads one column past the last."""
+    levels: Codes
     """By column."""
 
 
@@ -71,32 +69,33 @@ class Adjustment(NamedTuple):
 
 @inner
 def _sum_block(
-    addresses: Addresses, table: Floats, codes: Codes, low: int, block: Ints, out: Floats
+    addresses: Addresses, table: Floats, codes: Codes, low: int, block: Codes, out: Floats
 ) -> None:
     """Sum `table`'s cells for the rows from `low`, and leave their codes in `block`, transposed."""
     for column in range(len(addresses.levels)):
         levels = addresses.levels[column]
         for row in range(len(out)):
             code = codes[low + row, column]
-            block[column, row] = code if 0 <= code < levels else _UNMET
+            block[column, row] = code if code < levels else -1
     for row in range(len(out)):
         out[row] = 0.0
+    cells = block[-1]
     for term in range(len(addresses.first_cell)):
-        first, columns, strides = (
-            addresses.first_cell[term],
-            addresses.column[term],
-            addresses.stride[term],
-        )
+        first, columns = addresses.first_cell[term], addresses.column[term]
         one, two, three = block[columns[0]], block[columns[1]], block[columns[2]]
+        strides = addresses.stride[term]
         far, middle, near = strides[0], strides[1], strides[2]
+        # Apart from the look-ups, the addresses are worked out many at a time.
         for row in range(len(out)):
             cell = first + one[row] * far + two[row] * middle + three[row] * near
-            out[row] += table[np.uint64(max(cell, 0))]
+            cells[row] = cell if (one[row] | two[row] | three[row]) >= 0 else 0
+        for row in range(len(out)):
+            out[row] += table[np.uint32(cells[row])]
 
 
 @lean_kernel
-def sum_cells(addresses: Addresses, table: Floats, codes: Codes, block: Ints, out: Floats) -> None:
-    """Each row's sum over one flat table. `block` is scratch: columns + 1 × `BLOCK`."""
+def sum_cells(addresses: Addresses, table: Floats, codes: Codes, block: Codes, out: Floats) -> None:
+    """Each row's sum over one flat table. `block` is zeroed scratch: columns + 2 × `BLOCK`."""
     for low in range(0, len(codes), BLOCK):
         _sum_block(addresses, table, codes, low, block, out[low : low + BLOCK])
 
@@ -110,7 +109,7 @@ def scan(
     numbers: Floats,
     adjustment: Adjustment,
     eligible: Bools,
-    block: Ints,
+    block: Codes,
     floors: Floats,
     values: Floats,
     rows: Ints,
@@ -141,10 +140,11 @@ def scan(
             if len(eligible) and not eligible[place]:
                 continue
             for term in range(terms if count > 1 else 0):
-                cell = addresses.first_cell[term]
+                cell, signs = addresses.first_cell[term], 0
                 for axis in range(AXES):
-                    cell += block[addresses.column[term, axis], row] * addresses.stride[term, axis]
-                cells[term] = max(cell, 0)
+                    code = block[addresses.column[term, axis], row]
+                    cell, signs = cell + code * addresses.stride[term, axis], signs | code
+                cells[term] = cell if signs >= 0 else 0
             for first in range(0, count, LANES):
                 lanes = splat(0.0 if count > 1 else bounds[row])
                 for term in range(terms if count > 1 else 0):

@@ -33,20 +33,22 @@ class Terms:
         self.terms, self.shapes = terms, shapes
         self.edges = np.cumsum([1, *map(math.prod, shapes)])
         self.size = int(self.edges[-1])
-        columns, strides = np.zeros((2, len(terms), AXES), np.int64)
-        levels = np.full(max((max(term) + 1 for term in terms if term), default=0), 2**31)
+        width = max((max(term) + 1 for term in terms if term), default=0)
+        columns, strides = np.full((len(terms), AXES), width), np.zeros((len(terms), AXES))
+        levels = np.full(width, 2**31 - 1)
         for place, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
             for axis, column in enumerate(term):
                 columns[place, axis], strides[place, axis] = column, math.prod(shape[axis + 1 :])
                 levels[column] = min(levels[column], shape[axis])
-        self.addresses = Addresses(self.edges[:-1], columns, strides, levels)
+        parts = self.edges[:-1], columns, strides, levels
+        self.addresses = Addresses(*(part.astype(np.int32) for part in parts))
 
     def __len__(self) -> int:
         return len(self.terms)
 
-    def block(self) -> Ints:
+    def block(self) -> Codes:
         """Scratch space for a kernel."""
-        return np.empty((len(self.addresses.levels) + 1, BLOCK), np.int64)
+        return np.zeros((len(self.addresses.levels) + 2, BLOCK), np.int32)
 
     def sums(self, table: Floats, codes: Codes) -> Floats:
         """Each row's sum over one flat table."""
@@ -58,10 +60,10 @@ class Terms:
     def cells(self, codes: Codes) -> Codes:
         """rows × terms. A row with an unmet level gets cell 0, which belongs to no table."""
         first, columns, strides, levels = self.addresses
-        steps = np.zeros((max(len(levels), 1), len(self)))
+        steps = np.zeros((len(levels) + 1, len(self)))
         np.add.at(steps, (columns, np.arange(len(self))[:, None]), strides)
         known = codes[:, : len(levels)]
-        cells = np.where(known < 0, -(2.0**31), known) @ steps[: len(levels)] + first
+        cells = np.where(known < 0, -(2.0**31), known) @ steps[:-1] + first
         return np.asarray(np.maximum(cells, 0), np.int32)
 
 

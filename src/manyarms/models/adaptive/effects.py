@@ -1,7 +1,7 @@
 """The prior on a table of factors: which effects there are, and their variances."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -19,6 +19,7 @@ _MEDIANS = (0.1, 0.3, 0.4, 0.3, 0.15)
 _LOG_SDS = (1.2, 1.5, 1.0, 1.0, 1.0)
 _RELEVANCE_LOG_SD = 0.7
 _LEAST_RESIDUAL = 1e-5
+_MANY_ROWS = 200
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
 _BUDGETS = {2: (1 << 22, 28, 300, 1 << 16), 3: (1 << 24, 56, 600, 1 << 20)}
 
@@ -57,7 +58,12 @@ class Effects:
         logs = np.log([*_MEDIANS, *[1.0] * factors])
         if len(rows) > 2 and np.ptp(targets.scores) > 0:
             spread = np.array([*_LOG_SDS, *[_RELEVANCE_LOG_SD] * factors])
-            logs = maximise_evidence(lambda at: self._slopes(at, rows, targets), logs, spread)
+            near = None
+            # Half the rows cost an eighth as much, and leave one step to take on all.
+            for step in (2, 1) if len(rows) > _MANY_ROWS else (1,):
+                slopes = partial(self._slopes, rows[::step], targets.every(step))
+                near = maximise_evidence(slopes, logs, spread, near)
+            logs = logs if near is None else near
         self._set(logs)
         self._prepare_roots()
 
@@ -121,7 +127,7 @@ class Effects:
         ordered = np.ascontiguousarray(codes.T[self.order])
         return anova.Design(ordered, self.paired, self.tripled, self._table_of, self._likeness)
 
-    def _slopes(self, logs: Floats, rows: Rows, targets: Targets) -> Slopes:
+    def _slopes(self, rows: Rows, targets: Targets, logs: Floats) -> Slopes:
         self._set(logs)
         own = self.residual * (1 + targets.doubt)
         covariance = self.covariance(rows, rows)

@@ -31,7 +31,8 @@ from manyarms.threads import one_blas_thread
 
 _VALUES_AT_ONCE = 1 << 24
 _MOST_PAIR_CELLS = 1 << 16
-_NODES = ndtri((np.arange(64) + 0.5) / 64)
+_ROWS_AT_ONCE = 4096
+_NODES = ndtri((np.arange(64) + 0.5) / 64)[:, None]
 # For screening a grid that is too large to list, and so is searched one draw at a time.
 _UNLISTED = Temper(effects=0.5, untried=0.1, tried=1.0)
 
@@ -106,7 +107,8 @@ class FactorPosterior(Posterior):
             fit = self._fit(self._ledger.latest())
             # Triples are drawn as part of each row's residual.
             untried = (1 + fit.effects.fine_variance / fit.effects.residual) ** 0.5
-            return self._signed(fit.scores(stream, n, Temper(1.0, untried, 1.0)))
+            temper = Temper(fit.caution, fit.caution * untried, 1.0)
+            return self._signed(fit.scores(stream, n, temper))
 
     def expected(self, contexts: Contexts | None) -> Scores:
         with one_blas_thread():
@@ -115,13 +117,16 @@ class FactorPosterior(Posterior):
 
     def to_reward(self, values: Floats) -> Floats:
         with one_blas_thread():
-            warp = self._fit(self._ledger.latest()).warp
-        rewards = self._sign * warp.inverse(self._sign * values)
+            fit = self._fit(self._ledger.latest())
+        rewards = self._sign * fit.rewards(self._sign * values)
         return rewards.clip(0, 1) if self._binary else rewards
 
     def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
         with one_blas_thread():
             mean, sd = self._fit(self._ledger.latest()).moments(rows)
         mean, reach = self._sign * mean, ndtri((1 + level) / 2) * sd
-        expected = np.mean([self.to_reward(mean + node * sd) for node in _NODES], axis=0)
+        expected = np.empty(len(rows))
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            expected[part] = self.to_reward(mean[part] + _NODES * sd[part]).mean(axis=0)
         return Prediction(expected, self.to_reward(mean - reach), self.to_reward(mean + reach))

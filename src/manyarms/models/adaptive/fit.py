@@ -15,6 +15,8 @@ from manyarms.models.adaptive.targets import targets_of
 from manyarms.protocols import Floats, Ints, Rows, Stream
 from manyarms.scores.lookups import Packed
 
+_CAUTION = 0.45
+
 
 class Temper(NamedTuple):
     """How far draws stray from the posterior mean, as multiples of the posterior's own spread."""
@@ -108,8 +110,22 @@ class Fit:
         draws = Draws(deviations[dim:], deviations[:dim].T, np.ones(n), keys)
         return Packed(self.effects.coarse, draws, view)
 
+    @property
+    def caution(self) -> float:
+        """How much to widen beliefs about the effects and about untried rows.
+
+        Rewards vary more among the best rows, which get chosen, than the one prior allows.
+        """
+        return 1 + _CAUTION / (1 + len(self.tally) / MOST_EXACT)
+
     def moments(self, rows: Rows) -> tuple[Floats, Floats]:
         """The mean and standard deviation of each row's score."""
-        mean, gain, spread, _ = self._adjustment(rows, Temper(1.0, 1.0, 1.0))
+        mean, gain, spread, _ = self._adjustment(rows, Temper(self.caution, self.caution, 1.0))
         variance = self.solution.variance(self.effects.columns.recode(rows))
-        return mean, np.sqrt(gain**2 * variance + spread**2)
+        return mean, np.sqrt((self.caution * gain) ** 2 * variance + spread**2)
+
+    def rewards(self, scores: Floats) -> Floats:
+        """Undo the warp. A worst reward that several rows share, such as no yield, is a floor."""
+        rewards, means = self.warp.inverse(scores), self.tally.mean
+        worst = means.min(initial=np.inf)
+        return np.maximum(rewards, worst) if 2 < (means == worst).sum() < len(means) else rewards

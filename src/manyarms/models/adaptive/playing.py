@@ -12,36 +12,30 @@ from manyarms.scores.mixture import Mixture
 
 _USUAL = Temper(effects=0.7, untried=0.1, tried=0.5)
 _EXPLORING = Temper(effects=0.8, untried=0.5, tried=1.0, bonus=100.0, unshrunk=2.0)
-_REPEATING = Temper(effects=0.7, untried=0.1, tried=0.5, bonus=-100.0)
 _FIRST_HEAT, _LAST_HEAT = 1.4, 0.6
 _EAGERNESS = 1.3
 _LEADERS = 10
 _RECENT = 50
 _ENOUGH_REPEATS = 10
-_REPEAT_SHARE = 0.15
 _FEWEST_ROUNDS_LEFT = 500
 _LEAST_SHARE = 0.1
 
 
 class Policy(NamedTuple):
-    """A mixture of three kinds of draw: usual, for untried rows, and for tried ones."""
+    """Each draw is a usual one or, with chance `exploring`, one that prefers untried rows."""
 
     fit: Fit
     usual: Temper
     exploring: float
-    repeating: float
 
     def draw(self, stream: Stream, n: int) -> Scores:
-        lots = uniforms(substream(stream, 2), n)
-        kinds = (lots < self.exploring) + 2 * (lots > 1 - self.repeating)
-        parts = [
-            self.fit.scores(substream(stream, 3 + kind), count, temper)
-            for kind, temper in enumerate((self.usual, _EXPLORING, _REPEATING))
-            if (count := int((kinds == kind).sum()))
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return Mixture(tuple(parts), np.unique(kinds, return_inverse=True)[1])
+        kinds = (uniforms(substream(stream, 2), n) < self.exploring).astype(np.int64)
+        count = int(kinds.sum())
+        if count in (0, n):
+            return self.fit.scores(stream, n, _EXPLORING if count else self.usual)
+        usual = self.fit.scores(stream, n - count, self.usual)
+        later = Stream(stream.key, stream.first + n - count)
+        return Mixture((usual, self.fit.scores(later, count, _EXPLORING)), kinds)
 
 
 def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) -> Policy:
@@ -58,9 +52,9 @@ def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) ->
     # A share that shrinks but sums to infinity: no action is passed over for ever.
     least = _LEAST_SHARE * min(left / max(seen, 1), 1) / math.sqrt(1 + remembered)
     exploring = max(odds / (1 + odds), least)
-    if len(fit.tally) >= 2 * _LEADERS and fit.tally.repeats.sum() < _ENOUGH_REPEATS:
-        return Policy(fit, usual, min(exploring, 0.5), _REPEAT_SHARE)
-    return Policy(fit, usual, exploring, 0.0)
+    # Usual draws repeat rows, and only repeats show how much noise there is.
+    most = 1.0 if fit.tally.repeats.sum() >= _ENOUGH_REPEATS else 0.5
+    return Policy(fit, usual, min(exploring, most))
 
 
 def _worth(fit: Fit, left: float) -> float:

@@ -23,6 +23,9 @@ class Targets(NamedTuple):
     noise: Floats
     doubt: Floats
 
+    def every(self, step: int) -> "Targets":
+        return Targets(self.warp, self.scores[::step], self.noise[::step], self.doubt[::step])
+
 
 def targets_of(tally: Tally, binary: bool) -> Targets:
     evidence = np.minimum(tally.repeats, _MOST_REPEATS)

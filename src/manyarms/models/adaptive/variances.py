@@ -28,15 +28,16 @@ class Slopes(NamedTuple):
 
 
 def maximise_evidence(
-    slopes: Callable[[Floats], Slopes], prior_mean: Floats, prior_sd: Floats
+    slopes: Callable[[Floats], Slopes], prior_mean: Floats, prior_sd: Floats, near: Floats | None
 ) -> Floats:
     """The most probable log variances, by Newton steps on the average information.
 
     Gilmour, Thompson and Cullis's curvature, ½ (D A⁻¹y)ᵀ A⁻¹ (D′ A⁻¹y), costs no product of two
     matrices and is never indefinite. A few steps suffice, and each is one factorisation.
+    From an estimate that is `near` already, one step is taken.
     """
-    logs = prior_mean.copy()
-    for _ in range(_STEPS):
+    logs = (prior_mean if near is None else near).copy()
+    for _ in range(_STEPS if near is None else 1):
         inverse, solved, traces, pulls = slopes(logs)
         gradient = (pulls @ solved - traces) / 2 - (logs - prior_mean) / prior_sd**2
         curvature = pulls @ inverse @ pulls.T / 2 + np.diag(prior_sd**-2)
