@@ -29,6 +29,7 @@ _FIT_ARMS = 4096
 _LOG_STRENGTHS = np.linspace(-14, 12, 53)
 _LOG_STRENGTH_SD = 2.0
 _NOISE_REPEATS = 10.0
+_USUAL_ROUNDS = 1000
 # Draws stray by this share of the posterior's spread at one round per arm, and more beyond.
 _TEMPER, _TEMPER_GROWTH, _TEMPER_RANGE = 0.45, 0.13, (0.3, 0.9)
 
@@ -124,9 +125,14 @@ class ArmsPosterior(Posterior):
             mean, spread = 2 * np.arcsin(np.sqrt(mean.clip(0, 1))), 1 / np.sqrt(trials + 1)
         else:
             mean, spread = mean - self._centre, noise / np.sqrt(trials)
-        rounds = max(self._horizon or 0, 2 * self._remembered, 1) / max(len(mean), 1)
-        temper = min(max(_TEMPER * rounds**_TEMPER_GROWTH, _TEMPER_RANGE[0]), _TEMPER_RANGE[1])
-        return Values(mean + temper * spread * normals(stream, n, len(mean)))
+        rounds = max(self._horizon or _USUAL_ROUNDS, 3 * self._remembered)
+        temper = _TEMPER * (rounds / max(len(mean), 1)) ** _TEMPER_GROWTH
+        errors = min(max(temper, _TEMPER_RANGE[0]), _TEMPER_RANGE[1]) * normals(
+            stream, n, len(mean)
+        )
+        # An untried arm is worth at least its index, and the errors still settle ties.
+        least = np.where(self._arms[0] > 0, -np.inf, _index(rounds / 2, self._strength))
+        return Values(mean + spread * np.maximum(errors, least + errors / 16))
 
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         mean, trials, noise = self._moments()
@@ -153,6 +159,16 @@ class ArmsPosterior(Posterior):
         self._arms = np.array(state["arms"])
         self._centre, self._strength, self._noise = state["prior"].tolist()
         self._remembered, self._fitted_at = state["counts"].tolist()
+
+
+def _index(rounds: float, strength: float) -> float:
+    """The lead, in prior standard deviations, at which a known arm is as good as an untried one.
+
+    With exact rewards it solves `rounds` × E(Z − κ)⁺ = κ, which this fits to 6% from 10 to 10,000
+    rounds. It shrinks quickly with noise, which leaves tried arms worth more than their means.
+    """
+    share = 1 / (1 + strength)
+    return 1.24 * share**1.5 * math.sqrt(math.log1p(rounds / 15))
 
 
 def _shapes(mean: Floats, trials: Floats) -> tuple[Floats, Floats]:

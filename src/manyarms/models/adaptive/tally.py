@@ -14,12 +14,16 @@ _COLUMNS = ("name", "weight", "mean", "scatter", "repeats", "arrival")
 
 
 def names_of(rows: Rows) -> Ints:
-    """A 64-bit hash of each row's number and features. An edited row is a new action."""
+    """A 64-bit hash of each row's number and features. An edited row is a new action.
+
+    The number alone sets the leading bits, so that the order does not depend on a column's units.
+    """
     bits = (rows.numbers.astype(np.float64) + 0.0).view(np.uint64)
     parts = np.column_stack([rows.index[:, None], rows.codes]).view(np.uint64)
     parts = np.hstack([parts, bits ^ (bits >> np.uint64(32))])
-    names: Ints = (parts @ _multipliers(parts.shape[1])).view(np.int64)
-    return names
+    multipliers = _multipliers(parts.shape[1])
+    whole, number = parts @ multipliers, parts[:, 0] * multipliers[0]
+    return np.where(rows.index < 0, whole, number ^ (whole >> np.uint64(32))).view(np.int64)
 
 
 def sums_by(group: Ints, values: Floats) -> Floats:
