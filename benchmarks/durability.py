@@ -91,7 +91,7 @@ def _rounds(path, count):
 
 
 def _kills(path, count):
-    """Fork writers from a process whose kernels are loaded, and kill each at a random moment."""
+    """Fork writers from a process whose kernels are loaded, and kill each as it works."""
     _rounds(path, 21)
     moments = random.Random(0)
     for _ in range(count):
@@ -99,6 +99,7 @@ def _kills(path, count):
         if (writer := os.fork()) == 0:
             try:
                 campaign = ma.Campaign.open(path)
+                _round(campaign)
                 os.write(signal_ready, b".")
                 while True:
                     _round(campaign)

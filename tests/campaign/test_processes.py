@@ -10,7 +10,7 @@ from benchmarks import durability
 
 def test_kill_9_loses_nothing_that_was_acknowledged(path):
     writes, faults = durability.kills(path, 25)
-    assert writes > 42 and faults == 0
+    assert writes >= 42 + 2 * 25 and faults == 0
 
 
 def test_processes_share_a_file(path):
