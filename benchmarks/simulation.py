@@ -56,7 +56,7 @@ def _round_speed(dim, count, rounds, runs, target):
 def _two_threads(dim, count, rounds, runs):
     space = ma.Catalogue(_rows(count, dim))
     two, one = side_by_side(
-        *(lambda n=n: lambda: _simulate(space, rounds, runs, n) for n in (2, 1)), repeats=3
+        *(lambda n=n: lambda: _simulate(space, rounds, runs, n) for n in (2, 1))
     )
     work = f"{runs} runs on two threads, d = {dim}, K = {count:,}, T = {rounds:,}"
     return speed(work, two, "one thread", one, 1.7)
@@ -98,7 +98,7 @@ def measure(data):
     yield _round_speed(10, 1000, 10_000, 20, target=6)
     yield _round_speed(16, 100_000, 100_000, 4, target=30)
     yield _two_threads(10, 1000, 10_000, 100)
-    yield _two_threads(16, 100_000, 100_000, 12)
+    yield _two_threads(16, 100_000, 100_000, 16)
     yield _memory()
     yield from _baselines()
     yield _certificate()

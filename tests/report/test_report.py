@@ -105,6 +105,7 @@ def test_plots(simulated, backtested, tmp_path):
 
 
 def test_bounds_are_rounded_up():
+    assert with_error(0.735, 18.229) == "0.7 ± 18.2"
     assert [figure(value, up=True) for value in (1246.01, 0.12341, 0)] == ["1,247", "0.124", "0"]
     assert [with_error(1019.2, 13.4), with_error(2.0, 0.0004)] == ["1,019 ± 13", "2.00 ± 0.0004"]
 

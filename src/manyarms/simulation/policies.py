@@ -20,9 +20,10 @@ class Thompson:
             object.__setattr__(self, "refresh", whole_number("refresh", self.refresh))
 
     def __str__(self) -> str:
-        if self.refresh in (None, 1):
+        if self.refresh is None:
             return "Thompson sampling"
-        return "two-step TS" if self.refresh == 2 else f"{self.refresh}-step TS"
+        steps = {1: "one", 2: "two"}.get(self.refresh, self.refresh)
+        return f"{steps}-step TS"
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.search import EVERY_ROW
 
 _MOST_CELLS = 30_000_000
-_FEWEST_ROWS_TO_SCREEN = 512
+# Until the search has read this many entries, screening cannot pay, and asking costs a call.
+_CELLS_BEFORE_SCREENING = 80_000_000
 _TICKETS_AN_ARM = 64
 _ROWS_SAMPLED = 4096
 # Each likelihood's compiled form, and a number of rows below which it never updates jointly.
@@ -103,8 +104,10 @@ class _Gaussian(Seat):
 
     def review(self, rounds_played: int, rounds: int) -> int:
         space, contextual = self._space, self._problem.contexts is not None
-        if not isinstance(space, Catalogue) or contextual or len(space) < _FEWEST_ROWS_TO_SCREEN:
+        if not isinstance(space, Catalogue) or contextual:
             return rounds
+        if rounds_played < (soonest := _CELLS_BEFORE_SCREENING // self.player.search.numbers.size):
+            return int(soonest)
         searches, next_review = review_plan(rounds_played)
         searches = min(searches, rounds - rounds_played)
         space.search.anticipate(self._ellipsoid, searches, self._eligible)

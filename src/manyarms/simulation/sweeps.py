@@ -59,6 +59,8 @@ class Sweep(Mapping[tuple[Any, int], Result]):
         return pl.concat(frames, how="vertical_relaxed")
 
     def __str__(self) -> str:
+        if len(self) == 1:
+            return str(*self.values())
         table = self.summary()
         cells = table.group_by("problem", "rounds").agg(
             pl.col("policy").get(pl.col("regret").arg_min())

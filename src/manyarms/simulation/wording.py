@@ -26,6 +26,8 @@ def with_error(value: float, error: float | None) -> str:
     mean = figure(value)
     if error is None:
         return mean
+    if "e" not in mean and error > abs(value):
+        mean = f"{value:,.{len(figure(error).partition('.')[2])}f}"
     decimals = len(mean.partition(".")[2])
     visible = "e" not in mean and (error == 0 or error >= 0.5 * 10**-decimals)
     return f"{mean} ± {f'{error:,.{decimals}f}' if visible else f'{error:.1g}'}"
@@ -52,6 +54,8 @@ def headline(
     """One sentence, from `Result.summary` and `Result.bounds`."""
     own, size = summary.row(0, named=True), problem.schema.size
     runs = f"estimate from {counted(own['runs'], 'run')}"
+    if problem.schedule.refresh > 1 and not own["policy"].endswith("-step TS"):
+        own["policy"] += f" with refresh {problem.schedule.refresh:,}"
     if problem.top is not None:
         top = int(problem.top.sum())
         chance = (
