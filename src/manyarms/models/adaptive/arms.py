@@ -39,6 +39,7 @@ class ArmsPosterior(Posterior):
 
     def __init__(self, schema: Schema, plan: Plan, binary: bool) -> None:
         self._horizon, self._binary = plan.horizon, binary
+        self._sign = -1.0 if plan.minimize else 1.0
         self._arms = np.zeros((4, 0))
         """Each arm's weight, mean, sum of squares about it, and that sum's degrees of freedom."""
         self._centre, self._strength, self._noise = 0.5 * binary, 2.0, 0.0
@@ -132,7 +133,7 @@ class ArmsPosterior(Posterior):
         )
         # An untried arm is worth at least its index, and the errors still settle ties.
         least = np.where(self._arms[0] > 0, -np.inf, _index(rounds / 2, self._strength))
-        return Values(mean + spread * np.maximum(errors, least + errors / 16))
+        return Values(mean + self._sign * spread * np.maximum(errors, least + errors / 16))
 
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         mean, trials, noise = self._moments()
