@@ -25,8 +25,8 @@ class Approximator:
         self.mean, self.precision = np.zeros(rows.shape[1]), np.eye(rows.shape[1]) / prior_sd**2
 
     def choose(self):
-        lower, _ = dpotrf(self.precision, lower=1)
-        spread, _ = dtrtrs(lower, self.rng.standard_normal(len(lower)), lower=1, trans=1)
+        upper, _ = dpotrf(self.precision)  # the peer keeps only the upper triangle
+        spread, _ = dtrtrs(upper, self.rng.standard_normal(len(upper)))
         return (self.rows @ (self.mean + spread)).argmax()
 
     def observe(self, action, reward):

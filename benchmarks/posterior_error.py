@@ -9,14 +9,14 @@ from scipy.special import log_expit
 import manyarms as ma
 from benchmarks.baselines import unit_rows
 from benchmarks.harness import Line
+from benchmarks.peers import Approximator
 
 TITLE = "Error of the approximate posteriors"
 METHOD = """θ ~ N(0, I) and the rows are uniform on the unit sphere. The reference is importance
 sampling from a Student t that is fitted to the exact posterior, with 100,000 draws of which at
 least 1,000 are effective. Each cell gives two figures: the distance between the two means, in
 posterior standard deviations along the worst direction, and the relative error of the standard
-deviation along the worst direction. They are medians over 9 problems, with the worst in brackets.
-The first cell learns the rows as one batch."""
+deviation along the worst direction. They are medians over 9 problems, with the worst in brackets."""
 
 _DEGREES = 6
 
@@ -75,6 +75,17 @@ def fitted(problem, batch):
     return bandit.engine.learner.posterior.ellipsoid()
 
 
+def fitted_by_peer(problem):
+    from bayesianbandits import RVGAApproximator
+
+    slope = problem.model.slope
+    peer = Approximator(problem.rows, RVGAApproximator(), slope)
+    for action, reward in enumerate(problem.rewards):
+        peer.observe(action, reward)
+    upper = np.triu(peer.precision)
+    return peer.mean / slope, np.linalg.inv(upper + np.triu(upper, 1).T) / slope**2
+
+
 def summary(pairs):
     (shift, stretch), (worst_shift, worst_stretch) = np.median(pairs, 0), np.max(pairs, 0)
     return f"{shift:.2f} ({worst_shift:.2f}) sd, {stretch:.0%} ({worst_stretch:.0%})"
@@ -92,4 +103,10 @@ def measure(data):
                 summary([errors(fitted(problem, batch), exact) for problem, exact in references])
                 for batch in (100, 1)
             )
-            yield Line(f"{name}, d = {dim}, 100 rows", joint, "one at a time", single)
+            work = f"{name}, d = {dim}, 100 rows"
+            yield Line(f"{work} as a batch", joint)
+            if model.binary:
+                theirs = summary([errors(fitted_by_peer(p), exact) for p, exact in references])
+                yield Line(f"{work} one at a time", single, "bayesianbandits, R-VGA", theirs)
+            else:
+                yield Line(f"{work} one at a time", single)
