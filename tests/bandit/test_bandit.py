@@ -270,6 +270,13 @@ def test_a_slots_effect_is_learnt_apart_from_the_actions():
     assert bandit.best(3)["action"].to_list() == [*"edc"]
 
 
+def test_a_slate_shares_one_context_of_categories():
+    bandit, context = ma.Bandit(ma.Catalogue([*"abc"]), seed=0), {"device": "phone"}
+    slate = bandit.choose_slate(2, context=context)
+    bandit.observe_many(slate, [1, 0], contexts=context, slots=[0, 1])
+    assert [*events.events(bandit)][-1].contexts == [{**context, "slot": slot} for slot in "01"]
+
+
 def test_forgetting_recovers_after_the_best_action_changes():
     def late_share(half_life):
         bandit = ma.Bandit(ma.Catalogue([*"ab"]), ma.Linear(1, 0.5), seed=0, half_life=half_life)

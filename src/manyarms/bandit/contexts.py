@@ -143,7 +143,8 @@ class ContextCoder:
             numbers = np.broadcast_to(numbers, (count, self.length)).copy()
         codes = []
         for key, known in self.levels.items():
-            values = texts.get(key) or [""] * len(numbers)
+            values = texts.get(key, [""])
+            values = values if len(values) == len(numbers) else values * len(numbers)
             if learn:
                 codes.append([known.setdefault(value, len(known)) for value in values])
                 if len(known) > limits.LEVELS:
