@@ -169,7 +169,7 @@ def _index(rounds: float, strength: float) -> float:
     rounds. It shrinks quickly with noise, which leaves tried arms worth more than their means.
     """
     share = 1 / (1 + strength)
-    return 1.24 * share**1.5 * math.sqrt(math.log1p(rounds / 15))
+    return 1.24 * share * math.sqrt(share * math.log1p(rounds / 15))
 
 
 def _shapes(mean: Floats, trials: Floats) -> tuple[Floats, Floats]:

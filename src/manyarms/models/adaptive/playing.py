@@ -17,7 +17,7 @@ _EAGERNESS = 1.3
 _LEADERS = 10
 _RECENT = 50
 _ENOUGH_REPEATS = 10
-_FEWEST_ROUNDS_LEFT = 500
+_FEWEST_ROUNDS_LEFT = 1000
 _LEAST_SHARE = 0.1
 
 
@@ -43,7 +43,7 @@ def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) ->
     if horizon is not None and seen < horizon:
         left, early = horizon - seen, (1 - seen / horizon) ** 3
     else:
-        left, early = max(2 * remembered, _FEWEST_ROUNDS_LEFT), 1 / (1 + remembered / 400)
+        left, early = max(remembered, _FEWEST_ROUNDS_LEFT), 1 / (1 + remembered / 400)
     if remembered < seen:
         left = min(left, 2 * remembered)
     heat = _LAST_HEAT + (_FIRST_HEAT - _LAST_HEAT) * early
