@@ -47,6 +47,7 @@ def assert_loops_agree(monkeypatch, play):
         (ROWS, PLAIN, {"policy": "greedy", "contexts": CONTEXTS}),
         (ROWS, LINEAR, {"policy": "linucb", "delay": 2}),
         (FACTORS, PLAIN, {}),
+        (ma.Catalogue([*"abcd"]), LINEAR, {"batch": 3}),
         (ma.Ball(4), LINEAR, {}),
         (ma.Ball(4), PLAIN, {"contexts": CONTEXTS, "policy": Greedy(0.2)}),
         (ma.Box(-1, [1, 2, 3, 4]), LINEAR, {"truth": ma.Logistic(1.0, 3.0), "noise": 0}),

@@ -12,6 +12,7 @@ from manyarms.kernels.simulation_ucb import LISTS, SAMPLED, UpperBounds
 from manyarms.models import matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
+from manyarms.models.gaussian.arms import ArmsPosterior
 from manyarms.models.gaussian.dense import DensePosterior
 from manyarms.models.gaussian.design import Design
 from manyarms.models.gaussian.model import GaussianModel
@@ -27,6 +28,8 @@ from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.search import EVERY_ROW
 
 _MOST_CELLS = 30_000_000
+# Beyond this, a full covariance costs more a round than Python does.
+_MOST_NAMES = 300
 # Until the search has read this many entries, screening cannot pay, and asking costs a call.
 _CELLS_BEFORE_SCREENING = 80_000_000
 _TICKETS_AN_ARM = 64
@@ -61,14 +64,15 @@ def _player(chooser: Any, search: Any, learner: Any, dim: int) -> Player:
 
 
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
-    """The catalogue, with categories spelt out as the model sees them if that is affordable."""
+    """The catalogue, with categories or names spelt out as the model sees them if affordable."""
     space, schema = problem.space, problem.schema
-    if not isinstance(space, Catalogue) or not (schema.dim or schema.levels):
+    if not isinstance(space, Catalogue):
         return None
-    if not schema.levels:
+    if schema.dim and not schema.levels:
         return space
     design = Design.of(schema)
-    if problem.contexts is not None or len(space) * design.width > _MOST_CELLS:
+    large = len(space) * design.width > _MOST_CELLS or design.arms > _MOST_NAMES
+    if large or problem.contexts is not None:
         return None
     return problem.prepare("catalogue", lambda: Catalogue(design.matrix(problem.sample, None)))
 
@@ -216,6 +220,21 @@ def _normal_arms(run: Run, key: int) -> NormalArms:
     )  # fmt: skip
 
 
+def _dense_prior(run: Run) -> DensePosterior | None:
+    """The model's prior as one array that the kernels can update, if it has that form."""
+    prior = run.problem.prior(run.rounds)
+    if not isinstance(prior, DensePosterior | ArmsPosterior):
+        return None
+    if type(prior.likelihood) not in _LIKELIHOODS:
+        return None
+    if isinstance(prior, DensePosterior):
+        return prior
+    # A diagonal root makes the same draws as separate arms, until a joint update rotates it.
+    if run.schedule.span >= _LIKELIHOODS[type(prior.likelihood)][1]:
+        return None
+    return DensePosterior(Design.of(run.problem.schema), prior.prior, prior.likelihood)
+
+
 def compiled_seat(run: Run) -> Seat | None:
     """The run's seat, if its model, space, policy and world all have a compiled form."""
     problem, policy, world = run.problem, run.policy, run.world
@@ -234,9 +253,7 @@ def compiled_seat(run: Run) -> Seat | None:
     if problem.once and not isinstance(policy, Thompson):
         return None
     space = problem.space if type(problem.space) in (Ball, Box) else _numeric_catalogue(problem)
-    if space is None or not isinstance(posterior := problem.prior(run.rounds), DensePosterior):
-        return None
-    if type(posterior.likelihood) not in _LIKELIHOODS:
+    if space is None or (posterior := _dense_prior(run)) is None:
         return None
     if not isinstance(policy, LinUCB):
         return _Gaussian(run, space, posterior)
