@@ -76,8 +76,10 @@ def plot(
 
         columns, rows = min(len(panels), 2), math.ceil(len(panels) / 2)
         page = pyplot.figure(figsize=(5.5 * columns, 4 * rows), layout="constrained")
-        for place, (title, draw) in enumerate(panels, 1):
-            draw(axes := page.add_subplot(rows, columns, place))
+        # Each has margins of its own, so that long names in one do not squeeze the others.
+        cells = page.subfigures(rows, columns, squeeze=False).flat
+        for cell, (title, draw) in zip(cells, panels, strict=False):
+            draw(axes := cell.add_subplot())
             axes.set_title(figures.label(title, 50), loc="left")
         ax = page.axes[0]
     else:
