@@ -88,7 +88,7 @@ def _memory():
 def _baselines():
     space = ma.Catalogue(_rows(1_000_000, 16))
     for policy in ("ts", "linucb", "independent"):
-        name = _simulate(space, 10, 1, policy=policy).policy
+        name = _simulate(space, 10_000, 1, policy=policy).policy  # untimed: it may compile
         took = seconds(lambda policy=policy: _simulate(space, 10_000, 3, policy=policy))
         yield Line(f"a round of {name}, d = 16, K = 1,000,000, T = 10,000", duration(took / 30_000))
 
