@@ -1,0 +1,58 @@
+"""Files written by the first release. They are never rewritten: every later one must read them."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import manyarms as ma
+
+CONTEXTS = {
+    "adaptive": {"hour": 9.0, "device": "phone"},
+    "finite": None,
+    "generalized": [0.5],
+    "linear": None,
+    "logistic": None,
+}
+STATUSES = ["observed", "observed", "retracted", "failed", "observed", "defaulted"]
+
+
+def copied(name, path):
+    return shutil.copy(Path(__file__).with_name("version1") / f"{name}.campaign", path)
+
+
+@pytest.mark.parametrize("name", CONTEXTS)
+def test_a_version_1_file_opens_and_carries_on(name, path):
+    context = CONTEXTS[name]
+    assert ma.load(copied(name, path)).decisions == 7
+    campaign = ma.Campaign.open(path)
+    assert type(campaign.settings.model).__name__ == name.capitalize()
+    frame = campaign.export()
+    assert frame["status"].to_list() == [*STATUSES, "defaulted"]  # the last window is long closed
+    assert frame["reward"].to_list() == [1, 0, None, None, 1, 0, 0]
+    retry = campaign.choose_slate if name == "adaptive" else campaign.choose_many
+    assert [decision.id for decision in retry(2, context=context, key="first")] == [1, 2]
+    assert campaign.observe(7, 1) == "late"
+    assert campaign.observe(2, 1, correct=True) == "corrected"
+    assert campaign.observe(campaign.choose(context=context), 0) == "recorded"
+    assert campaign.progress().trials == 6
+
+
+@pytest.mark.parametrize("name", ["adaptive", "linear"])
+def test_its_catalogue_has_its_changes(name, path):
+    campaign = ma.Campaign.open(copied(name, path))
+    assert campaign.space.table(["cap", "tie"]).rows() == [("cap", "b", 0.5), ("tie", "pink", 9)]
+    chosen = campaign.choose_many(3, distinct=True, context=CONTEXTS[name])
+    assert {decision.action for decision in chosen} == {"007", "cap", "tie"}
+
+
+def test_an_exact_posterior_follows_from_its_log(path):
+    campaign = ma.Campaign.open(copied("finite", path))
+    means, actions = np.array([[0.1, 0.5, 0.9], [0.8, 0.5, 0.2]]), ["a", "b", 3]
+    chances = np.ones(2)
+    for action, reward in campaign.export().select("action", "reward").rows():
+        if reward is not None:
+            mean = means[:, actions.index(action)]
+            chances *= mean if reward else 1 - mean
+    np.testing.assert_allclose(campaign.predict(actions)["mean"], chances @ means / chances.sum())
