@@ -197,6 +197,14 @@ def test_a_wrong_index_of_pending_decisions_does_not_hang(create, path, wait):
         ma.Campaign.open(path).choose()
 
 
+def test_a_correction_of_a_lost_result_names_the_damage(create, path):
+    campaign = create()
+    campaign.observe(campaign.choose(), 1)
+    execute(path, "DELETE FROM results")
+    with pytest.raises(FormatError, match="damaged"):
+        campaign.observe(1, 2, correct=True)
+
+
 def test_a_missing_file_is_not_created(path):
     with pytest.raises(ValueError, match="no campaign file"):
         ma.Campaign.open(path)

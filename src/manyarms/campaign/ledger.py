@@ -104,7 +104,8 @@ class Ledger:
     def first_revised_event(self, after: int) -> int:
         """The earliest event that the revisions after this one touch."""
         query = "SELECT min(result + 0) FROM revisions WHERE number > ?"
-        return int(self.one(f"SELECT event FROM results WHERE number = ({query})", after))
+        with self.database.decoding():
+            return int(self.one(f"SELECT event FROM results WHERE number = ({query})", after))
 
     def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
         """Add pending decisions, and return the id of the first."""
