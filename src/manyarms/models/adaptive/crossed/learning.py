@@ -9,6 +9,7 @@ from manyarms.kernels import crossed
 from manyarms.kernels.crossed import NUMBERS, REWARD, SHARE, WEIGHT
 from manyarms.limits import check_limit
 from manyarms.models.adaptive.crossed import sides
+from manyarms.models.adaptive.crossed.combinations import Combinations
 from manyarms.models.adaptive.crossed.fit import Fit, Nesting, Results, chances, refit
 from manyarms.models.adaptive.gauges import centre_and_scale
 from manyarms.protocols import (
@@ -25,6 +26,7 @@ from manyarms.scores.crossed import Side
 from manyarms.threads import one_blas_thread
 
 EFFECTS = 30_000_000
+_COMBINED_EFFECTS = 1 << 21
 _GROWTH = 0.3
 _WINDOW_CELLS, _SHORTEST_WINDOW, _LONGEST_WINDOW = 1 << 20, 256, 1 << 15
 _CELLS_AT_ONCE = 1 << 21
@@ -51,10 +53,10 @@ class CrossedLearning(Posterior):
         self.moments = np.zeros(3)
         """`Fit.misfit`, and Σw, Σwy and Σwy², of the results in the summary."""
         self.weight = self.due = 0.0
-        self.held = 0
+        self.held, self.combinations = 0, Combinations(schema)
         blank = sides.context_gauge(np.zeros((1, schema.context_numbers)))
         action = sides.action_side(schema, sides.action_gauge(schema), sides.wants_items(schema))
-        self._lay_out(schema, action, sides.context_side(schema, blank))
+        self._lay_out(schema, action, sides.context_side(schema, blank, self.combinations.levels))
         self.variances = self.guesses.copy()
         self.table, self.summary = self._prior(), np.zeros((2, self.context.size, action.size))
         self._open_window()
@@ -66,7 +68,7 @@ class CrossedLearning(Posterior):
         self.schema, self.action, self.context = schema, action, context
         self.draws_at_once = max(1, min(4096, _CELLS_AT_ONCE // action.size))
         self._action_terms, across = sides.terms(action, pooled=True)
-        self._context_terms, down = sides.terms(context, pooled=False)
+        self._context_terms, down = sides.terms(context, False, len(self.combinations.levels))
         self.guesses = _CROSSED * np.outer(down, across)
         self.guesses[0], self.guesses[:, 0] = _MAIN * across, _COMMON * down
         self.guesses[0, 0] = _LOG_ODDS_LEVEL if self.binary else 1.0
@@ -97,7 +99,11 @@ class CrossedLearning(Posterior):
             self.temper[self.action.offsets[-2] :] *= math.sqrt(min(budget, 1))
 
     def update(self, observations: Observations) -> None:
-        count = len(observations)
+        count, spare = len(observations), _COMBINED_EFFECTS // self.action.size - self.context.size
+        if observations.contexts is not None and self.combinations.meet(
+            observations.contexts, spare
+        ):
+            self.resize(self.schema)
         if count <= len(self.numbers) - self.held:
             return self._take(observations)
         # A log may be sorted, and the summary suffers if one window is unlike the next.
@@ -148,7 +154,7 @@ class CrossedLearning(Posterior):
     def _given(self, contexts: Contexts | None) -> Contexts:
         """With no context, a typical one."""
         if contexts is not None:
-            return contexts
+            return self.combinations.added_to(contexts)
         unmet = np.full((1, len(self.context.levels)), -1, np.int32)
         return Contexts(self.context.gauge[:1], unmet)
 
@@ -229,7 +235,7 @@ class CrossedLearning(Posterior):
     def resize(self, schema: Schema) -> None:
         action, context = self.action, self.context
         grown = sides.action_side(schema, action.gauge, action.items)
-        wider = sides.context_side(schema, context.gauge)
+        wider = sides.context_side(schema, context.gauge, self.combinations.levels)
         if (grown.size, wider.size) == (action.size, context.size):
             self.schema, self.action, self.context = schema, grown, wider
             return
@@ -243,6 +249,7 @@ class CrossedLearning(Posterior):
 
     def state(self) -> State:
         return {name: np.array(getattr(self, name)) for name in (*_SAVED, *_SAVED_NUMBERS)} | {
+            **self.combinations.state(),
             "numbers": self.numbers[: self.held].copy(),
             "codes": self.codes[: self.held].copy(),
             "window": np.array(len(self.numbers)),
@@ -252,9 +259,14 @@ class CrossedLearning(Posterior):
         }
 
     def restore(self, state: State) -> None:
+        self.combinations.restore(state)
         action = sides.action_side(self.schema, state["action_gauge"].copy(), bool(state["items"]))
         self._lay_out(
-            self.schema, action, sides.context_side(self.schema, state["context_gauge"].copy())
+            self.schema,
+            action,
+            sides.context_side(
+                self.schema, state["context_gauge"].copy(), self.combinations.levels
+            ),
         )
         for name in _SAVED:
             setattr(self, name, state[name].copy())

@@ -1,5 +1,7 @@
 """Draws and predictions from crossed effects."""
 
+import math
+
 import numpy as np
 
 from manyarms.kernels import crossed
@@ -8,6 +10,7 @@ from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive.crossed.fit import chances
 from manyarms.models.adaptive.crossed.learning import CrossedLearning
 from manyarms.models.adaptive.intervals import summarise
+from manyarms.models.adaptive.residuals import room
 from manyarms.protocols import (
     Contexts,
     Floats,
@@ -20,6 +23,8 @@ from manyarms.scores.crossed import Effects
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.shifted import Shifted
 from manyarms.scores.weights import Weights
+
+_SLIGHT_ROOM, _SPREAD = 0.05, 0.5
 
 
 class CrossedPosterior(CrossedLearning):
@@ -54,7 +59,31 @@ class CrossedPosterior(CrossedLearning):
         return Shifted(scores, effects[:, 0] - weights @ action.gauge[0]) if shifted else scores
 
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        return self._scores(self._effects(stream, n, contexts, self.temper))
+        effects = self._effects(stream, n, contexts, self.temper)
+        if self.action.items:
+            self._loosen(effects[:, self.action.offsets[-2] :], stream, contexts)
+        return self._scores(effects)
+
+    def _loosen(self, items: Floats, stream: Stream, contexts: Contexts | None) -> None:
+        """Redraw the items' effects in the finest division of the contexts, under a wider prior."""
+        levels, first = self.context.levels, self.action.offsets[-2]
+        finest, lessons = max(levels, default=1), self.weight
+        if self.binary:
+            lessons *= 2 / (1 + math.exp(min(abs(self.table[0, 0, 0]), 30)))
+        # Coarser effects pool what is learnt, so this can wait twice as long as without contexts.
+        wider = room(lessons / max(2 * finest * self.action.levels[-1], 1))
+        if wider < _SLIGHT_ROOM:
+            return
+        lines, met = np.zeros(1, np.int64), np.ones((1, 1), np.bool_)
+        if levels:
+            codes = self._given(contexts).codes[:, column := levels.index(finest)]
+            lines, met = self.context.offsets[column] + 1 + codes, codes[:, None] >= 0
+        mean, variance = self.table[:, lines, first:]
+        prior = self.variances[self._context_terms[lines[0]], -1]
+        narrowing = np.minimum(variance / prior, 1) / (1 + prior / (_SPREAD * wider))
+        gain = met * narrowing / (1 - narrowing)
+        deviates = normals(substream(stream, 1), *items.shape)
+        items += mean * gain + self.temper[-1] * np.sqrt(variance * gain) * deviates
 
     def expected(self, contexts: Contexts | None) -> Scores:
         return self._scores(self._effects(Stream(0, 0), 1, contexts, 0 * self.temper))
