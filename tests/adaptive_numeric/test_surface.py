@@ -56,7 +56,7 @@ def test_the_evidence_has_the_gradient_that_it_claims(monkeypatch):
     monkeypatch.setattr("scipy.optimize.minimize", check)
     points = np.random.default_rng(0).random((20, 2))
     sites = Sites(points, np.arange(20), 1 + points[:, 0], ripples(points), 1 + points[:, 1])
-    guess = layout.guess(ma.Catalogue(points).schema, Plan(), 2, None)
+    guess = layout.guess(ma.Catalogue(points).schema, Plan(), 2, np.zeros(2), None)
     with pytest.raises(StopIteration):
         evidence.most_probable(
             sites, replace(FRAME, dim=1), guess, np.array([0.5, 4.0]), guess.mean

@@ -1,13 +1,12 @@
 """A smooth score with a residual for each row of a catalogue, and a quick search of a long one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from manyarms.kernels.rough import add_row_normals
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, Scores, Stream
-from manyarms.scores.smooth import Smooth
 
 SCANNED = 2048
 """Up to this many eligible rows are all scored."""
@@ -29,17 +28,22 @@ class Residuals(NamedTuple):
         places[self.rows[places] != index] = -1
         return self.shares[places], self.targets[places], self.sds[places]
 
+    def moments(self, index: Ints, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Each row's mean and standard deviation, from the mean and variance of f."""
+        shares, targets, sds = self.of(index)
+        return mean + shares * (targets - mean), np.sqrt((1 - shares) ** 2 * variance + sds**2)
+
 
 @dataclass(frozen=True, slots=True)
 class Rough(Scores):
     """n draws of a smooth function and of each row's departure from it."""
 
-    smooth: Smooth
+    smooth: Scores
     residuals: Residuals
     stream: Stream
-    order: Ints
+    order: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """The first rows of the catalogue as the leaves of a k-d tree, so that neighbours are close."""
-    promising: Ints
+    promising: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """Rows that every search scores."""
     sign: float = 1.0
 

@@ -8,6 +8,15 @@ import numpy as np
 from manyarms.protocols import Floats, Prediction
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+_CAUTION = 4.0
+
+
+def caution(count: float) -> float:
+    """How much to widen a screen's intervals after `count` results.
+
+    Variances fitted to few results flatter the fit, and a screen picks the rows that it overrates.
+    """
+    return float(np.sqrt(1 + _CAUTION / max(count, 1) ** 0.5))
 
 
 def summarise(

@@ -1,10 +1,10 @@
 """The posterior for a space whose columns are all numbers."""
 
+from manyarms.models.adaptive.surface.layout import FEW_COLUMNS
 from manyarms.protocols import Plan, Posterior, Schema
 
-_FEW_COLUMNS = 10
-_FEW_ROWS = 64
 _FEW_DIMENSIONS = 64
+_SCREENED_COLUMNS, _SCREENED_CELLS = 256, 1 << 22
 
 
 def start_numeric(schema: Schema, plan: Plan, binary: bool) -> Posterior:
@@ -12,8 +12,9 @@ def start_numeric(schema: Schema, plan: Plan, binary: bool) -> Posterior:
     if schema.size is None:
         bends = schema.dim <= _FEW_DIMENSIONS
     else:
-        # A line can rank a handful of rows in any order only if they do not outnumber its weights.
-        bends = schema.dim <= _FEW_COLUMNS or schema.dim + 1 < schema.size <= _FEW_ROWS
+        # In a screen each test is dear, and a scan of every row is cheap beside it.
+        scanned = schema.dim <= _SCREENED_COLUMNS and schema.size * schema.dim <= _SCREENED_CELLS
+        bends = schema.dim <= FEW_COLUMNS or (plan.once and schema.listed and scanned)
     if bends:
         from manyarms.models.adaptive.surface.posterior import SurfacePosterior
 

@@ -3,16 +3,18 @@
 import numpy as np
 
 from manyarms.kernels.random import normals
-from manyarms.models.adaptive.surface.evidence import NOISE, Guess
+from manyarms.models.adaptive.surface.evidence import NOISE, RESIDUAL, Guess
 from manyarms.protocols import Contexts, Floats, Ints, Plan, Schema, Stream
 from manyarms.scores.smooth import Frame
 
 _QUANTILES = 33
-_SURVEYED_ROWS = 20_000
+_SURVEYED_ROWS, _MEASURED_ROWS = 20_000, 1024
 _AXES = 8
 """Coordinates for each categorical context."""
-_LENGTH = 0.3
+_LENGTH, _LISTED_LENGTH = 0.3, 1.5
 _FIXED = 1e-6
+FEW_COLUMNS = 10
+"""Up to this many, a k-d tree keeps neighbours together."""
 
 
 def width(schema: Schema) -> int:
@@ -35,6 +37,15 @@ def _corner(level: int) -> Floats:
     direction = normals(Stream(0, level), 1, _AXES)[0]
     corner: Floats = direction / np.sqrt(2 * direction @ direction)
     return corner
+
+
+def scatters(schema: Schema, frame: Frame) -> Floats:
+    """The summed variances of a catalogue's straight columns, and of its bent ones. Else 0."""
+    if not schema.listed:
+        return np.zeros(2)
+    numbers = schema.sample().numbers
+    numbers = numbers[:: 1 + len(numbers) // _MEASURED_ROWS]
+    return np.array([place(numbers).var(axis=0).sum() for place in (frame.straight, frame.bent)])
 
 
 def survey(schema: Schema) -> Floats:
@@ -61,20 +72,27 @@ def frame(schema: Schema, quantiles: Floats, points: Floats) -> Frame:
     return Frame(low + span / 2, scale, quantiles if schema.listed else quantiles[:0], schema.dim)
 
 
-def guess(schema: Schema, plan: Plan, varying: int, signal: float | None) -> Guess:
+def guess(
+    schema: Schema, plan: Plan, varying: int, scatters: Floats, signal: float | None
+) -> Guess:
     """The prior of the logs. For clicks the noise is 1, and `signal` is a guess at the rest."""
     numeric, categories = schema.dim + schema.context_numbers, len(schema.context_levels)
     columns = max(varying, 1) + schema.context_numbers + categories
     ties = np.repeat(np.arange(numeric + categories), [1] * numeric + [_AXES] * categories)
-    # Without repeats, nothing tells noise from a row's residual, and both count as the row's.
-    noise, residual = (0.003, 0.05) if plan.once and schema.listed else (0.05, 0.02)
     trends = [1 / columns, 2 / columns, 2 / max(varying * (columns - varying), 1)]
-    variances = np.array([1.0, *trends, noise, residual if schema.listed else 1e-12])
+    variances = np.array([1.0, *trends, 0.05, 0.02 if schema.listed else 1e-12])
     sds = np.array([1.5, 2.0, 2.0, 2.0, 2.5, 2.5 if schema.listed else _FIXED])
+    length = _LENGTH * columns**0.5
+    if scatters.all():
+        # A table's columns may be skewed or sparse, and fill little of their ranges.
+        variances[:2], length = (0.5, 0.5 / scatters[0]), _LISTED_LENGTH * scatters[1] ** 0.5
+    if plan.once and schema.listed:
+        # Without repeats, nothing tells noise from a row's residual, and both count as the row's.
+        variances[[NOISE, RESIDUAL]], sds[RESIDUAL] = (0.003, 0.15), 1.2
     if signal is not None:
         variances *= signal
         variances[NOISE], sds[NOISE] = 1.0, _FIXED
-    lengths = [_LENGTH * columns**0.5] * numeric + [2.0] * categories
+    lengths = [length] * numeric + [2.0] * categories
     return Guess(np.log([*variances, *lengths]), np.append(sds, [0.8] * len(lengths)), ties)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyarms.models.adaptive.residuals import Tried
 from manyarms.models.adaptive.surface import layout
 from manyarms.models.adaptive.surface.evidence import (
     LENGTHS,
@@ -26,18 +27,16 @@ from manyarms.protocols import (
     Schema,
     State,
 )
-from manyarms.scores.rough import SCANNED, Residuals
+from manyarms.scores.rough import SCANNED
 from manyarms.threads import one_blas_thread
 
 _KNOTS, _SITES = 256, 4096
 _RESULTS_AT_ONCE = 1 << 16
 _REFIT_GROWTH, _KNOT_GROWTH = 0.2, 0.04
 _INWARD = 1.0
-"""A range is usually drawn around a good guess, so the prior expects its edges to be worse."""
-_ROUNDS_A_ROW = 50
-"""After so many rounds for each row, a catalogue's rows are treated much like unrelated arms."""
+"""A range is usually drawn around a good guess, so a continuous space's edges may be worse."""
 _PROMISING = 64
-_SAVED = ("quantiles", "order", "logs", "replicates")
+_SAVED = ("quantiles", "order", "logs", "replicates", "scatters")
 _SAVED_NUMBERS = ("weight", "refit_due", "knots_due", "spread", "rate", "residual", "surveyed")
 
 
@@ -62,13 +61,16 @@ class SurfaceLearning(Posterior):
         self.quantiles, self.surveyed = layout.survey(schema), float(schema.size or 0)
         self.frame = layout.frame(schema, self.quantiles, self.sites.points)
         self.order = np.empty(0, np.int64)
-        if schema.listed and self.surveyed > SCANNED:
+        self.scatters = layout.scatters(schema, self.frame)
+        if schema.listed and self.surveyed > SCANNED and schema.dim <= layout.FEW_COLUMNS:
             self.order = layout.tree_order(self.frame.bent(schema.sample().numbers))
 
     def _guess(self) -> Guess:
         varying = np.count_nonzero(self.frame.scale[: self.schema.dim])
         odds = min(self.rate, 1 - self.rate) / max(self.rate, 1 - self.rate)
-        return layout.guess(self.schema, self.plan, int(varying), odds / 2 if self.binary else None)
+        return layout.guess(
+            self.schema, self.plan, int(varying), self.scatters, odds / 2 if self.binary else None
+        )
 
     def _setting(self, contexts: Contexts | None) -> Floats:
         if contexts is None:
@@ -192,9 +194,10 @@ class SurfaceLearning(Posterior):
 
     def _rebuild(self) -> None:
         self._rank()
-        self.residual = float(np.exp(self.logs[RESIDUAL]) + self._maturity() * self.spread)
+        self.residual = float(np.exp(self.logs[RESIDUAL]))
         self._start_field(self._knots().points)
-        self.field.lean(np.full(self.schema.dim, _INWARD if self.plan.minimize else -_INWARD))
+        if not self.schema.listed:
+            self.field.lean(np.full(self.schema.dim, _INWARD if self.plan.minimize else -_INWARD))
         self.field.add(*self._evidence(self.sites))
         self.knots_due = (1 + _KNOT_GROWTH) * self.weight
         self._settle()
@@ -206,28 +209,13 @@ class SurfaceLearning(Posterior):
         """The rounds so far, each counted for less if clicks are rare."""
         return self.weight * (2 * min(self.rate, 1 - self.rate) if self.binary else 1)
 
-    def _maturity(self) -> float:
-        """From 0 towards 1 as a catalogue's rounds outnumber its rows."""
-        if not self.schema.listed or self.plan.once:
-            return 0.0
-        lessons = self._lessons()
-        return lessons**2 / (lessons**2 + (_ROUNDS_A_ROW * self.surveyed) ** 2)
-
     def _settle(self) -> None:
         self.field.settle()
-        if not self.schema.listed:
-            return
         # The latest site of each row.
         rows, places = np.unique(self.sites.rows[::-1], return_index=True)
         own = self.sites.take(len(self.sites.rows) - 1 - places[rows >= 0])
-        _, targets, variances = self._evidence(own)
-        shares = np.append(self.residual / variances, 0.0)
-        self._residuals = Residuals(
-            np.append(own.rows, -1),
-            shares,
-            np.append(targets, 0.0),
-            np.sqrt(self.residual * (1 - shares)),
-        )
+        targets = self.warp.forward(own.means)
+        self._tried = Tried(own.rows, targets, np.exp(self.logs[NOISE]) / self._trials(own))
         standing = targets * own.weights / (own.weights + 1) * (1 if self.plan.minimize else -1)
         self._promising = own.rows[np.argsort(standing, kind="stable")[:_PROMISING]]
 
