@@ -14,7 +14,7 @@ def test_the_regression_is_the_closed_form_with_few_results_or_many(count):
     design = np.column_stack([rng.normal(size=(count, 12)), np.ones(count)])
     targets, weights = design @ rng.normal(size=13) + rng.normal(size=count), 1 + rng.random(count)
     rows = np.column_stack([design, targets]) * np.sqrt(weights)[:, None]
-    mean, root, noise = regress(rows, None, count, 12.0)
+    mean, root, noise, _ = regress(rows, None, count, 12.0)
     prior = np.linalg.inv(root.T @ root) - design.T * weights @ design / noise
     np.testing.assert_allclose(prior, np.diag([prior[0, 0]] * 12 + [0]), atol=1e-6)
     np.testing.assert_allclose(mean, root.T @ root @ (design.T * weights @ targets) / noise)

@@ -117,7 +117,7 @@ class Bandit:
             quick = engine.quick_chooser
             if among is not None and type(engine.space) is not Catalogue:
                 quick = None
-            if quick is not None and exclude is None and candidates is None:
+            if quick is not None and quick.linear and exclude is None and candidates is None:
                 numbers = None if context is None else engine.coder.vector(context)
                 if numbers is not None or (context is None and not engine.coder.length):
                     number = engine.decisions
@@ -223,7 +223,7 @@ class Bandit:
                 if sound and (numbers is not None or (context is None and not engine.coder.length)):
                     row, features = engine.space.locate(action)
                     if row >= 0 or not engine.counted:
-                        quick.update_one(features, reward, numbers)
+                        quick.update_one(row, features, reward, numbers)
                         engine.log.one(row if row >= 0 else features, numbers, reward)
                         engine.settled = True
                         return

@@ -4,7 +4,7 @@ from manyarms.kernels.compiler import lean_kernel
 from manyarms.kernels.gaussian import draw, update
 from manyarms.protocols import Floats
 
-REWARD, WEIGHT, SHARE = -3, -2, -1
+REWARD, WEIGHT, SHARE, ROW = -4, -3, -2, -1
 """A logged result's last columns. Its share is what forgetting has left of it."""
 
 
@@ -21,6 +21,7 @@ def learn_raw(
     belief: Floats,
     gauge: Floats,
     window: Floats,
+    place: int,
     row: int,
     numbers: Floats,
     reward: float,
@@ -28,9 +29,9 @@ def learn_raw(
     noise: float,
 ) -> None:
     """Log one trial in `window`, and learn `target`, its reward in standard units."""
-    logged, dim = window[row], len(numbers)
+    logged, dim = window[place], len(numbers)
     for column in range(dim):
         logged[column] = (numbers[column] - gauge[0, column]) * gauge[1, column]
-    logged[REWARD] = reward
+    logged[REWARD], logged[ROW] = reward, row
     logged[dim] = logged[WEIGHT] = logged[SHARE] = 1.0
     update(belief, logged[: dim + 1], None, target, 1.0, noise)

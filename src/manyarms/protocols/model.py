@@ -93,14 +93,16 @@ class WeightPosterior(Posterior):
 
     seen = 0
     """How many observations it has learnt from."""
+    linear = True
+    """False once its draws are more than weights. The loop then takes the long way."""
 
     @abstractmethod
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
         """The float64 weights of one draw, in a buffer that the next call may reuse."""
 
     @abstractmethod
-    def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
-        """Learn from one trial."""
+    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
+        """Learn from one trial of an action, whose `row` is -1 if it has no number."""
 
     @abstractmethod
     def ellipsoid(self) -> tuple[Floats, Floats]:

@@ -17,6 +17,8 @@ class Regression(NamedTuple):
     mean: Floats
     root: Floats
     noise: float
+    cost: float
+    """Twice the negative log evidence, up to a constant and the weights' own term."""
 
 
 def regress(rows: Floats, gram: Floats | None, count: float, size: float) -> Regression:
@@ -45,14 +47,15 @@ def regress(rows: Floats, gram: Floats | None, count: float, size: float) -> Reg
         spectrum, axes = spectrum[real], axes[:, real]
         pulls, scatter = gram[-1, :dim] @ axes, gram[-1, -1]
 
-    ratio, noise = 1 / size, 0.5
+    ratio, noise, cost = 1 / size, 0.5, 0.0
     if scatter > 0:
         freedom, ratios = max(count - 1, 1), np.exp(_LOG_RATIOS)[:, None] / size
         misfits = scatter - (ratios / (1 + ratios * spectrum)) @ pulls**2
         misfits = np.maximum(misfits, _ROUNDING * scatter)
         costs = freedom * np.log(misfits) + np.log1p(ratios * spectrum).sum(axis=1)
-        best = np.argmin(costs + (_LOG_RATIOS / _LOG_RATIO_SD) ** 2)
-        ratio, noise = ratios[best, 0], misfits[best] / freedom
+        costs += (_LOG_RATIOS / _LOG_RATIO_SD) ** 2 + np.log(weight)
+        best = costs.argmin()
+        ratio, noise, cost = ratios[best, 0], misfits[best] / freedom, costs[best]
     left = 1 / (1 + ratio * spectrum)
     slopes = axes @ (ratio * left * pulls)
     root, sd = np.zeros((dim + 1, dim + 1)), np.sqrt(ratio * noise)
@@ -60,4 +63,5 @@ def regress(rows: Floats, gram: Floats | None, count: float, size: float) -> Reg
     root[np.diag_indices(dim)] += sd
     root[:dim, dim] = -(root[:dim, :dim] @ centre[:dim])
     root[dim, dim] = np.sqrt(noise / (weight if weight > 1e-12 else 1))
-    return Regression(np.append(slopes, centre[-1] - slopes @ centre[:dim]), root, float(noise))
+    mean = np.append(slopes, centre[-1] - slopes @ centre[:dim])
+    return Regression(mean, root, float(noise), float(cost))

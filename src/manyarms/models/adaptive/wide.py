@@ -4,11 +4,13 @@ import numpy as np
 
 from manyarms import limits
 from manyarms.kernels.gaussian import draw_many, mean_and_root, new_belief, update_each
-from manyarms.kernels.random import normals
-from manyarms.kernels.wide import REWARD, SHARE, WEIGHT, draw_raw, learn_raw
+from manyarms.kernels.random import normals, substream
+from manyarms.kernels.wide import REWARD, ROW, SHARE, WEIGHT, draw_raw, learn_raw
 from manyarms.models.adaptive.gauges import column_gauge
-from manyarms.models.adaptive.intervals import summarise
-from manyarms.models.adaptive.ridge import regress
+from manyarms.models.adaptive.intervals import caution, summarise
+from manyarms.models.adaptive.repeats import MISFITS, Repeats, best_grade, worth
+from manyarms.models.adaptive.residuals import Tried
+from manyarms.models.adaptive.ridge import Regression, regress
 from manyarms.models.adaptive.warp import Warp
 from manyarms.protocols import (
     Contexts,
@@ -23,6 +25,7 @@ from manyarms.protocols import (
     Stream,
     WeightPosterior,
 )
+from manyarms.scores.rough import Rough
 from manyarms.scores.shifted import Shifted
 from manyarms.scores.weights import Weights
 from manyarms.threads import one_blas_thread
@@ -31,7 +34,11 @@ _GROWTH = 0.25
 _TEMPER, _SCREENING_TEMPER = 0.75, 0.4
 _WINDOW, _SCREENING_WINDOW = 1024, 4096
 _CELLS_AT_ONCE = 1 << 20
-_SAVED_NUMBERS = ("origin", "scale", "noise", "weight", "due", "folded", "size")
+_SCANNED_ROWS, _SCANNED_CELLS = 20_000, 1 << 22
+"""Only a catalogue within these gets residuals, for then every draw must score every row."""
+_TRUSTED_ROUNDS_A_ROW = 10
+_SLIGHT = 1e-4
+_SAVED_NUMBERS = ("origin", "scale", "noise", "weight", "due", "folded", "size", "spread", "reach")
 
 
 class WidePosterior(WeightPosterior):
@@ -39,6 +46,9 @@ class WidePosterior(WeightPosterior):
 
     The latest results wait in a window, and older ones are folded into a Gram matrix. The belief
     is kept tempered: its root and the noise's standard deviation are both times `temper`.
+
+    A small catalogue's results are gathered by row instead. Its rows get residuals once the line
+    fails a test of fit, or once there have been rounds enough to try them all.
     """
 
     def __init__(self, schema: Schema, plan: Plan, binary: bool) -> None:
@@ -51,13 +61,21 @@ class WidePosterior(WeightPosterior):
         typical = self._features(numbers[:: 1 + len(numbers) // 256])[:, :-1]
         self.size = float(typical.var(axis=0).sum()) or float(self.dim)
         length = max(_SCREENING_WINDOW if self.ranked else _WINDOW, self.dim)
-        self.window, self.held = np.zeros((length, self.dim + 4)), 0
+        self.window, self.held = np.zeros((length, self.dim + 5)), 0
+        self.repeats, self.grade = Repeats(self.window[:0]), 0
+        self.plan = plan
+        self.resize(schema)
         self.gram: Floats | None = None
         self.origin = self.scale = self.weight = self.folded = 0.0
         """A reward's standard units; the scale is 0 until two differ. Then counts of results."""
         self.warp = Warp.normal_scores(np.empty(0))
         self._weights = np.empty(self.dim)
         self._refit()
+
+    def resize(self, schema: Schema) -> None:
+        most = min(_SCANNED_ROWS, _SCANNED_CELLS // self.dim)
+        self.rows = schema.size or 0
+        self.gathers = schema.listed and not self.plan.once and self.rows <= most
 
     def _features(self, numbers: Floats) -> Floats:
         features = np.ones((len(numbers), self.dim + 1))
@@ -73,38 +91,65 @@ class WidePosterior(WeightPosterior):
         rewards = self.origin + targets / (self.scale or 1.0)
         return np.clip(rewards, 0, 1) if self.binary else rewards
 
-    def _weighted(self) -> Floats:
-        """The window as `regress` takes it. Normal scores are fixed once some are folded."""
-        held = self.window[: self.held]
-        if self.ranked and self.gram is None:
-            self.warp = Warp.normal_scores((held[:, REWARD] - self.origin) * self.scale)
-        rows = held[:, :WEIGHT].copy()
-        rows[:, -1] = self._targets(held[:, REWARD])
-        rows *= np.sqrt(held[:, WEIGHT, None])
+    def _weighted(self, logged: Floats, misfit: float = 0.0) -> Floats:
+        """Results as `regress` takes them."""
+        rows = logged[:, :WEIGHT].copy()
+        rows[:, -1] = self._targets(logged[:, REWARD])
+        rows *= np.sqrt(worth(logged[:, WEIGHT, None], misfit))
         return rows
 
+    def _gather(self) -> Floats:
+        """Leave only what has no row in the window. The first fold fixes the normal scores."""
+        held = self.window[: self.held]
+        if self.gathers and self.held:
+            held = self.repeats.take(held, self.rows)
+            self.window[: len(held)], self.held = held, len(held)
+        if self.ranked and self.gram is None:
+            self.warp = Warp.normal_scores((held[:, REWARD] - self.origin) * self.scale)
+        return held
+
     def _fold(self) -> None:
-        rows = self._weighted()
-        with one_blas_thread():
-            self.gram = rows.T @ rows + (0 if self.gram is None else self.gram)
-        self.folded += float(self.window[: self.held, SHARE].sum())
-        self.held = 0
+        if 2 * len(held := self._gather()) > len(self.window):
+            rows = self._weighted(held)
+            with one_blas_thread():
+                self.gram = rows.T @ rows + (0 if self.gram is None else self.gram)
+            self.folded += float(held[:, SHARE].sum())
+            self.held = 0
 
     def _refit(self) -> None:
-        count = self.folded + float(self.window[: self.held, SHARE].sum())
-        with one_blas_thread():
-            mean, root, noise = regress(self._weighted(), self.gram, count, self.size)
-        root *= self.temper
-        self.array, self.noise = new_belief(mean, root), noise * self.temper**2
-        self.due = (1 + _GROWTH) * self.weight
+        held = self._gather()
+        loose, tried, freedom = self._weighted(held), self.repeats.tried(), self.repeats.freedom
+        count = self.folded + freedom + float(held[:, SHARE].sum() + tried[:, SHARE].sum())
 
-    def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
+        def fit(misfit: float) -> Regression:
+            scatter, cost = self.repeats.evidence(tried, misfit, self.scale)
+            within = np.append(np.zeros(self.dim + 1), scatter**0.5)
+            rows = np.vstack([loose, self._weighted(tried, misfit), within])
+            found = regress(rows, self.gram, count, self.size)
+            return found._replace(cost=found.cost + cost)
+
+        with one_blas_thread():
+            testable = self.gathers and freedom and self.scale
+            self.grade, line = best_grade(fit, self.grade) if testable else (0, fit(0.0))
+        explained = float(line.mean[:-1] @ line.mean[:-1]) * self.size / self.dim
+        if line.noise < _SLIGHT * explained and self.linear:
+            self.grade = 0
+        self.spread = explained + line.noise * max(MISFITS[self.grade], 0.1)
+        self.reach = self.weight / max(self.rows, 1)
+        if self.binary:
+            rate = (tried[:, REWARD] @ tried[:, WEIGHT] + 0.5) / (tried[:, WEIGHT].sum() + 1)
+            self.reach *= 2 * min(rate, 1 - rate)
+        self.linear = not self.gathers or not (self.grade or self.reach > _TRUSTED_ROUNDS_A_ROW)
+        self.array = new_belief(line.mean, line.root * self.temper)
+        self.noise, self.due = line.noise * self.temper**2, (1 + _GROWTH) * self.weight
+
+    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
         target = (reward - self.origin) * self.scale
-        if not self.scale or self.ranked or abs(target) > 1e100:
-            rows = Rows.of_points(numbers[None])
+        if not self.scale or self.ranked or not self.linear or abs(target) > 1e100:
+            rows = Rows(numbers[None], np.empty((1, 0), np.int32), np.array([row]))
             return self.update(Observations(rows, np.array([reward]), np.ones(1)))
         learn_raw(
-            self.array, self.gauge, self.window, self.held, numbers, reward, target, self.noise
+            self.array, self.gauge, self.window, self.held, row, numbers, reward, target, self.noise
         )
         self.seen += 1
         self.held += 1
@@ -128,7 +173,9 @@ class WidePosterior(WeightPosterior):
         refit = self.weight >= self.due or count > 8 + min(self.dim, self.seen) / 8
         if not refit:
             features = self._features(observations.rows.numbers)
-            update_each(self.array, features, self._targets(rewards), np.array(weights), self.noise)
+            before, misfit = self.repeats.weights(observations.rows.index), MISFITS[self.grade]
+            gains = worth(before + weights, misfit) - worth(before, misfit)
+            update_each(self.array, features, self._targets(rewards), gains, self.noise)
         # A long table may be sorted, and the first window fixes the normal scores.
         shuffle = self.ranked and count > len(self.window)
         order = np.random.default_rng(0).permutation(count) if shuffle else np.arange(count)
@@ -138,11 +185,14 @@ class WidePosterior(WeightPosterior):
             logged[:, :REWARD] = self._features(observations.rows.numbers[part])
             logged[:, REWARD], logged[:, WEIGHT] = rewards[part], weights[part]
             logged[:, SHARE] = np.minimum(weights[part], 1)
+            logged[:, ROW] = observations.rows.index[part]
             self.held += len(part)
             if self.held == len(self.window):
                 self._fold()
         if refit:
             self._refit()
+        elif not self.linear:
+            self._gather()
 
     def _moments(self) -> tuple[Floats, Floats]:
         return mean_and_root(self.array, self.dim + 1)
@@ -160,17 +210,35 @@ class WidePosterior(WeightPosterior):
         draw_many(self.array, stream.key, stream.first, parameters)
         return parameters
 
-    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        return Weights(self._parameters(stream, n)[:, :-1] * self.gauge[1])
+    def _tried(self) -> tuple[Tried, float]:
+        """The rows that have residuals, and the variance of those."""
+        tried = self.window[:0] if self.linear else self.repeats.tried()
+        variance, misfit = self.noise / self.temper**2, float(MISFITS[self.grade])
+        rows, noises = tried[:, ROW].astype(np.int64), variance * (1 - misfit) / tried[:, WEIGHT]
+        return Tried(rows, self._targets(tried[:, REWARD]), noises), variance * misfit
 
-    def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        mean = self._moments()[0]
-        parameters = mean + (self._parameters(stream, n) - mean) / self.temper
+    def _lines(self, parameters: Floats) -> Shifted:
         weights = parameters[:, :-1] * self.gauge[1]
         return Shifted(Weights(weights), parameters[:, -1] - weights @ self.gauge[0])
 
+    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        parameters = self._parameters(stream, n)
+        if self.linear:
+            return Weights(parameters[:, :-1] * self.gauge[1])
+        tried, variance = self._tried()
+        residuals = tried.explored(variance, self.spread, self.reach)
+        return Rough(self._lines(parameters), residuals, substream(stream, 1))
+
+    def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        mean, (tried, variance) = self._moments()[0], self._tried()
+        lines = self._lines(mean + (self._parameters(stream, n) - mean) / self.temper)
+        return Rough(lines, tried.residuals(variance), substream(stream, 1)) if variance else lines
+
     def expected(self, contexts: Contexts | None) -> Scores:
-        return Weights(self._moments()[0][None, :-1] * self.gauge[1])
+        line, (tried, variance) = self._lines(self._moments()[0][None]), self._tried()
+        return (
+            Rough(line, tried.residuals(variance, 0, 0), Stream(0, 0)) if variance else line.scores
+        )
 
     def ellipsoid(self) -> tuple[Floats, Floats]:
         mean, root = self._moments()
@@ -185,18 +253,26 @@ class WidePosterior(WeightPosterior):
             features = self._features(rows.numbers[part])
             centre[part], variance[part] = features @ mean, np.square(features @ root.T).sum(axis=1)
         # With no repeats, what the line misses may all be the row's own.
-        sd = np.sqrt(variance + self.noise * self.ranked) / self.temper
-        return summarise(centre, sd, level, self.to_reward)
+        variance = (variance + self.noise * self.ranked) / self.temper**2
+        tried, residual = self._tried()
+        centre, sd = tried.residuals(residual).moments(rows.index, centre, variance)
+        return summarise(
+            centre, sd * (caution(self.weight) if self.plan.once else 1), level, self.to_reward
+        )
 
     def fade(self, keep: float) -> None:
-        self.window[: self.held, WEIGHT:] *= keep
+        self.window[: self.held, WEIGHT:ROW] *= keep
+        self.repeats.fade(keep)
         self.gram = None if self.gram is None else self.gram * keep
         self.weight, self.folded = self.weight * keep, self.folded * keep
         self._refit()
 
     def state(self) -> State:
         mean, root = self._moments()
-        state = {name: getattr(self, name) for name in (*_SAVED_NUMBERS, "seen", "gauge")} | {
+        names = (*_SAVED_NUMBERS, "seen", "gauge", "grade", "linear")
+        state = {name: getattr(self, name) for name in names} | {
+            "tried": self.repeats.tried(),
+            "within": [self.repeats.scatter, self.repeats.freedom],
             "mean": mean,
             "root": root,
             "window": self.window[: self.held],
@@ -209,6 +285,8 @@ class WidePosterior(WeightPosterior):
         for name in _SAVED_NUMBERS:
             setattr(self, name, float(state[name]))
         self.seen, self.held = int(state["seen"]), len(state["window"])
+        self.grade, self.linear = int(state["grade"]), bool(state["linear"])
+        self.repeats = Repeats(state["tried"], *state["within"].tolist())
         self.window[: self.held], self.gauge = state["window"], state["gauge"].copy()
         self.gram = state["gram"].copy() if state["gram"].size else None
         self.array, self.warp = (

@@ -157,7 +157,7 @@ class DenseWeightPosterior(DensePosterior, WeightPosterior):
         _DRAW_ONE[context is None](self.array, key, number, context, self._weights)
         return self._weights
 
-    def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
+    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
         step, setting = self._steps[numbers.itemsize], self.likelihood.setting
         if not step(self.array, numbers, context, reward, 1.0, setting):
             raise overflow()

@@ -66,8 +66,8 @@ class _Truncated(WeightPosterior):
         self.whole.update(observations)
         self.seen = self.whole.seen
 
-    def update_one(self, numbers: Floats, reward: float, context: Floats | None) -> None:
-        self.whole.update_one(numbers, reward, context)
+    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
+        self.whole.update_one(row, numbers, reward, context)
         self.seen = self.whole.seen
 
     def ellipsoid(self) -> tuple[Floats, Floats]:
