@@ -100,7 +100,7 @@ class WidePosterior(WeightPosterior):
 
     def _gather(self) -> Floats:
         """Leave only what has no row in the window. The first fold fixes the normal scores."""
-        held = self.window[: self.held]
+        held: Floats = self.window[: self.held]
         if self.gathers and self.held:
             held = self.repeats.take(held, self.rows)
             self.window[: len(held)], self.held = held, len(held)
@@ -255,9 +255,9 @@ class WidePosterior(WeightPosterior):
         # With no repeats, what the line misses may all be the row's own.
         variance = (variance + self.noise * self.ranked) / self.temper**2
         tried, residual = self._tried()
-        centre, sd = tried.residuals(residual).moments(rows.index, centre, variance)
+        middle, sd = tried.residuals(residual).moments(rows.index, centre, variance)
         return summarise(
-            centre, sd * (caution(self.weight) if self.plan.once else 1), level, self.to_reward
+            middle, sd * (caution(self.weight) if self.plan.once else 1), level, self.to_reward
         )
 
     def fade(self, keep: float) -> None:
