@@ -12,9 +12,10 @@ TITLE = "The default model: time on factors"
 METHOD = """
 A batch is timed from handing over all earlier results, so it includes the whole fit. The peer is
 the quicker of two `bayesianbandits` regressors, which is given a ready one-hot matrix and draws
-all the batch's scores in one call. A round is one `choose` and one `observe`, averaged over 300
-or a fiftieth of the history, whichever is more, up to 5,000, with the refits that fall among
-them; there the catalogue has 100,000 rows and the history is spread over them at random.
+all the batch's scores in one call. A round is one `choose` and one `observe`. For long histories
+the catalogue has 100,000 rows, the results are spread over them at random, and 200 rounds are
+averaged, with any refits among them. A fit recurs once a fiftieth of the results, or 4,096, are
+new.
 """
 
 
@@ -62,7 +63,7 @@ def _long_histories(label, levels):
         rows = rng.integers(len(means), size=history)
         bandit.observe_many(rows, rng.normal(means[rows]))
         first = seconds(bandit.choose)
-        each = _rounds(bandit, means, rng, min(max(history // 50, 300), 5000))
+        each = _rounds(bandit, means, rng, 200)
         size = sum(array.nbytes for array in bandit.state().values()) / 1e6
         figures = f"{duration(each)} a round, {duration(first)} a fit, {size:.2g} MB of state"
         yield Line(f"{label}, after {history:,} results", figures)

@@ -150,7 +150,7 @@ def test_it_finds_an_interior_dose_among_categories(once):
 def test_it_fits_wide_columns_and_many_results():
     rng = np.random.default_rng(0)
     numbers, kind = rng.normal(size=(4000, 20)), rng.integers(50, size=4000)
-    means = numbers @ rng.normal(size=20) + 3 * rng.normal(size=50)[kind]
+    means = numbers @ rng.normal(size=20) - numbers[:, 0] ** 2 + 3 * rng.normal(size=50)[kind]
     frame = pl.DataFrame(numbers).with_columns(kind=pl.Series([f"k{k}" for k in kind]))
     bandit = ma.Bandit(ma.Catalogue(frame), seed=11, once=True)
     bandit.observe_many(np.arange(3000), rng.normal(means[:3000]))

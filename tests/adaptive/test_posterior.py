@@ -52,9 +52,9 @@ def test_slopes_match_finite_differences(leading):
         inverse, solved, _, _ = effects._slopes(rows, targets, logs)
         return (np.linalg.slogdet(inverse)[1] - solved @ targets.scores) / 2
 
-    logs = np.random.default_rng(1).normal(-1, 0.3, 9)
+    logs = np.random.default_rng(1).normal(-1, 0.3, 25)
     _, solved, traces, pulls = effects._slopes(rows, targets, logs)
-    numeric = [(evidence(logs + step) - evidence(logs - step)) / 2e-5 for step in np.eye(9) * 1e-5]
+    numeric = [(evidence(logs + step) - evidence(logs - step)) / 2e-5 for step in np.eye(25) * 1e-5]
     np.testing.assert_allclose((pulls @ solved - traces) / 2, numeric, atol=1e-3)
 
 

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from manyarms.models.adaptive.warp import Warp
 from manyarms.protocols import Floats, Rows, Schema
 
 Answer = TypeVar("Answer")
@@ -12,6 +13,8 @@ Answer = TypeVar("Answer")
 _FEW_VALUES = 32
 _MOST_NUMERIC_FACTORS = 64
 _MOST_CURVES = 6
+_MOST_BENT = 64
+_HEAVY_TAIL = 6.0
 _KNOTS = 33
 _SAMPLE = 20_000
 # Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
@@ -47,7 +50,8 @@ class Columns:
     """Recodes rows as factors and standardised linear columns.
 
     A numeric column with few values is a factor whose near levels are alike. So are up to six
-    continuous ones, by their nearest knot. All others are linear, and constant ones are dropped.
+    continuous ones, by their nearest knot. All others are linear, with their squares unless they
+    are very many. Constant ones are dropped.
     """
 
     def __init__(self, schema: Schema) -> None:
@@ -61,10 +65,17 @@ class Columns:
         )
         self.knots = {column: _knots(values[column]) for column in chosen}
         self.linear = sorted(set(varying) - set(chosen))
-        self.centre = numbers[:, self.linear].sum(axis=0) / max(len(numbers), 1)
-        self.spread = np.sqrt(
-            ((numbers[:, self.linear] - self.centre) ** 2).sum(axis=0) / max(len(numbers), 1)
-        )
+        self.bent = len(self.linear) if len(self.linear) <= _MOST_BENT else 0
+        """How many linear columns enter again, squared: all or none."""
+        typical = numbers[:, self.linear]
+        self._tamers = {
+            place: Warp.normal_scores(column)
+            for place, column in enumerate(typical.T[: self.bent])
+            if np.abs(column - column.mean()).max() > _HEAVY_TAIL * column.std()
+        }
+        typical, count = self._tamed(typical), max(len(typical), 1)
+        self._centre = typical.sum(axis=0) / count
+        self._spread = np.sqrt(((typical - self._centre) ** 2).sum(axis=0) / count)
         self.levels = (*schema.levels, *map(len, self.knots.values()))
         self.likeness = {
             len(schema.levels) + place: _likeness(knots)
@@ -83,8 +94,16 @@ class Columns:
             for column, knots in self.knots.items()
         ]
         codes = np.column_stack([rows.codes, *binned]).astype(np.int32, order="C")
-        numbers = np.ascontiguousarray((rows.numbers[:, self.linear] - self.centre) / self.spread)
-        return Rows(numbers, codes, rows.index)
+        linear = self._tamed(rows.numbers[:, self.linear].astype(np.float64))
+        linear = (linear - self._centre) / self._spread
+        squares = (linear[:, : self.bent] ** 2 - 1) / 2**0.5
+        return Rows(np.ascontiguousarray(np.hstack([linear, squares])), codes, rows.index)
+
+    def _tamed(self, linear: Floats) -> Floats:
+        """Replace heavy-tailed columns by their normal scores, in place."""
+        for place, warp in self._tamers.items():
+            linear[:, place] = warp.forward(linear[:, place])
+        return linear
 
     def recode_searched(self, rows: Rows) -> Rows:
         return self._recoded.answer(rows, self.recode)

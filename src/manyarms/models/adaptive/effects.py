@@ -18,6 +18,8 @@ from manyarms.scores.lookups import Term, Terms
 _MEDIANS = (0.1, 0.3, 0.4, 0.3, 0.15)
 _LOG_SDS = (1.2, 1.5, 1.0, 1.0, 1.0)
 _RELEVANCE_LOG_SD = 0.7
+# The same for the relevance of a linear column or its square, unless they are very many.
+_COLUMN_MEDIAN, _COLUMN_LOG_SD = 0.5, 1.5
 _LEAST_RESIDUAL = 1e-5
 _MANY_ROWS = 200
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
@@ -32,7 +34,7 @@ class Effects:
     """
 
     def __init__(self, columns: Columns, rows: Rows, targets: Targets) -> None:
-        self.columns, self.dim = columns, len(columns.linear)
+        self.columns, self.dim = columns, len(columns.linear) + columns.bent
         self.order, self.paired, self.tripled = _interacting(columns, rows.codes, targets.scores)
         self.terms, self.coarse = _terms(
             columns.levels,
@@ -55,9 +57,10 @@ class Effects:
             strengths, directions = np.linalg.eigh(likeness)
             self._roots[factor] = directions * np.sqrt(np.maximum(strengths, 0))
 
-        logs = np.log([*_MEDIANS, *[1.0] * factors])
+        logs = np.log([*_MEDIANS, *[1.0] * factors, *[_COLUMN_MEDIAN] * 2 * columns.bent])
         if len(rows) > 2 and np.ptp(targets.scores) > 0:
-            spread = np.array([*_LOG_SDS, *[_RELEVANCE_LOG_SD] * factors])
+            spreads = [_RELEVANCE_LOG_SD] * factors + [_COLUMN_LOG_SD] * 2 * columns.bent
+            spread = np.array([*_LOG_SDS, *spreads])
             near = None
             # Half the rows cost an eighth as much, and leave one step to take on all.
             for step in (2, 1) if len(rows) > _MANY_ROWS else (1,):
@@ -70,9 +73,10 @@ class Effects:
     def _set(self, logs: Floats) -> None:
         variances = np.exp(logs)
         self.residual = float(variances[0]) + _LEAST_RESIDUAL
-        self._linear = variances[1] / max(self.dim, 1)
         self._orders = variances[2:5] / self._counts
-        self._relevance = variances[5:]
+        self._relevance, by_column = np.split(variances[5:], [len(self.order)])
+        by_column = by_column if self.columns.bent else np.ones(self.dim)
+        self._linear = variances[1] * by_column / max(self.dim, 1)
 
     def _prepare_roots(self) -> None:
         relevance = dict(zip(self.order, self._relevance.tolist(), strict=True))
@@ -83,8 +87,8 @@ class Effects:
         ]
         self.table_variance = sum(variances)
         self.fine_variance = sum(variances[len(self.coarse) :])
-        sizes = [self.dim, 1, *np.diff(self.terms.edges)]
-        self._sd = np.repeat(np.sqrt([self._linear, 0.0, *variances]), sizes)[:, None]
+        sizes = [*[1] * self.dim, 1, *np.diff(self.terms.edges)]
+        self._sd = np.repeat(np.sqrt([*self._linear, 0.0, *variances]), sizes)[:, None]
         edges = self.terms.edges + self.dim
         self._axes = [
             (slice(edges[place], edges[place + 1]), math.prod(shape[:axis]), self._roots[factor])
@@ -111,7 +115,7 @@ class Effects:
 
     def variance(self, rows: Rows) -> Floats:
         """The prior variance of each row's score, without its residual."""
-        variance: Floats = self.table_variance + self._linear * (rows.numbers**2).sum(axis=1)
+        variance: Floats = self.table_variance + rows.numbers**2 @ self._linear
         return variance
 
     def covariance(self, rows: Rows, others: Rows) -> Floats:
@@ -136,8 +140,11 @@ class Effects:
         solved = inverse @ targets.scores
         traces, pulls = np.zeros((2, len(logs), len(rows)))
         traces[0], pulls[0] = own * inverse.diagonal(), own * solved
-        traces[1] = self._linear * (inverse @ rows.numbers * rows.numbers).sum(axis=1)
-        pulls[1] = self._linear * rows.numbers @ (solved @ rows.numbers)
+        column_traces = (self._linear * (inverse @ rows.numbers) * rows.numbers).T
+        column_pulls = (self._linear * (solved @ rows.numbers) * rows.numbers).T
+        traces[1], pulls[1] = column_traces.sum(axis=0), column_pulls.sum(axis=0)
+        if self.columns.bent:
+            traces[-self.dim :], pulls[-self.dim :] = column_traces, column_pulls
         prior = self._design(rows.codes), self._orders, self._relevance
         anova.derivatives(*prior, inverse, solved, traces[2:], pulls[2:])
         return Slopes(inverse, solved, traces.sum(axis=1), pulls)

@@ -15,7 +15,7 @@ from manyarms.models.adaptive.targets import targets_of
 from manyarms.protocols import Floats, Ints, Rows, Stream
 from manyarms.scores.lookups import Packed
 
-_CAUTION = 0.45
+_CAUTION = 0.6
 
 
 class Temper(NamedTuple):
