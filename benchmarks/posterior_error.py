@@ -16,7 +16,8 @@ METHOD = """θ ~ N(0, I) and the rows are uniform on the unit sphere. The refere
 sampling from a Student t that is fitted to the exact posterior, with 100,000 draws of which at
 least 1,000 are effective. Each cell gives two figures: the distance between the two means, in
 posterior standard deviations along the worst direction, and the relative error of the standard
-deviation along the worst direction. They are medians over 9 problems, with the worst in brackets."""
+deviation along the worst direction. They are medians over 9 problems, with the worst in
+brackets."""
 
 _DEGREES = 6
 
