@@ -133,6 +133,22 @@ def test_a_key_returns_the_same_decisions(create, path):
     assert campaign.status()["decisions"] == 6
 
 
+def test_clicks_are_not_learnt_before_the_silence_around_them(create, path, wait):
+    campaign = create(space=ma.Catalogue(["only"]), model=ma.Adaptive(binary=True), window=60)
+    before, decisions = campaign.predict(["only"]), campaign.choose_many(1000)
+    campaign.observe_many(decisions[9::10], [1] * 100)
+    assert campaign.observe(decisions[9], 1) == "repeat"
+    assert campaign.status()["observed"] == 100
+    assert campaign.predict(["only"]).equals(before)
+    campaign.observe_many(decisions[:9], [0] * 9)  # the first click's turn has come
+    assert campaign.progress().trials == 10
+    campaign.retract(decisions[19])
+    wait(61)
+    for view in (campaign, ma.Campaign.open(path)):
+        assert view.progress().trials == 999
+        assert view.predict(["only"])["mean"][0] == pytest.approx(99 / 999, abs=0.005)
+
+
 def test_a_window_gives_a_default_that_a_late_reward_replaces(create, space, wait):
     campaign = create(window=timedelta(minutes=1), default_reward=-1)
     a, b, c = campaign.choose_many(3)

@@ -31,6 +31,7 @@ CREATE TABLE decisions (
     status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER
 );
 CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
+CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
     reward REAL, trials REAL

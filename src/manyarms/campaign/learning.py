@@ -40,17 +40,17 @@ def learn(
     correct: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
-    """Enter the reports. The posterior takes all but late ones at once."""
-    replica, ledger = session.replica, session.ledger
-    effects = outcomes.enter(ledger, ids, reported, correct=correct, place=place)
-    replica.follow()
-    # The model must refuse a late reward now, while there is somebody to tell.
-    late: list[Result] = [
+    """Enter the reports. The posterior takes them at once, unless they are late or must wait."""
+    replica, ledger, wait = session.replica, session.ledger, session.in_order
+    effects = outcomes.enter(ledger, ids, reported, correct=correct, wait=wait, place=place)
+    session.release()
+    # The model must refuse a reward that it will see later now, while there is somebody to tell.
+    unseen: list[Result] = [
         (*ledger.entries(id, 1)[0][:4], new.reward, new.trials)
         for id, new, effect in zip(ids, reported, effects, strict=True)
-        if effect == "late" and new.reward is not None
+        if new.reward is not None and (effect == "late" or (wait and effect != "repeat"))
     ]
-    for event in entries.result_events(replica.bandit.space, late):
+    for event in entries.result_events(replica.bandit.space, unseen):
         events.check(replica.bandit, event)
     if "corrected" in effects:
         session.revise(whole=True)

@@ -202,6 +202,13 @@ class Ledger:
         query = "SELECT id FROM decisions WHERE status = 'pending' AND time <= ? ORDER BY time, id"
         return [id for (id,) in self.sql.execute(f"{query} LIMIT ?", (since, most))]
 
+    def ready(self) -> list[int]:
+        """Decisions whose rewards wait to be learnt, with no pending decision before them."""
+        query = "SELECT id FROM decisions WHERE status = 'pending' ORDER BY time, id LIMIT 1"
+        first_pending = self.one(query) or self.last("decisions") + 1
+        query = "SELECT id FROM decisions WHERE status = 'observed' AND result IS NULL AND id < ?"
+        return [id for (id,) in self.sql.execute(query, (first_pending,))]
+
     def request(self, key: str) -> tuple[bytes, int, int] | None:
         """What was asked under this key, and the first and count of the decisions it made."""
         query = "SELECT digest, first, count FROM requests WHERE key = ?"

@@ -23,9 +23,13 @@ def enter(
     reported: Sequence[Outcome],
     *,
     correct: bool = False,
+    wait: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
-    """Write the reports that are news, or raise before writing any. `place` prefixes errors."""
+    """Write the reports that are news, or raise before writing any. `place` prefixes errors.
+
+    If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
+    """
     held = ledger.outcomes(ids)
     fresh: dict[int, Outcome] = {}
     changed: dict[int, Outcome] = {}
@@ -53,7 +57,7 @@ def enter(
         if new.status == "retracted":
             # The reward stays, so that a stale copy of its report is known for one.
             changed[id] = old._replace(status="retracted", result=None)
-        elif old.result is None:
+        elif old.result is None and not (wait and new.status == "observed"):
             fresh[id] = new
         else:
             changed[id] = new._replace(result=old.result)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,16 +105,31 @@ class Session:
 
     def settle(self, *, whole: bool) -> None:
         """Close overdue windows, and take in revisions: all of them, or a turn's worth."""
-        replica = self.replica
         while overdue := self.overdue(_DEFAULTS_AT_ONCE):
             held = self.ledger.outcomes(overdue)
             if [outcome.status for outcome in held.values()] != ["pending"] * len(overdue):
                 raise self.database.damaged("its index of pending decisions is wrong")
             default = Outcome("defaulted", self.settings.default_reward, 1.0)
-            numbered = self.ledger.add_results(dict.fromkeys(overdue, default))
-            self.ledger.set_outcomes(held, numbered)
-            replica.follow()
+            self.ledger.set_outcomes(held, dict.fromkeys(overdue, default))
+            self.release(overdue)
         self.revise(whole=whole)
+
+    @property
+    def in_order(self) -> bool:
+        """Whether a reward waits for the decisions before it.
+
+        Clicks come sooner than silence. Learnt as they came, they would make any item look
+        perfect for its first window, and win it all the traffic.
+        """
+        return self.settings.window is not None and not self.settings.options["once"]
+
+    def release(self, defaulted: Sequence[int] = ()) -> None:
+        """Learn these new defaults, and the waiting rewards whose turn has come, as one batch."""
+        ledger, replica = self.ledger, self.replica
+        if ids := [*defaulted, *(ledger.ready() if self.in_order else ())]:
+            held = dict(sorted(ledger.outcomes(ids).items()))
+            ledger.set_outcomes(held, ledger.add_results(held))
+        replica.follow()
 
     def unsettled(self) -> bool:
         return bool(self.overdue(1)) or self.ledger.last("revisions") > self.replica.revisions
