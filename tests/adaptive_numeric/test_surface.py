@@ -217,3 +217,20 @@ def test_gradients_are_right_when_a_context_fixes_some_columns():
     ahead, behind = (scores.values(Rows.of_points(points[:, 0] + h)) for h in (nudge, -nudge))
     rise = (ahead - behind).diagonal() / 2
     np.testing.assert_allclose(scores.slopes(points)[1][:, 0] @ nudge, rise, rtol=0.01, atol=1e-6)
+
+
+def test_a_screen_of_skewed_wide_columns_finds_an_inner_peak_and_covers_its_choices():
+    rng, hits, inside = np.random.default_rng(0), [], []
+    traits = rng.normal(size=(2000, 30))
+    rewards = np.exp(hill(traits[:, :3]) + 0.2 * rng.normal(size=2000))
+    for seed in range(3):
+        bandit, tried = ma.Bandit(ma.Catalogue(np.exp(traits)), seed=seed, once=True), []
+        for turn in range(10):
+            tried += (plate := bandit.choose_many(10))
+            _, low, high = bandit.predict(plate)[:, 1:].to_numpy().T
+            inside += [(low <= rewards[plate]) & (rewards[plate] <= high)] * (turn > 0)
+            bandit.observe_many(plate, rewards[plate])
+        hits.append(np.isin(np.argsort(rewards)[-40:], tried).sum())
+    # Choosing at random would find 2 of the best 40.
+    assert np.mean(hits) > 10
+    assert np.mean(inside) > 0.8

@@ -64,8 +64,8 @@ def test_regret_is_no_worse_than_with_the_true_prior():
 
 def test_screening_fingerprints_with_skewed_rewards_finds_hits_and_covers():
     rng = np.random.default_rng(0)
-    bits = (rng.random((3000, 256)) < rng.uniform(0.01, 0.3, 256)).astype(np.float32)
-    trait = bits @ (rng.normal(size=256) * (rng.random(256) < 0.2))
+    bits = (rng.random((3000, 300)) < rng.uniform(0.01, 0.3, 300)).astype(np.float32)
+    trait = bits @ (rng.normal(size=300) * (rng.random(300) < 0.2))
     rewards = np.exp(2 * (trait / trait.std() + 0.3 * rng.normal(size=3000)))
     bandit, tried = ma.Bandit(ma.Catalogue(bits), seed=0, once=True), []
     for _ in range(6):

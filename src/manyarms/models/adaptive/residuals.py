@@ -9,6 +9,8 @@ from manyarms.scores.rough import Residuals
 
 _ROUNDS_A_ROW, _MOST_ROOM = 20, 25.0
 _TEMPER, _TEMPER_GROWTH, _MOST_TEMPER = 0.5, 0.13, 0.9
+_MOST_UNTRIED = 1.5
+"""Over 1, since one try of a row costs little once there are many rounds for each."""
 
 
 def room(rounds_a_row: float) -> float:
@@ -44,4 +46,5 @@ class Tried(NamedTuple):
         """
         variance += spread * room(rounds_a_row)
         temper = min(_TEMPER * max(rounds_a_row, 1) ** _TEMPER_GROWTH, _MOST_TEMPER)
-        return self.residuals(variance, temper, temper * np.clip(rounds_a_row, 1e-6, 1) ** 0.5)
+        untried = min(_TEMPER * max(rounds_a_row, 1e-6) ** 0.5, _MOST_UNTRIED)
+        return self.residuals(variance, temper, untried)
