@@ -15,7 +15,7 @@ _EXPLORING = Temper(effects=0.8, untried=0.5, tried=1.0, bonus=100.0, unshrunk=2
 _FIRST_HEAT, _LAST_HEAT = 1.4, 0.6
 _EAGERNESS = 1.3
 _LEADERS = 10
-_RECENT = 50
+_RECENT, _RECENT_SHARE = 50, 0.12
 _ENOUGH_REPEATS = 10
 _FEWEST_ROUNDS_LEFT = 1000
 _LEAST_SHARE = 0.1
@@ -60,17 +60,21 @@ def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) ->
 def _worth(fit: Fit, left: float) -> float:
     """What one more untried row may gain over the `left` rounds, divided by what it costs now.
 
-    It beats the best of n with chance about 1/n, and then by about the leaders' mean excess s.
-    Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    It beats the best of n with chance about 1/n, or less if the leaders all came long ago, and
+    then by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
     """
     tally = fit.tally
     if len(tally) <= _LEADERS:
         return 0.0
-    leaders = fit.warp.inverse(np.sort(fit.tried_mean)[-_LEADERS - 1 :])
+    ranking = np.argsort(fit.tried_mean, kind="stable")[-_LEADERS - 1 :]
+    leaders = fit.warp.inverse(fit.tried_mean[ranking])
     excess = float(leaders[1:].mean() - leaders[0])
     if excess <= 0:
         return 0.0
-    recent = tally.mean[np.argsort(tally.arrival)[-_RECENT:]].mean()
+    age = np.argsort(np.argsort(-tally.arrival))
+    freshness = np.exp(-age / max(_RECENT, _RECENT_SHARE * len(tally)))
+    lately = np.average(freshness[ranking], weights=leaders - leaders[0]) / freshness.sum()
+    chance = min(1 / len(tally), float(lately))
+    cost = max(float(leaders[-1] - tally.mean[age < _RECENT].mean()), excess)
     noise = float(tally.scatter.sum() / max(tally.repeats.sum(), 1e-9))
-    tries = 1 + noise / excess / excess
-    return left / len(tally) * excess / (max(float(leaders[-1] - recent), excess) * tries)
+    return left * chance * excess / (cost * (1 + noise / excess / excess))
