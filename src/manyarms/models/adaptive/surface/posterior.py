@@ -19,7 +19,8 @@ from manyarms.threads import one_blas_thread
 
 _NEAR, _FAR = 0.6, 0.4
 """At first, a draw's spread at the knots and between them, as shares of the posterior's."""
-_SCREENING_TEMPERS = 0.45, 0.3
+_SCREENING_NEAR, _EXPLORED_COLUMNS = 0.75, 20
+"""A screen cannot explore many more directions than this, so wider tables get tamer draws."""
 _LEAST_SPREAD = 0.1
 _PATIENCE = 1000
 """After so many rounds, draws are half way to their full spread."""
@@ -48,8 +49,9 @@ class SurfacePosterior(SurfaceLearning):
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         lessons = 0.0 if self.plan.once else self._lessons()
         age = lessons / (lessons + _PATIENCE)
-        first = _SCREENING_TEMPERS if self.plan.once else (_NEAR, _FAR)
-        near, far = (temper + (1 - temper) * age for temper in first)
+        near, far = (temper + (1 - temper) * age for temper in (_NEAR, _FAR))
+        if self.plan.once:
+            near = _SCREENING_NEAR * min(_EXPLORED_COLUMNS / self.schema.dim, 1) ** 0.5
         spread = max(self.spread, _LEAST_SPREAD)
         residuals = self._tried.explored(self.residual, spread, lessons / max(self.surveyed, 1))
         return self._scores(stream, n, contexts, (near, far), residuals)
