@@ -8,7 +8,7 @@ import manyarms
 
 CALLER = """
 from manyarms.kernels.compiler import kernel
-from manyarms.kernels.helper import helper
+from manyarms.kernels.search.helper import helper
 
 @kernel
 def caller():
@@ -24,7 +24,7 @@ def test_the_cache_is_used_until_any_kernel_changes(tmp_path):
     (kernels / "caller.py").write_text(CALLER)
 
     def answer_and_hits(value):
-        (kernels / "helper.py").write_text(HELPER.format(value))
+        (kernels / "search" / "helper.py").write_text(HELPER.format(value))
         environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
         command = [sys.executable, "-c", SCRIPT]
         return subprocess.check_output(command, env=environment, cwd=tmp_path, text=True).split()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit
 
-from manyarms.kernels.links import COMPILED_LINKS, link_tilt
-from manyarms.kernels.moments import logistic_tilt
+from manyarms.kernels.matching.links import COMPILED_LINKS, link_tilt
+from manyarms.kernels.matching.moments import logistic_tilt
 from manyarms.models.links import as_link
 
 

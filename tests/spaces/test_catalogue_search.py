@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import manyarms as ma
-from manyarms.kernels import screening
+from manyarms.kernels.search import screening
 from manyarms.protocols import RowSet
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue import search

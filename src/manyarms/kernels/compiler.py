@@ -1,18 +1,21 @@
 """The one way in which kernels are compiled."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba's cache watches only a function's own file, so a caller would keep a stale helper from
 # another file. A digest of every kernel's source in the name cures that.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+_INTERNAL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -34,6 +37,26 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def inner(function: Function) -> Function:
+    """A lean kernel that only other kernels call. With no Python entry, it compiles sooner."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_INTERNAL))
+
+
+def method(declaration: Function) -> Function:
+    """In a kernel, call the method of this name on the first argument's named tuple class.
+
+    Numba cannot cache a kernel that takes a function or an object. It can cache one that takes a
+    named tuple, and it compiles only the methods of the tuples that it meets.
+    """
+
+    @functools.wraps(declaration)
+    def find(part: Any, *_: Any) -> Any:
+        return getattr(part.instance_class, declaration.__name__)
+
+    overload(declaration, jit_options={**_INTERNAL, "forceinline": True}, strict=False)(find)
+    return declaration
+
+
 class Direct(dict[Any, Callable[..., Any]]):
     """A kernel's compiled forms by key, called without the 0.2 µs that Numba takes to pick one.
 
@@ -46,17 +69,3 @@ class Direct(dict[Any, Callable[..., Any]]):
     def __missing__(self, key: Any) -> Callable[..., Any]:
         self[key] = self._kernel.compile(tuple(map(numba.typeof, self._examples(key))))
         return self[key]
-
-
-def inner(function: Function) -> Function:
-    """A lean kernel that only other kernels call. With no Python entry, it compiles sooner."""
-    return cast(
-        Function,
-        numba.njit(
-            function,
-            _nrt=False,
-            error_model="numpy",
-            no_cpython_wrapper=True,
-            no_cfunc_wrapper=True,
-        ),
-    )

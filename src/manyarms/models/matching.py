@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from manyarms.errors import InputError
-from manyarms.kernels import moments, propagation
 from manyarms.kernels.gaussian import mean_and_root
-from manyarms.kernels.links import COMPILED_LINKS
+from manyarms.kernels.matching import moments, propagation
+from manyarms.kernels.matching.links import COMPILED_LINKS
 from manyarms.models.gaussian.design import Matrix
 from manyarms.models.gaussian.likelihood import Likelihood, overflow
 from manyarms.models.laplace import Batch, Terms, fit_at_mode

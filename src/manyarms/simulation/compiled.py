@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from manyarms.errors import InputError
-from manyarms.kernels import simulation as kernels
+from manyarms.kernels.simulation import loop as kernels
 from manyarms.protocols import Observations, Rows
 from manyarms.simulation.run import Run
 from manyarms.simulation.seats import Seat

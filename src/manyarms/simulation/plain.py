@@ -8,7 +8,7 @@ import numpy as np
 
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
-from manyarms.kernels.simulation import respond
+from manyarms.kernels.simulation.loop import respond
 from manyarms.protocols import Floats, Rows, Stream
 from manyarms.simulation.baselines import Baseline
 from manyarms.simulation.policies import Custom, Thompson

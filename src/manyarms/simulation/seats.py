@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit.engine import review_plan, stream_keys
-from manyarms.kernels import simulation_players as kernels
-from manyarms.kernels.simulation import Player
-from manyarms.kernels.simulation_arms import GROUPS, BetaArms, NormalArms
-from manyarms.kernels.simulation_ucb import LISTS, SAMPLED, UpperBounds
+from manyarms.kernels.simulation import players as kernels
+from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
+from manyarms.kernels.simulation.loop import Player
+from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, UpperBounds
 from manyarms.models import matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manyarms.errors import UnsupportedError
-from manyarms.kernels.simulation import LINKS, score_rows
+from manyarms.kernels.simulation.loop import LINKS, score_rows
 from manyarms.models.links import Link
 from manyarms.protocols import Contexts, Floats, Rows, Schema, Scores, Space
 from manyarms.scores.weights import Weights

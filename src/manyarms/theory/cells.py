@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.errors import InputError
-from manyarms.kernels.partitions import reduce_cells
+from manyarms.kernels.theory.partitions import reduce_cells
 from manyarms.protocols import Floats
 
 

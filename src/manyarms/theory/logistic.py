@@ -6,7 +6,7 @@ import numpy as np
 
 from manyarms.checks import positive
 from manyarms.errors import InputError
-from manyarms.kernels.information import logistic_round, logistic_terms, pack_played
+from manyarms.kernels.theory.information import logistic_round, logistic_terms, pack_played
 from manyarms.limits import check_limit
 from manyarms.models.finite import Finite, fields
 from manyarms.protocols import Floats

@@ -9,7 +9,7 @@ import numpy as np
 
 from manyarms.checks import finite_array
 from manyarms.errors import InputError, LimitError
-from manyarms.kernels.nets import split_cells
+from manyarms.kernels.theory.nets import split_cells
 from manyarms.models.finite.fields import TIE, filled
 from manyarms.protocols import Floats, Ints
 from manyarms.theory.cells import Cells

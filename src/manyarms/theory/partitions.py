@@ -11,7 +11,7 @@ import numpy as np
 
 from manyarms.checks import positive
 from manyarms.errors import LimitError
-from manyarms.kernels import partitions as kernels
+from manyarms.kernels.theory import partitions as kernels
 from manyarms.limits import check_limit
 from manyarms.models.finite import Finite
 from manyarms.models.finite.fields import TIE

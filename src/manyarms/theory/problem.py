@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.errors import InputError
-from manyarms.kernels import information
+from manyarms.kernels.theory import information
 from manyarms.limits import check_limit
 from manyarms.models.finite import Finite
 from manyarms.models.finite.fields import TIE

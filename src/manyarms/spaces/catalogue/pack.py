@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyarms.kernels.packing import (
+from manyarms.kernels.search.packing import (
     BLOCK,
     CENTRE,
     LARGEST_CODE,
@@ -26,7 +26,7 @@ _CELLS_A_THREAD = 2_000_000
 
 
 class Pack(NamedTuple):
-    """See `manyarms.kernels.packing` and `manyarms.kernels.search`."""
+    """See `manyarms.kernels.search.packing` and `manyarms.kernels.search.scan`."""
 
     codes: Shorts
     blocks: Floats

@@ -1,11 +1,11 @@
-"""Building a screened pack, when that will pay. See `manyarms.kernels.screening`."""
+"""Building a screened pack, when that will pay. See `manyarms.kernels.search.screening`."""
 
 import math
 
 import numpy as np
 
-from manyarms.kernels import screening
-from manyarms.kernels.packing import BLOCK
+from manyarms.kernels.search import screening
+from manyarms.kernels.search.packing import BLOCK
 from manyarms.kernels.simd import aligned_zeros
 from manyarms.protocols import Codes, Floats
 from manyarms.spaces.catalogue.pack import Pack, largest_features, packed, sample_rows

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.kernels import screening
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
-from manyarms.kernels.packing import BLOCK
-from manyarms.kernels.search import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
+from manyarms.kernels.search import screening
+from manyarms.kernels.search.packing import BLOCK
+from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
 from manyarms.protocols import Bools, Floats, Found, Ints
 from manyarms.protocols.space import Ellipsoid
 from manyarms.spaces.catalogue.pack import (

@@ -12,8 +12,8 @@ from numba.extending import overload
 
 from manyarms.kernels.compiler import kernel, lean_kernel
 from manyarms.kernels.gaussian import absorb, project
-from manyarms.kernels.links import link_tilt
-from manyarms.kernels.moments import Tilt, logistic_tilt
+from manyarms.kernels.matching.links import link_tilt
+from manyarms.kernels.matching.moments import Tilt, logistic_tilt
 from manyarms.protocols import Floats
 
 SITE_COLUMNS = 4

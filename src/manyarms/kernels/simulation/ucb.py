@@ -13,7 +13,7 @@ from typing import NamedTuple
 from manyarms.kernels.compiler import inner
 from manyarms.kernels.gaussian import project
 from manyarms.kernels.simd import dot
-from manyarms.kernels.simulation import copy_features
+from manyarms.kernels.simulation.loop import copy_features
 from manyarms.protocols import Codes, Floats, Ints
 
 LISTS = 8

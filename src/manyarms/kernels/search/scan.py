@@ -13,7 +13,7 @@ import numpy as np
 
 from manyarms.kernels.compiler import inner, lean_kernel
 from manyarms.kernels.heap import NO_ROW, offer
-from manyarms.kernels.packing import (
+from manyarms.kernels.search.packing import (
     BLOCK,
     CENTRE,
     LARGEST_CODE,
@@ -25,7 +25,7 @@ from manyarms.kernels.packing import (
     prefetch,
     sum_block,
 )
-from manyarms.kernels.screening import (
+from manyarms.kernels.search.screening import (
     ANCHOR,
     BLOCKS_READ,
     FACTS,

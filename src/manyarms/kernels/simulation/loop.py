@@ -3,8 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from manyarms.kernels.compiler import inner, lean_kernel
-from manyarms.kernels.dispatch import method
+from manyarms.kernels.compiler import inner, lean_kernel, method
 from manyarms.kernels.simd import dot
 from manyarms.protocols import Floats, Ints
 

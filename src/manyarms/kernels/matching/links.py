@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 
 from manyarms.kernels.compiler import inner, kernel
-from manyarms.kernels.moments import Tilt
+from manyarms.kernels.matching.moments import Tilt
 from manyarms.protocols import Floats
 
 COMPILED_LINKS = {"logistic": 0, "exp": 1}

@@ -3,11 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from manyarms.kernels import finite, gaussian, moments, propagation
+from manyarms.kernels import finite, gaussian
+from manyarms.kernels.matching import moments, propagation
 from manyarms.kernels.points import ball_argmax, box_argmax
-from manyarms.kernels.screening import ANCHOR, FACTS
-from manyarms.kernels.search import best_row
-from manyarms.kernels.simulation import copy_features
+from manyarms.kernels.search.scan import best_row
+from manyarms.kernels.search.screening import ANCHOR, FACTS
+from manyarms.kernels.simulation.loop import copy_features
 from manyarms.protocols import Bools, Floats, Ints
 
 

@@ -1,0 +1,1 @@
+"""Updating a Gaussian belief through a link, by matching moments."""

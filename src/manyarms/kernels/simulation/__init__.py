@@ -1,0 +1,1 @@
+"""The simulator's compiled loop, and the players that it can seat."""
