@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that importing the package starts neither Numba nor Polars.
 _HOMES = {
     "Adaptive": "models.adaptive",
@@ -61,8 +63,6 @@ else:
     def __getattr__(name: str) -> Any:
         if name == "theory":
             return import_module("manyarms.theory")
-        if name == "__version__":
-            return import_module("importlib.metadata").version("manyarms")
         if name not in _HOMES:
             raise AttributeError(f"module 'manyarms' has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"manyarms.{_HOMES[name]}"), name)

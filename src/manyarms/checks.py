@@ -14,12 +14,12 @@ from manyarms.errors import InputError
 _FEW = 64
 
 
-def whole_number(name: str, value: object, least: int = 1, limit: float = math.inf) -> int:
+def whole_number(name: str, value: Any, least: int = 1, limit: float = math.inf) -> int:
     """An integer of at least `least`. A float such as 1e6 counts."""
     whole = isinstance(value, int | Integral) or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not whole or int(value) < least:  # type: ignore[call-overload]
+    if isinstance(value, bool) or not whole or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    number: int = int(value)  # type: ignore[call-overload]
+    number = int(value)
     limits.check_limit(name, number, limit)
     return number
 

@@ -319,3 +319,39 @@ def test_every_way_of_resuming_makes_the_same_choices():
     for twin in twins:
         assert twin.choose_many(50, context={"age": 0}, among="price < 10") == expected
         assert len(twin.log) == len(bandit.log)
+
+
+def test_a_change_that_the_model_refuses_is_taken_back():
+    bandit = ma.Bandit(ma.Catalogue(SHOP, id="sku"), ma.Finite(RNG.random((3, 4))), seed=1)
+    bandit.edit("b", {"price": 9.0})
+    bandit.remove("c")
+    before, twin = bandit.space.table(), copy.deepcopy(bandit)
+    with pytest.raises(ValueError, match="4 actions per parameter"):
+        bandit.add([{"sku": sku, "colour": "pink", "price": 0.5} for sku in ("c", "d")])
+    assert bandit.space.table().equals(before)
+    np.testing.assert_equal(bandit.state(), twin.state())
+    np.testing.assert_equal(*(each.space.encode(["c"]).numbers for each in (bandit, twin)))
+    assert bandit.choose_many(20) == twin.choose_many(20)
+    with pytest.raises(LookupError):
+        bandit.observe("d", 1)
+
+
+@pytest.mark.parametrize("columns", [["sku", "price"], SHOP.columns])
+def test_a_known_id_with_features_of_its_own_replays(columns):
+    space = ma.Catalogue(SHOP[columns], id="sku")
+    bandit, twin = (ma.Bandit(space, ma.Linear(1, 1), seed=1) for _ in range(2))
+    bandit.observe_many(SHOP[columns], [1, 2, 3, 4])
+    assert bandit.progress().regret.kind == "certificate"
+    bandit.observe(SHOP[columns].row(2, named=True) | {"price": 40.0}, 3.0)
+    assert bandit.progress().regret.kind == "estimate"
+    for event in events.events(bandit):
+        events.replay(twin, event)
+    np.testing.assert_equal(twin.state(), bandit.state())
+
+
+def test_an_unmet_category_is_predicted_from_the_prior():
+    model = ma.Linear(2, 1, prior_mean=5)
+    bandit = ma.Bandit(ma.Catalogue(SHOP[["colour", "price"]]), model)
+    met, unmet = bandit.predict([{"colour": c, "price": 1.0} for c in ("red", "pink")]).rows()
+    assert unmet[0]["colour"] is None
+    assert unmet[1:] == pytest.approx(met[1:])

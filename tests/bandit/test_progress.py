@@ -116,3 +116,32 @@ def test_many_contexts_are_sampled_and_called_an_estimate():
     assert (now.regret.kind, now.recommendation) == ("estimate", None)
     assert abs(now.regret.value / 2000 - losses.mean()) < 4 * losses.std() / 100**0.5
     assert bandit.progress(context=[3.0]).recommendation == X[:, 0].argmax()
+
+
+def test_a_restored_bandit_does_not_certify_what_its_log_lacks():
+    bandit, means, rng = next(experiments(1))
+    play(bandit, means, rng, 30)
+    bandit.observe(0, 1.0, trials=5)
+    restored = ma.Bandit(SPACE, ma.Linear(1, 1), seed=0)
+    restored.restore(bandit.state())
+    first, second = bandit.progress(0.5), restored.progress(0.5)
+    assert (second.trials, second.gap, second.stop) == (35, first.gap, first.stop)
+    assert second.regret.name == "regret since the restore"
+    assert second.chance_untested_is_best is None
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [(0.12341, "0.1235"), (15790.2, "15,791"), (0.07, "0.07"), (1.00001e-9, "1.001e-09")],
+)
+def test_a_bound_is_shown_rounded_up(value, shown):
+    assert str(ma.Bound(value, "guarantee", "G")) == f"{shown} (guarantee: G)"
+    gap = ma.Bound(0.12301, "certificate", "gap", confidence=0.95)
+    assert "within 0.124 " in str(progress.Progress(1, 0, gap, gap, None, None, None))
+
+
+def test_the_sentence_says_why_a_gap_within_the_tolerance_is_not_yet_enough():
+    gap = ma.Bound(3.5, "certificate", "gap", confidence=0.95)
+    near, far = (str(progress.Progress(9, 0, gap, gap, None, limit, False)) for limit in (5, 3))
+    assert "needs a margin" in near
+    assert far.endswith("keep going.")

@@ -16,7 +16,7 @@ import manyarms as ma
 from manyarms.report import write_report
 from manyarms.report.findings import findings
 from manyarms.simulation import Custom
-from manyarms.simulation.wording import figure, with_error
+from manyarms.wording import figure, with_error
 
 ROWS = ma.Catalogue(np.random.default_rng(0).standard_normal((50, 3), np.float32))
 LINEAR = ma.Linear(1.0, 1.0)

@@ -172,3 +172,18 @@ def test_a_hit_counts_once():
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         ma.simulate(**{"space": ROWS, "model": LINEAR, "rounds": 5, "runs": 1, **options})
+
+
+@pytest.mark.parametrize(
+    "model", [LINEAR, ma.Finite.from_parameters([[1, 1], [1, -1]], noise_sd=1)]
+)
+def test_rows_that_a_grid_rules_out_are_neither_played_nor_missed(model):
+    grid = ma.Grid({"a": [0, 1, 10], "b": [1, 2]}, where="a < 5")
+    options = {"rounds": 200, "runs": 2, "truth": [1, 1], "seed": 0}
+    result = ma.simulate(grid, model, **options, baselines=True)
+    same = ma.simulate(ma.Catalogue([[0, 1], [0, 2], [1, 1], [1, 2]]), model, **options)
+    assert result.regret == pytest.approx(same.regret)
+    uniform = same.compare("uniform").baselines["uniform"]
+    assert result.baselines["uniform"].regret == pytest.approx(uniform.regret)
+    with pytest.raises(UnsupportedError, match="needs a Catalogue"):
+        ma.backtest(grid, range(6), rounds=5, runs=1)

@@ -20,7 +20,7 @@ def test_g2_reads_its_constants_from_the_space(sphere):
     assert ma.guarantee(catalogue, UNIT, 100_000, 100).value == pytest.approx(50959.21272)
     varying = ma.guarantee(catalogue, UNIT, 100_000, fixed_set=False)
     assert varying.value == ma.guarantee(ma.Ball(16), UNIT, 100_000).value
-    assert str(varying) == "15,791 (guarantee: G2)"
+    assert str(varying) == "15,792 (guarantee: G2)"
 
 
 @pytest.mark.parametrize(
@@ -164,3 +164,18 @@ def test_the_manual_names_only_functions_that_exist_and_all_that_are_published()
     assert formulas <= named
     for name in named:
         assert hasattr(published if "." in name else theory, name.split(".")[-1]), name
+
+
+def test_a_problem_holds_only_the_actions_on_offer():
+    model = ma.Finite.from_parameters([[1.0], [-1.0]], noise_sd=1)
+    bandit = ma.Bandit(ma.Catalogue([[0.0], [1.0], [9.0]]), model)
+    bandit.remove(2)
+    for space in (bandit.space, ma.Grid({"a": [0, 1, 9]}, where="a < 5")):
+        assert model.on(space).actions.tolist() == [[0], [1]]
+
+
+def test_a_search_that_may_be_local_has_no_guarantee():
+    factors = {f"x{i}": range(10) for i in range(8)}
+    assert ma.guarantee(ma.Grid(factors, "x0 + x1 < 9"), ma.Linear(1, 1), 100).name[:2] == "G2"
+    with pytest.raises(ValueError, match="may be local"):
+        ma.guarantee(ma.Grid(factors, f"{' + '.join(factors)} < 30"), ma.Linear(1, 1), 100)

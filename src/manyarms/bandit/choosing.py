@@ -1,13 +1,14 @@
 """From draws to choices: batches, distinct batches, and running out of actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyarms.errors import ExhaustedError, UnsupportedError
-from manyarms.protocols import Contexts, Floats, Found, Ints, Posterior, RowSet, Scores, Stream
+from manyarms.protocols import Contexts, Found, Ints, Posterior, RowSet, Scores, Stream
 
 Top = Callable[[Scores, int, RowSet | None], Found]
 """A search: (scores, k, barred rows) to the best k."""
@@ -21,6 +22,11 @@ def needs_rows(option: str, space: Any) -> UnsupportedError:
         f"{option} needs actions that can be counted, as in a Catalogue or Grid, but a "
         f"{type(space).__name__}'s are points"
     )
+
+
+def reusable(among: Any) -> Any:
+    """A generator would be spent by the first of several searches."""
+    return [*among] if isinstance(among, Iterator) else among
 
 
 def _greedy(rankings: Ints) -> list[int]:
@@ -49,17 +55,16 @@ class Chooser:
         scores = self.posterior.draw(Stream(stream.key, stream.first + start), count, contexts)
         return self.top(-scores if self.minimize else scores, k, self.barred)
 
-    def independent(self, stream: Stream, n: int) -> Ints | Floats:
+    def independent(self, stream: Stream, n: int) -> NDArray[Any]:
         """The row number or point that each of n ≥ 1 draws prefers."""
         step = self.posterior.draws_at_once
-        parts: list[Any] = []
+        parts: list[NDArray[Any]] = []
         for start in range(0, n, step):
             found = self._search(stream, start, min(step, n - start), 1)
             if found.points is None and found.index[-1, 0] < 0:
                 raise ExhaustedError.of(n, 0)
             parts.append(found.winners)
-        chosen: Ints | Floats = parts[0] if n <= step else np.concatenate(parts)
-        return chosen
+        return parts[0] if n <= step else np.concatenate(parts)
 
     def distinct(self, stream: Stream, size: int, batches: int = 1) -> Ints:
         """`batches` × `size` row numbers. In a batch, each draw takes the best that is left."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from manyarms.bandit import log
+from manyarms.bandit import changing, deciding, log, observing
 from manyarms.bandit.loop import Bandit
 
 KINDS = ("chose", "observed", "failed", "added", "edited", "removed")
@@ -29,7 +29,9 @@ def events(bandit: Bandit) -> Iterator[Event]:
     """Every call so far, in order."""
     engine = bandit.engine
     for call in engine.log.calls():
-        actions = engine.space.decode(call.index) if call.own is None else engine.actions(call.own)
+        actions = (
+            engine.space.decode(call.index) if call.own is None else engine.described(call.own)
+        )
         contexts, slots = (
             (None, None) if call.contexts is None else engine.coder.decode(call.contexts)
         )
@@ -43,25 +45,31 @@ def replay(bandit: Bandit, event: Event) -> None:
     engine = bandit.engine
     match event.kind:
         case "chose":
-            engine.replay_choices(event.actions, event.contexts, event.slots)
+            deciding.replay_choices(engine, event.actions, event.contexts, event.slots)
         case "observed":
-            engine.observe(
-                "rewards", event.actions, event.rewards, event.contexts, event.slots, event.trials
+            observing.observe(
+                engine,
+                "rewards",
+                event.actions,
+                event.rewards,
+                event.contexts,
+                event.slots,
+                event.trials,
             )
         case "failed":
-            engine.fail(event.actions)
+            observing.fail(engine, event.actions)
         case "added":
-            engine.add(event.rows)
+            changing.add(engine, event.rows)
         case "edited":
-            engine.edit(event.actions, event.rows)
+            changing.edit(engine, event.actions, event.rows)
         case "removed":
-            engine.remove(event.actions)
+            changing.remove(engine, event.actions)
 
 
 def check(bandit: Bandit, event: Event) -> None:
     """Raise if an "observed" event would be refused. Nothing changes."""
     given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-    bandit.engine.observe("rewards", *given, learn=False, record=False)
+    observing.observe(bandit.engine, "rewards", *given, learn=False, record=False)
 
 
 def recall(bandit: Bandit, history: Iterable[Event]) -> None:
@@ -71,7 +79,7 @@ def recall(bandit: Bandit, history: Iterable[Event]) -> None:
     for event in history:
         if event.kind == "observed":
             given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-            engine.observe("rewards", *given, learn=False)
+            observing.observe(engine, "rewards", *given, learn=False)
             continue
         rows, contexts = engine.space.encode(event.actions), None
         if event.contexts is not None or event.slots is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows, Space
+from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows, Space, State
 
 CHOSE, OBSERVED, FAILED, ADDED, EDITED, REMOVED = range(6)
 _KIND = 7
@@ -41,9 +41,13 @@ def _table(column: bytearray, dtype: Any, rows: Any) -> Any:
 
 
 class Log:
-    """Columns that only grow. An entry is one action of one call."""
+    """Columns that only grow. An entry is one action of one call.
 
-    def __init__(self) -> None:
+    After a restore it lacks the `results` that came before, and knows only their `trials` in all.
+    """
+
+    def __init__(self, results: int = 0, trials: int = 0) -> None:
+        self.earlier_results, self.earlier_trials = results, trials
         self._flags = bytearray()
         self._index = array("q")
         self._rewards, self._trials = array("d"), array("d")
@@ -54,7 +58,26 @@ class Log:
     def __len__(self) -> int:
         return len(self._flags)
 
-    def one(self, found: int | Floats, context: Floats | None, reward: float | None = None) -> None:
+    @property
+    def results(self) -> int:
+        """How many observations there have been, earlier ones included."""
+        return self.earlier_results + len(self._rewards)
+
+    @property
+    def trials(self) -> int:
+        """How many trials those observations stand for."""
+        return self.earlier_trials + len(self._rewards) - len(self._trials) + int(sum(self._trials))
+
+    @property
+    def has_own_features(self) -> bool:
+        """Whether any action came with features that its row number does not give."""
+        return bool(self._numbers or self._codes)
+
+    def state(self) -> State:
+        """The arguments of a log that carries on from this one."""
+        return {"results": np.array(self.results), "trials": np.array(float(self.trials))}
+
+    def one(self, found: Any, context: Floats | None, reward: float | None = None) -> None:
         """One choice, or one trial if it has a reward: a round's quick way.
 
         `found` is a row number or a float64 point.
@@ -63,7 +86,7 @@ class Log:
             self._index.append(found)
             flag = 0
         else:
-            self._numbers += found.tobytes()  # type: ignore[union-attr]
+            self._numbers += found.tobytes()
             flag = _FEATURES + _UNNUMBERED
         if context is not None:
             self._context_numbers += context.tobytes()

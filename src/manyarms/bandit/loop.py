@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from manyarms import limits
-from manyarms.bandit import log
+from manyarms.bandit import changing, deciding, log, observing
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.progress import Progress, measure
 from manyarms.checks import positive, probability, whole_number
-from manyarms.errors import InputError
 from manyarms.protocols import Ints, Model, Plan, Space, State
+from manyarms.protocols.model import check_model
+from manyarms.protocols.space import check_space
 from manyarms.spaces.catalogue import Catalogue
 
 _LEAST, _LARGEST = -limits.MAGNITUDE, limits.MAGNITUDE
@@ -58,12 +59,8 @@ class Bandit:
             from manyarms.models.adaptive import Adaptive
 
             model = Adaptive()
-        if not isinstance(space, Space):
-            raise InputError(
-                f"space must be a space, such as Catalogue(...), not a {type(space).__name__}"
-            )
-        if not isinstance(model, Model):
-            raise InputError(f"model must be a model, such as Linear(1.0, 1.0), not {model!r}")
+        check_space(space)
+        check_model(model)
         self.model = model
         fresh = seed is None
         self.seed = whole_number("seed", np.random.SeedSequence().entropy if fresh else seed, 0)
@@ -132,7 +129,7 @@ class Bandit:
                     engine.log.one(found, numbers)
                     engine.decisions = number + 1
                     return action
-            return engine.choose(1, False, context, None, among, exclude, candidates)[0]
+            return deciding.choose(engine, 1, False, context, None, among, exclude, candidates)[0]
         finally:
             lock.release()
 
@@ -152,7 +149,9 @@ class Bandit:
         """
         n = whole_number("n", n, 0, limits.BATCH)
         with self._lock:
-            return self.engine.choose(n, distinct, context, None, among, exclude, candidates)
+            return deciding.choose(
+                self.engine, n, distinct, context, None, among, exclude, candidates
+            )
 
     def choose_slate(
         self,
@@ -170,7 +169,9 @@ class Bandit:
         """
         k = whole_number("k", k, 0, limits.BATCH)
         with self._lock:
-            return self.engine.choose(k, True, context, [*range(k)], among, exclude, candidates)
+            return deciding.choose(
+                self.engine, k, True, context, [*range(k)], among, exclude, candidates
+            )
 
     def rehearse(
         self,
@@ -188,9 +189,10 @@ class Bandit:
         The draws come from a stream of their own, from number `first` on, and nothing changes.
         """
         n, size = whole_number("n", n, 1, limits.BATCH), whole_number("size", size, 1, limits.BATCH)
+        first = None if first is None else whole_number("first", first, 0, 2**62)
         with self._lock:
             slots = [*range(size)] if slate else None
-            return self.engine.rehearse(n, size, context, slots, among, exclude, first)
+            return deciding.rehearse(self.engine, n, size, context, slots, among, exclude, first)
 
     def observe(
         self,
@@ -228,7 +230,7 @@ class Bandit:
                         engine.settled = True
                         return
             slots = None if slot is None else [slot]
-            engine.observe("reward", [action], reward, context, slots, trials)
+            observing.observe(engine, "reward", [action], reward, context, slots, trials)
         finally:
             lock.release()
 
@@ -246,27 +248,27 @@ class Bandit:
         `contexts` holds one context for each action, or one for all.
         """
         with self._lock:
-            self.engine.observe("rewards", actions, rewards, contexts, slots, trials)
+            observing.observe(self.engine, "rewards", actions, rewards, contexts, slots, trials)
 
     def fail(self, action: Any) -> None:
         """Record a try with no result. It is not learnt from, nor offered again under `once`."""
         with self._lock:
-            self.engine.fail([action])
+            observing.fail(self.engine, [action])
 
     def add(self, rows: Any) -> list[Any]:
         """Add rows to the catalogue, in the form that it was made from. Returns their actions."""
         with self._lock:
-            return self.engine.add(rows)
+            return changing.add(self.engine, rows)
 
     def edit(self, actions: Any, rows: Any) -> None:
         """Give actions new features, keeping what was learnt. A dict may hold only some columns."""
         with self._lock:
-            self.engine.edit(_listed(actions), rows)
+            changing.edit(self.engine, _listed(actions), rows)
 
     def remove(self, actions: Any) -> None:
         """Stop offering actions. Rewards that arrive for them are still learnt from."""
         with self._lock:
-            self.engine.remove(_listed(actions))
+            changing.remove(self.engine, _listed(actions))
 
     def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
         """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean."""
@@ -316,10 +318,11 @@ class Bandit:
         confidence = probability("confidence", confidence)
         with self._lock:
             groups = self.log.observations(self.space)
-            outlook, contexts = self.engine.outlook(context, among, exclude, sum(map(len, groups)))
+            # Looks are numbered by the results so far, so asking changes nothing.
+            look = self.log.results
+            outlook, contexts = self.engine.outlook(context, among, exclude, look, bool(groups))
             exact = self.model.exact and self.half_life is None
-            same_actions = not getattr(self.space, "altered", False)
-            return measure(outlook, groups, contexts, tolerance, confidence, exact, same_actions)
+            return measure(outlook, self.log, groups, contexts, tolerance, confidence, exact)
 
     def state(self) -> State:
         """Arrays from which `restore` carries on with the same choices. The log is not in them."""

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from manyarms import limits
+from manyarms.bandit.log import Log
 from manyarms.bandit.summary import Outlook
 from manyarms.protocols import Bound, Contexts, Floats, Observations, Rows, Scores
 from manyarms.protocols.bound import Kind
+from manyarms.wording import counted, figure, share
 
 _MOST_CONTEXTS = 100
 _MOST_DRAWS = 1_000_000
@@ -34,27 +36,25 @@ class Progress:
     regret: Bound
     """The total by which the observed actions may have fallen short of the space's best."""
     chance_untested_is_best: float | None
-    """That an action with no result beats every action with one."""
+    """That an action with no result beats every action with one. None if the log cannot say."""
     tolerance: float | None
     stop: bool | None
     """Whether the gap is within the tolerance. Safe to ask after every result."""
 
     def __str__(self) -> str:
         gap, chance = self.gap, self.chance_untested_is_best
-        results = "1 result" if self.trials == 1 else f"{self.trials:,} results"
         text = (
-            f"After {results}, the recommendation is within {gap.value:.3g} of the best action "
-            f"({100 * (gap.confidence or 0):g}% {gap.kind})"
+            f"After {counted(self.trials, 'result')}, the recommendation is within "
+            f"{figure(gap.value, up=True)} of the best action ({gap.standing})"
         )
         if chance is not None:
-            share = (
-                "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
-            )
             text += ", and the chance that an untested action beats the best one seen is "
-            text += f"{share} (estimate)"
+            text += f"{share(chance)} (estimate)"
         if self.stop is not None:
             verdict = "you can stop" if self.stop else "keep going"
             text += f"; for a tolerance of {self.tolerance:g}, {verdict}"
+            if not self.stop and gap.value <= (self.tolerance or 0):
+                text += ": stopping needs a margin, since you may ask after every result"
         return f"{text}."
 
 
@@ -125,16 +125,16 @@ def _shortfall(
 
 def measure(
     outlook: Outlook,
+    log: Log,
     groups: list[Observations],
     context: Contexts | None,
     tolerance: float | None,
     confidence: float,
     exact: bool,
-    same_actions: bool,
 ) -> Progress:
     """The gap in `context`, or else averaged over the observed contexts.
 
-    `exact` says that the posterior is, and `same_actions` that the space has not changed.
+    `groups` are the log's observations, and `exact` says that the posterior is.
     """
     risk = 1 - confidence
     # An estimate's error lies in its model, so a fifth as many draws serve it.
@@ -150,9 +150,9 @@ def measure(
     tested = np.concatenate([play.rows.index for play in plays])
     for play in plays:
         averaged = context is None and trials > 0
-        share = play.trials.sum() / trials if averaged else float(play is plays[-1])
+        weight = play.trials.sum() / trials if averaged else float(play is plays[-1])
         leader = outlook.leaders(1, play.context)
-        if share and (context is not None or not contextual):
+        if weight and (context is not None or not contextual):
             recommendation = outlook.space.decode(leader)[0]
         for part, scores in outlook.worlds(draws, play.context):
             found = outlook.top(scores)
@@ -160,9 +160,9 @@ def measure(
             best = outlook.posterior.to_reward(found.values[:, 0])
             regrets[part] += _shortfall(outlook, scores, best, play.rows, play.trials)
             gaps[part] += _shortfall(
-                outlook, scores, best, outlook.space.rows(leader), np.array([share])
+                outlook, scores, best, outlook.space.rows(leader), np.array([weight])
             )
-            untested += share * np.isin(found.index[:, 0], tested, invert=True).sum()
+            untested += weight * np.isin(found.index[:, 0], tested, invert=True).sum()
 
     def quantile(values: Floats, name: str, sound: bool) -> Bound:
         kind: Kind = "certificate" if exact and sound else "estimate"
@@ -172,18 +172,18 @@ def measure(
 
     stop = None
     if tolerance is not None:
-        # Looks are numbered by the results so far, so asking changes nothing and needs no record.
-        look = sum(map(len, groups)) + 1
+        look = log.results + 1
         most = most_exceedances(draws, risk * (1 - _SAMPLING_SHARE), risk * _SAMPLING_SHARE, look)
         stop = int((gaps > tolerance).sum()) <= most
-    counted = outlook.space.schema.size is not None
-    in_space = not counted or tested.min(initial=0) >= 0
+    has_rows = outlook.space.schema.size is not None
+    same_actions = not outlook.space.altered and not (has_rows and log.has_own_features)
+    span = "since the restore" if log.earlier_results else "so far"
     return Progress(
-        round(trials),
+        log.trials,
         recommendation,
         quantile(gaps, "the recommendation's gap", whole or context is not None),
-        quantile(regrets, "regret so far", whole and same_actions and in_space),
-        float(untested / draws) if counted else None,
+        quantile(regrets, f"regret {span}", whole and same_actions),
+        float(untested / draws) if has_rows and not log.earlier_results else None,
         tolerance,
         stop,
     )

@@ -49,7 +49,7 @@ def create(
         raise InputError("default_reward is given when a window closes, so it needs window=")
     if (draws := whole_number("propensity_draws", propensity_draws, 0, PROPENSITY_DRAWS)) == 1:
         raise InputError("propensity_draws must be at least 2, or 0 to log no propensities")
-    if getattr(bandit.space, "altered", False):
+    if bandit.space.altered:
         raise _altered()
     settings = Settings.of(bandit, window=seconds, default_reward=default, propensity_draws=draws)
     with _writing(path, settings, replace=False):
@@ -125,9 +125,10 @@ class _Transcript:
                 self._events.append((number, "change", 0, 0))
                 self._ledger.put(f"change {number}", pack(entries.change_of(space, event)))
                 changed = True
-        if getattr(space, "altered", False) and not changed:
+        if space.altered and not changed:
             raise _altered()
-        if sum(suggested for _, suggested, _ in self._decisions) != self._bandit.decisions:
+        logged = sum(suggested for _, suggested, _ in self._decisions)
+        if logged != self._bandit.decisions or self._bandit.log.earlier_results:
             raise UnsupportedError("this bandit was restored without its log, which a file needs")
         decisions = (
             (id, None, *entry, suggested, *outcome)

@@ -2,8 +2,11 @@
 
 from cyclopts import App
 
+from manyarms import __version__
+
 app = App(
     name="manyarms",
+    version=__version__,
     help="Thompson sampling for millions of actions, with regret that can be certified.",
 )
 

@@ -154,7 +154,7 @@ def bounds_of(result: "Result") -> dict[str, Any]:
 
 
 def show(result: "Result", command: str, json: bool) -> None:
-    from manyarms.simulation.wording import with_error
+    from manyarms.wording import with_error
 
     policies = result.summary().to_dicts()
     if json:

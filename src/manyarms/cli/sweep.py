@@ -48,7 +48,7 @@ def sweep(
         seed: Another number gives other runs.
     """
     from manyarms import limits, simulation
-    from manyarms.simulation.wording import counted, with_error
+    from manyarms.wording import counted, with_error
 
     output.check(file)
     horizons = [read_count("--rounds", text, limits.ROUNDS) for text in rounds.split(",")]

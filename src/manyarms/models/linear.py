@@ -14,8 +14,8 @@ from manyarms.models.gaussian.model import GaussianModel
 from manyarms.protocols import Floats
 from manyarms.threads import one_blas_thread
 
-# A joint update costs O(d³) and some Python, which this many rows beyond 2d pay for.
-_JOINT_ROWS = 1000
+JOINT_ROWS = 1000
+"""A joint update costs O(d³) and some Python, which this many rows beyond 2d pay for."""
 
 
 def _equivalent_rows(
@@ -40,7 +40,7 @@ class GaussianNoise(Likelihood):
         self.setting = variance
 
     def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
-        if len(matrix) < _JOINT_ROWS + 2 * matrix.design.size:
+        if len(matrix) < JOINT_ROWS + 2 * matrix.design.size:
             for part, features in matrix.parts():
                 self._update_each(belief, features, rewards[part], trials[part])
         elif not self._update_jointly(belief, matrix, rewards, trials):

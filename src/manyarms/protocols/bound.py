@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from manyarms.wording import rounded_up
+
 Kind = Literal["guarantee", "certificate", "estimate", "conditional", "false"]
 
 
@@ -21,7 +23,12 @@ class Bound:
     assumptions: tuple[str, ...] = ()
     confidence: float | None = None
 
+    @property
+    def standing(self) -> str:
+        """Such as "95% certificate"."""
+        return self.kind if self.confidence is None else f"{100 * self.confidence:g}% {self.kind}"
+
     def __str__(self) -> str:
-        level = "" if self.confidence is None else f"{100 * self.confidence:g}% "
-        value = f"{self.value:,.0f}" if abs(self.value) >= 1000 else f"{self.value:.4g}"
-        return f"{value} ({level}{self.kind}: {self.name})"
+        value = self.value if self.kind == "estimate" else rounded_up(self.value, 4)
+        shown = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{shown} ({self.standing}: {self.name})"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyarms.errors import UnsupportedError
+from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols.data import (
     Contexts,
     Floats,
@@ -120,3 +120,9 @@ class Model(ABC):
     @abstractmethod
     def start(self, schema: Schema, plan: Plan) -> Posterior:
         """The prior. Raise `UnsupportedError` with the reason if the space does not suit."""
+
+
+def check_model(model: object) -> None:
+    """Refuse an argument that is not a model."""
+    if not isinstance(model, Model):
+        raise InputError(f"model must be a model, such as Linear(1.0, 1.0), not {model!r:.60}")

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from manyarms.checks import finite_array
+from manyarms.errors import InputError
 from manyarms.protocols.data import Floats, Ints, Rows, RowSet, Schema, State
 from manyarms.protocols.score import Found, Scores
 
@@ -47,6 +49,24 @@ class Space(ABC):
         """The features of n row numbers or n × dim points."""
         return self.encode(self.decode(found))
 
+    def offered(self) -> Rows:
+        """Like `schema.sample()`, but only actions that a search can return."""
+        return self.schema.sample()
+
+    @property
+    def altered(self) -> bool:
+        """Whether its actions have changed since it was made."""
+        return False
+
+    @property
+    def exact_when_linear(self) -> bool:
+        """Whether `top` finds the very best action under any linear score."""
+        return True
+
+    def largest_norm(self, root: Floats | None = None) -> float:
+        """An upper bound on |a @ root| over the actions, or on |a|. Infinite if none is known."""
+        return np.inf
+
     def private(self) -> Self:
         """A copy that may keep caches and changes of its own. It shares all that is large."""
         return self
@@ -54,7 +74,8 @@ class Space(ABC):
     def pick(self, weights: Floats) -> tuple[int | Floats, Any]:
         """The row number or point that is best under `weights`, and its action.
 
-        Nothing is checked: they must be finite, float64 and contiguous.
+        Nothing is checked: they must be finite, float64 and contiguous. A round calls only the
+        library's own `pick` and `locate`; a space that overrides one is asked through `top`.
         """
         action = self.argmax(weights)
         row, numbers = self.locate(action)
@@ -63,7 +84,8 @@ class Space(ABC):
     def locate(self, action: Any) -> tuple[int, Floats]:
         """One action's row number, or -1, and its numeric columns as contiguous floats."""
         rows = self.encode([action])
-        return int(rows.index[0]), np.ascontiguousarray(rows.numbers[0], np.float64)
+        numbers = finite_array("the action's features", rows.numbers[0], (self.schema.dim,))
+        return int(rows.index[0]), numbers
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:  # noqa: B027
         """Hear that about `searches` linear scores will come from near `ellipsoid()`.
@@ -77,3 +99,10 @@ class Space(ABC):
 
     def restore(self, state: State) -> None:  # noqa: B027
         """Take up a `state`."""
+
+
+def check_space(space: object) -> None:
+    """Refuse an argument that is not a space."""
+    if not isinstance(space, Space):
+        kind = type(space).__name__
+        raise InputError(f"space must be a space, such as Catalogue(...), not a {kind}")

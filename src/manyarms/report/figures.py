@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from manyarms.protocols import Bound
 from manyarms.report.findings import Effect, Leader
 from manyarms.simulation import Greedy, IndependentArms, LinUCB, Result, Thompson, Uniform
-from manyarms.simulation.wording import figure
+from manyarms.wording import figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 MAIN = "#0072b2"

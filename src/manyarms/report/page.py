@@ -12,12 +12,14 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from manyarms import __version__, wording
 from manyarms.bandit.loop import Bandit
 from manyarms.files import check_writable, replacing
 from manyarms.protocols import Bound
 from manyarms.report import figures, plotting
 from manyarms.report.findings import LEVEL, Findings, backtest_findings, findings
-from manyarms.simulation import Result, Sweep, wording
+from manyarms.simulation import Result, Sweep
+from manyarms.simulation.wording import call, settings
 
 _INCHES = 4.6, 3.3
 _STYLE = {
@@ -72,8 +74,8 @@ def _result(result: Result) -> dict[str, Any]:
         "colours": figures.colours(result),
         "measure": measure,
         "longest": max(row[measure] for row in rows) or 1,
-        "settings": wording.settings(result.problem),
-        "command": wording.call(result.problem, result.entry, result.runs, rivals),
+        "settings": settings(result.problem),
+        "command": call(result.problem, result.entry, result.runs, rivals),
         "seed": result.seed,
         **_findings(backtest_findings(result)),
     }
@@ -144,8 +146,6 @@ def write_report(
     )
     pages.tests["bound"] = lambda value: isinstance(value, Bound)
     parts |= {"reward": reward, "command": command or parts.get("command"), "level": LEVEL}
-    text = pages.get_template("page.html.j2").render(
-        parts, words=wording, version=wording.release()
-    )
+    text = pages.get_template("page.html.j2").render(parts, words=wording, version=__version__)
     with replacing(path) as draft:
         draft.write_text(text, "utf-8", "replace")

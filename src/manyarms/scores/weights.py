@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from manyarms.errors import InputError
 from manyarms.protocols import Floats, Rows, Scores
 
 
@@ -10,7 +13,7 @@ class Weights(Scores):
     """`numbers · matrix[i]` for each of n draws."""
 
     matrix: Floats
-    """n × dim, float64, in C order."""
+    """n × dim."""
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -24,6 +27,15 @@ class Weights(Scores):
     @property
     def additive(self) -> bool:
         return True
+
+    def over(self, dim: int) -> Floats:
+        """The matrix as kernels take it, for a space of `dim` columns. They check no lengths."""
+        matrix = np.ascontiguousarray(self.matrix, np.float64)
+        if matrix.shape[1:] != (dim,):
+            raise InputError(
+                f"the model's Weights have shape {matrix.shape}, but the space needs (draws, {dim})"
+            )
+        return matrix
 
     def values(self, rows: Rows) -> Floats:
         return self.matrix @ rows.numbers.T

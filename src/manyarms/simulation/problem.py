@@ -11,7 +11,7 @@ import numpy as np
 from manyarms.models.linear import Linear
 from manyarms.protocols import Bools, Floats, Ints, Model, Plan, Posterior, Rows, Schema, Space
 from manyarms.simulation.policies import Policy, Thompson
-from manyarms.simulation.truths import PriorTruth, TableTruth, Truth
+from manyarms.simulation.truths import PriorTruth, TableTruth, Truth, stated_noise
 
 Prepared = TypeVar("Prepared")
 
@@ -88,7 +88,13 @@ class Problem:
 
     @cached_property
     def schema(self) -> Schema:
-        return with_contexts(self.space.schema, self.contexts)
+        """The space as a run sees it: `listed` only if every row can be played."""
+        return replace(self._model_schema, sample=self.space.offered, listed=lists_all(self.space))
+
+    @cached_property
+    def _model_schema(self) -> Schema:
+        length = 0 if self.contexts is None else self.contexts.shape[1]
+        return replace(self.space.schema, context_numbers=length)
 
     @cached_property
     def sample(self) -> Rows:
@@ -127,9 +133,7 @@ class Problem:
         truth = self.truth
         if not isinstance(truth, PriorTruth) or truth.model != self.model:
             return "the truth is not drawn from the model's prior"
-        if not len(truth.noise.outcomes) and truth.noise.sd != getattr(
-            self.model, "noise_sd", None
-        ):
+        if not len(truth.noise.outcomes) and truth.noise.sd != stated_noise(self.model):
             return "the noise is not the model's"
         if self.shared_noise and self.schedule.batch > 1:
             return "a batch shares noise, which the model takes to be independent"
@@ -147,8 +151,9 @@ class Problem:
 
     def prior(self, rounds: int) -> Posterior:
         """The model's posterior before any data."""
-        return self.model.start(self.schema, Plan(rounds, self.once, self.minimize))
+        return self.model.start(self._model_schema, Plan(rounds, self.once, self.minimize))
 
 
-def with_contexts(schema: Schema, contexts: Floats | None) -> Schema:
-    return schema if contexts is None else replace(schema, context_numbers=contexts.shape[1])
+def lists_all(space: Space) -> bool:
+    """Whether the space lists its rows and offers every one, as a grid with `where` does not."""
+    return space.schema.listed and len(space.offered()) == space.schema.size

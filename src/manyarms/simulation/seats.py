@@ -4,19 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.engine import review_plan, stream_keys
+from manyarms.bandit.pacing import review_plan, stream_keys
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
 from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, UpperBounds
-from manyarms.models import matching
+from manyarms.models import linear, matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
 from manyarms.models.gaussian.arms import ArmsPosterior
 from manyarms.models.gaussian.dense import DensePosterior
 from manyarms.models.gaussian.design import Design
 from manyarms.models.gaussian.model import GaussianModel
-from manyarms.models.linear import GaussianNoise
 from manyarms.protocols import Floats, Observations, Rows
 from manyarms.simulation.policies import Greedy, IndependentArms, LinUCB, Thompson
 from manyarms.simulation.problem import Problem
@@ -36,7 +35,7 @@ _TICKETS_AN_ARM = 64
 _ROWS_SAMPLED = 4096
 # Each likelihood's compiled form, and a number of rows below which it never updates jointly.
 _LIKELIHOODS: dict[type, tuple[Any, int]] = {
-    GaussianNoise: (kernels.GaussianNoise, 1000),
+    linear.GaussianNoise: (kernels.GaussianNoise, linear.JOINT_ROWS),
     matching.Bernoulli: (kernels.Bernoulli, matching.JOINT_ROWS),
     matching.NoisyLink: (kernels.NoisyLink, matching.JOINT_ROWS),
 }

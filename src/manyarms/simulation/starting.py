@@ -11,8 +11,10 @@ from manyarms.checks import finite_array, whole_number
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Floats, Model, Space
+from manyarms.protocols.model import check_model
+from manyarms.protocols.space import check_space
 from manyarms.simulation.policies import as_policy
-from manyarms.simulation.problem import Entry, Problem, Schedule
+from manyarms.simulation.problem import Entry, Problem, Schedule, lists_all
 from manyarms.simulation.result import Result
 from manyarms.simulation.truths import TableTruth, Truth, as_truth, noise_of, outcomes_of
 from manyarms.simulation.workers import Progress
@@ -27,11 +29,8 @@ def checked_seed(seed: int | None) -> int:
 
 
 def _check_parts(space: Any, model: Any) -> None:
-    if not isinstance(space, Space):
-        kind = type(space).__name__
-        raise InputError(f"space must be a space, such as Catalogue(...), not a {kind}")
-    if not isinstance(model, Model):
-        raise InputError(f"model must be a model, such as Linear(1.0, 1.0), not {model!r}")
+    check_space(space)
+    check_model(model)
     if isinstance(space, Catalogue) and len(space) < (space.schema.size or 0):
         raise UnsupportedError("space has removed rows; make a Catalogue of those that remain")
 
@@ -152,7 +151,7 @@ def simulate(
 
 
 def _table(space: Space, rewards: Any) -> Floats:
-    if not space.schema.listed:
+    if not lists_all(space):
         raise UnsupportedError("backtest needs a Catalogue, with a known reward for every row")
     if isinstance(rewards, str):
         raise InputError(f"rewards must be the numbers themselves, such as frame[{rewards!r}]")

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from manyarms import __version__
 from manyarms.errors import InputError
 from manyarms.files import check_writable
 from manyarms.protocols import Floats
 from manyarms.simulation.policies import Custom
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.starting import checked_seed
-from manyarms.simulation.wording import release
 
 _APPLICATION, _FORMAT = 0x6D61_7377, 1
 _ROWS_PROBED, _DEPTH = 256, 6
@@ -50,7 +50,7 @@ def problem_digest(problem: Problem) -> str:
     means = problem.truth.world(problem.schema, 0).means(rows, contexts).astype(np.float32)
     space = type(problem.space).__qualname__, problem.schema.size, sample.numbers, sample.codes
     settings = problem.seed, problem.schedule, problem.contexts, problem.shared_noise
-    for part in (release(), space, problem.model, problem.truth, means, settings):
+    for part in (__version__, space, problem.model, problem.truth, means, settings):
         _feed(digest, part)
     return digest.hexdigest()
 

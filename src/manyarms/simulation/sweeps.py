@@ -16,8 +16,8 @@ from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.result import Result
 from manyarms.simulation.starting import checked_seed, simulated_problem
 from manyarms.simulation.store import Store, cell_key, open_store, problem_digest
-from manyarms.simulation.wording import counted, figure
 from manyarms.simulation.workers import Job, Progress, hire
+from manyarms.wording import counted, figure
 
 
 class Sweep(Mapping[tuple[Any, int], Result]):

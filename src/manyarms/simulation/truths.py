@@ -72,13 +72,14 @@ class PriorTruth(Truth):
         return world_of(lambda seen: prior.belief(Stream(key, 0), 1, seen), response, schema)
 
     def mean_range(self) -> float:
-        known = isinstance(self.model, GaussianModel)
-        squashed = known and _response(self.model).link.name == "logistic"
-        return 1.0 if squashed else super().mean_range()
+        return 1.0 if self._gaussian_link == "logistic" else super().mean_range()
 
     def unbounded(self) -> bool:
-        known = isinstance(self.model, GaussianModel)
-        return known and _response(self.model).link.name in ("identity", "exp")
+        return self._gaussian_link in ("identity", "exp")
+
+    @property
+    def _gaussian_link(self) -> str | None:
+        return _response(self.model).link.name if isinstance(self.model, GaussianModel) else None
 
     def __str__(self) -> str:
         return f"a new draw from the prior of {self.model!r} in each run"
@@ -163,6 +164,11 @@ def outcomes_of(model: Model) -> Floats:
     return np.array([0.0, 1.0]) if model.binary else NONE
 
 
+def stated_noise(model: Model) -> float | None:
+    """The deviation of the model's Gaussian noise. A model of your own may state one too."""
+    return getattr(model, "noise_sd", None)
+
+
 def noise_of(model: Model, sd: float | None) -> Noise:
     """The model's own noise, unless `sd` replaces it."""
     if len(outcomes := outcomes_of(model)):
@@ -170,7 +176,7 @@ def noise_of(model: Model, sd: float | None) -> Noise:
         if sd:
             raise InputError(f"noise is for Gaussian rewards, but the truth has {noise}")
         return noise
-    if sd is None and (sd := getattr(model, "noise_sd", None)) is None:
+    if sd is None and (sd := stated_noise(model)) is None:
         raise InputError(f"{type(model).__name__} states no noise; give noise=, its deviation")
     return Noise(positive("noise", sd, zero=True))
 

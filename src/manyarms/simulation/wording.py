@@ -1,51 +1,13 @@
 """A simulation's answer in words."""
 
-import math
 from collections.abc import Mapping, Sequence
-from importlib.metadata import distributions
 
 import polars as pl
 
 from manyarms.protocols import Bound
 from manyarms.simulation.policies import NAMED, Custom, Policy, Thompson
 from manyarms.simulation.problem import Entry, Problem
-
-
-def figure(value: float | None, *, up: bool = False) -> str:
-    """Three significant digits, or whole units. An upper bound is rounded `up`, to stay one."""
-    if value is None:
-        return "–"
-    if value == 0 or not 1e-4 <= abs(value) < 1e15:
-        return f"{value * (1.005 if up else 1):.3g}"
-    decimals = max(0, 2 - math.floor(math.log10(abs(value))))
-    return f"{math.ceil(value * 10**decimals) / 10**decimals if up else value:,.{decimals}f}"
-
-
-def with_error(value: float, error: float | None) -> str:
-    """A mean and its standard error, to the same decimal place."""
-    mean = figure(value)
-    if error is None:
-        return mean
-    if "e" not in mean and error > abs(value):
-        mean = f"{value:,.{len(figure(error).partition('.')[2])}f}"
-    decimals = len(mean.partition(".")[2])
-    visible = "e" not in mean and (error == 0 or error >= 0.5 * 10**-decimals)
-    return f"{mean} ± {f'{error:,.{decimals}f}' if visible else f'{error:.1g}'}"
-
-
-def signed(value: float, largest: float) -> str:
-    """A difference, to the decimal place that suits the largest of its kind."""
-    scale = figure(largest)
-    return f"{value:+.1e}" if "e" in scale else f"{value:+,.{len(scale.partition('.')[2])}f}"
-
-
-def release() -> str:
-    """The version, on which a seed's runs depend. A checkout that is not installed has none."""
-    return next((found.version for found in distributions(name="manyarms")), "from source")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+from manyarms.wording import counted, figure, with_error
 
 
 def headline(
@@ -74,7 +36,7 @@ def headline(
         f"{with_error(own['regret'], own['error'])} ({runs})"
     )
     limits = [
-        f"{figure(bound.value, up=True)} ({standing_of(bound)})"
+        f"{figure(bound.value, up=True)} ({bound.standing})"
         for bound in (bounds["certificate"], bounds["guarantee"])
         if isinstance(bound, Bound)
     ]
@@ -83,21 +45,6 @@ def headline(
         if limits
         else f"{text}."
     )
-
-
-def standing_of(bound: Bound) -> str:
-    """Such as "95% certificate"."""
-    return bound.kind if bound.confidence is None else f"{100 * bound.confidence:g}% {bound.kind}"
-
-
-def share(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
-
-
-def reason(refusal: str) -> str:
-    """A refusal as a sentence of its own, without its opening "no certificate:"."""
-    text = refusal.partition(": ")[2].partition("For a certificate or")[0].rstrip(". ")
-    return f"{text[:1].upper()}{text[1:]}."
 
 
 def _options(problem: Problem) -> dict[str, object]:

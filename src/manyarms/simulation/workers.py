@@ -190,7 +190,9 @@ def hire(executor: Any, problems: Sequence[Problem]) -> Iterator[Workers]:
             try:
                 from manyarms.simulation.cluster import cluster_workers
             except ModuleNotFoundError as error:
-                raise InputError("a cluster needs Dask: pip install 'manyarms[dask]'") from error
+                raise InputError(
+                    "a cluster needs Dask: run pip install '.[dask]' in a clone of manyarms"
+                ) from error
             yield stack.enter_context(cluster_workers(executor, problems))
         else:
             raise InputError(

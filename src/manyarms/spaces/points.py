@@ -114,8 +114,8 @@ class PointSpace(Space):
             from manyarms.spaces.ascent import ascend
 
             return ascend(scores, self)
-        points = self.argmax_many(scores.matrix)
-        values = (points * scores.matrix).sum(axis=1, keepdims=True)
+        points = self.argmax_many(weights := scores.over(self.dim))
+        values = (points * weights).sum(axis=1, keepdims=True)
         return Found(np.full((len(points), 1), -1), values, points[:, None])
 
     def _top_among(self, scores: Scores, k: int, among: Any) -> Found:

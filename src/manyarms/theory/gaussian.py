@@ -14,8 +14,7 @@ from manyarms.theory.formulas import GaussianSetting
 
 def largest_norm(space: Space, root: Floats | None = None) -> float:
     """An upper bound on |a @ root| over the actions."""
-    measure = getattr(space, "largest_norm", None)
-    norm = math.inf if measure is None else float(measure(root))
+    norm = float(space.largest_norm(root))
     if not math.isfinite(norm):
         raise UnsupportedError(
             f"the actions of this {type(space).__name__} are not known to be "
@@ -28,6 +27,8 @@ def gaussian_setting(
     space: Space, model: Linear, *, context_dim: int = 0, context_norm: float = 0.0
 ) -> GaussianSetting:
     """G2's constants. Contexts, if any, are `context_dim` numbers of norm up to `context_norm`."""
+    if not space.exact_when_linear:
+        raise UnsupportedError("the space's search may be local, and the proof needs an exact one")
     schema, blocks = space.schema, 1 + whole_number("context_dim", context_dim, least=0)
     width = schema.dim + sum(schema.levels)
     arms = width == 0

@@ -9,6 +9,8 @@ from manyarms.errors import InputError, UnsupportedError
 from manyarms.models.finite import Finite
 from manyarms.models.linear import Linear
 from manyarms.protocols import Bound, Model, Space
+from manyarms.protocols.model import check_model
+from manyarms.protocols.space import check_space
 from manyarms.theory import published
 from manyarms.theory.finite_bounds import FiniteBounds
 from manyarms.theory.gaussian import gaussian_setting, largest_norm
@@ -71,10 +73,9 @@ def _finite(space: Space, model: Finite, terms: Terms) -> Evaluations:
 
 def _evaluations(space: Space, model: Model | None, terms: Terms) -> tuple[Evaluations, str]:
     """The bounds that suit this kind of model, and why the others do not."""
-    if not isinstance(space, Space):
-        raise InputError(f"space must be a space such as Catalogue or Ball, not {space!r:.60}")
-    if model is not None and not isinstance(model, Model):
-        raise InputError(f"model must be a model such as Linear(1, 1), not {model!r:.60}")
+    check_space(space)
+    if model is not None:
+        check_model(model)
     name = "the default model" if model is None else type(model).__name__
     if model is None or not model.exact:
         return {}, f"the draws of {name} do not come from an exact posterior"

@@ -80,7 +80,7 @@ class Finite(Model):
         if isinstance(actions, Space):
             schema = actions.schema
             self.check_schema(schema)
-            actions = schema.sample().numbers if schema.listed else self.best_in(actions)
+            actions = actions.offered().numbers if schema.listed else self.best_in(actions)
         return replace(self, actions=actions)
 
     def best_in(self, space: Space) -> Floats:

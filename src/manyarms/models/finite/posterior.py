@@ -6,6 +6,7 @@ import numpy as np
 
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.kernels import finite as kernels
+from manyarms.models.gaussian.design import context_terms
 from manyarms.protocols import (
     Contexts,
     Floats,
@@ -148,10 +149,10 @@ class FinitePosterior(Posterior):
     def _extended(self, contexts: Contexts | None) -> Floats:
         """Rows [1, context]."""
         wanted = np.atleast_3d(self.model.thetas).shape[2] - 1
-        numbers = np.empty((1, 0)) if contexts is None else contexts.numbers
-        if numbers.shape[1] != wanted:
+        terms = context_terms(contexts)
+        if terms.shape[1] != 1 + wanted:
             raise InputError(f"context must be {wanted} numbers, to match the shape of thetas")
-        return np.column_stack([np.ones(len(numbers)), numbers])
+        return terms
 
     def worlds(self, parameters: Ints, contexts: Contexts | None) -> Scores:
         """The score of each of these parameters."""

@@ -6,7 +6,7 @@ from manyarms.errors import UnsupportedError
 from manyarms.kernels.gaussian import mean_and_root, new_belief
 from manyarms.kernels.random import normals
 from manyarms.models.gaussian import algebra
-from manyarms.models.gaussian.design import Design, Matrix
+from manyarms.models.gaussian.design import Design, Matrix, context_terms
 from manyarms.models.gaussian.likelihood import Likelihood
 from manyarms.models.gaussian.prior import Prior
 from manyarms.protocols import (
@@ -24,11 +24,6 @@ from manyarms.protocols import (
 from manyarms.scores.values import Values
 
 _NORMALS_AT_ONCE = 1 << 22
-
-
-def _terms(contexts: Contexts | None) -> Floats:
-    """[1, context] for each context."""
-    return np.ones((1, 1)) if contexts is None else np.insert(contexts.numbers, 0, 1.0, axis=1)
 
 
 class ArmsPosterior(Posterior):
@@ -73,16 +68,16 @@ class ArmsPosterior(Posterior):
         weights = self.means + np.einsum(
             "nak,akj->naj", noise.reshape(n, len(self.means), -1), self.roots
         )
-        return Values(np.einsum("naj,nj->na", weights, _terms(contexts)))
+        return Values(np.einsum("naj,nj->na", weights, context_terms(contexts)))
 
     def expected(self, contexts: Contexts | None) -> Scores:
-        return Values(_terms(contexts) @ self.means.T)
+        return Values(context_terms(contexts) @ self.means.T)
 
     def to_reward(self, values: Floats) -> Floats:
         return self.likelihood.to_reward(values)
 
     def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
-        terms = _terms(contexts)
+        terms = context_terms(contexts)
         centre = (self.means[rows.index] * terms).sum(axis=1)
         sd = np.linalg.norm((self.roots[rows.index] * terms[:, None]).sum(axis=2), axis=1)
         return self.likelihood.summarise(centre, sd, level)

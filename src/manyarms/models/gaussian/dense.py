@@ -10,7 +10,7 @@ from manyarms import limits
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.gaussian import draw_many, draw_one, mean_and_root, new_belief
 from manyarms.models.gaussian import algebra
-from manyarms.models.gaussian.design import Design, Matrix
+from manyarms.models.gaussian.design import Design, Matrix, context_terms
 from manyarms.models.gaussian.likelihood import Likelihood, overflow
 from manyarms.models.gaussian.prior import Prior
 from manyarms.protocols import (
@@ -109,6 +109,13 @@ class DensePosterior(Posterior):
         centre, sd = np.empty((2, len(rows)))
         for part, matrix in Matrix(self.design, rows, contexts).parts():
             centre[part], sd[part] = matrix @ mean, np.linalg.norm(matrix @ root.T, axis=1)
+        if (unmet := (rows.codes < 0).sum(axis=1)).any():
+            # A level that the space has not met has effects of its own, still at their prior.
+            self.prior.check_can_grow()
+            (prior_mean,), (prior_sd,) = self.prior.independent(1)
+            terms = context_terms(contexts)
+            centre += unmet * prior_mean * terms.sum(axis=1)
+            sd = np.hypot(sd, np.sqrt(unmet) * prior_sd * np.linalg.norm(terms, axis=1))
         return self.likelihood.summarise(centre, sd, level)
 
     def fade(self, keep: float) -> None:

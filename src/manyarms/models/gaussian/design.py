@@ -6,12 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from manyarms.errors import InputError
 from manyarms.protocols import Codes, Contexts, Floats, Ints, Rows, Schema, Scores
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.values import Values
 from manyarms.scores.weights import Weights
 
 _CELLS_AT_ONCE = 1 << 17
+
+
+def context_terms(contexts: Contexts | None) -> Floats:
+    """[1, context] for each context."""
+    return np.ones((1, 1)) if contexts is None else np.insert(contexts.numbers, 0, 1.0, axis=1)
 
 
 def _indicators(codes: Codes | Ints, levels: int) -> Floats:
@@ -55,6 +61,8 @@ class Design:
     def matrix(self, rows: Rows, contexts: Contexts | None) -> Floats:
         """What multiplies the parameters: a float64 row for each of `rows`."""
         matrix: Floats = np.ascontiguousarray(rows.numbers, np.float64)
+        if matrix.shape[1] != self.dim:
+            raise InputError(f"the space gave {matrix.shape[1]} numeric columns, not {self.dim}")
         if self.arms:
             matrix = _indicators(rows.index, self.arms)
         elif self.levels:

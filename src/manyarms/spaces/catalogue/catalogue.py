@@ -92,6 +92,10 @@ class Catalogue(Space):
         names = features.number_names, features.category_names
         return Schema(len(store), *names, levels, store.all_rows, listed=True)
 
+    def offered(self) -> Rows:
+        rows = self._store.all_rows()
+        return rows[self._present()] if self._store.removed.rows else rows
+
     def table(self, actions: Any = None) -> pl.DataFrame:
         """The columns of these actions, or of every row. An array's are x0, x1 and so on."""
         store = self._store
@@ -119,24 +123,37 @@ class Catalogue(Space):
         index = [-1] * len(more.numbers) if more.ids is None else [*map(find, more.ids.to_list())]
         return Rows(more.numbers, more.codes, np.array(index, np.int64))
 
-    def decode(self, found: Ints | Floats) -> list[Any]:
-        return self._store.names.actions(found)  # type: ignore[arg-type]
+    def decode(self, found: Any) -> list[Any]:
+        return self._store.names.actions(found)
 
     def describe(self, rows: Rows) -> list[Any]:
-        """Rows of features as `encode` takes them: arrays, or dicts if there are categories."""
+        """Rows of features as `encode` takes them: arrays, or dicts with any categories and ids.
+
+        A level that the catalogue has not met comes back as None.
+        """
         features = self.features
-        if not features.category_names:
+        id_name = features.id_name if rows.index.min(initial=0) >= 0 else None
+        if not features.category_names and id_name is None:
             return [*rows.numbers]
-        names = (*features.number_names, *features.category_names)
+        names = [*features.number_names, *features.category_names]
         levels = [
-            np.array(level, object)[codes]
+            np.array([*level, None], object)[codes]
             for level, codes in zip(features.levels, rows.codes.T, strict=True)
         ]
         columns = [*rows.numbers.T.tolist(), *levels]
+        if id_name is not None:
+            names, columns = [id_name, *names], [self.decode(rows.index), *columns]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
-    def rows(self, found: Ints | Floats) -> Rows:
-        return self._store.rows(found)  # type: ignore[arg-type]
+    def holds(self, rows: Rows) -> bool:
+        """Whether these are its own rows, with the features that it has for them."""
+        if rows.index.min(initial=0) < 0:
+            return False
+        own = self._store.rows(rows.index)
+        return np.array_equal(own.numbers, rows.numbers) and np.array_equal(own.codes, rows.codes)
+
+    def rows(self, found: Any) -> Rows:
+        return self._store.rows(found)
 
     def locate(self, action: Any) -> tuple[int, Floats]:
         store = self._store
@@ -144,7 +161,7 @@ class Catalogue(Space):
             return action, store.numbers[action]
         if (row := store.names.find(action)) >= 0:
             return row, store.numbers[row]
-        return super().locate(action)
+        return -1, super().locate(action)[1]  # features of its own, even with a known id
 
     def largest_norm(self, root: Floats | None = None) -> float:
         """The largest |a @ root| of any action, where a is what a stated model's θ multiplies."""
@@ -212,23 +229,22 @@ class Catalogue(Space):
     ) -> Found:
         store = self._store
         listed, mask = eligible(store, among, barred)
-        if listed is None and isinstance(scores, Weights):
-            return self.search.top(scores.matrix, k, EVERY_ROW if mask is None else mask)
+        if isinstance(scores, Weights):
+            weights = scores.over(store.numbers.shape[1])
+            if listed is None:
+                return self.search.top(weights, k, EVERY_ROW if mask is None else mask)
+            return top_of_list(store.numbers, listed, weights, k)
         if listed is None:
             return scores.top(store.all_rows(), k, mask)
-        if isinstance(scores, Weights):
-            return top_of_list(store.numbers, listed, scores.matrix, k)
         found = scores.top(store.rows(listed), k)
         return replace(found, index=np.append(listed, -1)[found.index])
 
     # Changes, which only a bandit makes, on its own copy. `resize` is told of the new schema,
-    # and may refuse it before anything has changed.
+    # and nothing changes if it refuses.
 
     def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
         """Take up the categories in rows that are observed but not added."""
-        self._widen(read_more("actions", source, self.features), resize)
-
-    def _widen(self, more: Features, resize: Callable[[Schema], None]) -> None:
+        more = read_more("actions", source, self.features)
         levels = tuple(map(len, more.levels))
         if levels != self.schema.levels:
             resize(replace(self.schema, levels=levels))
@@ -288,15 +304,13 @@ class Catalogue(Space):
             frame = pl.from_numpy(more.numbers, more.number_names, orient="row")
         if more.ids is None and (id_name := self.features.id_name) is not None:
             frame = frame.with_columns(pl.Series(id_name, store.names.actions(index)))
-        if not more.numbers.size + more.codes.size:
-            # Named arms have no columns for `resize` to look at, so it can hear of them first.
-            resize(replace(self.schema, size=max(len(store), int(index.max()) + 1), listed=False))
-        self._widen(more, resize)
-        store.write(index, Rows(more.numbers, more.codes, index), frame, ids)
+        with store.undone_on_error(index):
+            store.features = replace(self.features, levels=more.levels)
+            store.write(index, Rows(more.numbers, more.codes, index), frame, ids)
+            resize(self.schema)
         self._shared = ColdPacks(store.numbers)
         if self._search is not None:
             self._search.follow(store.numbers, index)
-        resize(self.schema)
 
     def remove(self, actions: Any) -> Ints:
         """Stop offering actions. They keep their row numbers, and can still be observed."""

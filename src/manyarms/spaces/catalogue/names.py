@@ -44,6 +44,12 @@ class Names:
             self._added_rows.update(zip(ids, range(self.count, self.count + count), strict=True))
         self.count += count
 
+    def truncate(self, count: int) -> None:
+        """Forget the rows appended since there were `count`."""
+        for _ in range(0 if self.numbered else self.count - count):
+            del self._added_rows[self.added.pop()]
+        self.count = count
+
     def action(self, row: int) -> Any:
         if self._first is None:
             return row

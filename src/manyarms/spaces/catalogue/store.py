@@ -3,6 +3,8 @@
 import copy
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -53,7 +55,7 @@ class Store:
     def __init__(self, features: Features) -> None:
         self.features = features
         """As first made, but for levels met since."""
-        self.numbers, self.codes = features.numbers, features.codes
+        self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
         self.names = Names(features.ids, len(features.numbers))
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
@@ -137,6 +139,25 @@ class Store:
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
         self._all = None
+
+    @contextmanager
+    def undone_on_error(self, index: Ints) -> Iterator[None]:
+        """Take back a `write` of the rows in `index` if the block raises."""
+        before, old = {**self.__dict__}, index[index < len(self)]
+        numbers, codes = self.numbers[old], self.codes[old]
+        places = {row: self._changed.get(row) for row in index.tolist()}
+        try:
+            yield
+        except BaseException:
+            self.__dict__.update(before)
+            if self._room is not None:
+                self.numbers[old], self.codes[old] = numbers, codes
+            self.names.truncate(len(self))
+            for row, place in places.items():
+                self._changed.pop(row, None)
+                if place is not None:
+                    self._changed[row] = place
+            raise
 
     def changes(self) -> State:
         """All that differs from the catalogue as it was made."""

@@ -67,6 +67,13 @@ class Grid(Space):
         """Results may come from outside `where`, so a model must know of those rows too."""
         return self._region if self.where is None else Region(self._layout)
 
+    def offered(self) -> Rows:
+        return self._region.rows
+
+    @property
+    def exact_when_linear(self) -> bool:
+        return self._region.listable or not self._region.loose
+
     def encode(self, actions: Any) -> Rows:
         return self._layout.rows(self._index_of(actions, "actions"))
 
