@@ -1,6 +1,7 @@
 """Files as people save them give the same table as the clean file, or name the row at fault."""
 
 import csv
+import gzip
 import io
 import unicodedata
 
@@ -38,6 +39,8 @@ FORMS = {
     "clean": text(),
     "tabs": text(delimiter="\t"),
     "bars": text(delimiter="|"),
+    "gzip": gzip.compress(text().encode()),
+    "spaces as separators": text(delimiter=" ", quoting=csv.QUOTE_ALL),
     "semicolons and decimal commas": text(COMMAS, delimiter=";"),
     "quoted decimal commas": text(COMMAS),
     "thousands points": text(COMMAS, delimiter=";")
@@ -205,3 +208,31 @@ def test_limits(saved, tmp_path):
     book.save(tmp_path / "far.xlsx")
     with pytest.raises(LimitError, match="unused rows"):
         read_table(tmp_path / "far.xlsx")
+
+
+@pytest.mark.parametrize("content", ['[{"a": 1, "y": 2}]', "<html><table></table></html>"])
+def test_markup_is_not_taken_for_a_table(content, tmp_path):
+    (tmp_path / "t.xls").write_text(content)
+    with pytest.raises(InputError, match="not a table in text"):
+        read_table(tmp_path / "t.xls")
+
+
+def test_a_unit_may_be_left_off_a_name_unless_it_tells_two_apart():
+    table = read_table({"Yield (%)": [1], "time [h]": [1], "time (min)": [60]})
+    assert table.column("yield") == "Yield (%)"
+    with pytest.raises(UnknownError, match="no column 'time'"):
+        table.column("time")
+
+
+def test_guesses_are_pointed_out(tmp_path):
+    rows = "ligand,additive\nMüller,A\n,B\n,\nXPhos,A\n,B\n,\n"
+    (tmp_path / "t.csv").write_bytes(rows.encode("cp1252"))
+    encoding, ditto = read_features(tmp_path / "t.csv").notes
+    assert "Windows-1252" in encoding
+    assert ditto.startswith("In ligand, empty cells")
+
+
+@pytest.mark.parametrize("separator", " \t")
+def test_the_row_names_of_r_are_a_column_without_a_name(separator, saved):
+    rows = [ROWS[0], *([n, *row] for n, row in enumerate(ROWS[1:], 1))]
+    assert_is_the_table(saved(text(rows, delimiter=separator, quoting=csv.QUOTE_ALL)))

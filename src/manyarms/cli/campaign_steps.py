@@ -50,7 +50,8 @@ def start(
         note(*factors.notes)
         Campaign.create(path, Grid(factors.levels), Adaptive(binary), **options).close()
     else:
-        table = read_table(source, [keywords["reward"], *(keywords["features"] or ())])
+        names = [keywords["reward"], keywords["id"], *(keywords["features"] or ())]
+        table = read_table(source, [name for name in names if name], numbers=True)
         if not columns.reward and table.find("reward") is None:
             table = replace(table, cells=table.cells.with_columns(reward=pl.lit(None, pl.String)))
         screen = read_screen(table, **keywords)

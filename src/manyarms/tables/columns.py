@@ -40,7 +40,7 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     """
     if not table.untyped:
         return table.cells, {}
-    texts = table.cells.drop(keep)
+    texts = table.cells.drop(keep).select(pl.col(pl.String))
     if texts.width == 0:
         return table.cells, {}
     top = texts.head(_SAMPLE_ROWS)
@@ -52,7 +52,7 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     likely = texts[:, [at for at in range(top.width) if counts[at] and not padded[at]]]
     plain = quick_numbers(table, likely)
     columns = {column.name: column for column in table.cells.get_columns()}
-    mixed = {}
+    numbers, mixed = [], {}
     for text, values in zip(likely.get_columns(), plain.get_columns(), strict=True):
         if values.null_count() > text.null_count():
             values, unread = parse_numbers(table, text.name)
@@ -60,18 +60,26 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
                 if unread.sum() < values.count():
                     mixed[text.name] = first(unread)
                 continue
-        columns[text.name] = values
-    return _with_integers(pl.DataFrame(list(columns.values()))), mixed
+        numbers.append(values)
+    columns |= with_integers(pl.DataFrame(numbers)).to_dict()
+    return pl.DataFrame(list(columns.values())), mixed
 
 
-def _with_integers(frame: pl.DataFrame) -> pl.DataFrame:
+def with_integers(frame: pl.DataFrame) -> pl.DataFrame:
     """Whole numbers as integers, without which Polars refuses `is_in([90, 105])`."""
-    floats = frame.select(pl.col(pl.Float64))
-    whole = ((pl.all().floor() == pl.all()) & (pl.all().abs() < 2**53)).all()
-    for rows in (_SAMPLE_ROWS, len(frame)):
-        if floats.width:
-            floats = floats[:, np.flatnonzero(floats.head(rows).select(whole).row(0))]
-    return frame.cast(dict.fromkeys(floats.columns, pl.Int64))
+    return pl.DataFrame(
+        [column.cast(pl.Int64) if _holds_integers(column) else column for column in frame]
+    )
+
+
+def _holds_integers(column: pl.Series) -> bool:
+    if column.dtype != pl.Float64:
+        return False
+    values = column.drop_nulls().to_numpy()
+    return all(
+        ((np.floor(part) == part) & (np.abs(part) < 2**53)).all()
+        for part in (values[:_SAMPLE_ROWS], values)
+    )
 
 
 def check_mixed(table: Table, name: str, row: int) -> None:

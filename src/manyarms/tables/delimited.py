@@ -1,5 +1,6 @@
 """The bytes of a CSV or TSV file, as people save them, to a `Table`."""
 
+import codecs
 import csv
 import io
 import re
@@ -9,28 +10,37 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
+from manyarms.tables.columns import with_integers
 from manyarms.tables.layout import SPACES, TOP_ROWS, find_header, mentions, tidy
+from manyarms.tables.selection import names_a_label
 from manyarms.tables.table import Table, check_size
 
 # On a tie the earlier wins: commas also turn up in numbers and names.
-SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,| "
 ABSENT_CELLS = 20_000_000
+LARGE_CELLS = 500_000
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 _TOP_CHARACTERS = 2_000_000
 _END = "\0"
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_MARKUP = re.compile(r'\s*(<(!doctype|html|table|\?xml)\b|(\[\s*)?\{\s*")', re.IGNORECASE)
 
 
-def read_delimited(data: bytes, name: str, expect: Sequence[str]) -> Table:
-    """Find the encoding, the separator and the header, and read every cell as text."""
-    text = _decode(data, name)
+def read_delimited(data: bytes, name: str, expect: Sequence[str], *, numbers: bool) -> Table:
+    """Find the encoding, the separator and the header, and read the cells as `read_table` says."""
+    text, notes = _decode(data, name)
     separator, top = _find_separator(text[:_TOP_CHARACTERS], expect)
     if not any(cell.strip() for record in top for cell in record):
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")
     header = find_header(top, expect)
+    if header == 0 and _has_row_names(text, top):
+        text, top[0] = separator + text, ["", *top[0]]
     width = len(top[header])
     lines = text.count("\n")
     check_size(name, lines, width)
@@ -38,31 +48,59 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str]) -> Table:
     check_limit(
         f"absent cells in {name}", lines * width - len(text), ABSENT_CELLS, "Delete the empty rows."
     )
-    body = _read_regular(text, separator, header, width)
-    regular = body is not None
+    body = None
+    if _is_standard(text, separator):
+        if numbers and lines * width >= LARGE_CELLS:
+            body = _read_numbers(text, separator, top, header, expect)
+        if body is None:
+            body = _read_regular(text, separator, header, width)
+    # One look at the whole text usually saves trimming every cell.
+    start = text.index("\n")
+    marks = {*SPACES, '"', "'"} - {"\n", separator}
+    trimmed = body is not None and all(text.find(mark, start) < 0 for mark in marks)
     if body is None:
         body = _read_irregular(text, separator, header, width, name)
-    # One look at the whole text usually saves trimming every cell.
-    edge, space = rf"[\x{ord(separator):02x}\n]", f"[{SPACES}--\n{separator}]"
-    untidy = '"' in text or _contains(text, rf"{edge}(?:{space}|')|{space}{edge}")
-    table = tidy(name, top[: header + 1], body, expect, trimmed=regular and not untidy)
-    return replace(table, separator=separator)
+    table = tidy(name, top[: header + 1], body, expect, trimmed=trimmed)
+    return replace(table, separator=separator, notes=(*notes, *table.notes))
 
 
-def _decode(data: bytes, name: str) -> str:
+def _decode(data: bytes, name: str) -> tuple[str, list[str]]:
+    """The text, and a note if its encoding is a guess."""
+    notes = []
+    if b"\0" in data[:100_000].rstrip(b"\0") and not data.startswith(_WIDE_MARKS):
+        raise _not_text(name)
     if data.isascii():  # most files, and the decoder takes a tenth of a second to import
         text = data.decode()
     else:
         from bs4 import UnicodeDammit
 
-        text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+        if not (decoded.original_encoding or "").startswith("utf"):
+            notes.append(f"{name}: read as Windows-1252. If names look wrong, save it as UTF-8.")
+        text = decoded.unicode_markup or ""
         text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter
     text = text.rstrip("\0\x1a")
-    if "\0" in text:
-        raise InputError(f"{name} is not a table in text. Save it as CSV (UTF-8), xlsx or Parquet.")
+    if "\0" in text or _MARKUP.match(text):
+        raise _not_text(name)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") else text + "\n"
+    return text if text.endswith("\n") else text + "\n", notes
+
+
+def _not_text(name: str) -> InputError:
+    return InputError(f"{name} is not a table in text. Save it as CSV (UTF-8), xlsx or Parquet.")
+
+
+def _has_row_names(text: str, top: list[list[str]]) -> bool:
+    """Whether R wrote the file: it numbers the rows, in a column that its header leaves out."""
+    return (
+        len(top) > 2
+        and all(
+            len(record) == len(top[0]) + 1 and record[0] == str(number)
+            for number, record in enumerate(top[1:], 1)
+        )
+        and text.startswith('"')
+    )
 
 
 def _contains(text: str, pattern: str) -> bool:
@@ -91,17 +129,64 @@ def _find_separator(text: str, expect: Sequence[str]) -> tuple[str, list[list[st
             return False, 0.5 * (separator == ","), 0
         return named, len(split), max(Counter(split).values())
 
-    separator = max(SEPARATORS, key=merit)
+    separator = max(SEPARATORS[:-1], key=merit)
+    if _is_spaced(text, tops[separator], tops[" "], expect):
+        separator = " "
     return separator, tops[separator]
 
 
+def _is_spaced(
+    text: str, top: list[list[str]], spaced: list[list[str]], expect: Sequence[str]
+) -> bool:
+    """Whether spaces separate the cells. Names hold spaces too, so there must be no other way."""
+    widths = {len(record) for record in spaced[1:] if record}
+    if not top or len(top[0]) > 1 or len(widths) != 1 or not 1 < len(spaced[0]) <= min(widths):
+        return False
+    if any(mentions(record, expect) for record in top):
+        return False
+    return bool(mentions(spaced[0], expect) or re.match(r'"[^"\n]*" "', text))
+
+
+def _is_standard(text: str, separator: str) -> bool:
+    """Whether the file keeps to the CSV standard, so that Polars reads it as it is meant."""
+    if separator == " ":  # a run of spaces is one separator
+        return False
+    ends = rf"\x{ord(separator):02x}\n"
+    standard = rf'\A(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*\z'
+    return '"' not in text or _contains(text, standard)
+
+
+def _read_numbers(
+    text: str, separator: str, top: list[list[str]], header: int, expect: Sequence[str]
+) -> pl.DataFrame | None:
+    """The rows below the header, if the columns that start with plain numbers hold only those."""
+    titles, sample = top[header], top[header + 1 :]
+    edge = '"' if separator == "," else rf'["\x{ord(separator):02x}\n]'
+    commas = _contains(text[:_TOP_CHARACTERS], rf"{edge}[-+−]?[\d.]+,\d+\s?%?{edge}")
+    if commas or not sample or any(len(record) != len(titles) for record in sample):
+        return None
+    starts = {
+        str(at): "".join(cells)
+        for at, (title, *cells) in enumerate(zip(titles, *sample, strict=True))
+        if all(map(_PLAIN_NUMBER.fullmatch, set(cells)))
+        and not (mentions([title], expect) or names_a_label(title))
+    }
+    floats: dict[str, Any] = {
+        key: pl.Float64 if key in starts else pl.String for key in map(str, range(len(titles)))
+    }
+    counts = {key: pl.Int64 for key, digits in starts.items() if digits.isdigit()}
+    source = text.encode()
+    for schema in [floats | counts, floats] if counts else [floats]:
+        with suppress(pl.exceptions.PolarsError):
+            rows = pl.read_csv(
+                source, has_header=False, separator=separator, skip_rows=header + 1, schema=schema
+            )
+            return with_integers(rows.rechunk())
+    return None
+
+
 def _read_regular(text: str, separator: str, header: int, width: int) -> pl.DataFrame | None:
-    """The rows below the header, at Polars's speed, if the file keeps to the CSV standard."""
-    if '"' in text:
-        ends = rf"\x{ord(separator):02x}\n"
-        standard = rf'\A(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*\z'
-        if not _contains(text, standard):
-            return None
+    """The rows below the header, as text, if none has too many cells."""
     try:
         rows = pl.read_csv(
             io.BytesIO(text.encode()),

@@ -15,6 +15,8 @@ from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, as_text, first, listing, loosely
 
+_COLUMNS_AT_ONCE = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Features:
@@ -54,7 +56,9 @@ def read_features(
     and those that label rows or repeat another column.
     """
     wanted = [features] if isinstance(features, str) else list(features or ())
-    table = read_table(source, [name for name in (id, *wanted) if isinstance(name, str)])
+    table = read_table(
+        source, [name for name in (id, *wanted) if isinstance(name, str)], numbers=True
+    )
     if len(table) == 0:
         raise InputError(f"{table.name} has no rows")
     named, ignored = table.columns(wanted), set(table.columns(ignore))
@@ -82,7 +86,7 @@ def read_features(
 
     used = [_as_feature(table, frame[name]) for name in named]
     read = _assemble(table, used, {}, id_name)
-    notes += _spelling_notes(read)
+    notes += [*_spelling_notes(read), *_ditto_notes(read)]
     # An Enum could not take the new levels of later rows.
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
@@ -151,11 +155,11 @@ def _only_names(frame: pl.DataFrame, named: list[str], reasons: Mapping[str, str
 
 
 def _as_feature(table: Table, column: pl.Series) -> pl.Series:
-    """A feature as floats, as lists of floats or as text."""
+    """A feature as numbers, as lists of numbers or as text."""
     dtype = column.dtype
     if dtype.is_numeric() and columns.names_a_code(column.name) and selection.is_whole(column):
         return as_text(table.cells[column.name])
-    if dtype in (pl.Float32, pl.Float64) or columns.is_vector(dtype):
+    if dtype in (pl.Float32, pl.Float64, pl.Int64) or columns.is_vector(dtype):
         return column
     return column.cast(pl.Float64) if columns.is_number(dtype) else as_text(column)
 
@@ -219,17 +223,27 @@ def _matrix(
                 blocks.append(columns.vectors(table, column))
                 names += (f"{column.name}[{at}]" for at in range(blocks[-1].shape[1]))
             else:
-                blocks.append(column.to_numpy()[:, None])
+                blocks.append(_side_by_side([column]))
                 names.append(column.name)
         numbers = np.ascontiguousarray(np.hstack(blocks))
     else:
         names += (column.name for column in used)
-        numbers = pl.DataFrame(used).to_numpy(order="c", writable=True)
+        numbers = _side_by_side(used)
     limit = limits.MAGNITUDE
     if numbers.size and not -limit <= float(numbers.min()) <= float(numbers.max()) <= limit:
         at = int(np.argmin((np.abs(numbers) <= np.float64(limit)).all(axis=0)))
         check_numbers(table, pl.Series(names[at], numbers[:, at]))
     return tuple(names), numbers
+
+
+def _side_by_side(used: Sequence[pl.Series]) -> NDArray[np.floating[Any]]:
+    """Columns as a matrix in C order, with NaN for null, and no copy of the whole on the way."""
+    narrow = all(column.dtype == pl.Float32 for column in used)
+    matrix = np.empty((len(used[0]), len(used)), np.float32 if narrow else np.float64)
+    for start in range(0, len(used), _COLUMNS_AT_ONCE):
+        some = slice(start, start + _COLUMNS_AT_ONCE)
+        matrix[:, some] = pl.DataFrame(used[some]).to_numpy(order="c")
+    return matrix
 
 
 def checked_ids(table: Table, name: str) -> pl.Series:
@@ -264,3 +278,15 @@ def _spelling_notes(read: Features) -> Iterator[str]:
         ]
         if pairs:
             yield f"In {name}, {listing(pairs, 3)} look alike but are kept apart. Is that meant?"
+
+
+def _ditto_notes(read: Features) -> Iterator[str]:
+    """People often write a level once, and leave the cells under it empty."""
+    for name, levels, codes in zip(read.category_names, read.levels, read.codes.T, strict=True):
+        if "" in levels[1:]:
+            rows = np.flatnonzero(codes != levels.index(""))
+            if len(rows) > 1 and np.diff(codes[rows]).all() and np.mean(np.diff(rows) > 1) > 0.9:
+                yield (
+                    f"In {name}, empty cells are read as a level of their own. "
+                    "If they mean 'as above', fill them in."
+                )

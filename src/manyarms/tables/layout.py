@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.tables.numbers import UNITS
-from manyarms.tables.table import UNNAMED, Table, check_size, folded
+from manyarms.tables.table import UNNAMED, Table, as_text, check_size, folded, without_unit
 from manyarms.tables.writing import unescaped
 
 TOP_ROWS = 100
@@ -33,6 +34,7 @@ def mentions(record: Sequence[str], names: Sequence[str]) -> int:
         return 0
     # One pass over the whole row, since a table may have thousands of columns.
     cells = re.split(r"_?\0[_']*", folded("\0".join(["", *record, ""])))
+    cells += [without_unit(cell) for cell in cells if cell.endswith((")", "]"))]
     return len(set(cells) & set(folded("\0".join(names)).split("\0")))
 
 
@@ -87,7 +89,9 @@ def tidy(
     keep = np.ones(len(body), np.bool_)
     if all(blanks):
         keep &= ~body.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
-    if body.width > 1:  # files joined end to end repeat their header
+    if body.width > 1 and set(body.dtypes) == {
+        pl.String
+    }:  # files joined end to end repeat their header
         for row in (body.to_series(-1) == titles[-1]).arg_true():
             keep[row] &= [cell or "" for cell in body.row(row)] != titles
     titled = any(cell.strip() for record in top[:-1] for cell in record)
@@ -100,10 +104,11 @@ def tidy(
 
 
 def _trimmed(body: pl.DataFrame) -> pl.DataFrame:
-    body = body.select(pl.all().str.strip_chars(SPACES))
-    marked = body.select((pl.all().str.starts_with("'") | pl.all().str.starts_with('="')).any())
+    text = pl.col(pl.String)
+    body = body.with_columns(text.str.strip_chars(SPACES))
+    marked = body.select((text.str.starts_with("'") | text.str.starts_with('="')).any())
     body = body.with_columns(unescaped(pl.col(c.name for c in marked if c.item())))
-    return body.select(pl.when(pl.all() != "").then(pl.all()))
+    return body.with_columns(pl.when(text != "").then(text))
 
 
 def _name(cell: str) -> str:
@@ -127,22 +132,26 @@ def _unique_names(name: str, titles: list[str], line: int, expect: Sequence[str]
     return list(names)
 
 
+def _texts(body: pl.DataFrame, row: int) -> list[Any]:
+    return [None if cell is None else str(cell) for cell in body.row(row)]
+
+
 def _other_rows(body: pl.DataFrame, rows: list[int]) -> list[tuple[int, str]]:
     """A row of units under the header, and totals and footnotes at the bottom."""
     if len(rows) < 2 or body.width < 2:
         return []
     found = []
-    under, below = body.row(rows[0]), body.row(rows[1])
+    under, below = _texts(body, rows[0]), _texts(body, rows[1])
     if all(_UNIT.fullmatch(cell) for cell in under if cell) and any(
         unit and (_NUMBER.fullmatch(cell) if cell else unit != "-")
         for unit, cell in zip(under, below, strict=True)
     ):
         found.append((rows[0], "units"))
     for row in reversed(rows[1:][-_LAST_ROWS:]):
-        cells = body.row(row)
+        cells = _texts(body, row)
         at, label = next((at, cell) for at, cell in enumerate(cells) if cell)
         texts = [cell for cell in cells if cell and not _NUMBER.fullmatch(cell.rstrip(" %"))]
-        if (body.to_series(at) == label).sum() > 1:
+        if _NUMBER.fullmatch(label) or (as_text(body.to_series(at)) == label).sum() > 1:
             break
         if len(texts) == 1 and (
             _TOTAL.fullmatch(label)

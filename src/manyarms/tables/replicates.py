@@ -29,9 +29,10 @@ def merge_replicates(
     keys = row_keys(read.numbers, read.codes) if id_name is None else table.cells[id_name]
     is_first = keys.is_first_distinct().to_numpy()
     firsts = np.flatnonzero(is_first)
-    ids = None if id_name is None else checked_ids(table.take(firsts), id_name)
+    distinct = table if len(firsts) == len(table) else table.take(firsts)
+    ids = None if id_name is None else checked_ids(distinct, id_name)
     read = replace(read, id_name=id_name, ids=ids)
-    if len(firsts) == len(table):
+    if distinct is table:
         return read, firsts
     rows = keys.alias("key").to_frame().with_row_index("row")
     origins = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()

@@ -50,7 +50,7 @@ def read_screen(
     ignore: Sequence[str] = (),
 ) -> Screen:
     """Read a table whose rows with a reward are results, and whose other rows are candidates."""
-    table = read_table(source, [name for name in (reward, id, *(features or ())) if name])
+    table = _read(source, reward, id, *(features or ()))
     try:
         reward = table.column(reward)
     except UnknownError as error:
@@ -100,7 +100,7 @@ def read_known(
     ignore: Sequence[str] = (),
 ) -> tuple[Features, NDArray[np.float64]]:
     """Read a table of results as distinct actions, each with the mean of its rewards."""
-    table = read_table(source, [name for name in (reward, id, *(features or ())) if name])
+    table = _read(source, reward, id, *(features or ()))
     known = read_rewards(table, reward).known
     lacking = np.flatnonzero(~known)
     if 2 * len(lacking) > len(table):
@@ -114,6 +114,10 @@ def read_known(
     screen = read_screen(table, reward, id=id, features=features, ignore=ignore)
     totals = np.bincount(screen.actions, screen.rewards.values)
     return screen.features, totals / np.bincount(screen.actions)
+
+
+def _read(source: Any, *names: str | None) -> Table:
+    return read_table(source, [name for name in names if name], numbers=True)
 
 
 def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Any file or frame to a `Table`."""
 
+import gzip
 import io
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,17 +19,19 @@ from manyarms.tables.workbook import read_workbook
 
 FILE_BYTES = 4_000_000_000
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_GZIP = b"\x1f\x8b"
 
 
-def read_table(source: Any, expect: Sequence[str] = ()) -> Table:
+def read_table(source: Any, expect: Sequence[str] = (), *, numbers: bool = False) -> Table:
     """Read a CSV, TSV, Excel or Parquet path, a frame, a dict of columns or a list of dicts.
 
     `expect` names columns that may be present. They help to find the header and the sheet.
+    With `numbers`, a large text file's other columns of plain numbers are never held as text.
     """
     if isinstance(source, Table):
         return source
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source), expect)
+        return _read_file(Path(source), expect, numbers)
     try:
         cells = _frame(source)
     except InputError:
@@ -38,7 +42,7 @@ def read_table(source: Any, expect: Sequence[str] = ()) -> Table:
     return Table(cells)
 
 
-def _read_file(path: Path, expect: Sequence[str]) -> Table:
+def _read_file(path: Path, expect: Sequence[str], numbers: bool) -> Table:
     name = str(path)
     try:
         check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, "Pass a frame instead.")
@@ -46,16 +50,29 @@ def _read_file(path: Path, expect: Sequence[str]) -> Table:
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     # The first bytes decide, since files are often saved under the wrong extension.
+    if data.startswith(_GZIP):
+        data = _unzipped(data, name)
     if data.startswith((_ZIP, _OLD_EXCEL)):
         return read_workbook(data, name, expect)
     if not data.startswith(_PARQUET + b"\x15"):
-        return read_delimited(data, name, expect)
+        return read_delimited(data, name, expect, numbers=numbers)
     try:
         lazy = pl.scan_parquet(io.BytesIO(data))
         check_size(name, lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
         return Table(lazy.collect(), name)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{name} is a damaged Parquet file: {error}") from None
+
+
+def _unzipped(data: bytes, name: str) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(data)) as packed:
+            # Measured before it is kept, since a small file can unpack to any size.
+            size = packed.seek(FILE_BYTES + 1)
+        check_limit(f"unpacked bytes in {name}", size, FILE_BYTES, "Pass a frame instead.")
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is a damaged gzip file: {error}") from None
 
 
 def _frame(source: Any) -> pl.DataFrame:

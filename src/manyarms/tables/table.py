@@ -22,6 +22,11 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+def without_unit(name: str) -> str:
+    """A folded name without the unit in brackets at its end, as in `yield_(%)`."""
+    return re.sub(r"(?<=[^_])_?[(\[][^(\[]*[)\]]$", "", name)
+
+
 def loosely(level: str) -> str:
     """A level without the differences that are usually slips of typing."""
     return " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
@@ -61,7 +66,10 @@ class Table:
     """Named columns of cells. An empty cell is null."""
 
     cells: pl.DataFrame
-    """Trimmed text, as typed, from a text file or workbook; otherwise the source's own types."""
+    """Trimmed text, as typed, from a text file or workbook; otherwise the source's own types.
+
+    A large file's plain numbers may be numbers already: see `read_table`.
+    """
     name: str = "the table"
     lines: NDArray[np.int64] | None = None
     """Each row's number as a spreadsheet shows it. Without these, rows count from 0."""
@@ -91,14 +99,18 @@ class Table:
         return spellings[0] if spellings else None
 
     def column(self, name: str) -> str:
-        """As `find`, but the column must exist."""
+        """As `find`, but the column must exist, and its unit in brackets may be left off."""
         if not isinstance(name, str):
             raise InputError(f"a column is named by text, not by {name!r}")
         found = self.find(name)
-        if found is None:
-            columns = listing(self.cells.columns, 30)
+        if found is not None:
+            return found
+        names = self.cells.columns
+        with_unit = [column for column in names if without_unit(folded(column)) == folded(name)]
+        if len(with_unit) != 1:
+            columns = listing(names, 30)
             raise UnknownError(f"{self.name} has no column {name!r}. Its columns are: {columns}")
-        return found
+        return with_unit[0]
 
     def columns(self, names: str | Sequence[str]) -> list[str]:
         """As `column`, for one name or several, without repeats."""
@@ -119,7 +131,9 @@ class Table:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The mark that most of the table's unambiguous numbers use."""
-        top = self.cells.select(pl.col(pl.String)).head(100_000 // max(self.cells.width, 1))
+        kinds = (pl.String, pl.Float64) if self.untyped else (pl.String,)
+        top = self.cells.head(100_000 // max(self.cells.width, 1))
+        top = top.select(pl.col(kinds).cast(pl.String))
         cells = pl.concat([pl.Series(dtype=pl.String), *top.get_columns()])
         fraction = r"^[-+−]?(0M\d+|\d{4,}M\d+|[\dG]+M(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s?%?$"
         points, commas = (

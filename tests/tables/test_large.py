@@ -1,0 +1,80 @@
+"""A large file's numbers are read without becoming text, and nothing else may change."""
+
+import gzip
+
+import numpy as np
+import polars as pl
+import pytest
+
+from manyarms.errors import InputError, LimitError
+from manyarms.tables import delimited, read_table, sources
+from manyarms.tables.screen import read_screen
+
+ROWS = [
+    [str(n), "ABC"[n % 3], str(n % 2), f"{n % 7 / 4:.2f}", str(100 + n % 11), str(n) * (n % 9 == 0)]
+    for n in range(300)
+]
+HEADER = ["id", "ligand", "bit", "conc", "rpm", "yield"]
+
+
+def text(cell=None, column=2, separator=",", above="", below=""):
+    rows = [HEADER, *map(list, ROWS)]
+    if cell is not None:
+        rows[250][column] = cell
+    return above + "".join(separator.join(row) + "\n" for row in rows) + below
+
+
+FORMS = {
+    "clean": text(),
+    "a late fraction": text("0.5"),
+    "a late padded id": text("0249", 0),
+    "a late gap": text(""),
+    "a late NA": text("NA"),
+    "a late slip": text("1O5", 4),
+    "a late infinity": text("inf", 3),
+    "a late unit": text("105 rpm", 4),
+    "late thousands": text('"1,200"', 4),
+    "a late extra cell": text("1,1"),
+    "spaces": text(" 1 ").replace(",A,", ", A ,"),
+    "decimal commas": text("1x200", 4, ";").replace(".", ",").replace("x", "."),
+    "a title and a total": text(above="Screen 4\n\n", below="\nTotal,,150,3.5,9,\n"),
+    "a short row": text(below="300,A,1,0.25,100\n"),
+    "a repeated header": text(below=",".join(HEADER) + "\n"),
+}
+
+
+def outcome(path):
+    try:
+        screen = read_screen(path, "yield")
+    except InputError as error:
+        return str(error)
+    read = screen.features
+    arrays = read.numbers, read.codes, screen.table.lines, np.nan_to_num(screen.rewards.values)
+    return [a.tolist() for a in arrays], read.ids.to_list(), read.notes, screen.typed.schema
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_size_does_not_change_what_is_read(form, tmp_path, monkeypatch):
+    path = tmp_path / "t.csv"
+    path.write_text(FORMS[form])
+    as_small = outcome(path)
+    monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
+    assert outcome(path) == as_small
+
+
+def test_plain_numbers_are_not_held_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
+    (tmp_path / "t.csv").write_text(text())
+    kinds = read_table(tmp_path / "t.csv", ["yield"], numbers=True).cells.dtypes
+    assert kinds == [pl.String, pl.String, pl.Int64, pl.Float64, pl.Int64, pl.String]
+
+
+def test_gzip_is_refused_when_cut_or_too_large(tmp_path, monkeypatch):
+    path, packed = tmp_path / "t.csv.gz", gzip.compress(text().encode())
+    path.write_bytes(packed[:-20])
+    with pytest.raises(InputError, match="damaged gzip"):
+        read_table(path)
+    path.write_bytes(packed)
+    monkeypatch.setattr(sources, "FILE_BYTES", len(packed))
+    with pytest.raises(LimitError, match="unpacked bytes"):
+        read_table(path)
