@@ -10,7 +10,7 @@ import pytest
 from manyarms.cli.console import print_json
 
 PROGRAM = """
-import time
+import signal, time
 from manyarms.cli import main
 from manyarms.cli.app import app
 from manyarms.files import replacing
@@ -21,6 +21,13 @@ def write():
         print("started", flush=True)
         time.sleep(60)
 
+def doubly():
+    try:
+        raise KeyboardInterrupt  # as Polars does, before Python's handler runs
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        print("cleaned up", flush=True)
+
 def flood():
     while True:
         print("é" * 1000)
@@ -29,7 +36,7 @@ def twice():
     import numba
     numba.njit(lambda: 1)(), numba.njit(lambda: 2)()
 
-for command in (write, flood, twice):
+for command in (write, doubly, flood, twice):
     command.__module__ = "manyarms"
     app.command(command)
 main()
@@ -58,6 +65,10 @@ def test_ctrl_c_leaves_no_file_and_no_traceback(start, tmp_path):
         program.send_signal(signal.SIGINT)
         assert (program.wait(), program.stderr.read()) == (130, b"Interrupted.\n")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_one_ctrl_c_is_raised_once(start):
+    assert start("doubly").communicate() == (b"cleaned up\n", b"Interrupted.\n")
 
 
 def test_output_is_utf8_and_a_closed_pipe_is_quiet(start):

@@ -205,3 +205,13 @@ def test_two_plates_of_a_protein_library(suggest, real_data):
     second = pl.DataFrame(suggest("--batch", 96, "--results", "r.csv")).select(sites)
     assert pl.concat([table[:96, sites], first[sites], second]).n_unique() == 288
     assert second.join(table, sites)["yield"].mean() > 5 * table["yield"].mean()
+
+
+def test_maximize_and_a_dash_for_stdout_spell_out_the_defaults(suggest, rows):
+    save("t.csv", [*measured(rows[:8]), *rows[8:]])
+    assert suggest("--maximize", "--out", "-") == suggest() != suggest("--minimize")
+
+
+def test_the_best_row_is_described_beside_its_id(suggest, rows):
+    save("t.csv", [{"id": f"E{n}", **row} for n, row in enumerate(measured(rows[:2]) + rows[2:])])
+    assert list(suggest("--json")["best"]["row"]) == ["id", *FACTORS]

@@ -96,7 +96,7 @@ def test_plots(simulated, backtested, tmp_path):
     axes = pyplot.subplots()[1]
     assert ma.plot(simulated, ax=axes) is axes.figure
     np.testing.assert_array_equal(axes.lines[0].get_ydata(), simulated.curve["regret"])
-    whole = ma.plot(backtested)
+    whole = ma.plot(result=backtested)
     whole.draw_without_rendering()
     assert len(whole.axes) == 5
     sweep = ma.sweep({"$a": (ROWS, LINEAR), "b": (ROWS, ma.Linear(2.0))}, rounds=[5, 9], runs=2)

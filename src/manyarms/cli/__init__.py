@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -47,6 +48,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.unraisablehook = _on_unraisable
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _on_interrupt)
     try:
         status = run()
         gc.freeze()  # or the exit spends a third of a second collecting Numba's objects
@@ -55,6 +58,13 @@ def main() -> None:
         _leave_interrupted()
     except BrokenPipeError:
         os._exit(BROKEN_PIPE)  # an ordinary exit would flush the closed pipe again
+
+
+def _on_interrupt(*_: object) -> None:
+    """Polars raises for a Ctrl-C before Python does, and raising twice would cut the clean-up."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if not isinstance(sys.exception(), KeyboardInterrupt):
+        raise KeyboardInterrupt
 
 
 def _on_unraisable(event: "sys.UnraisableHookArgs") -> None:

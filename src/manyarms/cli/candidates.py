@@ -18,6 +18,9 @@ from manyarms.tables.results import Results
 from manyarms.tables.screen import PREDICTIONS, read_screen
 from manyarms.tables.table import folded
 
+# Beside an id, more features than this would be noise.
+_FEW_FEATURES = 8
+
 
 class ListedCandidates:
     """The rows of a table. An action is a row number among the distinct ones."""
@@ -68,11 +71,9 @@ class ListedCandidates:
     def label(self, action: Any) -> dict[str, Any]:
         """The cells that tell a person which action this is."""
         features, row = self._screen.features, self.sheet([action]).row(0, named=True)
-        used = (
-            {features.id_name}
-            if features.id_name
-            else {*features.category_names, *features.number_names}
-        )
+        used = {*features.category_names, *features.number_names}
+        if features.id_name:
+            used = {features.id_name, *(used if len(used) <= _FEW_FEATURES else ())}
         return {name: cell for name, cell in row.items() if name in used}
 
 

@@ -9,7 +9,12 @@ from cyclopts import Parameter
 
 TablePath = Annotated[Path, Parameter(help="A CSV, TSV, Excel or Parquet file.")]
 Minimize = Annotated[
-    bool, Parameter(negative=(), show_default=False, help="Low rewards are the good ones.")
+    bool,
+    Parameter(
+        negative="--maximize",
+        show_default=False,
+        help="Whether low or high rewards are the good ones. By default, high.",
+    ),
 ]
 _Names = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 

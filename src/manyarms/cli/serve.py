@@ -28,7 +28,7 @@ def serve(
         allow_host: A name by which clients call the service, as it appears in the Host header.
     """
     if not (find_spec("fastapi") and find_spec("uvicorn")):
-        raise InputError("serve needs its extra: pip install 'manyarms[serve]'")
+        raise InputError("serve needs its extra: in a clone of manyarms, pip install '.[serve]'")
     from manyarms import service
     from manyarms.campaign import Campaign
     from manyarms.cli.console import note

@@ -48,6 +48,7 @@ def suggest(
     from manyarms.cli.console import note, print_json
     from manyarms.tables import csv_text, read_table
 
+    out = None if out == Path("-") else out
     if out is not None:
         plate.check_destination(out, columns.reward, [table, *results])
     files = [read_table(path, [columns.reward]) for path in results]

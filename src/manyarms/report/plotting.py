@@ -51,24 +51,22 @@ def not_a_subject(subject: Any) -> InputError:
     )
 
 
-def plot(
-    subject: Result | Sweep | Bandit, *, ax: Axes | None = None, context: Any = None
-) -> Figure:
+def plot(result: Result | Sweep | Bandit, *, ax: Axes | None = None, context: Any = None) -> Figure:
     """The figures of the report, in one Matplotlib figure.
 
     Args:
-        subject: the result of `simulate`, `backtest` or `sweep`, or a live `Bandit`.
+        result: what `simulate`, `backtest` or `sweep` returns, or a live `Bandit`.
         ax: draw only the first of them, on these axes.
         context: for a bandit with contexts, the one to show.
     """
-    if isinstance(subject, Result):
-        panels = curve_panels(subject) + ([] if ax else _finding_panels(backtest_findings(subject)))
-    elif isinstance(subject, Sweep):
-        panels = sweep_panels(subject)
-    elif isinstance(subject, Bandit):
-        panels = _finding_panels(findings(subject, context))
+    if isinstance(result, Result):
+        panels = curve_panels(result) + ([] if ax else _finding_panels(backtest_findings(result)))
+    elif isinstance(result, Sweep):
+        panels = sweep_panels(result)
+    elif isinstance(result, Bandit):
+        panels = _finding_panels(findings(result, context))
     else:
-        raise not_a_subject(subject)
+        raise not_a_subject(result)
     if not panels:
         raise UnsupportedError("this bandit's best action depends on the context; give context=")
     if ax is None:
@@ -84,7 +82,7 @@ def plot(
         ax = page.axes[0]
     else:
         panels[0][1](ax)
-    if not isinstance(subject, Bandit):
+    if not isinstance(result, Bandit):
         ax.legend(fontsize="small", framealpha=0.85, edgecolor="none")
     whole = ax.get_figure(root=True)
     assert whole is not None
