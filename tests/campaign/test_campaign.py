@@ -133,6 +133,13 @@ def test_a_key_returns_the_same_decisions(create, path):
     assert campaign.status()["decisions"] == 6
 
 
+def test_a_context_of_true_or_false_is_exported_as_a_number(create):
+    campaign = create()
+    for member in (True, 0.1 + 0.2, False, 3):
+        campaign.observe(decision_id=campaign.choose(context={"member": member}).id, reward=1)
+    assert campaign.export()["context_member"].to_list() == [1, 0.1 + 0.2, 0, 3]
+
+
 def test_clicks_are_not_learnt_before_the_silence_around_them(create, path, wait):
     campaign = create(space=ma.Catalogue(["only"]), model=ma.Adaptive(binary=True), window=60)
     before, decisions = campaign.predict(["only"]), campaign.choose_many(1000)

@@ -156,7 +156,7 @@ class Campaign:
 
     def observe(
         self,
-        decision: int | Decision,
+        decision_id: int | Decision,
         reward: float,
         *,
         correct: bool = False,
@@ -167,18 +167,20 @@ class Campaign:
         Returns "recorded"; "repeat" if it was on file; "late" if it replaced the window's
         default; or "corrected". Another value than the one on file needs `correct=True`.
         """
-        return self._report([decision], "reward", reward, trials, correct)[0]
+        return self._report([decision_id], "reward", reward, trials, correct)[0]
 
     def observe_many(
-        self, decisions: Any, rewards: Any, *, correct: bool = False, trials: Any = None
+        self, decision_ids: Any, rewards: Any, *, correct: bool = False, trials: Any = None
     ) -> list[Effect]:
         """`observe` for a batch, which applies whole or not at all."""
-        return self._report(as_list("decisions", decisions), "rewards", rewards, trials, correct)
+        return self._report(
+            as_list("decision_ids", decision_ids), "rewards", rewards, trials, correct
+        )
 
     def _report(
         self, decisions: list[Any], name: str, rewards: Any, trials: Any, correct: bool
     ) -> list[Effect]:
-        ids = [*map(learning.decision_id, decisions)]
+        ids = [*map(learning.as_id, decisions)]
         reported = learning.observed(self._session, name, rewards, trials, len(ids))
         with self._session.transaction():
             return learning.learn(self._session, ids, reported, correct=correct)
@@ -218,16 +220,16 @@ class Campaign:
             learning.learn(session, ids, reported)
         return ids[0]
 
-    def fail(self, decision: int | Decision, *, correct: bool = False) -> Effect:
+    def fail(self, decision_id: int | Decision, *, correct: bool = False) -> Effect:
         """Mark a test as tried with no result. It is not learnt from, nor repeated under `once`."""
         with self._session.transaction():
-            ids = [learning.decision_id(decision)]
+            ids = [learning.as_id(decision_id)]
             return learning.learn(self._session, ids, [FAILED], correct=correct)[0]
 
-    def retract(self, decision: int | Decision) -> Effect:
+    def retract(self, decision_id: int | Decision) -> Effect:
         """Unlearn a result, or withdraw a pending decision so that it gets no default."""
         with self._session.transaction():
-            return learning.learn(self._session, [learning.decision_id(decision)], [RETRACTED])[0]
+            return learning.learn(self._session, [learning.as_id(decision_id)], [RETRACTED])[0]
 
     # Changing the actions
 

@@ -88,11 +88,18 @@ def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
 
 def _contexts(texts: pl.Series, coder: ContextCoder) -> list[pl.Series]:
     """A column for each number and category of the contexts."""
-    types: dict[str, Any] = dict.fromkeys(coder.number_names, pl.Float64)
-    types |= {name: pl.String for name in coder.levels if name != SLOT}
+    names = [*coder.number_names, *(name for name in coder.levels if name != SLOT)]
+    types: dict[str, Any] = dict.fromkeys(names, pl.String)
     if not types:
         numbers = texts.str.json_decode(pl.List(pl.Float64))
         return [numbers.list.get(at).alias(f"{CONTEXT}{at}") for at in range(coder.length)]
     lines = texts.fill_null("{}").str.join("\n").item().encode()
     parts = pl.read_ndjson(io.BytesIO(lines), schema=types) if lines else pl.DataFrame(None, types)
-    return [column.alias(CONTEXT + column.name) for column in parts]
+    # A bandit takes true and false for numbers.
+    columns = [
+        part.replace({"true": "1", "false": "0"}).cast(pl.Float64)
+        if part.name in coder.number_names
+        else part
+        for part in parts
+    ]
+    return [column.alias(CONTEXT + column.name) for column in columns]

@@ -14,7 +14,7 @@ from manyarms.campaign.session import Session
 from manyarms.errors import InputError
 
 
-def decision_id(decision: Any) -> int:
+def as_id(decision: Any) -> int:
     """The id of a `Decision`, or a whole number as it is."""
     if type(decision) is int:
         return decision
