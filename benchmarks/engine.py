@@ -11,13 +11,15 @@ from benchmarks.baselines import NumpyThompson, PeerThompson, unit_rows
 from benchmarks.harness import Line, seconds, side_by_side, speed
 
 TITLE = "The engine"
-METHOD = """`Linear(1, 1)` through `Bandit`, on float32 unit-sphere rows with d = 32 and θ ~ N(0, I),
-unless a row says otherwise. NumPy is the loop in `benchmarks/baselines.py`: float32 column-major
-`gemv`, normals drawn in blocks and an O(d²) update by direct BLAS calls. The peer is
-`bayesianbandits`' `NormalRegressor` without its agent. A round is `choose`, a look-up of the
-reward, and `observe`. Whole runs include making the catalogue and every rebuild, and are the mean
-of three θ; NumPy's rounds all cost the same, so its run is 20,000 times its mean over 200 rounds.
-`choose_many` is the first such call, so it pays for any rebuild."""
+METHOD = """
+`Linear(1, 1)` through `Bandit`, on float32 unit-sphere rows with d = 32 and θ ~ N(0, I), unless a
+row says otherwise. NumPy is the loop in `benchmarks/baselines.py`: float32 column-major `gemv`,
+normals drawn in blocks and an O(d²) update by direct BLAS calls. The peer is `bayesianbandits`'
+`NormalRegressor` without its agent. A round is `choose`, a look-up of the reward, and `observe`.
+Whole runs include making the catalogue and every rebuild, and are the mean of three θ; NumPy's
+rounds all cost the same, so its run is 20,000 times its mean over 200 rounds. With a tenth of the
+signal, θ shrinks and the prior does not. `choose_many` is the first such call, so it pays for any
+rebuild."""
 
 
 def ours(rows):
