@@ -355,3 +355,17 @@ def test_an_unmet_category_is_predicted_from_the_prior():
     met, unmet = bandit.predict([{"colour": c, "price": 1.0} for c in ("red", "pink")]).rows()
     assert unmet[0]["colour"] is None
     assert unmet[1:] == pytest.approx(met[1:])
+
+
+def test_a_sql_condition_reads_as_on_the_command_line():
+    frame = pl.DataFrame({"additive": ["a", None, "b", "a"], "x": [1.0, -2.5, 0.3, 0.7]})
+    bandit = ma.Bandit(ma.Catalogue(frame), ma.Linear(1, 1), seed=0)
+    assert {*bandit.choose_many(100, among="Additive <> 'a'")} == {1, 2}
+    with pytest.raises(ma.InputError, match=r"among.*'colour'"):
+        bandit.choose(among="colour = 'red'")
+
+
+def test_tried_and_excluded_ids_are_not_taken_from_candidates():
+    bandit = shop(once=True)
+    bandit.observe("007", 1.0)
+    assert {*bandit.choose_many(2, candidates=SHOP, exclude=["b"])} == {1, 3}

@@ -72,3 +72,14 @@ def test_a_spaces_own_features_never_reach_a_kernel_unchecked():
         wide.observe([0, 0, 0], 1.0)
     with pytest.raises(ma.InputError, match="40 numeric columns"):
         wide.observe_many([[0, 0, 0]], [1.0])
+
+
+class Heuristic(ma.Ball):
+    exact_when_linear = False
+
+
+def test_a_search_that_may_miss_earns_no_guarantee_or_certificate():
+    space, model = Heuristic(3), ma.Linear(1, 1)
+    assert ma.Bandit(space, model).progress().gap.kind == "estimate"
+    with pytest.raises(ma.InputError, match="may be local"):
+        ma.guarantee(space, model, 100)

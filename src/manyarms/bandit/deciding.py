@@ -54,8 +54,9 @@ def choose(
             raise InputError("give among or candidates, not both")
         offered = engine.catalogue("candidates").encode(candidates)
         top = _search_of(offered)
-        known = np.isin(offered.index, barred.array() if barred else [])
-        barred = RowSet(np.flatnonzero(known).tolist())
+        if barred:
+            known = barred.rows
+            barred = RowSet(at for at, row in enumerate(offered.index.tolist()) if row in known)
     else:
         top = _search(engine, among)
         if among is None and not distinct and contexts is None:

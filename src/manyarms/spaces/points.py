@@ -116,7 +116,7 @@ class PointSpace(Space):
             return ascend(scores, self)
         points = self.argmax_many(weights := scores.over(self.dim))
         values = (points * weights).sum(axis=1, keepdims=True)
-        return Found(np.full((len(points), 1), -1), values, points[:, None])
+        return Found(np.full((len(points), 1), -1), values, points[:, None], self.exact_when_linear)
 
     def _top_among(self, scores: Scores, k: int, among: Any) -> Found:
         """Where fewer than k points are listed, the missing ones score minus infinity."""

@@ -253,10 +253,8 @@ class CompressedThompson(Model):
     def stand_in(self, posterior: Any) -> Floats:
         """The law of θ̃, given the parameters' probabilities."""
         masses = fields.laws("posterior", posterior, (self._problem.size,))[None]
-        law: Floats = _stand_in(self._problem, self._groups, masses, reduces(self.construction))[0][
-            0
-        ]
-        return law
+        laws = _stand_in(self._problem, self._groups, masses, reduces(self.construction))[0]
+        return np.asarray(laws[0])
 
     def __call__(self, posterior: Any) -> Floats:
         """Each action's chance of being played."""

@@ -110,8 +110,9 @@ def guarantee(
     """The smallest proved bound on a `Bandit`'s total regret, averaged over the model's prior.
 
     It is the least of G0 to G3 and the trivial bound. It does not cover `half_life`, `once`,
-    `distinct`, slates, or `minimize` with a `Finite`. For batches of `choose_many(n)`, `refresh`
-    is n. If rewards arrive up to k rounds late, add k to it and pass `fixed_set=False`.
+    `distinct`, slates, `candidates` outside the space, or `minimize` with a `Finite`. For batches
+    of `choose_many(n)`, `refresh` is n. If rewards arrive up to k rounds late, add k to it and
+    pass `fixed_set=False`.
 
     Args:
         fixed_set: False if the eligible actions change from round to round, as with `among`.

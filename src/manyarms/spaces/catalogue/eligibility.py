@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.errors import InputError
+from manyarms.errors import InputError, ManyarmsError
 from manyarms.protocols import Bools, Ints, RowSet
 from manyarms.spaces.catalogue.store import Store
+from manyarms.tables.conditions import rows_where
 
 # Fewer than this share of the rows are quicker to search as a list than through a mask.
 _SPARSE = 1 / 128
@@ -15,9 +16,10 @@ _SPARSE = 1 / 128
 
 def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
     try:
-        condition = pl.sql_expr(among) if isinstance(among, str) else among
-        mask = store.table().with_columns(_=condition)["_"]
-    except pl.exceptions.PolarsError as error:
+        if isinstance(among, str):
+            return rows_where(among, store.table())
+        mask = store.table().with_columns(_=among)["_"]
+    except (pl.exceptions.PolarsError, ManyarmsError) as error:
         raise InputError(f"among is not a usable condition: {str(error).splitlines()[0]}") from None
     if mask.dtype != pl.Boolean:
         raise InputError(f"among must be a true-or-false condition, not {mask.dtype}")
