@@ -8,6 +8,7 @@ import pytest
 
 from manyarms.errors import InputError, LimitError
 from manyarms.tables import delimited, read_table, sources
+from manyarms.tables.numbers import read_matrix
 from manyarms.tables.screen import read_screen
 
 ROWS = [
@@ -78,3 +79,12 @@ def test_gzip_is_refused_when_cut_or_too_large(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "FILE_BYTES", len(packed))
     with pytest.raises(LimitError, match="unpacked bytes"):
         read_table(path)
+
+
+def test_a_matrix_is_its_columns_read_one_by_one(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b;c;d;e\n0,5;1.200;5%;;1\n2;3,5;6%;4;inf\n")
+    table = read_table(tmp_path / "t.csv")
+    expected = [[0.5, 1200, 5, np.nan], [2, 3.5, 6, 4]]
+    np.testing.assert_array_equal(read_matrix(table, list("abcd")), expected)
+    with pytest.raises(InputError, match="row 3, column 'e'"):
+        read_matrix(table, ["a", "e"])

@@ -33,7 +33,7 @@ def mentions(record: Sequence[str], names: Sequence[str]) -> int:
     if not names:
         return 0
     # One pass over the whole row, since a table may have thousands of columns.
-    cells = re.split(r"_?\0[_']*", folded("\0".join(["", *record, ""])))
+    cells = re.split(r"_?\0[_']*", folded("\0".join(["", *set(record), ""])))
     cells += [without_unit(cell) for cell in cells if cell.endswith((")", "]"))]
     return len(set(cells) & set(folded("\0".join(names)).split("\0")))
 

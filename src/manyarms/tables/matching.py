@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from manyarms.errors import UnknownError
 from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
-from manyarms.tables.numbers import MISSING, read_numbers
+from manyarms.tables.numbers import MISSING, read_matrix
 from manyarms.tables.replicates import row_keys
 from manyarms.tables.table import Table, as_text, listing, loosely
 
@@ -107,9 +107,7 @@ def _positions(keys: pl.Series, among: pl.Series) -> NDArray[np.int64]:
 
 
 def _coded(results: Table, known: Features) -> tuple[NDArray[np.floating], NDArray[np.int32]]:
-    numbers = np.empty((len(results), len(known.number_names)), known.numbers.dtype)
-    for at, name in enumerate(known.number_names):
-        numbers[:, at] = read_numbers(results, name, blanks=True)
+    numbers = read_matrix(results, known.number_names).astype(known.numbers.dtype)
     codes = np.empty((len(results), len(known.category_names)), np.int32)
     for at, (name, levels) in enumerate(zip(known.category_names, known.levels, strict=True)):
         codes[:, at] = match_levels(results.cells[results.column(name)], levels)

@@ -1,5 +1,6 @@
 """Text to numbers: decimal commas, thousands marks, percentages and units."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,20 @@ def read_numbers(table: Table, column: str, *, blanks: bool = False) -> NDArray[
         raise not_a_number(table, first(unread), name)
     check_numbers(table, values, blanks=blanks)
     return values.cast(pl.Float64).to_numpy(writable=True)
+
+
+def read_matrix(table: Table, columns: Sequence[str]) -> NDArray[np.float64]:
+    """As `read_numbers` with blanks, for many columns. Plain numbers are read in one query."""
+    names = [table.column(column) for column in columns]
+    matrix = np.full((len(table), len(names)), np.nan)
+    schema = table.cells.schema
+    texts = [at for at, name in enumerate(names) if schema[name] == pl.String]
+    if texts:
+        cells = table.cells[[names[at] for at in texts]]
+        matrix[:, texts] = quick_numbers(table, cells).to_numpy()
+    for at in np.flatnonzero(~(np.abs(matrix) <= limits.MAGNITUDE).all(axis=0)):
+        matrix[:, at] = read_numbers(table, names[at], blanks=True)
+    return matrix
 
 
 def not_a_number(table: Table, row: int, column: str, remedy: str = "Correct it.") -> InputError:
