@@ -15,6 +15,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     target = Path(path)
     if not target.resolve().parent.is_dir():
         raise InputError(f"cannot write {target}: the folder {target.parent} does not exist")
+    if not os.access(target.resolve().parent, os.W_OK):
+        raise InputError(f"cannot write {target}: the folder {target.parent} is read-only")
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {target}: it is not an ordinary file; give a file's name")
 

@@ -79,7 +79,9 @@ def test_output_is_utf8_and_a_closed_pipe_is_quiet(start):
 
 
 def test_compiling_is_announced_once(start):
-    assert start("twice").communicate()[1].count(b"Compiling") == 1
+    said = start("twice").communicate()[1]
+    assert said.count(b"Compiling") == 1
+    assert b"NUMBA_CACHE_DIR" in said  # these two have no cache, so they would compile again
 
 
 @pytest.mark.parametrize("words", [["--help"], ["suggest", "--help"]])

@@ -215,3 +215,10 @@ def test_maximize_and_a_dash_for_stdout_spell_out_the_defaults(suggest, rows):
 def test_the_best_row_is_described_beside_its_id(suggest, rows):
     save("t.csv", [{"id": f"E{n}", **row} for n, row in enumerate(measured(rows[:2]) + rows[2:])])
     assert list(suggest("--json")["best"]["row"]) == ["id", *FACTORS]
+
+
+def test_the_horizon_reaches_the_model(suggest, rows):
+    save("t.csv", [*measured(rows[::7]), *(row for n, row in enumerate(rows) if n % 7)])
+    assert suggest("--batch", 12, "--horizon", 19) != suggest("--batch", 12, "--horizon", 500)
+    suggest("--horizon", 0, status=2)
+    assert "--horizon" in suggest.said

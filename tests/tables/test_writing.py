@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manyarms.errors import InputError
-from manyarms.files import replacing
+from manyarms.files import check_writable, replacing
 from manyarms.tables import csv_text, read_table, write_csv
 
 
@@ -42,3 +42,9 @@ def test_a_folder_is_refused(tmp_path):
     for path in (tmp_path, tmp_path / "absent" / "a.csv"):
         with pytest.raises(InputError, match="cannot write"):
             write_csv(pl.DataFrame({"a": [1]}), path)
+
+
+def test_a_read_only_folder_is_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # permissions do not bind root
+    with pytest.raises(InputError, match="is read-only"):
+        check_writable(tmp_path / "a.csv")

@@ -11,6 +11,10 @@ from typing import Any
 
 # Work that ends sooner than this shows no bar.
 QUIET_SECONDS = 1.0
+_ONCE = "Compiling for this machine. This happens on the first run only."
+_EACH_TIME = (
+    "Compiling. To keep the result for later runs, set NUMBA_CACHE_DIR to a writable folder."
+)
 
 
 def note(*lines: object) -> None:
@@ -66,10 +70,10 @@ def announce_compilation() -> None:
     class Announcer(event.Listener):  # type: ignore[misc]
         said = False
 
-        def on_start(self, _: object) -> None:
+        def on_start(self, started: Any) -> None:
             if not self.said:
                 self.said = True
-                note("Compiling for this machine. This happens on the first run only.")
+                note(_ONCE if started.data["dispatcher"].stats.cache_path else _EACH_TIME)
 
         def on_end(self, _: object) -> None:
             pass

@@ -107,11 +107,18 @@ def gather(candidates: Candidates, files: list[Table]) -> None:
 
 
 def choose(
-    candidates: Candidates, batch: int | None, minimize: bool, tolerance: float | None, seed: int
+    candidates: Candidates,
+    batch: int | None,
+    minimize: bool,
+    tolerance: float | None,
+    horizon: int | None,
+    seed: int,
 ) -> Plate:
     """Learn the results, and draw a batch from the candidates that are left."""
     if tolerance is not None:
         positive("--tolerance", tolerance, zero=True)
+    if horizon is not None:
+        whole_number("--horizon", horizon, 1, limits.ROUNDS)
     results, space = candidates.results, candidates.space
     failed, pending = results.without_reward()
     taken = [*set(results.actions), *failed, *pending]
@@ -119,7 +126,7 @@ def choose(
     size = _batch_size(batch, left, candidates.table.name)
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
     seed = whole_number("--seed", seed, 0) << 32 | len(taken)
-    bandit = Bandit(space, seed=seed, once=True, minimize=minimize)
+    bandit = Bandit(space, seed=seed, once=True, minimize=minimize, horizon=horizon)
     if results.actions:
         bandit.observe_many(space.decode(np.array(results.actions)), results.rewards)
     unanswered = space.decode(np.array(failed + pending, np.int64))

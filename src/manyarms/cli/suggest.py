@@ -23,6 +23,7 @@ def suggest(
     grid: _Flag = False,
     minimize: Minimize = False,
     tolerance: float | None = None,
+    horizon: int | None = None,
     out: Path | None = None,
     seed: int = 0,
     json: _Flag = False,
@@ -39,6 +40,7 @@ def suggest(
         where: A SQL condition that candidates must meet, such as "temp <= 80".
         grid: TABLE lists each factor's levels in a column; try their combinations.
         tolerance: Say whether to stop, given that a reward this close to the best will do.
+        horizon: How many tests you plan in all, those done included. Knowing it finds more.
         out: Write the rows to this CSV file.
         seed: Another number gives another batch that is as good.
         json: Print one JSON object.
@@ -57,7 +59,7 @@ def suggest(
         plate.gather(candidates, files)
     finally:
         note(*candidates.notes)
-    next_plate = plate.choose(candidates, batch, minimize, tolerance, seed)
+    next_plate = plate.choose(candidates, batch, minimize, tolerance, horizon, seed)
     if out is not None:
         next_plate.write(out, candidates.table)
         note(f"Wrote {len(next_plate.rows):,} rows to {out}.")
