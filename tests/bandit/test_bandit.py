@@ -369,3 +369,11 @@ def test_tried_and_excluded_ids_are_not_taken_from_candidates():
     bandit = shop(once=True)
     bandit.observe("007", 1.0)
     assert {*bandit.choose_many(2, candidates=SHOP, exclude=["b"])} == {1, 3}
+
+
+def test_a_repeated_condition_follows_edits_and_additions():
+    bandit = shop()
+    assert bandit.choose(among="price < 2") == "007"
+    bandit.edit("007", {"price": 5.0})
+    bandit.add([{"sku": "d", "colour": "red", "price": 1.0}])
+    assert {*bandit.choose_many(20, among="price < 2")} == {"d"}

@@ -145,3 +145,10 @@ def test_the_sentence_says_why_a_gap_within_the_tolerance_is_not_yet_enough():
     near, far = (str(progress.Progress(9, 0, gap, gap, None, limit, False)) for limit in (5, 3))
     assert "needs a margin" in near
     assert far.endswith("keep going.")
+
+
+def test_an_action_counts_as_tested_even_if_its_context_is_not_sampled():
+    rng = np.random.default_rng(0)
+    bandit = ma.Bandit(ma.Catalogue(rng.standard_normal((400, 2))), ma.Linear(1, 1), seed=0)
+    bandit.observe_many(range(400), rng.standard_normal(400), contexts=rng.random((400, 1)))
+    assert bandit.progress(context=[0.5]).chance_untested_is_best == 0

@@ -243,3 +243,8 @@ def test_among_takes_any_mask_and_refuses_other_shapes():
     for among in ([True], [[1], [1, 2]], 3, np.array(3)):
         with pytest.raises(InputError, match="among"):
             grid.top(score, among=among)
+
+
+def test_a_condition_on_a_factor_named_like_a_pattern_is_refused():
+    with pytest.raises(InputError, match="rename it"):
+        Grid({"^a$": [1, 2], "a": [1, 2]}, where='"^a$" > 1')

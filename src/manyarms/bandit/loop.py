@@ -70,16 +70,17 @@ class Bandit:
         self.half_life = None if half_life is None else positive("half_life", half_life)
         plan = Plan(self.horizon, self.once, self.minimize)
         self.engine = Engine(space, model, plan, self.seed, self.refresh, self.half_life)
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """Every method holds it. Hold it too while you pickle a bandit that threads share."""
 
     def __repr__(self) -> str:
         return f"Bandit({self.space!r}, {self.model!r}, {self.decisions:,} decisions)"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_lock": None}
+        return {**self.__dict__, "lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _lock=threading.RLock())
+        self.__dict__.update(state, lock=threading.RLock())
 
     @property
     def space(self) -> Space:
@@ -108,7 +109,7 @@ class Bandit:
             candidates: rows of features to choose from, in place of the catalogue's. The answer is
                 then a position in them; `observe` takes that row as the action.
         """
-        engine, lock = self.engine, self._lock
+        engine, lock = self.engine, self.lock
         lock.acquire()  # a `with` block here costs a twentieth of a small round
         try:
             quick = engine.quick_chooser
@@ -148,7 +149,7 @@ class Bandit:
         With `distinct`, or under `once`, none repeats: each draw takes the best that is left.
         """
         n = whole_number("n", n, 0, limits.BATCH)
-        with self._lock:
+        with self.lock:
             return deciding.choose(
                 self.engine, n, distinct, context, None, among, exclude, candidates
             )
@@ -168,7 +169,7 @@ class Bandit:
         actions' own.
         """
         k = whole_number("k", k, 0, limits.BATCH)
-        with self._lock:
+        with self.lock:
             return deciding.choose(
                 self.engine, k, True, context, [*range(k)], among, exclude, candidates
             )
@@ -190,7 +191,7 @@ class Bandit:
         """
         n, size = whole_number("n", n, 1, limits.BATCH), whole_number("size", size, 1, limits.BATCH)
         first = None if first is None else whole_number("first", first, 0, 2**62)
-        with self._lock:
+        with self.lock:
             slots = [*range(size)] if slate else None
             return deciding.rehearse(self.engine, n, size, context, slots, among, exclude, first)
 
@@ -215,7 +216,7 @@ class Bandit:
         plain = type(reward) is float
         if not plain and type(reward) in _PLAIN_NUMBERS and abs(reward) < 1e30:
             reward, plain = float(reward), True
-        engine, lock = self.engine, self._lock
+        engine, lock = self.engine, self.lock
         lock.acquire()
         try:
             quick = engine.quick_learner
@@ -247,33 +248,33 @@ class Bandit:
 
         `contexts` holds one context for each action, or one for all.
         """
-        with self._lock:
+        with self.lock:
             observing.observe(self.engine, "rewards", actions, rewards, contexts, slots, trials)
 
     def fail(self, action: Any) -> None:
         """Record a try with no result. It is not learnt from, nor offered again under `once`."""
-        with self._lock:
+        with self.lock:
             observing.fail(self.engine, [action])
 
     def add(self, rows: Any) -> list[Any]:
         """Add rows to the catalogue, in the form that it was made from. Returns their actions."""
-        with self._lock:
+        with self.lock:
             return changing.add(self.engine, rows)
 
     def edit(self, actions: Any, rows: Any) -> None:
         """Give actions new features, keeping what was learnt. A dict may hold only some columns."""
-        with self._lock:
+        with self.lock:
             changing.edit(self.engine, _listed(actions), rows)
 
     def remove(self, actions: Any) -> None:
         """Stop offering actions. Rewards that arrive for them are still learnt from."""
-        with self._lock:
+        with self.lock:
             changing.remove(self.engine, _listed(actions))
 
     def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
         """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean."""
         level = probability("level", level)
-        with self._lock:
+        with self.lock:
             outlook, contexts = self.engine.outlook(context)
             rows = self.space.encode(_listed(actions))
             return outlook.frame(self.engine.actions(rows), rows, contexts, level)
@@ -292,7 +293,7 @@ class Bandit:
         `chance_best` is each one's share of 1,000 posterior draws.
         """
         n, level = whole_number("n", n, 1, limits.BATCH), probability("level", level)
-        with self._lock:
+        with self.lock:
             if n > 1:
                 self.engine.require_rows("best(n) with n above 1")
             outlook, contexts = self.engine.outlook(context, among, exclude)
@@ -316,7 +317,7 @@ class Bandit:
         """
         tolerance = None if tolerance is None else positive("tolerance", tolerance, zero=True)
         confidence = probability("confidence", confidence)
-        with self._lock:
+        with self.lock:
             groups = self.log.observations(self.space)
             # Looks are numbered by the results so far, so asking changes nothing.
             look = self.log.results
@@ -326,10 +327,10 @@ class Bandit:
 
     def state(self) -> State:
         """Arrays from which `restore` carries on with the same choices. The log is not in them."""
-        with self._lock:
+        with self.lock:
             return self.engine.state()
 
     def restore(self, state: State) -> None:
         """Take up a `state`, on a new bandit with the same space, model, seed and options."""
-        with self._lock:
+        with self.lock:
             self.engine.restore(state)

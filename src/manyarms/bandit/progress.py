@@ -18,6 +18,8 @@ from manyarms.protocols.bound import Kind
 from manyarms.wording import counted, figure, share
 
 _MOST_CONTEXTS = 100
+# Each context costs a search per draw. This many serve where they feed only an estimate of regret.
+_FEW_CONTEXTS = 16
 _MOST_DRAWS = 1_000_000
 _ROWS_AT_ONCE = 4096
 # Of the risk of stopping too soon, this share goes to the error of sampling at every look.
@@ -92,7 +94,9 @@ def _merged(group: Observations) -> _Plays:
     return _Plays(context, group.rows[first], np.bincount(twin, group.weights).astype(float))
 
 
-def _by_context(groups: list[Observations], rng: np.random.Generator) -> tuple[list[_Plays], bool]:
+def _by_context(
+    groups: list[Observations], most: int, rng: np.random.Generator
+) -> tuple[list[_Plays], bool]:
     """The plays, and whether those are all of them or a reweighted sample."""
     plays, whole = [], True
     for group in groups:
@@ -101,13 +105,13 @@ def _by_context(groups: list[Observations], rng: np.random.Generator) -> tuple[l
             continue
         columns = np.hstack([group.contexts.numbers, group.contexts.codes])
         _, labels = np.unique(columns.view(f"V{columns[0].nbytes}").ravel(), return_inverse=True)
-        if labels.max() < _MOST_CONTEXTS:
+        if labels.max() < most:
             plays += [_merged(group[labels == label]) for label in range(labels.max() + 1)]
             continue
         whole, total = False, group.weights.sum()
-        for row in rng.choice(len(group), _MOST_CONTEXTS, p=group.weights / total):
+        for row in rng.choice(len(group), most, p=group.weights / total):
             one = group[row : row + 1]
-            plays.append(_Plays(one.contexts, one.rows, np.array([total / _MOST_CONTEXTS])))
+            plays.append(_Plays(one.contexts, one.rows, np.array([total / most])))
     return plays, whole
 
 
@@ -140,14 +144,15 @@ def measure(
     # An estimate's error lies in its model, so a fifth as many draws serve it.
     draws = math.ceil((50 if exact or tolerance is not None else 10) / min(risk, 0.05) - 1e-6)
     limits.check_limit("draws needed for this confidence", draws, _MOST_DRAWS, "Lower it.")
-    plays, whole = _by_context(groups, outlook.stream.generator())
+    most_contexts = _MOST_CONTEXTS if exact or context is None else _FEW_CONTEXTS
+    plays, whole = _by_context(groups, most_contexts, outlook.stream.generator())
     trials = sum(play.trials.sum() for play in plays)
     contextual = any(play.context is not None for play in plays)
     if context is not None or not plays:
         nothing = outlook.space.schema.sample()[:0]
         plays.append(_Plays(context, nothing, np.empty(0)))
     regrets, gaps, untested, recommendation = np.zeros(draws), np.zeros(draws), 0, None
-    tested = np.concatenate([play.rows.index for play in plays])
+    tested = np.unique(np.concatenate([np.empty(0, int), *(g.rows.index for g in groups)]))
     for play in plays:
         averaged = context is None and trials > 0
         weight = play.trials.sum() / trials if averaged else float(play is plays[-1])

@@ -67,7 +67,7 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
             "A Campaign is always on disk"
         )
     _check_replaceable(Path(path))
-    with bandit._lock, _writing(Path(path), Settings.of(bandit), replace=True) as ledger:
+    with bandit.lock, _writing(Path(path), Settings.of(bandit), replace=True) as ledger:
         _Transcript(bandit, ledger).write()
         try:
             state = pack(bandit.state())

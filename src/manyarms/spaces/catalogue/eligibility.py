@@ -12,6 +12,7 @@ from manyarms.tables.conditions import rows_where
 
 # Fewer than this share of the rows are quicker to search as a list than through a mask.
 _SPARSE = 1 / 128
+_MASKS_KEPT = 8
 
 
 def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
@@ -26,10 +27,20 @@ def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
     return mask
 
 
+def _sql_mask(store: Store, among: str) -> Bools:
+    """A service asks the same few conditions again and again."""
+    if (mask := store.masks.get(among)) is None:
+        mask = _condition(store, among).to_numpy(writable=True)
+        store.masks = {**dict([*store.masks.items()][1 - _MASKS_KEPT :]), among: mask}
+    return mask
+
+
 def _read(store: Store, among: Any) -> Any:
     """A mask, or row numbers."""
     size = len(store)
-    if isinstance(among, pl.Expr | str):
+    if isinstance(among, str):
+        return _sql_mask(store, among)
+    if isinstance(among, pl.Expr):
         among = _condition(store, among)
     if isinstance(among, pl.Series) and among.dtype == pl.Boolean:
         among = among.fill_null(False)

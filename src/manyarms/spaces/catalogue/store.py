@@ -60,6 +60,8 @@ class Store:
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
         self._all: Rows | None = None
+        self.masks: dict[str, Bools] = {}
+        """The rows that met recent SQL conditions, until a row changes."""
         self._frame = features.frame
         self._changed: dict[int, int] = {}
         """Each added or edited row's place in the frame, to which changes are appended."""
@@ -68,7 +70,7 @@ class Store:
         return len(self.numbers)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "_room": None, "_all": None}
+        state: dict[str, Any] = {**self.__dict__, "_room": None, "_all": None, "masks": {}}
         if (ids := self.features.ids) is not None and ids.dtype == pl.Object:
             # Polars cannot pickle mixed types, and `names` holds them.
             state["features"] = replace(self.features, ids=pl.Series(ids.name, []))
@@ -138,7 +140,7 @@ class Store:
         self.numbers[index], self.codes[index] = rows.numbers, rows.codes
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
-        self._all = None
+        self._all, self.masks = None, {}
 
     @contextmanager
     def undone_on_error(self, index: Ints) -> Iterator[None]:

@@ -14,6 +14,9 @@ class Clause:
 
     def __init__(self, layout: Layout, expression: pl.Expr, label: str) -> None:
         self.factors = _factors_read(expression, layout) or {0}
+        for name in (layout.names[factor] for factor in self.factors):
+            if name == "*" or (name.startswith("^") and name.endswith("$")):
+                raise InputError(f"{label} cannot read {name!r}, a pattern to Polars; rename it")
         self._layout, self._expression, self._label = layout, expression, label
         self._columns = _columns(layout, self.factors)
 
