@@ -2,8 +2,8 @@
 
 It is slow and needs PyTorch, so it runs on request, in an environment of its own:
 
-    python -m venv /tmp/baybe && /tmp/baybe/bin/pip install baybe .
-    OMP_NUM_THREADS=1 /tmp/baybe/bin/python -m benchmarks.with_baybe DATA
+    python -m venv .venv-baybe && .venv-baybe/bin/pip install baybe .
+    OMP_NUM_THREADS=1 .venv-baybe/bin/python -m benchmarks.with_baybe DATA
 """
 
 import argparse

@@ -140,6 +140,14 @@ def test_a_context_of_true_or_false_is_exported_as_a_number(create):
     assert campaign.export()["context_member"].to_list() == [1, 0.1 + 0.2, 0, 3]
 
 
+def test_features_that_contradict_a_known_id_are_refused(create):
+    campaign = create(space=ma.Catalogue({"id": ["a", "b"], "price": [1.5, 4.0]}))
+    campaign.record({"id": "a", "price": 1.5}, 1.0)
+    with pytest.raises(ValueError, match="edit the action first"):
+        campaign.record({"id": "a", "price": 9.0}, 1.0)
+    assert campaign.status()["decisions"] == 1
+
+
 def test_clicks_are_not_learnt_before_the_silence_around_them(create, path, wait):
     campaign = create(space=ma.Catalogue(["only"]), model=ma.Adaptive(binary=True), window=60)
     before, decisions = campaign.predict(["only"]), campaign.choose_many(1000)

@@ -13,6 +13,7 @@ from manyarms.campaign.ledger import Entry, Result
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Space
+from manyarms.spaces.catalogue import Catalogue
 
 
 def _listed(value: Any) -> Any:
@@ -76,6 +77,11 @@ def make_entries(
     """Entries for actions as the user gives them. Raise for one that the space does not know."""
     rows = space.encode(actions)
     index = rows.index.tolist()
+    if isinstance(space, Catalogue) and not space.holds(rows[rows.index >= 0]):
+        raise InputError(
+            "an action has a known id but other features than the campaign holds for it; "
+            "give the id alone, or edit the action first"
+        )
     slots = [None] * len(index) if slots is None else slots
     return [
         Entry(row, None, context, slot)
