@@ -22,6 +22,11 @@ def learnt(model, rows, rewards, *, jointly=True, trials=None):
     return mean, root.T @ root
 
 
+def label(model):
+    """Without a function's address, which differs between test workers."""
+    return repr(model).split(" at 0x")[0]
+
+
 def softplus(score):
     return np.logaddexp(0, score)
 
@@ -35,7 +40,7 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", MODELS, ids=label)
 @pytest.mark.parametrize("dim", [2, 6])
 def test_a_batch_is_close_to_the_exact_posterior(model, dim):
     problem = Problem.drawn(model, dim, 60, seed=dim)
@@ -46,7 +51,7 @@ def test_a_batch_is_close_to_the_exact_posterior(model, dim):
     assert max(errors(learnt(model, problem.rows[:20], problem.rewards[:20]), exact)) > 0.45
 
 
-@pytest.mark.parametrize("model", MODELS[:1] + MODELS[2:], ids=repr)
+@pytest.mark.parametrize("model", MODELS[:1] + MODELS[2:], ids=label)
 def test_row_by_row_is_close_to_the_exact_posterior(model):
     problem = Problem.drawn(model, 2, 200, seed=1)
     shift, stretch = errors(
@@ -56,7 +61,7 @@ def test_row_by_row_is_close_to_the_exact_posterior(model):
     assert stretch < 0.3
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", MODELS, ids=label)
 @pytest.mark.parametrize("count", [200, 20_000])
 def test_a_batch_does_not_depend_on_row_order(model, count):
     problem = Problem.drawn(model, 4, count, seed=2)
@@ -72,7 +77,7 @@ def test_row_by_row_does_depend_on_it():
     assert errors(learnt(MODELS[0], rows, rewards, jointly=False), problem.exact())[0] > 0.5
 
 
-@pytest.mark.parametrize("model", [MODELS[0], MODELS[2]], ids=repr)
+@pytest.mark.parametrize("model", [MODELS[0], MODELS[2]], ids=label)
 def test_the_fit_at_the_mode_agrees_with_expectation_propagation(model, monkeypatch):
     problem = Problem.drawn(model, 3, 20_000, seed=3)
     with monkeypatch.context() as patch:
@@ -118,7 +123,7 @@ def test_named_and_own_links_agree():
         assert max(errors(learnt(ma.Generalized(link, 1.0, 0.5), *problem[1:]), linear)) < 1e-4
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", MODELS, ids=label)
 def test_predictions_are_the_mean_reward(model):
     likelihood, nodes = model.likelihood(), np.linspace(-12, 12, 200_001)
     means, sds = np.array([0.3, -1.0, 0.2, 0.001]), np.array([0.0, 0.4, 2.0, 0.002])
