@@ -84,6 +84,16 @@ def test_it_finds_a_best_row_that_every_effect_speaks_against(space):
     assert (played[-1] == means.argmax()).mean() > 0.9
 
 
+def test_it_stops_trying_new_rows_once_the_effects_rule_them_out():
+    codes = np.indices((10, 10, 10)).reshape(3, -1).T
+    means = np.exp(np.random.default_rng(0).normal(size=(3, 10))[np.arange(3), codes].sum(1) / 2)
+    for seed in range(3):
+        bandit = ma.Bandit(factors(codes), horizon=2000, seed=seed)
+        played = play(bandit, means, 12, 50, noise=means.std() / 2, seed=seed)
+        assert len(set(played[250:]) - set(played[:250])) < 40
+        assert means[played[-100:]].mean() > 0.95 * means.max()
+
+
 @spaces
 def test_old_results_fade(space):
     bandit = ma.Bandit(space(), seed=5, half_life=100)

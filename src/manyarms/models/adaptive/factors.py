@@ -99,7 +99,9 @@ class FactorPosterior(Posterior):
             if self._plan.once:
                 return self._signed(fit.scores(stream, n, _UNLISTED))
             if self._policy is None or self._policy.fit is not fit:
-                self._policy = policy_for(fit, horizon, ledger.settled_seen, ledger.settled_memory)
+                rows = self._schema.sample() if self._schema.listed else None
+                counts = ledger.settled_seen, ledger.settled_memory
+                self._policy = policy_for(fit, rows, horizon, *counts)
             return self._signed(self._policy.draw(stream, n))
 
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:

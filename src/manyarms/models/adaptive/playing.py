@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from manyarms.kernels.random import substream, uniforms
 from manyarms.models.adaptive.fit import Fit, Temper
-from manyarms.protocols import Scores, Stream
+from manyarms.protocols import Rows, Scores, Stream
 from manyarms.scores.mixture import Mixture
 
 _USUAL = Temper(effects=0.7, untried=0.1, tried=0.5)
@@ -19,6 +20,8 @@ _RECENT, _RECENT_SHARE = 50, 0.12
 _ENOUGH_REPEATS = 10
 _FEWEST_ROUNDS_LEFT = 1000
 _LEAST_SHARE = 0.1
+_CHALLENGERS, _WIDENING = 50, 1.3
+_NEGLIGIBLE_WORTH = 0.1
 
 
 class Policy(NamedTuple):
@@ -38,8 +41,13 @@ class Policy(NamedTuple):
         return Mixture((usual, self.fit.scores(later, count, _EXPLORING)), kinds)
 
 
-def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) -> Policy:
-    """After `seen` observations, which fading has brought down to `remembered`."""
+def policy_for(
+    fit: Fit, rows: Rows | None, horizon: int | None, seen: float, remembered: float
+) -> Policy:
+    """After `seen` observations, which fading has brought down to `remembered`.
+
+    `rows` are all the space's, or None if they cannot be listed.
+    """
     if horizon is not None and seen < horizon:
         left, early = horizon - seen, (1 - seen / horizon) ** 3
     else:
@@ -48,7 +56,7 @@ def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) ->
         left = min(left, 2 * remembered)
     heat = _LAST_HEAT + (_FIRST_HEAT - _LAST_HEAT) * early
     usual = Temper(heat * _USUAL.effects, heat * _USUAL.untried, heat * _USUAL.tried)
-    odds = min(_EAGERNESS * _worth(fit, left), 100.0) ** 4
+    odds = min(_EAGERNESS * _worth(fit, rows, left), 100.0) ** 4
     # A share that shrinks but sums to infinity: no action is passed over for ever.
     least = _LEAST_SHARE * min(left / max(seen, 1), 1) / math.sqrt(1 + remembered)
     exploring = max(odds / (1 + odds), least)
@@ -57,11 +65,12 @@ def policy_for(fit: Fit, horizon: int | None, seen: float, remembered: float) ->
     return Policy(fit, usual, min(exploring, most))
 
 
-def _worth(fit: Fit, left: float) -> float:
+def _worth(fit: Fit, rows: Rows | None, left: float) -> float:
     """What one more untried row may gain over the `left` rounds, divided by what it costs now.
 
-    It beats the best of n with chance about 1/n, or less if the leaders all came long ago, and
-    then by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    It beats the best of n with chance about 1/n, or less if the leaders all came long ago or the
+    fit sees no challenger, and then by about their mean excess s. Noise of variance σ² makes it
+    take 1 + σ²/s² tries to tell.
     """
     tally = fit.tally
     if len(tally) <= _LEADERS:
@@ -77,4 +86,22 @@ def _worth(fit: Fit, left: float) -> float:
     chance = min(1 / len(tally), float(lately))
     cost = max(float(leaders[-1] - tally.mean[age < _RECENT].mean()), excess)
     noise = float(tally.scatter.sum() / max(tally.repeats.sum(), 1e-9))
-    return left * chance * excess / (cost * (1 + noise / excess / excess))
+    prize = left * excess / (cost * (1 + noise / excess / excess))
+    # Asking the fit takes time, and can only lower the chance.
+    if rows is not None and chance * prize > _NEGLIGIBLE_WORTH:
+        # Where the effects mislead, any row is as likely as another to be the best of all.
+        chance = min(chance, max(_chance_of_upset(fit, rows), 1 / len(rows)))
+    return chance * prize
+
+
+def _chance_of_upset(fit: Fit, rows: Rows) -> float:
+    """The fit's chance that one of the most promising untried rows, at random, is the best yet."""
+    recoded, mean, tried, _ = fit.survey(rows)
+    untried = np.delete(np.arange(len(rows)), tried)
+    if not len(untried):
+        return 1.0
+    # Rounding lets the same rows win a tie, whatever their last bits.
+    order = np.argpartition(-mean[untried].round(9), min(_CHALLENGERS, len(untried)) - 1)
+    best = untried[order[:_CHALLENGERS]]
+    spread = _WIDENING * np.sqrt(fit.solution.variance(recoded[best]) + fit.effects.residual)
+    return float(ndtr((mean[best] - fit.tried_mean.max()) / spread).mean())
