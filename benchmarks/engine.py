@@ -66,18 +66,21 @@ def whole_run(label, rows, target, signal=1.0, rounds=20_000):
 
 
 def batches(rows):
-    means = rows @ np.random.default_rng(4).standard_normal(rows.shape[1])
+    """Whether a rebuild falls in the batch depends on θ, so this is the mean of eight."""
+    thetas = np.random.default_rng(4).standard_normal((8, rows.shape[1]))
 
     def after(make, rounds):
-        policy = make(rows)
-        playing(policy, means, rounds)()
-        return lambda: policy.choose_many(1000)
+        policies = [make(rows) for _ in thetas]
+        for policy, theta in zip(policies, thetas, strict=True):
+            playing(policy, rows @ theta, rounds)()
+        return lambda: [policy.choose_many(1000) for policy in policies]
 
     for label, rounds, target in (("cold", 0, 1), ("after 5,000 observations", 5000, 15)):
         mine, theirs = side_by_side(
-            lambda rounds=rounds: after(ours, rounds), lambda: after(NumpyThompson, 0)
+            lambda rounds=rounds: after(ours, rounds), lambda: after(NumpyThompson, 0), repeats=3
         )
-        yield speed(f"`choose_many(1000)`, K = 1e5, {label}", mine, "blocked gemm", theirs, target)
+        work = f"`choose_many(1000)`, K = 1e5, {label}"
+        yield speed(work, mine / len(thetas), "blocked gemm", theirs / len(thetas), target)
 
 
 def clustered(count, dim, rng):

@@ -224,6 +224,14 @@ def test_a_catalogue_changes_without_losing_what_was_learnt():
     assert len(bandit.space) == 5
 
 
+def test_an_edited_row_is_learnt_with_its_new_features():
+    edited, twin = linear(), linear()
+    edited.edit([3], X[9])
+    edited.observe(3, 1.0)
+    twin.observe(9, 1.0)
+    assert edited.predict([0]).equals(twin.predict([0]))
+
+
 def test_candidates_bring_their_own_features():
     bandit, rng = linear(), np.random.default_rng(3)
     hits = []

@@ -59,10 +59,11 @@ def shortlist(
     measures: Floats,
     directions: Floats,
 ) -> tuple[int, int]:
-    """Keep the rows whose gap is within `reach` × their length, until the outputs are full.
+    """Keep the rows whose gap is within `reach` × their breadth, until the outputs are full.
 
-    The rows of `axes` are the anchor, μ and Σ's standard deviations; a row's length is that of
-    its offset from the anchor, scaled by those. Writes each kept row's number, its gap less
+    The rows of `axes` are the anchor, μ, Σ's standard deviations and a vector of length below 1.
+    A row's length is that of its offset from the anchor, scaled by those deviations, and its
+    breadth leaves out the part along that vector. Writes each kept row's number, its gap less
     `allowance` and its length, and its unit direction. Returns where it stopped and the count.
     """
     count, width = 0, numbers.shape[1]
@@ -70,14 +71,17 @@ def shortlist(
         if count == len(rows):
             return place, count
         row = order[place] if len(order) else place
-        ahead, squares = splat(0.0), splat(0.0)
+        ahead, squares, along = splat(0.0), splat(0.0), splat(0.0)
         for column in range(0, width, LANES):
             offset = minus(load_tail(numbers, row, column), load(axes, 0, column))
             ahead = plus(ahead, times(offset, load(axes, 1, column)))
             offset = times(offset, load(axes, 2, column))
             squares = plus(squares, times(offset, offset))
-        gap, length = -total(ahead) - allowance, math.sqrt(total(squares)) + _SHORTEST
-        if gap <= reach * length:
+            along = plus(along, times(offset, load(axes, 3, column)))
+        gap, square = -total(ahead) - allowance, total(squares)
+        breadth = math.sqrt(max(square - total(along) ** 2, 0.0)) + _SHORTEST
+        if not gap > reach * breadth:
+            length = math.sqrt(square) + _SHORTEST
             rows[count], measures[0, count], measures[1, count] = row, gap, length
             inverse = splat(1 / length)
             for column in range(0, width, LANES):

@@ -158,9 +158,9 @@ class Catalogue(Space):
     def locate(self, action: Any) -> tuple[int, Floats]:
         store = self._store
         if type(action) is int and store.names.numbered and 0 <= action < store.names.count:
-            return action, store.numbers[action]
+            return action, store.by_row[action]
         if (row := store.names.find(action)) >= 0:
-            return row, store.numbers[row]
+            return row, store.by_row[row]
         return -1, super().locate(action)[1]  # features of its own, even with a known id
 
     def largest_norm(self, root: Floats | None = None) -> float:

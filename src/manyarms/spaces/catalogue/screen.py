@@ -30,9 +30,13 @@ class Screen:
         correlation = covariance / sd / sd[:, None]
         np.fill_diagonal(correlation, 1 + _RIDGE)
         self._lower = np.linalg.cholesky(correlation)
-        self._stretch = math.sqrt(np.linalg.eigvalsh(correlation)[-1] * (1 + 1e-9))
-        self._axes: Floats = aligned_zeros((3, width))
-        self._axes[:, :dim] = numbers[anchor], mean, sd
+        spectrum, vectors = np.linalg.eigh(correlation)
+        self._stretch = math.sqrt(spectrum[-1] * (1 + 1e-6))
+        # Play makes Σ thin along the anchor, which is how most rows differ from it. Without its
+        # part along Σ's thinnest axis, an offset bounds the spread far more closely.
+        thinnest = vectors[:, 0] * math.sqrt((1 - spectrum[0] / spectrum[-1]) * (1 - 1e-6))
+        self._axes: Floats = aligned_zeros((4, width))
+        self._axes[:, :dim] = numbers[anchor], mean, sd, thinnest
         # The rounding of two scores and of a gap, for any draw within the radius.
         largest_score = (np.abs(mean) + 2 * self._radius * sd) @ largest_features(cold)[:dim]
         self._allowance = float(largest_score) * (dim + 8) * 2.0**-49 + 1e-300
@@ -42,8 +46,11 @@ class Screen:
         """Whether the proof's arithmetic stays within float64."""
         return math.isfinite(self._stretch) and self._allowance < 1e130
 
-    def _measure(self, order: Codes) -> tuple[Codes, Floats, Floats]:
-        """Those of `order` whose threshold is within the radius, with thresholds and spreads."""
+    def _measure(self, order: Codes) -> tuple[Codes, Floats, Floats, int]:
+        """Those of `order` whose threshold is within the radius, with thresholds and spreads.
+
+        Last comes the number of rows whose spread had to be computed.
+        """
         dim, width = self._numbers.shape[1], self._axes.shape[1]
         size = max(256, _CELLS_AT_ONCE // width)
         rows, measures = np.empty(size, np.int32), np.empty((2, size))
@@ -51,12 +58,13 @@ class Screen:
         lower[:dim] = self._lower
         # A unit vector times a matrix of unit rows, in float32, is off by at most this.
         rounding = (dim + 8) * math.sqrt(dim) * 2.0**-22
-        parts, place, end = [], 0, len(order) or len(self._numbers)
+        parts, measured, place, end = [], 0, 0, len(order) or len(self._numbers)
         while place < end:
             place, count = screening.shortlist(
                 self._numbers, order, place, end, self._axes, self._radius * self._stretch,
                 self._allowance, rows, measures, directions,
             )  # fmt: skip
+            measured += count
             images = directions[:count] @ lower
             gap, length = measures[:, :count]
             spread = (np.sqrt(np.vecdot(images, images)) + rounding) * length + length * 2.0**-20
@@ -65,20 +73,21 @@ class Screen:
             near = threshold <= self._radius
             parts.append((rows[:count][near], threshold[near], spread[near]))
         kept, thresholds, spreads = map(np.concatenate, zip(*parts, strict=True))
-        return kept, thresholds, spreads
+        return kept, thresholds, spreads, measured
 
-    def shares(self) -> tuple[float, float]:
-        """Estimated from a sample: the share of rows to store, and to read in a search."""
+    def shares(self) -> tuple[float, float, float]:
+        """Estimated from a sample: the shares of rows to measure, store, and read in a search."""
         order = self._cold.order
         sample = sample_rows(len(order) or len(self._numbers))
-        thresholds = self._measure(order[sample] if len(order) else sample)[1]
+        _, thresholds, _, measured = self._measure(order[sample] if len(order) else sample)
         # The best row met so far ends a search short of the draw's whole distance.
         typical = self._radius - _RADIUS_MARGIN - 0.5
-        return len(thresholds) / len(sample), float((thresholds <= typical).sum()) / len(sample)
+        read = int((thresholds <= typical).sum())
+        return measured / len(sample), len(thresholds) / len(sample), read / len(sample)
 
     def pack(self) -> Pack:
         """The rows that a draw within the radius could prefer, by rising threshold."""
-        rows, thresholds, spreads = self._measure(self._cold.order)
+        rows, thresholds, spreads, _ = self._measure(self._cold.order)
         rank = np.argsort(thresholds.astype(np.float32))
         dim = self._numbers.shape[1]
         frame: Floats = aligned_zeros((screening.WHITEN + dim, self._axes.shape[1]))

@@ -69,12 +69,9 @@ def _search_cost(rows: float, dim: int) -> float:
     return rows * (0.02 * dim + 0.05)
 
 
-def _sampling_cost(dim: int) -> float:
-    return 3e5 + 0.3 * dim**3 + 2048 * _storing_cost(dim)
-
-
-def _storing_cost(dim: int) -> float:
-    return 30 + dim + 0.03 * dim**2
+def _screening_cost(rows: float, dim: int, measured: float, stored: float) -> float:
+    """For `rows` rows, of which these shares need their spread computed, and are kept."""
+    return rows * (0.3 * dim + measured * (25 + dim + 0.02 * dim**2) + stored * (30 + dim))
 
 
 class LinearSearch:
@@ -165,8 +162,9 @@ class LinearSearch:
         reading_all = searches * _search_cost(count, dim)
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
-        fixed = _sampling_cost(dim) + 0.2 * count * dim
-        if current < 2 * fixed + locating or (len(eligible) and self.cold is not self.every):
+        fixed = 3e5 + 0.3 * dim**3 + _screening_cost(2048, dim, 1, 0)
+        least = 2 * fixed + locating + _screening_cost(count, dim, 0, 0)
+        if current < least or (len(eligible) and self.cold is not self.every):
             return
         mean, covariance = ellipsoid()
         if (anchor := self.best(np.array(mean, np.float64), eligible)) < 0:
@@ -178,11 +176,9 @@ class LinearSearch:
                 return
             if not screen.usable:
                 return
-            stored, read = screen.shares()
-            if (
-                fixed + stored * count * _storing_cost(dim) + reading_all * read + locating
-                < current
-            ):
+            measured, stored, read = screen.shares()
+            building = _screening_cost(count, dim, measured, stored)
+            if building + reading_all * read + locating < current:
                 self.use(None)  # free its memory first
                 self.use(screen.pack())
 

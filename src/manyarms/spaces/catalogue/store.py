@@ -19,6 +19,7 @@ from manyarms.spaces.catalogue.names import Names
 from manyarms.tables import Features
 
 _MOST_CHUNKS = 512
+_MOST_VIEWS = 1024
 _MOST_GATHERED = 1 << 20
 
 
@@ -56,6 +57,8 @@ class Store:
         self.features = features
         """As first made, but for levels met since."""
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
+        self.by_row: Any = [*self.numbers] if len(self.numbers) <= _MOST_VIEWS else self.numbers
+        """`numbers`, for taking one row. Ready-made views save a small round a twentieth."""
         self.names = Names(features.ids, len(features.numbers))
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
@@ -71,6 +74,7 @@ class Store:
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = {**self.__dict__, "_room": None, "_all": None, "masks": {}}
+        state["by_row"] = self.numbers
         if (ids := self.features.ids) is not None and ids.dtype == pl.Object:
             # Polars cannot pickle mixed types, and `names` holds them.
             state["features"] = replace(self.features, ids=pl.Series(ids.name, []))
@@ -88,6 +92,7 @@ class Store:
         twin._changed = {**self._changed}
         if self._room is not None:
             twin.numbers, twin.codes = self.numbers.copy(), self.codes.copy()
+        twin.by_row = self.by_row if self._room is None else twin.numbers
         return twin
 
     def all_rows(self) -> Rows:
@@ -138,6 +143,7 @@ class Store:
             )
         self.numbers, self.codes = self._room[0][:size], self._room[1][:size]
         self.numbers[index], self.codes[index] = rows.numbers, rows.codes
+        self.by_row = self.numbers
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
         self._all, self.masks = None, {}
