@@ -175,6 +175,14 @@ def test_a_screening_batch_covers_the_levels_and_can_take_every_row():
     assert sorted([*first, *bandit.choose_many(55)]) == [*range(60)]
 
 
+def test_a_last_plate_of_384_takes_the_best_predictions():
+    table = catalogues.generated("interacting", 0)
+    bandit = ma.Bandit(table.catalogue, once=True, horizon=96 + 384, seed=0)
+    bandit.observe_many(np.arange(96), table.rewards[:96])
+    ranked = [row for row in bandit.best(600)["action"] if row >= 96]
+    assert len(set(bandit.choose_many(384)) & set(ranked[:384])) > 365
+
+
 def test_many_arms_are_not_all_tried():
     means = np.random.default_rng(0).normal(size=3000)
     bandit = ma.Bandit(ma.Catalogue([str(arm) for arm in range(3000)]), seed=13)

@@ -70,6 +70,7 @@ class Chooser:
         """`batches` × `size` row numbers. In a batch, each draw takes the best that is left."""
         step = min(self.posterior.draws_at_once, _DISTINCT_AT_ONCE)
         if size > step:
+            step = max(step, self.posterior.places_at_once)
             streams = (Stream(stream.key, stream.first + turn * size) for turn in range(batches))
             return np.array([self._long_batch(own, size, step) for own in streams])
         step = step // size * size

@@ -37,7 +37,9 @@ class Posterior(ABC):
     """
 
     draws_at_once = 256
-    """The most draws that the loop asks for in one call."""
+    """The most draws that the loop asks for in one call, except as `places_at_once` allows."""
+    places_at_once = 0
+    """If its draws plan a distinct batch together: how many places one call may plan."""
 
     @abstractmethod
     def update(self, observations: Observations) -> None:

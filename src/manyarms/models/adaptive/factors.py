@@ -11,7 +11,7 @@ from manyarms.models.adaptive.effects import Effects
 from manyarms.models.adaptive.fit import Fit, Temper
 from manyarms.models.adaptive.ledger import Ledger
 from manyarms.models.adaptive.playing import Policy, policy_for
-from manyarms.models.adaptive.screening import Batch, optimism
+from manyarms.models.adaptive.screening import MOST_PLACES, Batch, optimism
 from manyarms.models.adaptive.tally import Tally
 from manyarms.models.adaptive.targets import targets_of
 from manyarms.protocols import (
@@ -65,6 +65,7 @@ class FactorPosterior(Posterior):
         self._schema = schema
         cells = sum(schema.levels) + schema.dim + _MOST_PAIR_CELLS
         self.draws_at_once = min(max(_VALUES_AT_ONCE // cells, 1), 256)
+        self.places_at_once = MOST_PLACES if self._plan.once and schema.listed else 0
         self._clear()
 
     def state(self) -> State:

@@ -14,6 +14,8 @@ _STEADY_OPTIMISM = 2.0
 # Rows, and rows per choice: with the best means; and of those, with the best upper bounds.
 _SHORTLIST = (270, 10)
 _FINALISTS = (100, 5)
+MOST_PLACES = 384
+"""Planned together. The finalists' covariance grows with the square of this."""
 
 
 def optimism(horizon: int | None, seen: float, n: int) -> float:
