@@ -15,7 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # another file. A digest of every kernel's source in the name cures that.
 _SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
-_INTERNAL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Each array argument is seven words or more, so calls between kernels are inlined.
+_INTERNAL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -53,7 +54,7 @@ def method(declaration: Function) -> Function:
     def find(part: Any, *_: Any) -> Any:
         return getattr(part.instance_class, declaration.__name__)
 
-    overload(declaration, jit_options={**_INTERNAL, "forceinline": True}, strict=False)(find)
+    overload(declaration, jit_options=_INTERNAL, strict=False)(find)
     return declaration
 
 
