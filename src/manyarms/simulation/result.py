@@ -13,6 +13,7 @@ from manyarms import limits
 from manyarms.bandit.loop import Bandit
 from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError, LimitError, UnsupportedError
+from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Bound, Floats
 from manyarms.simulation import standing
 from manyarms.simulation.betting import betting_bound
@@ -42,6 +43,8 @@ class Result:
         check_playable(problem, entry.policy)
         self.problem, self.entry = problem, entry
         self.policy, self.rounds, self.seed = str(entry.policy), entry.rounds, problem.seed
+        if entry.policy == Thompson() and isinstance(problem.model, Adaptive):
+            self.policy = "the default model"  # it screens by upper bounds, and tempers its draws
         self.tally = Tally(len(entry.marks()))
         self.baselines: dict[str, Result] = {}
         """The other policies that have played the same runs, by name."""
@@ -234,7 +237,7 @@ def _play(
     workers: Workers, results: Sequence[Result], runs: int, progress: Progress | None
 ) -> None:
     """Bring each result of one problem up to `runs` runs."""
-    tallies = {result.policy: result.tally for result in results}
+    tallies = {str(result.entry.policy): result.tally for result in results}
     orders = [Job(0, result.entry, range(result.runs, runs)) for result in results]
     for tally in tallies.values():
         tally.drop_early()
