@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from manyarms.errors import InputError, LimitError
-from manyarms.tables import delimited, read_table, sources
+from manyarms.tables import delimited, read_features, read_table, sources
 from manyarms.tables.numbers import read_matrix
 from manyarms.tables.screen import read_screen
 
@@ -61,6 +61,15 @@ def test_size_does_not_change_what_is_read(form, tmp_path, monkeypatch):
     as_small = outcome(path)
     monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
     assert outcome(path) == as_small
+
+
+def test_a_padded_code_below_the_first_rows_makes_a_category_at_any_size(tmp_path, monkeypatch):
+    path = tmp_path / "t.csv"
+    rows = [f"{'007' if row == 150 else row % 9},{row % 7 / 2}" for row in range(300)]
+    path.write_text("\n".join(["lot,dose", *rows]))
+    assert read_features(path).category_names == ("lot",)
+    monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
+    assert read_features(path).category_names == ("lot",)
 
 
 def test_plain_numbers_are_not_held_as_text(tmp_path, monkeypatch):

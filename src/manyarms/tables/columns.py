@@ -12,7 +12,7 @@ from manyarms.errors import InputError
 from manyarms.tables.numbers import not_a_number, parse_numbers, quick_numbers
 from manyarms.tables.table import Table, as_text, first, folded
 
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 _CODE_NAME = re.compile(r"(.+_)?(id|code|cas|sku|barcode)")
 
 
@@ -43,7 +43,7 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     texts = table.cells.drop(keep).select(pl.col(pl.String))
     if texts.width == 0:
         return table.cells, {}
-    top = texts.head(_SAMPLE_ROWS)
+    top = texts.head(SAMPLE_ROWS)
     # One query for all columns: on a wide table, a call per column would take most of the time.
     counts = top.select(
         pl.all().str.contains(r"^[-+−–$€£¥]{0,2}\s?[.,]?\d").sum() * 2 >= pl.all().count()
@@ -78,7 +78,7 @@ def _holds_integers(column: pl.Series) -> bool:
     values = column.drop_nulls().to_numpy()
     return all(
         ((np.floor(part) == part) & (np.abs(part) < 2**53)).all()
-        for part in (values[:_SAMPLE_ROWS], values)
+        for part in (values[:SAMPLE_ROWS], values)
     )
 
 
@@ -99,7 +99,7 @@ def encode(
     text = as_text(column)
     position = dict(zip(known, range(len(known)), strict=True))
     codes: slice | NDArray[np.integer] = slice(None)
-    if len(text) > _SAMPLE_ROWS:  # only the distinct cells of a long column go through Python
+    if len(text) > SAMPLE_ROWS:  # only the distinct cells of a long column go through Python
         cells = text.fill_null("")
         text = cells.unique(maintain_order=True)
         limits.check_limit(f"levels of {column.name!r}", len(text), limits.LEVELS, "Leave it out.")

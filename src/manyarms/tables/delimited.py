@@ -16,7 +16,7 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
-from manyarms.tables.columns import with_integers
+from manyarms.tables.columns import SAMPLE_ROWS, with_integers
 from manyarms.tables.layout import SPACES, TOP_ROWS, find_header, mentions, tidy
 from manyarms.tables.selection import names_a_label
 from manyarms.tables.table import Table, check_size
@@ -51,7 +51,7 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str], *, numbers: bo
     body = None
     if _is_standard(text, separator):
         if numbers and lines * width >= LARGE_CELLS:
-            body = _read_numbers(text, separator, top, header, expect)
+            body = _read_numbers(text, separator, header, expect)
         if body is None:
             body = _read_regular(text, separator, header, width)
     # One look at the whole text usually saves trimming every cell.
@@ -157,10 +157,14 @@ def _is_standard(text: str, separator: str) -> bool:
 
 
 def _read_numbers(
-    text: str, separator: str, top: list[list[str]], header: int, expect: Sequence[str]
+    text: str, separator: str, header: int, expect: Sequence[str]
 ) -> pl.DataFrame | None:
     """The rows below the header, if the columns that start with plain numbers hold only those."""
-    titles, sample = top[header], top[header + 1 :]
+    # The rows by which a small file's columns are typed, so that size changes no column's type.
+    try:
+        titles, *sample = islice(_records(text, separator), header, header + 1 + SAMPLE_ROWS)
+    except csv.Error:  # an endless cell, which the full read will name
+        return None
     edge = '"' if separator == "," else rf'["\x{ord(separator):02x}\n]'
     commas = _contains(text[:_TOP_CHARACTERS], rf"{edge}[-+−]?[\d.]+,\d+\s?%?{edge}")
     if commas or not sample or any(len(record) != len(titles) for record in sample):
