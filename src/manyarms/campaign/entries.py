@@ -14,6 +14,7 @@ from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.catalogue.source import is_table
 
 
 def _listed(value: Any) -> Any:
@@ -77,7 +78,12 @@ def make_entries(
     """Entries for actions as the user gives them. Raise for one that the space does not know."""
     rows = space.encode(actions)
     index = rows.index.tolist()
-    if isinstance(space, Catalogue) and not space.holds(rows[rows.index >= 0]):
+    # Only a table can give an id and features together.
+    if (
+        isinstance(space, Catalogue)
+        and is_table(actions)
+        and not space.holds(rows[rows.index >= 0])
+    ):
         raise InputError(
             "an action has a known id but other features than the campaign holds for it; "
             "give the id alone, or edit the action first"

@@ -20,7 +20,7 @@ from manyarms.threads import in_parallel, thread_count
 
 ALL_ROWS: Codes = np.empty(0, np.int32)
 
-_SAMPLE = 2048
+SAMPLED_ROWS = 2048
 _SMALLEST_SCALE = 1e-150
 _CELLS_A_THREAD = 2_000_000
 
@@ -34,7 +34,7 @@ class Pack(NamedTuple):
     frame: Floats
 
 
-def sample_rows(count: int, size: int = _SAMPLE) -> Codes:
+def sample_rows(count: int, size: int = SAMPLED_ROWS) -> Codes:
     """Up to `size` different rows, the same on every call. They steer speed, never answers."""
     return np.random.default_rng(0).choice(count, min(count, size), replace=False).astype(np.int32)
 
@@ -99,7 +99,7 @@ def packed(numbers: Floats, order: Codes, frame: Floats, facts: int = 1) -> Pack
 
 def first_of_each(numbers: Floats) -> Codes:
     """The rows, less repeats, where repeats are so many that scoring them all would be slow."""
-    if len(numbers) < _SAMPLE:
+    if len(numbers) < SAMPLED_ROWS:
         return ALL_ROWS
     probe = np.random.default_rng(0).standard_normal(numbers.shape[1:])
     hashes = (numbers[sample_rows(len(numbers))] * probe).sum(axis=1)

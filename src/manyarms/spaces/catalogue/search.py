@@ -16,6 +16,7 @@ from manyarms.protocols import Bools, Floats, Found, Ints
 from manyarms.protocols.space import Ellipsoid
 from manyarms.spaces.catalogue.pack import (
     ALL_ROWS,
+    SAMPLED_ROWS,
     Pack,
     column_frame,
     empty_pack,
@@ -162,7 +163,7 @@ class LinearSearch:
         reading_all = searches * _search_cost(count, dim)
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
-        fixed = 3e5 + 0.3 * dim**3 + _screening_cost(2048, dim, 1, 0)
+        fixed = 3e5 + 0.3 * dim**3 + _screening_cost(SAMPLED_ROWS, dim, 1, 0)
         least = 2 * fixed + locating + _screening_cost(count, dim, 0, 0)
         if current < least or (len(eligible) and self.cold is not self.every):
             return
