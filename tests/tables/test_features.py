@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.screening.screen import read_known, read_screen
 from manyarms.tables import read_features, read_like
-from manyarms.tables.screen import read_known, read_screen
 
 COLUMNS = {"id": [7, 8, 9], "kind": ["a", None, "b"], "x": [1, 2, 3], "fresh": [True, False, True]}
 

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 from manyarms.errors import InputError, LimitError, UnknownError
+from manyarms.screening.screen import read_screen
 from manyarms.tables import read_features, read_numbers, read_rewards, read_table
-from manyarms.tables.screen import read_screen
 
 ROWS = [
     ["id", "ligand", "conc", "rpm", "yield"],

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from manyarms.errors import InputError, LimitError
+from manyarms.screening.screen import read_screen
 from manyarms.tables import delimited, read_features, read_table, sources
 from manyarms.tables.numbers import read_matrix
-from manyarms.tables.screen import read_screen
 
 ROWS = [
     [str(n), "ABC"[n % 3], str(n % 2), f"{n % 7 / 4:.2f}", str(100 + n % 11), str(n) * (n % 9 == 0)]

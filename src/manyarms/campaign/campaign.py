@@ -16,7 +16,7 @@ from manyarms.bandit import events
 from manyarms.bandit.log import Log
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
-from manyarms.campaign import choosing, entries, export, history, learning, saving, sheets
+from manyarms.campaign import choosing, entries, export, history, learning, saving
 from manyarms.campaign.choosing import Decision, Request
 from manyarms.campaign.outcomes import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
@@ -193,7 +193,9 @@ class Campaign:
         An empty reward is skipped, and `failed` marks a failure. A row with no decision names an
         action that was not suggested. Returns how many rows had each effect, or were "empty".
         """
-        return sheets.observe(self._session, table, reward, correct)
+        from manyarms.screening.observing import observe
+
+        return observe(self._session, table, reward, correct)
 
     def record(
         self,

@@ -40,8 +40,8 @@ def backtest(
         seed: Another number gives other runs.
     """
     from manyarms import simulation
+    from manyarms.screening.screen import read_known
     from manyarms.spaces.catalogue import Catalogue
-    from manyarms.tables.screen import read_known
 
     output.check(table)
     features, rewards = read_known(table, **columns.keywords())

@@ -21,12 +21,12 @@ from manyarms.errors import InputError
 from manyarms.files import check_writable, replacing
 from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Space
+from manyarms.screening.factors import read_factors
+from manyarms.screening.screen import Screen, read_screen
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.tables import csv_text, read_table, write_csv
 from manyarms.tables.conditions import rows_where
-from manyarms.tables.factors import read_factors
-from manyarms.tables.screen import Screen, read_screen
 
 _EFFECTS = {
     "recorded": "recorded",

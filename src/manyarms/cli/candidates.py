@@ -10,12 +10,12 @@ import polars as pl
 from manyarms.cli.options import Columns
 from manyarms.errors import InputError
 from manyarms.protocols import Ints, Space
+from manyarms.screening.factors import read_factors
+from manyarms.screening.matching import match_rows
+from manyarms.screening.results import Results
+from manyarms.screening.screen import PREDICTIONS, read_screen
 from manyarms.tables import Table
 from manyarms.tables.conditions import rows_where
-from manyarms.tables.factors import read_factors
-from manyarms.tables.matching import match_rows
-from manyarms.tables.results import Results
-from manyarms.tables.screen import PREDICTIONS, read_screen
 from manyarms.tables.table import folded
 
 # Beside an id, more features than this would be noise.

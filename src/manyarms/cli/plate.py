@@ -19,8 +19,8 @@ from manyarms.cli.candidates import GridCandidates, ListedCandidates
 from manyarms.cli.console import progress_bar
 from manyarms.errors import ExhaustedError, InputError, ManyarmsError
 from manyarms.files import check_writable
+from manyarms.screening.screen import PREDICTIONS
 from manyarms.tables import Table, read_rewards, read_table, write_csv
-from manyarms.tables.screen import PREDICTIONS
 from manyarms.tables.table import listing
 
 Candidates = ListedCandidates | GridCandidates

@@ -8,10 +8,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms.errors import UnknownError
+from manyarms.screening.replicates import row_keys
 from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
 from manyarms.tables.numbers import MISSING, read_matrix
-from manyarms.tables.replicates import row_keys
 from manyarms.tables.table import Table, as_text, listing, loosely
 
 # A spreadsheet saves the digits that it shows, which are at least five.

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from manyarms.errors import InputError
+from manyarms.screening.matching import ROUNDING, match_levels, unmatched
 from manyarms.tables.columns import typed
-from manyarms.tables.matching import ROUNDING, match_levels, unmatched
 from manyarms.tables.numbers import check_numbers, read_numbers
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import UNNAMED, Table, as_text, listing

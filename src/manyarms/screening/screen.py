@@ -10,10 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.screening.replicates import merge_replicates, without_redundant_numbers
 from manyarms.tables import selection
 from manyarms.tables.features import Features, read_features
 from manyarms.tables.numbers import MISSING
-from manyarms.tables.replicates import merge_replicates, without_redundant_numbers
 from manyarms.tables.rewards import Rewards, read_rewards
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, folded, listing

@@ -1,0 +1,1 @@
+"""Tables in, plates out: one path for `suggest` and for campaigns."""
