@@ -2,7 +2,8 @@
 
 from manyarms.tables.features import Features, read_features, read_like
 from manyarms.tables.numbers import read_numbers
-from manyarms.tables.rewards import Rewards, read_rewards
+from manyarms.tables.rewards import Rewards, read_rewards, read_rewards_together
+from manyarms.tables.scales import Scale, scale_of
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table
 from manyarms.tables.writing import csv_text, write_csv
@@ -10,12 +11,15 @@ from manyarms.tables.writing import csv_text, write_csv
 __all__ = [
     "Features",
     "Rewards",
+    "Scale",
     "Table",
     "csv_text",
     "read_features",
     "read_like",
     "read_numbers",
     "read_rewards",
+    "read_rewards_together",
     "read_table",
+    "scale_of",
     "write_csv",
 ]

@@ -55,7 +55,7 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     numbers, mixed = [], {}
     for text, values in zip(likely.get_columns(), plain.get_columns(), strict=True):
         if values.null_count() > text.null_count():
-            values, unread = parse_numbers(table, text.name)
+            values, unread, _ = parse_numbers(table, text.name)
             if unread.any():
                 if unread.sum() < values.count():
                     mixed[text.name] = first(unread)
@@ -84,7 +84,7 @@ def _holds_integers(column: pl.Series) -> bool:
 
 def check_mixed(table: Table, name: str, row: int) -> None:
     """Refuse a column of numbers with a slip in it. One with a level such as `rt` may pass."""
-    values, unread = parse_numbers(table, name)
+    values, unread, _ = parse_numbers(table, name)
     if unread.sum() <= max(len(table) > 5, len(table) / 50) or values.n_unique() > 50:
         remedy = (
             "Correct it, or name the column as the id, or as a feature to read it as categories."

@@ -29,12 +29,16 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 _TOP_CHARACTERS = 2_000_000
 _END = "\0"
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# Windows-1252 decodes nearly any bytes, but no Western word has four such characters in a row.
+_GARBLED = re.compile(r"[^\x00-\x7f\xa0–—…]{4}")
 _MARKUP = re.compile(r'\s*(<(!doctype|html|table|\?xml)\b|(\[\s*)?\{\s*")', re.IGNORECASE)
 
 
-def read_delimited(data: bytes, name: str, expect: Sequence[str], *, numbers: bool) -> Table:
+def read_delimited(
+    data: bytes, name: str, expect: Sequence[str], *, numbers: bool, encoding: str | None
+) -> Table:
     """Find the encoding, the separator and the header, and read the cells as `read_table` says."""
-    text, notes = _decode(data, name)
+    text, notes = _decode(data, name, encoding)
     separator, top = _find_separator(text[:_TOP_CHARACTERS], expect)
     if not any(cell.strip() for record in top for cell in record):
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")
@@ -64,20 +68,17 @@ def read_delimited(data: bytes, name: str, expect: Sequence[str], *, numbers: bo
     return replace(table, separator=separator, notes=(*notes, *table.notes))
 
 
-def _decode(data: bytes, name: str) -> tuple[str, list[str]]:
+def _decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and a note if its encoding is a guess."""
     notes = []
-    if b"\0" in data[:100_000].rstrip(b"\0") and not data.startswith(_WIDE_MARKS):
+    if not encoding and b"\0" in data[:100_000].rstrip(b"\0") and not data.startswith(_WIDE_MARKS):
         raise _not_text(name)
-    if data.isascii():  # most files, and the decoder takes a tenth of a second to import
+    if data.isascii() and not encoding:  # most files, and the decoder is slow to import
         text = data.decode()
     else:
-        from bs4 import UnicodeDammit
-
-        decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-        if not (decoded.original_encoding or "").startswith("utf"):
-            notes.append(f"{name}: read as Windows-1252. If names look wrong, save it as UTF-8.")
-        text = decoded.unicode_markup or ""
+        text, guessed = _decode_by_name(data, name, encoding)
+        if guessed:
+            notes.append(f"{name}: read as Windows-1252. If names look wrong, give --encoding.")
         text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter
     text = text.rstrip("\0\x1a")
     if "\0" in text or _MARKUP.match(text):
@@ -85,6 +86,30 @@ def _decode(data: bytes, name: str) -> tuple[str, list[str]]:
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n", notes
+
+
+def _decode_by_name(data: bytes, name: str, encoding: str | None) -> tuple[str, bool]:
+    """Decode strictly: by the byte-order mark, as `encoding`, or else as UTF-8 or Windows-1252."""
+    from bs4.dammit import EncodingDetector
+
+    data, marked = EncodingDetector.strip_byte_order_mark(data)
+    remedy = "Save it as CSV (UTF-8), or name its encoding, as in --encoding shift_jis."
+    stated = marked or encoding
+    if not stated:
+        with suppress(UnicodeDecodeError):
+            return data.decode(), False
+    try:
+        text = data.decode(stated or "cp1252")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+    except (LookupError, ValueError):
+        raise InputError(f"{encoding!r} is not an encoding. Try utf-8, cp1252 or gbk.") from None
+    else:
+        garbled = None if stated else _GARBLED.search(text)
+        if garbled is None:
+            return text, not stated
+        line = text.count("\n", 0, garbled.start()) + 1
+    raise InputError(f"{name}, row {line} is not {stated or 'UTF-8 or Western'} text. {remedy}")
 
 
 def _not_text(name: str) -> InputError:

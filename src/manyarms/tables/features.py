@@ -48,6 +48,8 @@ def read_features(
     id: str | None = None,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Features:
     """Read one row of features for each row of `source`, which is anything `read_table` takes.
 
@@ -56,9 +58,8 @@ def read_features(
     and those that label rows or repeat another column.
     """
     wanted = [features] if isinstance(features, str) else list(features or ())
-    table = read_table(
-        source, [name for name in (id, *wanted) if isinstance(name, str)], numbers=True
-    )
+    expect = [name for name in (id, *wanted) if isinstance(name, str)]
+    table = read_table(source, expect, numbers=True, sheet=sheet, encoding=encoding)
     if len(table) == 0:
         raise InputError(f"{table.name} has no rows")
     named, ignored = table.columns(wanted), set(table.columns(ignore))
@@ -167,7 +168,7 @@ def _as_feature(table: Table, column: pl.Series) -> pl.Series:
 def _floats(table: Table, name: str) -> pl.Series:
     if columns.is_number(table.cells[name].dtype):
         return table.cells[name].cast(pl.Float64)
-    values, unread = parse_numbers(table, name)
+    values, unread, _ = parse_numbers(table, name)
     if unread.any():
         raise not_a_number(table, first(unread), name)
     return values

@@ -1,5 +1,6 @@
 """Text to numbers: decimal commas, thousands marks, percentages and units."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ UNITS = (
     r"|(?:mol|wt|vol) ?%|h|hrs?|min|m?s|sec|days?|[cmµμun]m|eq\.?|equiv\.?|m?bar|atm|psi|[kM]?Pa"
     r"|rpm|ppm|k?Da|USD|EUR|GBP"
 )
+_SAME_UNITS = {"percent": "%", "hr": "h", "hrs": "h", "sec": "s", "USD": "$", "EUR": "€"}
 _PARTS = rf"^(?<sign>[-+]?)(?<money>[$€£¥])?\s?(?<digits>[-+]?[\d.,][\d.,\s'’]*?(?:[eE][-+]?\d+)?)\s?(?<unit>{UNITS})?$"  # noqa: E501
 
 
@@ -27,12 +29,14 @@ class Parsed(NamedTuple):
     """Null where a cell is missing or is not a number."""
     unread: pl.Series
     """True where a cell holds something other than a number or a mark for a missing one."""
+    units: dict[str, int]
+    """The first row with each unit, for the first two. If there are two, those cells are unread."""
 
 
 def read_numbers(table: Table, column: str, *, blanks: bool = False) -> NDArray[np.float64]:
     """A column of finite numbers. Missing cells are refused, or are NaN if `blanks`."""
     name = table.column(column)
-    values, unread = parse_numbers(table, name)
+    values, unread, _ = parse_numbers(table, name)
     if unread.any():
         raise not_a_number(table, first(unread), name)
     check_numbers(table, values, blanks=blanks)
@@ -81,6 +85,9 @@ def quick_numbers(table: Table, texts: pl.DataFrame) -> pl.DataFrame:
     if table.decimal_mark == ",":
         pointless = pl.when(~cells.str.contains(".", literal=True)).then(cells)
         cells = pointless.str.replace(",", ".", literal=True)
+    elif table.decimal_mark is None and table.separator == ";":
+        # Semicolons come with decimal commas, so a point between them may mark thousands.
+        cells = pl.when(~cells.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).then(cells)
     return texts.select(cells.cast(pl.Float64, strict=False))
 
 
@@ -89,16 +96,23 @@ def parse_numbers(table: Table, name: str) -> Parsed:
     cells = table.cells[name]
     if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
         values = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
-        return Parsed(values.fill_nan(None), pl.repeat(False, len(cells), eager=True))
+        return Parsed(values.fill_nan(None), pl.repeat(False, len(cells), eager=True), {})
     cells = as_text(cells)
     values = quick_numbers(table, cells.to_frame()).to_series()
+    units: dict[str, int] = {}
     if values.null_count() > cells.null_count():
-        values = _parse_written(table, cells)
+        values, units = _parse_written(table, cells)
     values = values.fill_nan(None)
     unread = values.is_null() & cells.is_not_null()
     if unread.any():
         unread &= ~cells.str.strip_chars().str.to_lowercase().is_in(MISSING)
-    return Parsed(values, unread)
+    return Parsed(values, unread, units)
+
+
+def plain_unit(unit: str) -> str:
+    """One spelling for each unit."""
+    unit = re.sub(r"[μu](?=[MgLlms])", "µ", "".join(unit.split()))
+    return _SAME_UNITS.get(unit, unit)
 
 
 def _with_mark(digits: pl.Series, mark: str) -> pl.Series:
@@ -111,7 +125,7 @@ def _with_mark(digits: pl.Series, mark: str) -> pl.Series:
     )
 
 
-def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
+def _parse_written(table: Table, cells: pl.Series) -> tuple[pl.Series, dict[str, int]]:
     """Read each distinct text once, by the decimal mark and the unit that the column uses."""
     texts = cells.drop_nulls().unique(maintain_order=True)
     # Full-width digits count, but 10² is not 102.
@@ -132,14 +146,17 @@ def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
         if (one.is_not_null() & other.is_null() & digits.str.contains("[.,]")).any()
     } or {table.decimal_mark}
     mark = marks.pop() if len(marks) == 1 else None
-    if mark is None and (doubtful := twofold & digits.str.contains(",")).any():
-        if table.separator != ";":
-            row = first(doubtful)
-            raise doubt(doubtful, f"could be {point[row]:g} or {comma[row]:g}. Write it that way.")
-        mark = ","
+    # A comma is a decimal mark between semicolons, and a point is one elsewhere.
+    usual, other = (",", ".") if table.separator == ";" else (".", ",")
+    doubtful = twofold & digits.str.contains(other, literal=True)
+    if mark is None and doubtful.any() and (mark := table.usual_mark) is None:
+        row = first(doubtful)
+        raise doubt(doubtful, f"could be {point[row]:g} or {comma[row]:g}. Write it that way.")
+    mark = mark or usual
     values = comma.fill_null(point) if mark == "," else point.fill_null(comma)
 
-    units = parts.field("unit").fill_null(parts.field("money")).str.replace_all("[μu]", "µ")
+    units = parts.field("unit").fill_null(parts.field("money"))
+    units = units.replace({unit: plain_unit(unit) for unit in units.drop_nulls().unique()})
     named = units.filter(values.is_not_null()).drop_nulls()
     if named.n_unique() > 1:  # 1 h and 30 min are not 1 and 30
         values = values.set(units.is_not_null(), None)
@@ -150,4 +167,6 @@ def _parse_written(table: Table, cells: pl.Series) -> pl.Series:
             raise doubt(fractions, "could be a fraction or a percentage. Write % in all or none.")
     truths = plain.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
     values = values.fill_null(texts.cast(pl.Float64, strict=False)).fill_null(truths)
-    return cells.replace_strict(texts, values, default=None, return_dtype=pl.Float64)
+    values = cells.replace_strict(texts, values, default=None, return_dtype=pl.Float64)
+    firsts = {unit: texts[first(units == unit)] for unit in named.unique(maintain_order=True)[:2]}
+    return values, {unit: first(cells == text) for unit, text in firsts.items()}

@@ -22,16 +22,25 @@ _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _GZIP = b"\x1f\x8b"
 
 
-def read_table(source: Any, expect: Sequence[str] = (), *, numbers: bool = False) -> Table:
+def read_table(
+    source: Any,
+    expect: Sequence[str] = (),
+    *,
+    numbers: bool = False,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Table:
     """Read a CSV, TSV, Excel or Parquet path, a frame, a dict of columns or a list of dicts.
 
     `expect` names columns that may be present. They help to find the header and the sheet.
     With `numbers`, a large text file's other columns of plain numbers are never held as text.
+    `sheet` names a workbook's sheet, and `encoding` that of a text file with no byte-order mark.
+    Other sources ignore them.
     """
     if isinstance(source, Table):
         return source
     if isinstance(source, str | os.PathLike):
-        return _read_file(Path(source), expect, numbers)
+        return _read_file(Path(source), expect, numbers, sheet, encoding)
     try:
         cells = _frame(source)
     except InputError:
@@ -42,7 +51,9 @@ def read_table(source: Any, expect: Sequence[str] = (), *, numbers: bool = False
     return Table(cells)
 
 
-def _read_file(path: Path, expect: Sequence[str], numbers: bool) -> Table:
+def _read_file(
+    path: Path, expect: Sequence[str], numbers: bool, sheet: str | None, encoding: str | None
+) -> Table:
     name = str(path)
     try:
         check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, "Pass a frame instead.")
@@ -53,9 +64,9 @@ def _read_file(path: Path, expect: Sequence[str], numbers: bool) -> Table:
     if data.startswith(_GZIP):
         data = _unzipped(data, name)
     if data.startswith((_ZIP, _OLD_EXCEL)):
-        return read_workbook(data, name, expect)
+        return read_workbook(data, name, expect, sheet)
     if not data.startswith(_PARQUET + b"\x15"):
-        return read_delimited(data, name, expect, numbers=numbers)
+        return read_delimited(data, name, expect, numbers=numbers, encoding=encoding)
     try:
         lazy = pl.scan_parquet(io.BytesIO(data))
         check_size(name, lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -77,6 +77,12 @@ class Table:
     """Whether text in the cells may stand for numbers, as in a CSV file."""
     separator: str = ","
     notes: tuple[str, ...] = ()
+    units: Mapping[str, str] = field(default_factory=dict)
+    """What a row of units under the header says of each column."""
+    usual_mark: str | None = None
+    """The decimal mark of related files, for numbers that would otherwise be ambiguous."""
+    sheets: pl.Series | None = None
+    """Each row's sheet, in a table that joins several."""
 
     def __len__(self) -> int:
         return self.cells.height
@@ -87,7 +93,9 @@ class Table:
 
     def place(self, row: int | np.integer, column: str | None = None) -> str:
         """Such as "plate.csv, row 7, column 'yield'"."""
-        return f"{self.name}, row {self.line(row)}" + (f", column {column!r}" if column else "")
+        sheet = "" if self.sheets is None else f", sheet {self.sheets[int(row)]!r}"
+        cell = f", column {column!r}" if column else ""
+        return f"{self.name}{sheet}, row {self.line(row)}{cell}"
 
     def find(self, name: str) -> str | None:
         """The column of this name, in any letter case and spacing, or None."""
@@ -119,7 +127,8 @@ class Table:
     def take(self, rows: NDArray[Any]) -> "Table":
         """The rows at these positions, still known by their old numbers."""
         lines = np.arange(len(self)) if self.lines is None else self.lines
-        return replace(self, cells=self.cells[rows], lines=lines[rows])
+        sheets = None if self.sheets is None else self.sheets[rows]
+        return replace(self, cells=self.cells[rows], lines=lines[rows], sheets=sheets)
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:

@@ -31,7 +31,7 @@ SHEET_CELLS = 50_000_000
 _SAVE_AS_CSV = "Save the table as CSV or Parquet."
 
 
-def read_workbook(data: bytes, name: str, expect: Sequence[str]) -> Table:
+def read_workbook(data: bytes, name: str, expect: Sequence[str], sheet: str | None) -> Table:
     """Read the first visible sheet that has an expected column, or else the fullest one."""
     try:
         sheets = _sheets(data, name)
@@ -48,6 +48,10 @@ def read_workbook(data: bytes, name: str, expect: Sequence[str]) -> Table:
         raise InputError(f"{name} cannot be read as a workbook ({error}). {_SAVE_AS_CSV}") from None
     if not sheets:
         raise InputError(f"{name} is empty")
+    if sheet is not None and len(sheets) > 1:
+        if sheet not in sheets:
+            raise InputError(f"{name} has no sheet {sheet!r}. Its sheets are: {', '.join(sheets)}")
+        sheets = {sheet: sheets[sheet]}
     tops = {title: [list(map(_text, row)) for row in sheets[title][:TOP_ROWS]] for title in sheets}
     found = {title: max(mentions(row, expect) for row in top) for title, top in tops.items()}
     title = max(sheets, key=lambda title: (found[title], found[title] or len(sheets[title])))
