@@ -245,6 +245,10 @@ def test_it_learns_and_reports(case):
 
     progress = bandit.progress(context=case.context())
     assert progress.trials == 180
-    assert progress.gap.kind == ("certificate" if bandit.model.exact else "estimate")
-    assert 0 <= progress.gap.value < np.inf
-    assert 0 <= progress.regret.value < np.inf
+    if bandit.model.exact:
+        assert progress.gap.kind == "certificate"
+        assert 0 <= progress.gap.value < np.inf
+        assert 0 <= progress.regret.value < np.inf
+    else:
+        assert progress.gap.kind != "certificate"
+        assert not progress.regret.known

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import manyarms as ma
-from manyarms.bandit import progress
+from manyarms.bandit import certificates, progress
 from manyarms.models.gaussian.dense import DensePosterior
 
 ALPHA = 1e-3
@@ -14,9 +14,10 @@ SPACE = ma.Catalogue(X)
 
 
 def test_reference_ranks():
-    assert progress.quantile_rank(1000, 0.05) == 951
-    assert [progress.most_exceedances(1000, 0.05, 0.01, look) for look in (1, 2, 3)] == [32, 30, 29]
-    assert progress.most_exceedances(10, 0.05, 0.01, 1) == -1
+    assert certificates.quantile_rank(1000, 0.05) == 951
+    most = [certificates.most_exceedances(1000, 0.05, 0.01, look) for look in (1, 2, 3)]
+    assert most == [32, 30, 29]
+    assert certificates.most_exceedances(10, 0.05, 0.01, 1) == -1
 
 
 def experiments(count, **options):
@@ -80,13 +81,13 @@ def test_only_an_exact_posterior_gives_a_certificate():
         bandit.observe(0, 1.0)
         change(bandit)
         now = bandit.progress(0.1)
-        assert now.gap.kind in str(now)
+        assert (now.gap.kind if now.gap.known else "not known") in str(now)
         return now.gap.kind, now.regret.kind
 
     assert kinds(ma.Linear(1, 1)) == ("certificate", "certificate")
     assert kinds(ma.Linear(1, 1), lambda b: b.remove([3])) == ("certificate", "estimate")
-    assert kinds(ma.Linear(1, 1), half_life=10) == ("estimate", "estimate")
-    assert kinds(None) == ("estimate", "estimate")
+    assert kinds(ma.Linear(1, 1), half_life=10) == ("unknown", "unknown")
+    assert kinds(None) == ("unknown", "unknown")
 
 
 def test_counts_are_the_same_as_their_single_trials():

@@ -65,7 +65,7 @@ def test_a_plate_goes_out_and_comes_back_in_parts(cli):
     assert rewards() == [58, 3, None, None]
     status = json.loads(cli("campaign status c --json --tolerance 1").out)
     assert (status["observed"], status["failed"], len(status["best"])) == (2, 1, 5)
-    assert status["progress"]["gap"]["kind"] == "estimate"
+    assert status["progress"]["gap"]["kind"] == "unknown"
     rest = read(io.StringIO(cli("campaign choose c --batch 20").out))
     assert sorted([*plate["id"], *rest["id"]]) == TABLE["id"].to_list()
     assert "0 are eligible" in cli("campaign choose c", status=2).err

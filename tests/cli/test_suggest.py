@@ -74,7 +74,7 @@ def test_three_plates_find_the_best_and_never_repeat(suggest, options, best):
     assert len(set(map(key, tested))) == 24
     assert best in map(truth, tested)
     assert all(float(row["predicted_low"]) <= float(row["predicted_high"]) for row in chosen)
-    assert "chance that an untested action beats the best one seen" in suggest.said
+    assert "the gap to the best action is not known" in suggest.said
     assert "estimate" in suggest.said
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import log
+from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.choosing import needs_rows, reusable
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
@@ -50,7 +51,9 @@ class Engine:
         seed: int,
         refresh: int,
         half_life: float | None,
+        bounds: Bounds,
     ) -> None:
+        self.bounds, (self.least_reward, self.most_reward) = bounds, bounds.accepted
         self.space, self.model, self.plan = space.private(), model, plan
         self._first_schema = space.schema
         self._learning = refresh, half_life
@@ -162,7 +165,8 @@ class Engine:
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
         posterior = learner.informed([self._first_schema, self.space.schema])
         eligible = reusable(among), self.barred(exclude, tried=False)
-        return Outlook(posterior, self.space, stream, self.plan.minimize, *eligible), contexts
+        outlook = Outlook(posterior, self.space, stream, self.plan.minimize, self.bounds, *eligible)
+        return outlook, contexts
 
     def own_features(self, actions: Any, rows: Rows) -> Rows | None:
         """`rows`, if their row numbers alone would not bring them back."""

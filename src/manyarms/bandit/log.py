@@ -73,6 +73,20 @@ class Log:
         """Whether any action came with features that its row number does not give."""
         return bool(self._numbers or self._codes)
 
+    @property
+    def last_batch(self) -> int:
+        """How many tests the last batch had, whether its results came together or one by one.
+
+        It is the last choice, unless more results have come since: then it is the last of those.
+        """
+        flags = np.array(self._flags)
+        starts = np.flatnonzero(flags & _SAME_CALL == 0)
+        sizes, kinds = np.diff(starts, append=len(flags)), flags[starts] & _KIND
+        choices = np.flatnonzero(kinds == CHOSE)
+        after = choices[-1] + 1 if len(choices) else 0
+        chosen, since = sizes[after - 1] if after else 0, sizes[after:][kinds[after:] == OBSERVED]
+        return int(since[-1] if since.sum() > chosen else chosen)
+
     def state(self) -> State:
         """The arguments of a log that carries on from this one."""
         return {"results": np.array(self.results), "trials": np.array(float(self.trials))}

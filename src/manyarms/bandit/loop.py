@@ -9,15 +9,17 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit import changing, deciding, log, observing
+from manyarms.bandit.advice import Setting, advise
+from manyarms.bandit.bounds import Bounds, read_bounds
 from manyarms.bandit.engine import Engine
-from manyarms.bandit.progress import Progress, measure
+from manyarms.bandit.gain import default_batch
+from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Ints, Model, Plan, Space, State
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
 from manyarms.spaces.catalogue import Catalogue
 
-_LEAST, _LARGEST = -limits.MAGNITUDE, limits.MAGNITUDE
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
 
 
@@ -41,6 +43,8 @@ class Bandit:
         minimize: seek low rewards.
         horizon: the planned number of rounds, a hint to `Adaptive`.
         half_life: the number of observations after which a result counts for half.
+        bounds: the least and the most that a mean reward can be, with None for an open end.
+            A result outside them by more than half their range is refused.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class Bandit:
         minimize: bool = False,
         horizon: int | None = None,
         half_life: float | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
     ) -> None:
         if model is None:
             from manyarms.models.adaptive import Adaptive
@@ -68,8 +73,12 @@ class Bandit:
         self.once, self.minimize = bool(once), bool(minimize)
         self.horizon = None if horizon is None else whole_number("horizon", horizon)
         self.half_life = None if half_life is None else positive("half_life", half_life)
+        self.bounds = None if bounds is None else read_bounds(bounds)
+        self._exact = model.exact and half_life is None
         plan = Plan(self.horizon, self.once, self.minimize)
-        self.engine = Engine(space, model, plan, self.seed, self.refresh, self.half_life)
+        self.engine = Engine(
+            space, model, plan, self.seed, self.refresh, self.half_life, self.bounds or Bounds()
+        )
         self.lock = threading.RLock()
         """Every method holds it. Hold it too while you pickle a bandit that threads share."""
 
@@ -221,7 +230,8 @@ class Bandit:
         try:
             quick = engine.quick_learner
             if plain and quick is not None and slot is None and trials is None:
-                sound = reward in (0.0, 1.0) if engine.binary else _LEAST <= reward <= _LARGEST
+                sound = engine.least_reward <= reward <= engine.most_reward
+                sound = sound and (not engine.binary or reward in (0.0, 1.0))
                 numbers = None if context is None else engine.coder.vector(context)
                 if sound and (numbers is not None or (context is None and not engine.coder.length)):
                     row, features = engine.space.locate(action)
@@ -290,40 +300,51 @@ class Bandit:
     ) -> pl.DataFrame:
         """`predict` for the n actions with the best expected reward, tried or not.
 
-        `chance_best` is each one's share of 1,000 posterior draws.
+        `chance_best` is each one's share of 1,000 posterior draws, or null unless the model is
+        exact. `search` is "local" if a search may have missed a better action, or else "exact".
         """
         n, level = whole_number("n", n, 1, limits.BATCH), probability("level", level)
         with self.lock:
             if n > 1:
                 self.engine.require_rows("best(n) with n above 1")
             outlook, contexts = self.engine.outlook(context, among, exclude)
-            return outlook.best(n, contexts, level)
+            return outlook.best(n, contexts, level, self._exact)
 
     def progress(
         self,
         tolerance: float | None = None,
         confidence: float = 0.95,
         *,
+        batch: int | None = None,
         context: Any = None,
         among: Any = None,
         exclude: Any = None,
     ) -> Progress:
-        """Bounds on the regret so far and on the recommendation's gap, and whether to stop.
+        """How far the recommendation may be from the best action, and whether to go on.
 
-        They are certificates for an exact model, and estimates for any other. If you stop when
-        `stop` is first true, the gap exceeds `tolerance` with probability at most
-        1 − `confidence`. With contexts, the gap is in `context`, or else the observed ones' mean.
-        "The best action" is the best in `among` and not in `exclude`.
+        An exact model certifies the gap and the regret: if you stop when `stop` is first true,
+        the gap exceeds `tolerance` with probability at most 1 − `confidence`. With any other, the
+        gap is known only from `bounds` or once every eligible action has been tried; go by
+        `stalled`, which says that `batch` more tests are unlikely to gain more than `tolerance`.
+
+        Args:
+            batch: by default, the larger of the last batch and a third of the results.
+            context: where the gap is measured. Without it, a certificate averages those observed.
+            among, exclude: "the best action" is the best in `among` and not in `exclude`.
         """
         tolerance = None if tolerance is None else positive("tolerance", tolerance, zero=True)
         confidence = probability("confidence", confidence)
         with self.lock:
-            groups = self.log.observations(self.space)
+            history = self.log
+            if batch is None:
+                batch = default_batch(history.last_batch, history.trials)
+            batch = whole_number("batch", batch)
             # Looks are numbered by the results so far, so asking changes nothing.
-            look = self.log.results
-            outlook, contexts = self.engine.outlook(context, among, exclude, look, bool(groups))
-            exact = self.model.exact and self.half_life is None
-            return measure(outlook, self.log, groups, contexts, tolerance, confidence, exact)
+            look, informed = history.results, history.results > history.earlier_results
+            outlook, contexts = self.engine.outlook(context, among, exclude, look, informed)
+            repeating = self.decisions > 0 and not self.once
+            setting = Setting(self._exact, self.model.binary, repeating, self.half_life)
+            return advise(outlook, history, contexts, setting, tolerance, confidence, batch)
 
     def state(self) -> State:
         """Arrays from which `restore` carries on with the same choices. The log is not in them."""

@@ -31,6 +31,7 @@ def observe(
     totals, counts = read_rewards(name, totals, trials, count, engine.binary)
     if not count:
         return
+    engine.bounds.check(name, totals if counts is None else totals / counts)
     if slots is not None:
         slots = [whole_number("slot", slot, 0) for slot in slots]
         if len(slots) != count:

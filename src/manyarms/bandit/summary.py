@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.bounds import Bounds
 from manyarms.errors import ExhaustedError
 from manyarms.protocols import (
     Contexts,
@@ -41,6 +42,7 @@ class Outlook:
     space: Space
     stream: Stream
     minimize: bool
+    bounds: Bounds
     among: Any = None
     barred: RowSet | None = None
 
@@ -63,33 +65,43 @@ class Outlook:
     def frame(
         self, actions: list[Any], rows: Rows, contexts: Contexts | None, level: float
     ) -> pl.DataFrame:
-        """Each action's mean reward and interval."""
+        """Each action's mean reward and interval, inside the bounds."""
         columns = self.posterior.predict(rows, contexts, level) if len(rows) else np.empty((3, 0))
-        values = zip(("mean", "low", "high"), columns, strict=True)
+        values = zip(("mean", "low", "high"), np.clip(columns, *self.bounds), strict=True)
         return pl.DataFrame(
             [_action_column(actions), *(pl.Series(*pair, dtype=pl.Float64) for pair in values)]
         )
 
-    def leaders(self, n: int, contexts: Contexts | None) -> Ints | Floats:
-        """The n row numbers, or the one point, with the best expected reward."""
+    def leaders(self, n: int, contexts: Contexts | None) -> tuple[Ints | Floats, bool]:
+        """The n row numbers, or the one point, with the best expected reward.
+
+        The second value says whether the search was exact.
+        """
         expected = self.posterior.expected(contexts)
         if self.space.schema.size is None:
-            return self.top(expected).winners
+            found = self.top(expected)
+            return found.winners, found.exact
         # Behind a link, a wide belief can have a better mean reward than a higher narrow one.
-        index = self.top(expected, n + 32).index[0]
-        if len(index := index[index >= 0]) < n:
+        found = self.top(expected, n + 32)
+        if len(index := found.index[found.index >= 0]) < n:
             raise ExhaustedError.of(n, len(index))
         means = self.posterior.predict(self.space.rows(index), contexts, 0.5).mean
         leaders: Ints = index[np.argsort(means if self.minimize else -means, kind="stable")[:n]]
-        return leaders
+        return leaders, found.exact
 
-    def best(self, n: int, contexts: Contexts | None, level: float) -> pl.DataFrame:
-        """`frame` for the leaders, with each one's chance of being the best of the eligible."""
-        found = self.leaders(n, contexts)
+    def best(self, n: int, contexts: Contexts | None, level: float, exact: bool) -> pl.DataFrame:
+        """`frame` for the leaders, and how they were found.
+
+        If the posterior is `exact`, each has its chance of being the best of the eligible.
+        """
+        found, exact_search = self.leaders(n, contexts)
         frame = self.frame(self.space.decode(found), self.space.rows(found), contexts, level)
-        if found.ndim > 1:
-            return frame.with_columns(chance_best=pl.lit(None, pl.Float64))
-        worlds = self.worlds(_CHANCE_DRAWS, contexts)
-        wins = np.sort(np.concatenate([self.top(s).winners for _, s in worlds]))
-        counts = wins.searchsorted(found, "right") - wins.searchsorted(found, "left")
-        return frame.with_columns(chance_best=pl.Series(counts / _CHANCE_DRAWS))
+        chances = pl.Series([None] * len(found), dtype=pl.Float64)
+        if exact and found.ndim == 1:
+            tops = [self.top(scores) for _, scores in self.worlds(_CHANCE_DRAWS, contexts)]
+            exact_search &= all(top.exact for top in tops)
+            wins = np.sort(np.concatenate([top.winners for top in tops]))
+            counts = wins.searchsorted(found, "right") - wins.searchsorted(found, "left")
+            chances = pl.Series(counts / _CHANCE_DRAWS)
+        search = pl.lit("exact" if exact_search else "local")
+        return frame.with_columns(chance_best=chances, search=search)

@@ -1,11 +1,12 @@
 """A number that cannot be shown without its standing."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from manyarms.wording import rounded_up
 
-Kind = Literal["guarantee", "certificate", "estimate", "conditional", "false"]
+Kind = Literal["guarantee", "certificate", "estimate", "conditional", "false", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Bound:
 
     A *guarantee* is proved. A *certificate* comes from sampling and holds with probability
     `confidence`. An *estimate* promises nothing. A published result that is unproved or wrong
-    is *conditional* or *false*.
+    is *conditional* or *false*. Where nothing can be said, it is *unknown*, and infinite.
     """
 
     value: float
@@ -23,12 +24,22 @@ class Bound:
     assumptions: tuple[str, ...] = ()
     confidence: float | None = None
 
+    @classmethod
+    def unknown(cls, name: str) -> "Bound":
+        return cls(math.inf, "unknown", name)
+
+    @property
+    def known(self) -> bool:
+        return self.kind != "unknown"
+
     @property
     def standing(self) -> str:
         """Such as "95% certificate"."""
         return self.kind if self.confidence is None else f"{100 * self.confidence:g}% {self.kind}"
 
     def __str__(self) -> str:
+        if not self.known:
+            return f"unknown ({self.name})"
         value = self.value if self.kind == "estimate" else rounded_up(self.value, 4)
         shown = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         return f"{shown} ({self.standing}: {self.name})"

@@ -8,7 +8,7 @@ import numpy as np
 
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
-from manyarms.protocols.data import Floats, Ints, Rows, RowSet, Schema, State
+from manyarms.protocols.data import Bools, Floats, Ints, Rows, RowSet, Schema, State
 from manyarms.protocols.score import Found, Scores
 
 Ellipsoid = Callable[[], tuple[Floats, Floats]]
@@ -48,6 +48,10 @@ class Space(ABC):
     def rows(self, found: Ints | Floats) -> Rows:
         """The features of n row numbers or n × dim points."""
         return self.encode(self.decode(found))
+
+    def allows(self, index: Ints, among: Any = None) -> Bools:
+        """Which of these row numbers `top` may return, given `among`. False where unsure."""
+        return np.full(len(index), among is None)
 
     def offered(self) -> Rows:
         """Like `schema.sample()`, but only actions that a search can return."""

@@ -91,7 +91,7 @@ def _leaders(bandit: Bandit, context: Any, exclude: Any, truth: Floats | None) -
             chance,
             None if truth is None else float(truth[space.locate(action)[0]]),
         )
-        for action, mean, low, high, chance in best.rows()
+        for action, mean, low, high, chance in best.drop("search").rows()
     ]
 
 

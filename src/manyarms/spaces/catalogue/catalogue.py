@@ -239,6 +239,12 @@ class Catalogue(Space):
         found = scores.top(store.rows(listed), k)
         return replace(found, index=np.append(listed, -1)[found.index])
 
+    def allows(self, index: Ints, among: Any = None) -> Bools:
+        listed, mask = eligible(self._store, among, None)
+        if listed is not None:
+            return np.isin(index, listed)
+        return np.ones(len(index), np.bool_) if mask is None else mask[index]
+
     # Changes, which only a bandit makes, on its own copy. `resize` is told of the new schema,
     # and nothing changes if it refuses.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from manyarms.checks import finite_array
 from manyarms.errors import ExhaustedError, InputError
-from manyarms.protocols import Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
+from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
 from manyarms.spaces.grid.additive import rank_additive
@@ -150,6 +150,13 @@ class Grid(Space):
         excluded = barred.array() if barred else np.empty(0, np.int64)
         found = rank_additive(scores, region, k, excluded) if scores.additive else None
         return found or climb(scores, region, k, excluded)
+
+    def allows(self, index: Ints, among: Any = None) -> Bools:
+        if among is None:
+            return self._region.holds(index)
+        if isinstance(among, str) or type(among).__name__ == "Expr":
+            return self._region_among(among).holds(index)
+        return np.isin(index, self._rows_among(among).index)
 
     def _top_listed(self, scores: Scores, rows: Rows, k: int, barred: RowSet | None) -> Found:
         eligible = None

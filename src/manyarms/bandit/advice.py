@@ -1,0 +1,155 @@
+"""Whether to go on, from the logged results and the user's bounds, whatever the model."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manyarms.bandit import gain
+from manyarms.bandit.certificates import certify
+from manyarms.bandit.log import Log
+from manyarms.bandit.progress import GAP, Progress, regret_name
+from manyarms.bandit.summary import Outlook
+from manyarms.bandit.tested import Tested
+from manyarms.protocols import Bound, Contexts, Floats, Observations, RowSet
+
+# Counting the untested actions takes a search for that many.
+_MOST_COUNTED = 100
+
+
+class Setting(NamedTuple):
+    """What the bandit's options say of its results."""
+
+    exact: bool
+    """Whether the posterior is."""
+    binary: bool
+    repeating: bool
+    """Whether it has made choices that it may make again."""
+    half_life: float | None
+
+
+def _comparable(
+    groups: list[Observations], context: Contexts | None, counted: bool
+) -> Observations | None:
+    """The results for the space's own actions in `context`, or else in the only context seen."""
+    for group in groups:
+        if counted:
+            group = group[group.rows.index >= 0]
+        if len(group) and (seen := group.contexts) is not None:
+            wanted = seen[:1] if context is None else context
+            equal = np.hstack([seen.numbers == wanted.numbers, seen.codes == wanted.codes])
+            same = np.asarray(equal.all(axis=1))
+            if context is None and not same.all():
+                return None
+            group = group[same]
+        if len(group):
+            return group
+    return None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The eligible actions that have results, and how many have none."""
+
+    outlook: Outlook
+    tested: Tested
+    untested: float
+    """Infinite, unless they are few enough to count."""
+
+    @classmethod
+    def of(cls, outlook: Outlook, tested: Tested, scores_context: Contexts | None) -> "Evidence":
+        if outlook.space.schema.size is None:
+            return cls(outlook, tested, math.inf)
+        index = tested.rows.index
+        excluded = np.empty(0, np.int64) if outlook.barred is None else outlook.barred.array()
+        eligible = outlook.space.allows(index, outlook.among) & ~np.isin(index, excluded)
+        rest = replace(outlook, barred=RowSet([*index.tolist(), *excluded.tolist()]))
+        found = rest.top(outlook.posterior.expected(scores_context), _MOST_COUNTED)
+        count = int((found.index >= 0).sum())
+        untested = count if found.exact and count < _MOST_COUNTED else math.inf
+        return cls(outlook, tested.only(eligible), untested)
+
+    def gap(self, confidence: float) -> tuple[Any, Bound] | None:
+        """The best tested action and its gap, if a ceiling or the lack of rivals limits that."""
+        tested, (floor, ceiling) = self.tested, self.outlook.bounds
+        if self.outlook.minimize:
+            floor, ceiling = -ceiling, -floor
+        if not len(tested.means) or (self.untested and math.isinf(ceiling)):
+            return None
+        low, high = tested.intervals(1 - confidence)
+        low = np.maximum(low, floor)
+        leader = int(np.lexsort((tested.means, low))[-1])
+        # A result past the ceiling shows that it, or the ceiling, is wrong by at least that much.
+        value, grounds = abs(ceiling - low[leader]), "no mean reward lies outside the bounds"
+        if not self.untested:
+            rival = np.delete(high, leader).max(initial=-math.inf)
+            behind = rival - low[leader] if rival > low[leader] else 0
+            if behind < value:
+                value, grounds = behind, "every eligible action has been tried"
+        if math.isinf(value):
+            return None
+        noise = "results are exact" if tested.exact else "repeated results show the noise"
+        rows = tested.rows[leader : leader + 1]
+        action = self.outlook.space.decode(rows.index if rows.index[0] >= 0 else rows.numbers)[0]
+        level = None if tested.exact else confidence
+        return action, Bound(float(value), "estimate", GAP, (grounds, noise), level)
+
+    def chance_of_gain(self, tolerance: float, batch: int) -> float | None:
+        """That `batch` more tests raise the best mean reward by more than `tolerance`."""
+        tested = self.tested
+        if not len(tested.means):
+            return None
+        if not self.untested:
+            return 0.0 if tested.exact else None
+        cautious: Floats = tested.means - tested.errors
+        margin = tolerance - 2 * tested.errors[cautious.argmax()]
+        if margin < 0:
+            return None
+        fresh = batch * len(tested.means) / tested.trials.sum()
+        return gain.chance_of_gain(cautious, margin, min(fresh, self.untested))
+
+
+def _evidence(
+    outlook: Outlook, groups: list[Observations], context: Contexts | None, setting: Setting
+) -> Evidence | None:
+    if setting.half_life is not None:
+        # Rewards drift, so older results say little of today's.
+        groups = [group[-math.ceil(setting.half_life) :] for group in groups]
+    results = _comparable(groups, context, outlook.space.schema.size is not None)
+    if results is None:
+        return None
+    tested = Tested.of(results, outlook.minimize, setting.binary, setting.repeating)
+    return Evidence.of(outlook, tested, None if results.contexts is None else results.contexts[:1])
+
+
+def advise(
+    outlook: Outlook,
+    log: Log,
+    context: Contexts | None,
+    setting: Setting,
+    tolerance: float | None,
+    confidence: float,
+    batch: int,
+) -> Progress:
+    """An exact posterior's certificates, or else the gap that the results show, and the outlook."""
+    groups = log.observations(outlook.space)
+    # A restored bandit's log may lack the best results.
+    needed = not log.earlier_results and (tolerance is not None or not setting.exact)
+    evidence = _evidence(outlook, groups, context, setting) if needed else None
+    if setting.exact:
+        progress = certify(outlook, log, groups, context, tolerance, confidence)
+    else:
+        action, gap = (evidence and evidence.gap(confidence)) or (None, Bound.unknown(GAP))
+        if not gap.known and (context is not None or all(g.contexts is None for g in groups)):
+            action = outlook.space.decode(outlook.leaders(1, context)[0])[0]
+        stop = None if tolerance is None else gap.value <= tolerance
+        regret = Bound.unknown(regret_name(log))
+        progress = Progress(log.trials, action, gap, regret, None, tolerance, stop)
+    if tolerance is None:
+        return replace(progress, batch=batch)
+    chance = None if evidence is None else evidence.chance_of_gain(tolerance, batch)
+    if progress.stop and not setting.exact:
+        chance = 0.0
+    stalled = chance is not None and chance < gain.STALLED_BELOW
+    return replace(progress, batch=batch, chance_of_gain=chance, stalled=stalled)
