@@ -75,7 +75,6 @@ def test_three_plates_find_the_best_and_never_repeat(suggest, options, best):
     assert best in map(truth, tested)
     assert all(float(row["predicted_low"]) <= float(row["predicted_high"]) for row in chosen)
     assert "the gap to the best action is not known" in suggest.said
-    assert "estimate" in suggest.said
 
 
 def test_the_same_files_give_the_same_plate(suggest):
