@@ -23,7 +23,7 @@ _HOMES = {
     "Polytope": "spaces.polytope",
     "UnknownError": "errors",
     "backtest": "simulation",
-    "evaluate": "campaign",
+    "evaluate": "evaluation",
     "guarantee": "theory",
     "load": "campaign",
     "plot": "report",
@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     from manyarms import theory as theory
     from manyarms.bandit.loop import Bandit as Bandit
     from manyarms.campaign import Campaign as Campaign
-    from manyarms.campaign import evaluate as evaluate
     from manyarms.campaign import load as load
     from manyarms.campaign import save as save
     from manyarms.errors import InputError as InputError
     from manyarms.errors import UnknownError as UnknownError
+    from manyarms.evaluation import evaluate as evaluate
     from manyarms.models.adaptive import Adaptive as Adaptive
     from manyarms.models.finite import Finite as Finite
     from manyarms.models.generalized import Generalized as Generalized

@@ -131,7 +131,7 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(path, space, m
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoints, "store", interrupt)
+    monkeypatch.setattr(checkpoints, "write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         ma.save(bandit, path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
@@ -152,10 +152,10 @@ def foreign(path):
         (lambda path: path.write_bytes(b""), "not a manyarms campaign"),
         (lambda path: path.write_text("action,reward\n" * 99), "not a manyarms campaign"),
         (foreign, "not a manyarms campaign"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "version 2.*Upgrade"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "version 3.*Upgrade"),
         (lambda path: execute(path, "DELETE FROM events WHERE number = 1"), "damaged"),
         (lambda path: execute(path, "DELETE FROM results"), "damaged"),
-        (lambda path: execute(path, "UPDATE parcels SET data = x'00'"), "damaged"),
+        (lambda path: execute(path, "UPDATE blobs SET data = x'00'"), "damaged"),
     ],
 )
 @pytest.mark.parametrize("opener", [ma.Campaign.open, ma.load], ids=["open", "load"])
@@ -215,7 +215,7 @@ def test_a_damaged_checkpoint_is_rebuilt_from_the_log(path, space):
     bandit = ma.Bandit(space, ma.Linear())
     play(bandit)
     ma.save(bandit, path)
-    execute(path, "UPDATE parcels SET data = x'00' WHERE name LIKE 'checkpoint%'")
+    execute(path, "UPDATE blobs SET data = x'00' WHERE name LIKE 'checkpoint%'")
     assert play(ma.load(path)) == play(bandit)
 
 

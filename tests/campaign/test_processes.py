@@ -45,5 +45,5 @@ def test_the_trials_notice_a_lost_or_doubled_result(path):
     assert durability.faults(path, [[1, decision.action, 2]]) == 0
     assert durability.faults(path, [[2, decision.action, 2]]) == 1
     with closing(sqlite3.connect(path)) as sql, sql:
-        sql.execute("INSERT INTO events VALUES (3, 'learn', 1, 1)")
+        sql.execute("INSERT INTO events VALUES (3, 'observed', 1, 1)")
     assert durability.faults(path, [[1, decision.action, 2]]) == 1

@@ -9,9 +9,9 @@ import uvicorn
 
 import manyarms as ma
 from manyarms.campaign import StorageError
-from manyarms.campaign.database import Database
 from manyarms.service import create_app
 from manyarms.service.guard import BODY_BYTES
+from manyarms.storage.sqlite import SQLite
 
 SHOP = {"id": ["hat", "cap", "coat", "sock"], "price": [1.0, 2.0, 3.0, 4.0]}
 JSON = {"content-type": "application/json"}
@@ -176,7 +176,7 @@ def at_once(campaign, requests):
 
 def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign):
     statements = []
-    campaign._session.database.sql.set_trace_callback(statements.append)
+    campaign._session.store.database.sql.set_trace_callback(statements.append)
     bodies = [{"context": [n % 3, 1], "key": f"k{n % 30}"} for n in range(40)]
     bodies[17] = {"context": [1, 2, 3]}
     replies = at_once(campaign, [("/choose", body) for body in bodies])
@@ -189,7 +189,7 @@ def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign):
 
 
 def test_none_is_answered_if_the_commit_fails(campaign, monkeypatch):
-    patiently = Database._patiently
+    patiently = SQLite._patiently
 
     def full_disk(database, statement):
         if statement == "COMMIT":
@@ -197,6 +197,6 @@ def test_none_is_answered_if_the_commit_fails(campaign, monkeypatch):
         patiently(database, statement)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "_patiently", full_disk)
+        patch.setattr(SQLite, "_patiently", full_disk)
         assert {reply.status_code for reply in at_once(campaign, [("/choose", {})] * 5)} == {503}
     assert campaign.choose().id == 1

@@ -1,21 +1,23 @@
-"""A bandit's log in the user's own terms, and playing it back."""
+"""A bandit's log in the user's own terms, playing it back, and what a store needs to do so."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
 from manyarms.bandit import changing, deciding, log, observing
+from manyarms.bandit.contexts import SLOT
 from manyarms.bandit.loop import Bandit
+from manyarms.errors import InputError
 
-KINDS = ("chose", "observed", "failed", "added", "edited", "removed")
+Kind = Literal["chose", "observed", "failed", "added", "edited", "removed"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
 class Event:
     """One call. Its fields are the call's arguments, with a context for each action."""
 
-    kind: str
-    """One of `KINDS`."""
+    kind: Kind
     actions: Any
     rewards: Any = None
     trials: Any = None
@@ -23,6 +25,34 @@ class Event:
     slots: list[int] | None = None
     rows: Any = None
     """What was added, or edited in: a frame, an array or a list of names."""
+
+
+class ContextShape(NamedTuple):
+    """The contexts that a bandit takes. The first context or result makes this `fixed`."""
+
+    fixed: bool
+    length: int
+    """How many numbers a context has."""
+    numbers: tuple[str, ...]
+    """Their keys, if contexts are dicts."""
+    categories: tuple[str, ...]
+    slates: bool
+
+
+def context_shape(bandit: Bandit) -> ContextShape:
+    coder = bandit.engine.coder
+    categories = tuple(name for name in coder.levels if name != SLOT)
+    slates = SLOT in coder.levels
+    return ContextShape(bandit.engine.settled, coder.length, coder.number_names, categories, slates)
+
+
+def row_numbers(bandit: Bandit, actions: Any, purpose: str) -> list[int]:
+    """The rows of actions in the bandit's space. `purpose` names the caller in errors."""
+    bandit.engine.require_rows(purpose)
+    index = bandit.space.encode(actions).index
+    if (index < 0).any():
+        raise InputError("actions must be given by id or row number, not by features")
+    return [*index.tolist()]
 
 
 def events(bandit: Bandit) -> Iterator[Event]:
@@ -64,6 +94,18 @@ def replay(bandit: Bandit, event: Event) -> None:
             changing.edit(engine, event.actions, event.rows)
         case "removed":
             changing.remove(engine, event.actions)
+
+
+def skip_choices(bandit: Bandit, count: int) -> bool:
+    """Count choices without reading them, if that is their only effect. Return whether it is."""
+    if skipped := bandit.engine.settled and not bandit.once:
+        bandit.engine.decisions += count
+    return skipped
+
+
+def clear(bandit: Bandit) -> None:
+    """Drop the events so far, which are stored elsewhere. Only the count of results is kept."""
+    bandit.engine.log = log.Log(bandit.log.results, bandit.log.trials)
 
 
 def check(bandit: Bandit, event: Event) -> None:

@@ -1,21 +1,19 @@
-"""The durable log, its file format, and evaluation from logs."""
+"""Decisions, results and their replay."""
 
 from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.choosing import Decision
-from manyarms.campaign.errors import ConflictError, FormatError, StorageError
-from manyarms.campaign.evaluation import Estimate, Evaluation, evaluate
-from manyarms.campaign.history import load
+from manyarms.campaign.errors import ConflictError
+from manyarms.campaign.loading import load
 from manyarms.campaign.saving import save
+from manyarms.storage import FormatError, StorageError, copy
 
 __all__ = [
     "Campaign",
     "ConflictError",
     "Decision",
-    "Estimate",
-    "Evaluation",
     "FormatError",
     "StorageError",
-    "evaluate",
+    "copy",
     "load",
     "save",
 ]

@@ -1,5 +1,6 @@
 """A bandit whose every decision and reward is on disk."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +14,13 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit import events
-from manyarms.bandit.log import Log
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
-from manyarms.campaign import choosing, entries, export, history, learning, saving
+from manyarms.campaign import choosing, entries, export, loading, results, saving
 from manyarms.campaign.choosing import Decision, Request
 from manyarms.campaign.outcomes import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
-from manyarms.errors import InputError
 from manyarms.protocols import Model, Space
 from manyarms.spaces.catalogue.source import as_list
 
@@ -35,7 +34,7 @@ class Campaign:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._settled = False
-        self.path = session.database.path
+        self.path = session.store.path
         self.settings = session.settings
 
     @classmethod
@@ -180,10 +179,10 @@ class Campaign:
     def _report(
         self, decisions: list[Any], name: str, rewards: Any, trials: Any, correct: bool
     ) -> list[Effect]:
-        ids = [*map(learning.as_id, decisions)]
-        reported = learning.observed(self._session, name, rewards, trials, len(ids))
+        ids = [*map(results.as_id, decisions)]
+        reported = results.observed(self._session, name, rewards, trials, len(ids))
         with self._session.transaction():
-            return learning.learn(self._session, ids, reported, correct=correct)
+            return results.learn(self._session, ids, reported, correct=correct)
 
     def observe_table(
         self, table: Any, *, reward: str = "reward", correct: bool = False
@@ -212,26 +211,26 @@ class Campaign:
         A repeat is known by its `key`, or under `once` by its action.
         """
         session = self._session
-        reported = learning.observed(session, "reward", reward, trials, 1)
+        reported = results.observed(session, "reward", reward, trials, 1)
         slots = None if slot is None else [whole_number("slot", slot, 0, limits.BATCH)]
         with session.transaction():
             bandit = session.replica.bandit
             texts = entries.context_texts(bandit, context, 1)
             played = entries.make_entries(bandit.space, [action], texts, slots)
-            ids = learning.decisions_for(session, played, [key])
-            learning.learn(session, ids, reported)
+            ids = results.decisions_for(session, played, [key])
+            results.learn(session, ids, reported)
         return ids[0]
 
     def fail(self, decision_id: int | Decision, *, correct: bool = False) -> Effect:
         """Mark a test as tried with no result. It is not learnt from, nor repeated under `once`."""
         with self._session.transaction():
-            ids = [learning.as_id(decision_id)]
-            return learning.learn(self._session, ids, [FAILED], correct=correct)[0]
+            ids = [results.as_id(decision_id)]
+            return results.learn(self._session, ids, [FAILED], correct=correct)[0]
 
     def retract(self, decision_id: int | Decision) -> Effect:
         """Unlearn a result, or withdraw a pending decision so that it gets no default."""
         with self._session.transaction():
-            return learning.learn(self._session, [learning.as_id(decision_id)], [RETRACTED])[0]
+            return results.learn(self._session, [results.as_id(decision_id)], [RETRACTED])[0]
 
     # Changing the actions
 
@@ -251,12 +250,12 @@ class Campaign:
         session = self._session
         with session.transaction():
             replica = session.replica
-            replica.bandit.engine.log = Log()
+            events.clear(replica.bandit)
             try:
                 make(replica.bandit)
                 for event in events.events(replica.bandit):
                     change = entries.change_of(replica.bandit.space, event)
-                    replica.passed(session.ledger.append_change(change))
+                    replica.passed(session.store.append_change(change))
                     return list(event.actions)
             except BaseException:
                 session.forget()
@@ -267,14 +266,23 @@ class Campaign:
         """Mark actions as out of stock, or as back. All that was learnt of them is kept."""
         with self._session.transaction():
             replica = self._session.replica
-            replica.bandit.engine.require_rows("set_available")
-            index = replica.bandit.space.encode(actions).index
-            if (index < 0).any():
-                raise InputError("actions must be given by id or row number, not by features")
-            self._session.ledger.set_available(index.tolist(), available)
+            rows = events.row_numbers(replica.bandit, actions, "set_available")
+            self._session.store.set_available(rows, available)
             replica.follow()
 
+    def set_metadata(self, key: str, value: Any) -> None:
+        """Keep a JSON value of your own in the file, such as the rewards' unit."""
+        plain = json.loads(entries.as_json("value", value))
+        with self._session.transaction():
+            self._session.store.set_metadata(str(key), plain)
+
     # Reading
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of what `set_metadata` has kept."""
+        with self._session.transaction(write=False):
+            return self._session.store.metadata()
 
     @contextmanager
     def _informed(self) -> Iterator[Bandit]:
@@ -318,7 +326,7 @@ class Campaign:
     def snapshot(self, *, results: bool = True) -> Bandit:
         """A bandit of its own with this posterior, and every result in its log if `results`."""
         self.settle()
-        return history.snapshot(self._session, results)
+        return loading.snapshot(self._session, results)
 
     def status(self) -> dict[str, int]:
         """How many decisions there are, in all and of each status."""
@@ -328,7 +336,7 @@ class Campaign:
             with self.transaction():
                 pass
         with self._session.transaction(write=False):
-            counts = self._session.ledger.counts()
+            counts = self._session.store.counts()
         return {"decisions": sum(counts.values()), **counts}
 
     def export(self, *, pending: bool = False) -> pl.DataFrame:
@@ -338,5 +346,5 @@ class Campaign:
         `slot`, `trials`, `suggested` and `time`, then a `context_…` for each part of the context.
         """
         self.status()
-        with self._session.database.decoding():
+        with self._session.store.decoding():
             return export.decisions(self._session, pending)

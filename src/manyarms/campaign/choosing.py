@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import entries
 from manyarms.campaign.errors import ConflictError
-from manyarms.campaign.ledger import Entry, Ledger
 from manyarms.campaign.propensities import propensities
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
 from manyarms.spaces.catalogue.source import as_list
+from manyarms.storage import Entry, Store
 
 KEY_LENGTH = 200
 
@@ -44,7 +45,7 @@ class Request:
 
 def decide(session: Session, n: int, context: Any, request: Request, key: Any) -> list[Decision]:
     """n decisions under no key, under one, or each under its own."""
-    bandit, ledger = session.replica.bandit, session.ledger
+    bandit, store = session.replica.bandit, session.store
     texts = entries.context_texts(bandit, context, n)
     if key is None or not n:
         return _choose(session, texts, request)
@@ -60,32 +61,32 @@ def decide(session: Session, n: int, context: Any, request: Request, key: Any) -
     answers: dict[Any, list[Decision]] = {}
     fresh: dict[Any, list[str | None]] = {}
     for name, (each, part) in zip(names, spans, strict=True):
-        if each is not None and (made := recall(ledger, each, asked, part)):
-            with session.database.decoding():
-                answers[name] = _decisions(bandit, made[0], ledger.entries(*made))
+        if each is not None and (made := recall(store, each, asked, part)):
+            with session.store.decoding():
+                answers[name] = _decisions(bandit, made[0], store.entries(*made))
         elif fresh.setdefault(name, part) != part:
             raise _reused(each)
     chosen = iter(_choose(session, [text for part in fresh.values() for text in part], request))
     for name, part in fresh.items():
         answers[name] = [next(chosen) for _ in part]
         if isinstance(name, str):
-            remember(ledger, name, answers[name][0].id, len(part), asked, part)
+            remember(store, name, answers[name][0].id, len(part), asked, part)
     return [decision for name in names for decision in answers[name]]
 
 
-def recall(ledger: Ledger, key: object, *request: Any) -> tuple[int, int] | None:
+def recall(store: Store, key: object, *request: Any) -> tuple[int, int] | None:
     """The first and the count of the decisions made under this key, if it has been used."""
     if not isinstance(key, str) or not key or not key.isprintable():
         raise InputError(f"key must be printable text, such as a UUID, not {key!r:.80}")
     check_limit("characters in key", len(key), KEY_LENGTH)
-    found = ledger.request(key)
+    found = store.request(key)
     if found is not None and found[0] != _digest(*request):
         raise _reused(key)
     return found and found[1:]
 
 
-def remember(ledger: Ledger, key: str, first: int, size: int, *request: Any) -> None:
-    ledger.add_request(key, _digest(*request), first, size)
+def remember(store: Store, key: str, first: int, size: int, *request: Any) -> None:
+    store.add_request(key, _digest(*request), first, size)
 
 
 def _reused(key: str) -> ConflictError:
@@ -104,7 +105,11 @@ def _digest(*request: Any) -> bytes:
 
 def check_shape(session: Session, shaped: bool) -> None:
     """Refuse a first context or slate after plain decisions, whose rewards it would shut out."""
-    if shaped and not session.replica.bandit.engine.settled and session.ledger.last("decisions"):
+    if (
+        shaped
+        and not context_shape(session.replica.bandit).fixed
+        and session.store.last("decisions")
+    ):
         raise InputError(
             "this campaign began without contexts or slates. Use them from its first decision"
         )
@@ -114,7 +119,7 @@ def excluded(session: Session, exclude: Any) -> list[Any] | None:
     """`exclude`, with the actions that are marked unavailable."""
     replica = session.replica
     if replica.unavailable is None:
-        rows = np.array(session.ledger.unavailable(), np.int64)
+        rows = np.array(session.store.unavailable(), np.int64)
         replica.unavailable = replica.bandit.space.decode(rows) if len(rows) else []
     return [*replica.unavailable, *(() if exclude is None else as_list("exclude", exclude))] or None
 
@@ -122,7 +127,7 @@ def excluded(session: Session, exclude: Any) -> list[Any] | None:
 def _choose(session: Session, texts: Sequence[str | None], request: Request) -> list[Decision]:
     if not (n := len(texts)):
         return []
-    replica, ledger = session.replica, session.ledger
+    replica, store = session.replica, session.store
     bandit, draws = replica.bandit, session.settings.propensity_draws
     check_shape(session, request.slate or any(texts))
     context = entries.parsed(texts[:1] if len(set(texts)) == 1 else texts)
@@ -131,12 +136,12 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
         actions = bandit.choose_slate(n, context=context, **eligible)
     else:
         actions = bandit.choose_many(n, distinct=request.distinct, context=context, **eligible)
-    event = ledger.append("choose", ledger.last("decisions") + 1, n)
+    event = store.append("chose", store.last("decisions") + 1, n)
     chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
     if draws and not bandit.once and chosen[0].row is not None:
         shares = propensities(bandit, chosen, draws, request.distinct, **eligible)
         chosen = [Entry(*entry[:4], share) for entry, share in zip(chosen, shares, strict=True)]
-    ledger.add_decisions(chosen, suggested=True)
+    store.add_decisions(chosen, suggested=True)
     replica.passed(event)
     return _decisions(bandit, event.first, chosen, actions)
 

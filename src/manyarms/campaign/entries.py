@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.events import Event
+from manyarms.bandit.events import Event, Kind, context_shape
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign.ledger import Entry, Result
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_table
+from manyarms.storage import Entry, Result
 
 
 def _listed(value: Any) -> Any:
@@ -50,7 +50,7 @@ def context_texts(bandit: Bandit, given: Any, count: int) -> list[str | None]:
         ]
     else:
         matrix = np.atleast_2d(finite_array("context", given))
-        one_each = bandit.engine.coder.length == 1 and matrix.shape == (1, count)
+        one_each = context_shape(bandit).length == 1 and matrix.shape == (1, count)
         records = (matrix.T if one_each else matrix).tolist()
     if len(records) not in (1, count):
         raise InputError(f"context holds {len(records)} contexts; give one, or {count}")
@@ -127,7 +127,7 @@ def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
         yield [*zip(*group, strict=True)]
 
 
-def _event(kind: str, space: Space, columns: list[Any], **rewards: Any) -> Event:
+def _event(kind: Kind, space: Space, columns: list[Any], **rewards: Any) -> Event:
     rows, features, contexts, slots = columns[:4]
     placed = None if slots[0] is None else [*slots]
     actions = actions_of(space, rows, features)

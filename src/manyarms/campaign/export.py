@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT, ContextCoder
+from manyarms.bandit.events import ContextShape, context_shape
 from manyarms.campaign import entries
 from manyarms.campaign.session import Session
 from manyarms.protocols import Space
@@ -30,24 +30,21 @@ _SCHEMA = pl.Schema(
         "context": pl.String,
     }
 )
-_COLUMNS = ", ".join(["id", *_SCHEMA.names()[1:]])
 
 
 def decisions(session: Session, pending: bool) -> pl.DataFrame:
     """One row for each decision, in order."""
-    ledger, pages = session.ledger, [pl.DataFrame(schema=_SCHEMA)]
+    store, pages = session.store, [pl.DataFrame(schema=_SCHEMA)]
     with session.transaction(write=False):
-        last, bandit = ledger.last("decisions"), session.replica.bandit
-        space, coder = bandit.space.private(), bandit.engine.coder
-        first = ledger.one("SELECT min(id + 0) FROM decisions WHERE status = 'pending'")
-    query = f"SELECT {_COLUMNS} FROM decisions WHERE id BETWEEN ? AND ?"
-    query += " AND +status = 'pending'" * pending
-    for start in range((first or last + 1) if pending else 1, last + 1, _PAGE):
+        last, bandit = store.last("decisions"), session.replica.bandit
+        space, shape = bandit.space.private(), context_shape(bandit)
+        first = store.first_pending() if pending else 1
+    for start in range(first, last + 1, _PAGE):
         with session.transaction(write=False):
-            rows = ledger.sql.execute(query, (start, min(start + _PAGE - 1, last))).fetchall()
+            rows = store.decisions(start, min(start + _PAGE - 1, last), pending=pending)
         pages.append(pl.DataFrame([*zip(*rows, strict=True)] or None, _SCHEMA, orient="col"))
     frame = pl.concat(pages, rechunk=True)
-    action, contexts = _actions(space, frame), _contexts(frame["context"], coder)
+    action, contexts = _actions(space, frame), _contexts(frame["context"], shape)
     known = pl.col("status") != "retracted"
     own_features = space.schema.size is not None and frame["features"].count() > 0
     return frame.with_columns(
@@ -86,19 +83,19 @@ def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
     return action_series(space.decode(rows)).gather(places)
 
 
-def _contexts(texts: pl.Series, coder: ContextCoder) -> list[pl.Series]:
+def _contexts(texts: pl.Series, shape: ContextShape) -> list[pl.Series]:
     """A column for each number and category of the contexts."""
-    names = [*coder.number_names, *(name for name in coder.levels if name != SLOT)]
+    names = [*shape.numbers, *shape.categories]
     types: dict[str, Any] = dict.fromkeys(names, pl.String)
     if not types:
         numbers = texts.str.json_decode(pl.List(pl.Float64))
-        return [numbers.list.get(at).alias(f"{CONTEXT}{at}") for at in range(coder.length)]
+        return [numbers.list.get(at).alias(f"{CONTEXT}{at}") for at in range(shape.length)]
     lines = texts.fill_null("{}").str.join("\n").item().encode()
     parts = pl.read_ndjson(io.BytesIO(lines), schema=types) if lines else pl.DataFrame(None, types)
     # A bandit takes true and false for numbers.
     columns = [
         part.replace({"true": "1", "false": "0"}).cast(pl.Float64)
-        if part.name in coder.number_names
+        if part.name in shape.numbers
         else part
         for part in parts
     ]

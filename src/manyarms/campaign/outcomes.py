@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from manyarms.campaign.errors import ConflictError
-from manyarms.campaign.ledger import Ledger, Outcome
 from manyarms.errors import UnknownError
+from manyarms.storage import Outcome, Store
 
 Effect = Literal["recorded", "repeat", "late", "corrected"]
 """`late` replaced a window's default. `corrected` replaced or retracted a reported result."""
@@ -18,7 +18,7 @@ _SAME_WITHIN = 1e-9
 
 
 def enter(
-    ledger: Ledger,
+    store: Store,
     ids: Sequence[int],
     reported: Sequence[Outcome],
     *,
@@ -30,7 +30,7 @@ def enter(
 
     If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
     """
-    held = ledger.outcomes(ids)
+    held = store.outcomes(ids)
     fresh: dict[int, Outcome] = {}
     changed: dict[int, Outcome] = {}
     revised: list[Outcome] = []
@@ -64,9 +64,9 @@ def enter(
         if old.result is not None and not _same(old, new):
             revised.append(new._replace(result=old.result))
     if fresh or changed:
-        ledger.set_outcomes(held, changed | ledger.add_results(fresh))
+        store.set_outcomes(held, changed | store.add_results(fresh))
     if revised:
-        ledger.add_revisions(revised)
+        store.add_revisions(revised)
     return effects
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.entries import parsed
-from manyarms.campaign.ledger import Entry
+from manyarms.storage import Entry
 
 
 def propensities(

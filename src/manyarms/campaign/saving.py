@@ -1,9 +1,9 @@
 """Writing a new file: an empty campaign, or a bandit with its whole log."""
 
 import os
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from types import EllipsisType
@@ -15,13 +15,12 @@ from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
-from manyarms.campaign.database import Database, is_campaign
-from manyarms.campaign.ledger import Entry, Ledger, Outcome
 from manyarms.campaign.outcomes import FAILED
-from manyarms.campaign.parcels import pack
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.storage import Entry, Outcome, Store, creating, is_campaign, open_store
+from manyarms.storage.packing import pack
 
 PROPENSITY_DRAWS = 100_000
 _PENDING = Outcome("pending")
@@ -52,7 +51,7 @@ def create(
     if bandit.space.altered:
         raise _altered()
     settings = Settings.of(bandit, window=seconds, default_reward=default, propensity_draws=draws)
-    with _writing(path, settings, replace=False):
+    with creating(path, settings.plain(), replace=False):
         pass
 
 
@@ -67,33 +66,22 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
             "A Campaign is always on disk"
         )
     _check_replaceable(Path(path))
-    with bandit.lock, _writing(Path(path), Settings.of(bandit), replace=True) as ledger:
-        _Transcript(bandit, ledger).write()
+    with bandit.lock, creating(Path(path), Settings.of(bandit).plain(), replace=True) as store:
+        _Transcript(bandit, store).write()
         try:
             state = pack(bandit.state())
         except UnsupportedError:  # a user's model with no state: `load` replays the log
             return
-        checkpoints.store(ledger, [Checkpoint(ledger.last("events"), len(bandit.log), state)])
+        checkpoints.write(store, [Checkpoint(store.last("events"), len(bandit.log), state)])
 
 
 def _check_replaceable(path: Path) -> None:
     if not is_campaign(path):
         return
-    database = Database.open(path)
-    with closing(database.sql), database.transaction(write=False):
-        dated = Ledger(database).one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1")
+    with closing(open_store(path)) as store, store.transaction(write=False):
+        dated = store.last_time()
     if dated is not None:
         raise InputError(f"{path} is a running campaign. Save under another name, or delete it")
-
-
-@contextmanager
-def _writing(path: Path, settings: Settings, *, replace: bool) -> Iterator[Ledger]:
-    with Database.creating(path, replace=replace) as database:
-        ledger = Ledger(database)
-        ledger.put("settings", pack(settings.plain()))
-        if settings.options["once"]:
-            ledger.index_actions()
-        yield ledger
 
 
 def _altered() -> UnsupportedError:
@@ -106,9 +94,8 @@ def _altered() -> UnsupportedError:
 class _Transcript:
     """A bandit's log as a file's rows. A result goes to the oldest pending choice of its action."""
 
-    def __init__(self, bandit: Bandit, ledger: Ledger) -> None:
-        self._bandit, self._ledger = bandit, ledger
-        self._events: list[tuple[int, str, int, int]] = []
+    def __init__(self, bandit: Bandit, store: Store) -> None:
+        self._bandit, self._store = bandit, store
         self._decisions: list[tuple[Entry, bool, Outcome]] = []
         self._results: list[tuple[Any, ...]] = []
         self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
@@ -116,35 +103,25 @@ class _Transcript:
     def write(self) -> None:
         space, changed = self._bandit.space, False
         for event in events.events(self._bandit):
-            number = len(self._events) + 1
             if event.kind == "chose":
-                self._choices(number, event)
+                self._choices(event)
             elif event.kind in ("observed", "failed"):
-                self._outcomes(number, event)
+                self._outcomes(event)
             else:
-                self._events.append((number, "change", 0, 0))
-                self._ledger.put(f"change {number}", pack(entries.change_of(space, event)))
+                self._store.append_change(entries.change_of(space, event))
                 changed = True
         if space.altered and not changed:
             raise _altered()
         logged = sum(suggested for _, suggested, _ in self._decisions)
         if logged != self._bandit.decisions or self._bandit.log.earlier_results:
             raise UnsupportedError("this bandit was restored without its log, which a file needs")
-        decisions = (
-            (id, None, *entry, suggested, *outcome)
-            for id, (entry, suggested, outcome) in enumerate(self._decisions, 1)
-        )
-        sql = self._ledger.sql
-        sql.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", self._events)
-        sql.executemany(f"INSERT INTO decisions VALUES (?{', ?' * 11})", decisions)
-        sql.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?)", self._results)
-        self._ledger.count(Counter(outcome.status for _, _, outcome in self._decisions))
+        self._store.add_history(self._decisions, self._results)
 
     def _entries(self, event: events.Event) -> list[Entry]:
         count = len(event.actions)
         contexts = event.contexts or [None] * count
         slots: Sequence[int | None] | None = event.slots
-        if SLOT in self._bandit.engine.coder.levels:
+        if events.context_shape(self._bandit).slates:
             if isinstance(contexts[0], dict):
                 named = [context.pop(SLOT) for context in contexts]
                 slots = [int(slot) if slot and slot.isdecimal() else None for slot in named]
@@ -156,14 +133,14 @@ class _Transcript:
         ]
         return entries.make_entries(self._bandit.space, event.actions, texts, slots)
 
-    def _choices(self, number: int, event: events.Event) -> None:
-        self._events.append((number, "choose", len(self._decisions) + 1, len(event.actions)))
+    def _choices(self, event: events.Event) -> None:
+        self._store.append("chose", len(self._decisions) + 1, len(event.actions))
         for entry in self._entries(event):
             self._pending[entry[:2]].append(len(self._decisions))
             self._decisions.append((entry, True, _PENDING))
 
-    def _outcomes(self, number: int, event: events.Event) -> None:
-        self._events.append((number, "learn", len(self._results) + 1, len(event.actions)))
+    def _outcomes(self, event: events.Event) -> None:
+        number = self._store.append("observed", len(self._results) + 1, len(event.actions)).number
         for at, entry in enumerate(self._entries(event)):
             outcome = FAILED._replace(result=len(self._results) + 1)
             if event.kind == "observed":

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from manyarms.campaign import checkpoints
-from manyarms.campaign.database import Database
-from manyarms.campaign.errors import StorageError
-from manyarms.campaign.ledger import Ledger, Outcome
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnknownError
+from manyarms.storage import Outcome, StorageError, open_store
+from manyarms.storage.errors import damaged
 
 # Late rewards are taken in by turns of this many seconds, each followed by a rest so many times
 # as long, so that no request waits for a long replay.
@@ -24,7 +23,7 @@ _DEFAULTS_AT_ONCE = 10_000
 
 @dataclass
 class _Rebuild:
-    """A second bandit, which replays the log with more revisions until it draws level."""
+    """A second bandit, which replays the log with more revisions until it has caught up."""
 
     replica: Replica
     first_event: int
@@ -36,15 +35,13 @@ class Session:
     """One open file. `replica` is current inside a transaction."""
 
     def __init__(self, path: Path, own: dict[str, Any]) -> None:
-        self.database = Database.open(path)
-        self.ledger = Ledger(self.database)
+        self.store = open_store(path)
         self.lock = threading.RLock()
         self._replica: Replica | None = None
         self._rebuild: _Rebuild | None = None
         self._rest_until, self._closed = 0.0, False
         try:
-            with self.database.transaction(write=False), self.database.decoding():
-                self.settings = Settings.from_plain(self.ledger.get("settings"), own)
+            self.settings = Settings.read(self.store, own)
             with self.transaction(write=False):
                 replayed = bool(self.replica.unsaved)
             if replayed:
@@ -57,12 +54,12 @@ class Session:
     def close(self) -> None:
         with self.lock:
             self._closed = True
-            self.database.sql.close()
+            self.store.close()
 
     @property
     def replica(self) -> Replica:
         if self._replica is None:
-            replica = Replica(self.ledger, self.settings, self.ledger.revisions_applied())
+            replica = Replica(self.store, self.settings, self.store.revisions_applied())
             replica.follow()
             self._replica = replica
         return self._replica
@@ -76,28 +73,29 @@ class Session:
         """Catch up with other processes, then commit the block or undo it, in memory too."""
         with self.lock:
             if self._closed:
-                raise InputError(f"the campaign {self.database.path} has been closed")
-            outermost, written = not self.database.depth, self.database.sql.total_changes
+                raise InputError(f"the campaign {self.store.path} has been closed")
+            database = self.store.database
+            outermost, written = not database.depth, database.rows_written
             try:
-                with self.database.transaction(write=write):
+                with database.transaction(write=write):
                     if outermost:
                         self._catch_up()
                     yield
                     if outermost and write and self._replica and self._replica.unsaved:
-                        checkpoints.store(self.ledger, self._replica.unsaved)
+                        checkpoints.write(self.store, self._replica.unsaved)
                         self._replica.unsaved = []
             except BaseException as error:
                 refused = isinstance(error, InputError | UnknownError)
-                if not refused or self.database.sql.total_changes != written:
+                if not refused or database.rows_written != written:
                     self.forget()
                 raise
 
     def _catch_up(self) -> None:
         replica = self._replica
-        if replica is None or replica.event == self.ledger.last("events"):
+        if replica is None or replica.event == self.store.last("events"):
             return
         self._replica = None
-        if replica.revisions == self.ledger.revisions_applied():
+        if replica.revisions == self.store.revisions_applied():
             replica.follow()
             self._replica = replica
         else:
@@ -106,11 +104,11 @@ class Session:
     def settle(self, *, whole: bool) -> None:
         """Close overdue windows, and take in revisions: all of them, or a turn's worth."""
         while overdue := self.overdue(_DEFAULTS_AT_ONCE):
-            held = self.ledger.outcomes(overdue)
+            held = self.store.outcomes(overdue)
             if [outcome.status for outcome in held.values()] != ["pending"] * len(overdue):
-                raise self.database.damaged("its index of pending decisions is wrong")
+                raise damaged(self.store.path, "its index of pending decisions is wrong")
             default = Outcome("defaulted", self.settings.default_reward, 1.0)
-            self.ledger.set_outcomes(held, dict.fromkeys(overdue, default))
+            self.store.set_outcomes(held, dict.fromkeys(overdue, default))
             self.release(overdue)
         self.revise(whole=whole)
 
@@ -125,41 +123,41 @@ class Session:
 
     def release(self, defaulted: Sequence[int] = ()) -> None:
         """Learn these new defaults, and the waiting rewards whose turn has come, as one batch."""
-        ledger, replica = self.ledger, self.replica
-        if ids := [*defaulted, *(ledger.ready() if self.in_order else ())]:
-            held = dict(sorted(ledger.outcomes(ids).items()))
-            ledger.set_outcomes(held, ledger.add_results(held))
+        store, replica = self.store, self.replica
+        if ids := [*defaulted, *(store.ready() if self.in_order else ())]:
+            held = dict(sorted(store.outcomes(ids).items()))
+            store.set_outcomes(held, store.add_results(held))
         replica.follow()
 
     def unsettled(self) -> bool:
-        return bool(self.overdue(1)) or self.ledger.last("revisions") > self.replica.revisions
+        return bool(self.overdue(1)) or self.store.last("revisions") > self.replica.revisions
 
     def overdue(self, most: int) -> list[int]:
         window = self.settings.window
-        return [] if window is None else self.ledger.overdue(time.time() - window, most)
+        return [] if window is None else self.store.overdue(time.time() - window, most)
 
     def revise(self, *, whole: bool) -> None:
         """A posterior cannot unlearn, so replay from before the earliest revised result."""
-        ledger, start, live = self.ledger, time.monotonic(), self.replica
-        revisions = ledger.last("revisions")
+        store, start, live = self.store, time.monotonic(), self.replica
+        revisions = store.last("revisions")
         if revisions == live.revisions or (start < self._rest_until and not whole):
             return
         rebuild = self._rebuild
         if rebuild is None or (whole and rebuild.replica.revisions < revisions):
-            first = ledger.first_revised_event(live.revisions)
-            rebuild = _Rebuild(Replica(ledger, self.settings, revisions, first), first, live.event)
-        shadow = rebuild.replica
+            first = store.first_revised_event(live.revisions)
+            rebuild = _Rebuild(Replica(store, self.settings, revisions, first), first, live.event)
+        revised = rebuild.replica
         # Whatever the traffic, each turn gains on the log.
-        least = shadow.event + 1 + 2 * (live.event - rebuild.head)
+        least = revised.event + 1 + 2 * (live.event - rebuild.head)
         self._rebuild = None
-        if shadow.follow(
-            lambda: not whole and shadow.event >= least and time.monotonic() > start + _TURN
+        if revised.follow(
+            lambda: not whole and revised.event >= least and time.monotonic() > start + _TURN
         ):
-            checkpoints.drop_from(ledger, rebuild.first_event)
-            taken = shadow.revisions - live.revisions
-            shadow.passed(ledger.append("rebuild", live.revisions + 1, taken))
-            self._replica = shadow
+            checkpoints.drop_from(store, rebuild.first_event)
+            taken = revised.revisions - live.revisions
+            revised.passed(store.append("rebuilt", live.revisions + 1, taken))
+            self._replica = revised
         else:
-            self._rebuild = _Rebuild(shadow, rebuild.first_event, live.event)
+            self._rebuild = _Rebuild(revised, rebuild.first_event, live.event)
         now = time.monotonic()
         self._rest_until = now + _REST * min(now - start, 10 * _TURN)

@@ -1,28 +1,56 @@
-"""A campaign's space, model and options as plain data, and back."""
+"""A campaign's space, model and options as plain data, and back.
 
-import inspect
+The tables below fix the keys of the file, each with its name in Python. A key that a file lacks
+takes its default, so a new option needs one new key here and nothing else.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-import manyarms
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import conditions
-from manyarms.campaign.parcels import UnpackableError, pack
 from manyarms.errors import InputError
 from manyarms.models.links import Link, as_link
 from manyarms.protocols import Model, Space
+from manyarms.protocols.format1 import Format1Condition
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_series
+from manyarms.storage import FormatError, Store
+from manyarms.storage.packing import UnpackableError, pack
 from manyarms.tables import Features
 
-# A file can name no other class.
-_SPACES = ("Ball", "Box", "Grid", "Polytope")
-_MODELS = ("Adaptive", "Finite", "Generalized", "Linear", "Logistic")
-_OPTIONS = ("seed", "refresh", "once", "minimize", "horizon", "half_life")
-_FEATURES = ("number_names", "numbers", "category_names", "levels", "codes", "id_name", "frame")
+Keys = dict[str, str]
+
+
+def _keys(stored: str, **renamed: str) -> Keys:
+    """Python's name for each stored key. It is the same, unless given as `key="new_name"`."""
+    return {key: key for key in stored.split()} | renamed
+
+
+_BANDIT = _keys("seed refresh once minimize horizon half_life")
+_CAMPAIGN = _keys("window default_reward propensity_draws")
+_FEATURES = _keys("number_names numbers category_names levels codes id_name frame")
+# A file can name no other class. Each is imported from its module only when a file needs it.
+_CLASSES = {
+    "Ball": ("spaces.ball", _keys("dim radius")),
+    "Box": ("spaces.box", _keys("low high")),
+    "Grid": ("spaces.grid", _keys("factors where")),
+    "Polytope": ("spaces.polytope", _keys("A b")),
+    "Adaptive": ("models.adaptive", _keys("binary")),
+    "Linear": ("models.linear", _keys("prior_sd noise_sd prior_mean prior_cov")),
+    "Logistic": ("models.generalized", _keys("prior_sd slope prior_mean prior_cov")),
+    "Generalized": ("models.generalized", _keys("link prior_sd noise_sd prior_mean prior_cov")),
+    "Finite": (
+        "models.finite",
+        _keys("means prior noise_sd probs rewards thetas link slope actions"),
+    ),
+}
+# A link of the user's own is recognised by its values at these points.
 _PROBES = np.linspace(-3, 3, 13)
 
 
@@ -43,28 +71,58 @@ class Settings:
     def of(cls, bandit: Bandit, **own: Any) -> "Settings":
         space = bandit.space
         start = Catalogue(space.features) if type(space) is Catalogue else space
-        return cls(start, bandit.model, {name: getattr(bandit, name) for name in _OPTIONS}, **own)
+        options = {name: getattr(bandit, name) for name in _BANDIT.values()}
+        return cls(start, bandit.model, options, **own)
 
     def start(self) -> Bandit:
         """A bandit with no history."""
         return Bandit(self.space, self.model, **self.options)
 
     def plain(self) -> dict[str, Any]:
-        space, model = self.space, self.model
-        parts = {
-            "space": _recipe(space, _SPACES) if type(space) is not Catalogue else _columns(space),
-            "model": _recipe(model, _MODELS),
+        space = self.space
+        return {
+            "space": _columns(space) if type(space) is Catalogue else _recipe(space),
+            "model": _recipe(self.model),
+            "shape": _shape(space),
+            **{key: self.options[name] for key, name in _BANDIT.items()},
+            **{key: getattr(self, name) for key, name in _CAMPAIGN.items()},
         }
-        return {**vars(self), **parts, "shape": _shape(space)}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any], own: dict[str, Any]) -> "Settings":
+    def read(cls, store: Store, own: dict[str, Any]) -> "Settings":
         """`own` has the caller's `space`, `model` and `link`, each None if not given."""
-        space, model = _made(plain["space"], _SPACES, own), _made(plain["model"], _MODELS, own)
+        with store.transaction(write=False), store.decoding():
+            try:
+                return cls._from_plain(store.settings(), own)
+            except _NewerError as error:
+                raise FormatError(
+                    f"{store.path} uses {error}, which this release lacks. Upgrade manyarms"
+                ) from None
+
+    @classmethod
+    def _from_plain(cls, plain: dict[str, Any], own: dict[str, Any]) -> "Settings":
+        given = _keywords(plain, _keys("space model shape") | _BANDIT | _CAMPAIGN)
+        space, model = _made("space", plain["space"], own), _made("model", plain["model"], own)
         if plain["space"]["kind"] == "own" and _shape(space) != plain["shape"]:
             raise InputError("space has other columns or another size than this campaign's")
-        rest = {name: plain[name] for name in cls.__dataclass_fields__}
-        return cls(**{**rest, "space": space, "model": model})
+        defaults = Bandit.__init__.__kwdefaults__ or {}
+        options = {name: given.get(name, defaults[name]) for name in _BANDIT.values()}
+        rest = {name: given[name] for name in _CAMPAIGN.values() if name in given}
+        return cls(space, model, options, **rest)
+
+
+class _NewerError(Exception):
+    """A key or class from a later release. Ignoring it would change the campaign."""
+
+
+def _keywords(stored: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+    for key in stored.keys() - keys.keys():
+        raise _NewerError(f"the setting {key!r}")
+    return {keys[key]: value for key, value in stored.items()}
+
+
+def _class(kind: str) -> Any:
+    return getattr(import_module(f"manyarms.{_CLASSES[kind][0]}"), kind)
 
 
 def _shape(space: Space) -> list[Any]:
@@ -75,18 +133,18 @@ def _shape(space: Space) -> list[Any]:
 def _columns(catalogue: Catalogue) -> dict[str, Any]:
     features, ids = catalogue.features, catalogue.features.ids
     held = ids if ids is None else ids.to_list() if ids.dtype == pl.Object else ids.to_frame()
-    columns = {name: getattr(features, name) for name in _FEATURES}
+    columns = {key: getattr(features, name) for key, name in _FEATURES.items()}
     columns["frame"] = features.frame.drop(pl.selectors.object())
     return {"kind": "Catalogue", "columns": columns, "ids": held}
 
 
-def _recipe(part: Space | Model, kinds: tuple[str, ...]) -> dict[str, Any]:
-    """A class's name and arguments, or a mark that the user must bring this part again."""
+def _recipe(part: Space | Model) -> dict[str, Any]:
+    """A class's name and arguments, or a mark that the user must pass this part again."""
     kind = type(part).__name__
-    if kind in kinds and type(part) is getattr(manyarms, kind):
+    if kind in _CLASSES and type(part) is _class(kind):
         try:
-            names = inspect.signature(type(part)).parameters
-            arguments = {name: _argument(name, getattr(part, name)) for name in names}
+            keys = _CLASSES[kind][1]
+            arguments = {key: _argument(key, getattr(part, name)) for key, name in keys.items()}
             pack(arguments)
             return {"kind": kind, "arguments": arguments}
         except UnpackableError:
@@ -94,34 +152,50 @@ def _recipe(part: Space | Model, kinds: tuple[str, ...]) -> dict[str, Any]:
     return {"kind": "own", "name": kind}
 
 
-def _argument(name: str, value: Any) -> list[Any]:
+def _argument(key: str, value: Any) -> list[Any]:
+    """The form in which a value is stored, and its plain data."""
     if isinstance(value, pl.Expr):
         return ["condition", conditions.to_plain(value)]
+    if isinstance(value, Format1Condition):
+        return ["format 1 condition", value]
     if isinstance(value, Link) and value.name != "custom":
         return ["value", value.name]
-    if name == "link" and callable(value):
+    if key == "link" and callable(value):
         return ["link", as_link(value)(_PROBES)]
     return ["value", value]
 
 
-def _made(recipe: dict[str, Any], kinds: tuple[str, ...], own: dict[str, Any]) -> Any:
+def _made(role: str, recipe: dict[str, Any], own: dict[str, Any]) -> Any:
+    """The space or model that a recipe describes."""
     kind = recipe["kind"]
     if kind == "own":
-        role = "space" if kinds is _SPACES else "model"
         if type(own[role]).__name__ != recipe["name"]:
             raise _missing(role, f"a {recipe['name']} that a file cannot hold")
         return own[role]
     if kind == "Catalogue":
-        columns, ids = recipe["columns"], recipe["ids"]
+        columns, ids = _keywords(recipe["columns"], _FEATURES), recipe["ids"]
         if ids is not None:
             ids = as_series(columns["id_name"], ids) if isinstance(ids, list) else ids.to_series()
         return Catalogue(Features(**columns, ids=ids))
-    arguments = {}
-    for name, (form, value) in recipe["arguments"].items():
-        if form == "link":
-            value = _same_link(own["link"] or getattr(own["model"], "link", None), value)
-        arguments[name] = conditions.from_plain(value) if form == "condition" else value
-    return getattr(manyarms, kinds[kinds.index(kind)])(**arguments)
+    if kind not in _CLASSES:
+        raise _NewerError(f"the {role} {kind!r}")
+    arguments = _keywords(recipe["arguments"], _CLASSES[kind][1])
+    return _class(kind)(**{name: _value(stored, own) for name, stored in arguments.items()})
+
+
+def _value(stored: list[Any], own: dict[str, Any]) -> Any:
+    """Undo `_argument`."""
+    form, plain = stored
+    match form:
+        case "value":
+            return plain
+        case "condition":
+            return conditions.from_plain(plain)
+        case "format 1 condition":
+            return Format1Condition(plain)
+        case "link":
+            return _same_link(own["link"] or getattr(own["model"], "link", None), plain)
+    raise _NewerError(f"a setting of the form {form!r}")
 
 
 def _same_link(link: Any, probed: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.export import CONTEXT
 from manyarms.protocols import Ints, Space
@@ -65,21 +65,21 @@ def action_name(action: object) -> str:
 
 def read_contexts(bandit: Bandit, table: Table) -> Any:
     """Each row's context as the bandit takes it, from columns such as `hour` or `context_hour`."""
-    coder = bandit.engine.coder
+    shape = context_shape(bandit)
 
     def column(name: str) -> str:
         return table.find(CONTEXT + name) or table.column(name)
 
-    parts: dict[str, Any] = {name: read_numbers(table, column(name)) for name in coder.number_names}
-    parts |= {name: as_text(table.cells[column(name)]) for name in coder.levels if name != SLOT}
+    parts: dict[str, Any] = {name: read_numbers(table, column(name)) for name in shape.numbers}
+    parts |= {name: as_text(table.cells[column(name)]) for name in shape.categories}
     if parts:
         return pl.DataFrame(parts)
-    if coder.length:
+    if shape.length:
         return np.column_stack(
-            [read_numbers(table, f"{CONTEXT}{at}") for at in range(coder.length)]
+            [read_numbers(table, f"{CONTEXT}{at}") for at in range(shape.length)]
         )
     given = [name for name in table.cells.columns if folded(name).startswith(CONTEXT)]
-    if given and not bandit.engine.settled:
+    if given and not shape.fixed:
         frame = typed(table)[0].select(given).rename(lambda name: name[len(CONTEXT) :])
         return frame.to_numpy() if all(map(str.isdecimal, frame.columns)) else frame
     return None

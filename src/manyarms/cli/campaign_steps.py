@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from manyarms.campaign import Campaign, ConflictError, Decision
-from manyarms.campaign.database import is_campaign
 from manyarms.campaign.export import action_series
 from manyarms.campaign.sheets import action_names, described
 from manyarms.cli.console import note, print_json
@@ -25,6 +24,7 @@ from manyarms.screening.factors import read_factors
 from manyarms.screening.screen import Screen, read_screen
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
+from manyarms.storage import is_campaign
 from manyarms.tables import csv_text, read_table, write_csv
 from manyarms.tables.conditions import rows_where
 

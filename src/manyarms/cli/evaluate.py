@@ -34,12 +34,12 @@ def evaluate(
         confidence: The intervals' level.
         json: Print one JSON object.
     """
-    from manyarms import campaign
+    from manyarms import evaluation
     from manyarms.cli.console import print_json
     from manyarms.cli.options import Columns
 
     names = Columns(reward="", features=context).keywords()["features"]
-    result = campaign.evaluate(
+    result = evaluation.evaluate(
         log, policy, action=action, reward=reward, propensity=propensity, context=names,
         actions=actions, confidence=confidence,
     )  # fmt: skip

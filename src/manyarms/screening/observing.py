@@ -11,8 +11,7 @@ import polars as pl
 
 from manyarms.bandit.contexts import SLOT
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign import entries, learning
-from manyarms.campaign.ledger import Entry, Outcome
+from manyarms.campaign import entries, results
 from manyarms.campaign.outcomes import FAILED
 from manyarms.campaign.session import Session
 from manyarms.campaign.sheets import OWN_COLUMNS, action_names, read_contexts, sheet_name
@@ -22,6 +21,7 @@ from manyarms.screening.factors import Factors
 from manyarms.screening.matching import match_levels, match_rows
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
+from manyarms.storage import Entry, Outcome
 from manyarms.tables import Features, Table, read_numbers, read_rewards, read_table
 from manyarms.tables.table import as_text, folded
 
@@ -41,8 +41,8 @@ def observe(session: Session, source: Any, reward: str, correct: bool) -> Counte
         if len(unnumbered):
             played = _played(bandit, table.take(unnumbered))
             keys = [None] * len(played) if bandit.once else _keys(whole, sheet, played)
-            ids[unnumbered] = learning.decisions_for(session, played, keys)
-        effects = learning.learn(
+            ids[unnumbered] = results.decisions_for(session, played, keys)
+        effects = results.learn(
             session,
             ids.tolist(),
             reported,
@@ -70,7 +70,7 @@ def _outcomes(session: Session, table: Table, values: Any, reward: str) -> list[
         for row in np.flatnonzero((values < 0) | (values > trials) | (values % 1 > 0))[:1]:
             place = table.place(row, table.column(reward))
             raise InputError(f"{place}: this campaign's rewards are 0 or 1, not {values[row]:g}")
-    known = learning.observed(session, reward, np.nan_to_num(values), trials, len(table))
+    known = results.observed(session, reward, np.nan_to_num(values), trials, len(table))
     return [FAILED if np.isnan(value) else it for value, it in zip(values, known, strict=True)]
 
 
@@ -79,7 +79,7 @@ def _check_actions(session: Session, table: Table, ids: Ints) -> None:
     space, column = session.replica.bandit.space, table.find("action")
     if column is None or space.schema.size is None or not _is_plain(table.cells[column]):
         return
-    rows = session.ledger.rows(ids.tolist())
+    rows = session.store.rows(ids.tolist())
     cells = as_text(table.cells[column]).to_list()
     checked = [at for at, id in enumerate(ids.tolist()) if id in rows and cells[at] is not None]
     names = action_names(space, np.array([rows[int(ids[at])] for at in checked], np.int64))

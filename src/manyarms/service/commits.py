@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from manyarms.campaign import Campaign
-from manyarms.campaign.errors import StorageError
+from manyarms.storage import StorageError
 
 # The event loop takes two turns to bring a request from its socket to the queue.
 _TURNS_TO_READ = 2

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from manyarms.campaign.evaluation.estimators import Estimate, Evaluation, estimate
-from manyarms.campaign.evaluation.logs import read_log
-from manyarms.campaign.evaluation.policies import read_policy
 from manyarms.checks import probability
+from manyarms.evaluation.estimators import Estimate, Evaluation, estimate
+from manyarms.evaluation.logs import read_log
+from manyarms.evaluation.policies import read_policy
 
 __all__ = ["Estimate", "Evaluation", "evaluate"]
 

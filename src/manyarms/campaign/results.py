@@ -8,10 +8,10 @@ from typing import Any
 from manyarms.bandit import events
 from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import choosing, entries, outcomes
-from manyarms.campaign.ledger import Entry, Outcome, Result
 from manyarms.campaign.outcomes import Effect
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
+from manyarms.storage import Entry, Outcome, Result
 
 
 def as_id(decision: Any) -> int:
@@ -41,12 +41,12 @@ def learn(
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
     """Enter the reports. The posterior takes them at once, unless they are late or must wait."""
-    replica, ledger, wait = session.replica, session.ledger, session.in_order
-    effects = outcomes.enter(ledger, ids, reported, correct=correct, wait=wait, place=place)
+    replica, store, wait = session.replica, session.store, session.in_order
+    effects = outcomes.enter(store, ids, reported, correct=correct, wait=wait, place=place)
     session.release()
     # The model must refuse a reward that it will see later now, while there is somebody to tell.
     unseen: list[Result] = [
-        (*ledger.entries(id, 1)[0][:4], new.reward, new.trials)
+        (*store.entries(id, 1)[0][:4], new.reward, new.trials)
         for id, new, effect in zip(ids, reported, effects, strict=True)
         if new.reward is not None and (effect == "late" or (wait and effect != "repeat"))
     ]
@@ -65,24 +65,24 @@ def decisions_for(
     Under `once` an action's own decision takes it; an action given twice is a replicate.
     Otherwise only a key tells a repeat from a new result.
     """
-    ledger, once = session.ledger, session.replica.bandit.once
+    store, once = session.store, session.replica.bandit.once
     choosing.check_shape(session, any(entry.context or entry.slot is not None for entry in played))
     ids: list[int] = []
     fresh: list[Entry] = []
     seen: Counter[int | None] = Counter()
-    first = ledger.last("decisions") + 1
+    first = store.last("decisions") + 1
     for entry, key in zip(played, keys, strict=True):
-        made = None if key is None else choosing.recall(ledger, key, entry)
+        made = None if key is None else choosing.recall(store, key, entry)
         id = made and made[0]
         if id is None and once and entry.row is not None:
-            id = ledger.decision_of(entry.row, seen[entry.row])
+            id = store.decision_of(entry.row, seen[entry.row])
             seen[entry.row] += 1
         if id is None:
             id = first + len(fresh)
             fresh.append(entry)
         if key is not None and made is None:
-            choosing.remember(ledger, key, id, 1, entry)
+            choosing.remember(store, key, id, 1, entry)
         ids.append(id)
     if fresh:
-        ledger.add_decisions(fresh, suggested=False)
+        store.add_decisions(fresh, suggested=False)
     return ids

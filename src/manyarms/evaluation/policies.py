@@ -12,14 +12,15 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.campaign import Campaign
-from manyarms.campaign.evaluation.logs import Log
-from manyarms.campaign.evaluation.regression import Target
 from manyarms.campaign.export import CONTEXT
 from manyarms.campaign.sheets import action_name, action_names, read_contexts
 from manyarms.checks import finite_array, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.evaluation.logs import Log
+from manyarms.evaluation.regression import Target
 from manyarms.protocols import Ints, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_list
@@ -109,9 +110,9 @@ def _of_bandit(bandit: Bandit, log: Log, exclude: Any) -> Target:
     count, space = len(log.actions), bandit.space
     own = [column for column in log.contexts if column.name not in log.table.cells.columns]
     table = replace(log.table, cells=log.table.cells.with_columns(own))
-    given = read_contexts(bandit, table) if bandit.engine.settled else None
+    given = read_contexts(bandit, table) if context_shape(bandit).fixed else None
     columns = pl.DataFrame(given)
-    if slate := SLOT in bandit.engine.coder.levels and table.find(SLOT) is not None:
+    if slate := context_shape(bandit).slates and table.find(SLOT) is not None:
         slots = np.nan_to_num(read_numbers(table, SLOT, blanks=True)).astype(np.int64)
         columns = pl.DataFrame([*columns, pl.Series(SLOT, slots)])
     firsts, groups = _groups(columns, count)

@@ -1,6 +1,6 @@
 """Nested plain values, arrays and frames to bytes and back, with no pickles.
 
-A parcel is an uncompressed zip file, so each part has a checksum. `value.json` holds the value,
+The bytes are an uncompressed zip file, so each part has a checksum. `value.json` holds the value,
 and points to an `.npy` file for each array and a `.parquet` file for each unusual column.
 """
 
@@ -32,7 +32,7 @@ def pack(value: Any) -> memoryview:
 def unpack(data: bytes) -> Any:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if any(part.compress_type != zipfile.ZIP_STORED for part in archive.infolist()):
-            raise ValueError("a parcel is compressed")
+            raise ValueError("a stored value is compressed")
         return json.loads(archive.read("value.json"), object_hook=lambda tag: _expand(tag, archive))
 
 

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from manyarms.campaign.evaluation.regression import Fitted, Target, cross_fit
+from manyarms.evaluation.regression import Fitted, Target, cross_fit
 from manyarms.protocols import Floats, Ints
 
 LEAST_EFFECTIVE_SIZE = 50

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from manyarms.campaign.campaign import Campaign
-from manyarms.campaign.database import is_campaign
 from manyarms.campaign.export import CONTEXT
 from manyarms.campaign.sheets import action_name
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, Ints, Space
+from manyarms.storage import is_campaign
 from manyarms.tables import Table, read_numbers, read_rewards, read_table
 from manyarms.tables.columns import typed
 from manyarms.tables.table import as_text, first, folded

@@ -1,53 +1,26 @@
-"""The SQLite file: its mark, its tables, and transactions that are durable when they end.
+"""A `Database` in a SQLite file.
 
 Only SQLite may open a file here. Closing any other descriptor would drop the process's locks.
 """
 
+import os
 import random
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import quote
 
-from manyarms.campaign.errors import FormatError, StorageError
 from manyarms.errors import InputError, ManyarmsError
 from manyarms.files import replacing
+from manyarms.storage.errors import StorageError, damaged
 
 APPLICATION_ID = int.from_bytes(b"mARM")
-VERSION = 1
 PATIENCE = 120.0
 """Seconds to wait for another process's lock."""
 
-_TABLES = """
-CREATE TABLE parcels (name TEXT, part INTEGER, data BLOB NOT NULL, PRIMARY KEY (name, part));
-CREATE TABLE events (
-    number INTEGER PRIMARY KEY, kind TEXT NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL
-);
-CREATE INDEX rebuilds ON events (number) WHERE kind = 'rebuild';
-CREATE TABLE decisions (
-    id INTEGER PRIMARY KEY, time REAL, row INTEGER, features TEXT, context TEXT, slot INTEGER,
-    propensity REAL, suggested INTEGER NOT NULL,
-    status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER
-);
-CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
-CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
-CREATE TABLE results (
-    number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
-    reward REAL, trials REAL
-);
-CREATE TABLE revisions (
-    number INTEGER PRIMARY KEY, time REAL NOT NULL, result INTEGER NOT NULL,
-    status TEXT NOT NULL, reward REAL, trials REAL
-);
-CREATE INDEX revised ON revisions (result);
-CREATE TABLE requests (
-    key TEXT PRIMARY KEY, digest BLOB NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE TABLE unavailable (row INTEGER PRIMARY KEY);
-CREATE TABLE tally (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE checkpoints (event INTEGER PRIMARY KEY, work INTEGER NOT NULL, stamp TEXT NOT NULL);
-"""
 _STORAGE_FAULTS = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
@@ -59,8 +32,8 @@ _STORAGE_FAULTS = {
 _NAPS = random.SystemRandom()
 
 
-class Database:
-    """One connection. The caller keeps threads apart."""
+class SQLite:
+    """One connection. `Database` describes its methods."""
 
     def __init__(self, path: Path, name: Path | None = None) -> None:
         self.path = name or path
@@ -71,50 +44,57 @@ class Database:
             self.sql.execute("PRAGMA fullfsync = ON")
 
     @classmethod
-    def open(cls, path: Path) -> "Database":
-        """Open a campaign file, or say what else it is."""
-        if not path.is_file():
-            raise InputError(f"there is no campaign file at {path}")
-        identity, version = _mark(path)
-        if identity != APPLICATION_ID or version < 1:
-            raise FormatError(f"{path} is not a manyarms campaign file")
-        if version > VERSION:
-            raise FormatError(
-                f"{path} has format version {version}, and this release reads up to {VERSION}. "
-                "Upgrade manyarms"
-            )
-        database = cls(path)
-        try:
+    def open(cls, path: Path) -> "SQLite":
+        with ExitStack() as undo:
+            database = undo.enter_context(closing(cls(path)))
             database._prepare()
-        except BaseException:
-            database.sql.close()
-            raise
+            undo.pop_all()
         return database
 
     @classmethod
     @contextmanager
-    def creating(cls, path: Path, *, replace: bool) -> Iterator["Database"]:
-        """Fill a new file, which appears at `path` whole or not at all."""
+    def creating(
+        cls, path: Path, version: int, tables: str, *, replace: bool
+    ) -> Iterator["SQLite"]:
+        """Fill a new file with these tables, in one transaction."""
+        with cls._new(path, replace=replace) as database:
+            database.sql.executescript(
+                f"BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {version}; {tables}"
+            )
+            yield database
+            database.sql.execute("COMMIT")
+
+    def copy_to(self, path: Path) -> None:
+        """Write a new file that holds one committed state, and is no more public than this one."""
+        with self._new(path, replace=False, mode=self.path.stat().st_mode & 0o666 | 0o600) as new:
+            # A backup in steps would start again at each commit of another process.
+            with self.transaction(write=False):
+                try:
+                    self.sql.backup(new.sql)
+                except sqlite3.Error as error:
+                    raise StorageError(f"cannot copy {self.path} to {path}: {error}") from error
+            if (verdict := new.execute("PRAGMA quick_check(1)")[0][0]) != "ok":
+                raise damaged(self.path, verdict)
+
+    @classmethod
+    @contextmanager
+    def _new(cls, path: Path, *, replace: bool, mode: int = 0o666) -> Iterator["SQLite"]:
+        """An empty database, which appears at `path` whole or not at all."""
         if path.exists() and not replace:
             raise _exists(path)
         with ExitStack() as undo, replacing(path) as draft:
-            draft.touch()
-            database = cls(draft, path)
-            with closing(database.sql) as sql, database._explained():
-                sql.executescript(
-                    "PRAGMA journal_mode = OFF; BEGIN;"
-                    f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
-                    + _TABLES
-                )
+            draft.touch(mode)
+            with closing(cls(draft, path)) as database, database._explained():
+                database.execute("PRAGMA journal_mode = OFF")
                 yield database
-                sql.execute("COMMIT")
             if not replace:
                 try:
-                    path.touch(exist_ok=False)  # of two that create at once, one wins
+                    path.touch(mode, exist_ok=False)  # of two that create at once, one wins
                 except FileExistsError:
                     raise _exists(path) from None
                 undo.push(lambda failure, *_: path.unlink() if failure else None)
-            # The journal of a crashed namesake would be played into the new file.
+            # A journal that a crash left under this name would be played into the new file.
             Path(f"{path.resolve()}-journal").unlink(missing_ok=True)
 
     def _prepare(self) -> None:
@@ -123,12 +103,24 @@ class Database:
             self._patiently("PRAGMA synchronous = EXTRA")
         with self.transaction(write=False):
             query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            if self.path.stat().st_size < self.sql.execute(query).fetchone()[0]:
-                raise self.damaged("it is cut short")
+            if self.path.stat().st_size < self.execute(query)[0][0]:
+                raise damaged(self.path, "it is cut short")
+
+    @property
+    def rows_written(self) -> int:
+        return self.sql.total_changes
+
+    def execute(self, statement: str, *values: object) -> list[Any]:
+        return self.sql.execute(statement, values).fetchall()
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self.sql.executemany(statement, rows)
+
+    def close(self) -> None:
+        self.sql.close()
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        """Commit the block, or undo it. Inside another, it is undone alone."""
         nested = self.depth > 0
         with self._explained():
             self.depth += 1
@@ -154,18 +146,14 @@ class Database:
         if not self.sql.in_transaction:
             raise StorageError(f"cannot use {self.path}: an earlier error undid this transaction")
 
-    def damaged(self, cause: object) -> FormatError:
-        return FormatError(f"{self.path} is damaged ({cause}). Restore it from a copy")
-
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Around code that trusts what the file holds: any surprise there is damage."""
         try:
             yield
         except (ManyarmsError, sqlite3.Error, MemoryError):
             raise
         except Exception as error:
-            raise self.damaged(f"{type(error).__name__}: {error}") from error
+            raise damaged(self.path, f"{type(error).__name__}: {error}") from error
 
     def _patiently(self, statement: str) -> None:
         """Wait for a lock in short naps. SQLite's grow long, starve a writer and miss Ctrl-C."""
@@ -175,6 +163,9 @@ class Database:
                 self.sql.execute(statement).fetchall()
                 return
             except sqlite3.OperationalError as error:
+                # Some mounts cannot sync a folder. That is a commit's last step, so it stands.
+                if error.sqlite_errorcode == sqlite3.SQLITE_IOERR_DIR_FSYNC:
+                    return
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
             time.sleep(_NAPS.uniform(0.0002, 0.002))
@@ -188,30 +179,30 @@ class Database:
                 raise StorageError(
                     f"cannot use {self.path}: {error}. Nothing was recorded"
                 ) from error
-            raise self.damaged(error) from error
+            raise damaged(self.path, error) from error
 
 
-def is_campaign(path: Path) -> bool:
-    """Whether the file bears a campaign's mark."""
-    return path.is_file() and _mark(path)[0] == APPLICATION_ID
-
-
-def _mark(path: Path) -> tuple[int, int]:
-    """The application id and version, read with no lock, journal or write."""
+def format_version(path: Path) -> int:
+    """A campaign's version, or 0 for another file. It takes no lock, and writes nothing."""
     try:
         with closing(_connect(path, "mode=ro&immutable=1")) as sql:
             # This reads the header even while a commit is under way, or of a truncated file.
             sql.execute("PRAGMA writable_schema = ON")
-            identity = sql.execute("PRAGMA application_id").fetchone()[0]
-            return identity, sql.execute("PRAGMA user_version").fetchone()[0]
+            ours = sql.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID
+            return int(sql.execute("PRAGMA user_version").fetchone()[0]) if ours else 0
     except (sqlite3.Error, UnicodeError) as error:
         if _code(error) in _STORAGE_FAULTS:
             raise StorageError(f"cannot read {path}: {error}") from error
-        return 0, 0
+        return 0
+
+
+def _uri(path: PurePath) -> str:
+    """SQLite refuses a host, so a Windows share goes in the path: `file:////server/share`."""
+    return "file:///" + quote(os.fsencode(path.as_posix().removeprefix("/")), safe="/:")
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
-    address = f"{path.resolve().as_uri()}?{options}"
+    address = f"{_uri(path.resolve())}?{options}"
     return sqlite3.connect(
         address, uri=True, timeout=0, isolation_level=None, check_same_thread=False
     )
@@ -222,4 +213,4 @@ def _code(error: Exception) -> int:
 
 
 def _exists(path: Path) -> InputError:
-    return InputError(f"{path} exists already. Open it, or choose another name")
+    return InputError(f"{path} exists already, and is never overwritten. Choose another name")

@@ -1,0 +1,19 @@
+"""Where a campaign's log is kept: a `Store` for each format, over any `Database`."""
+
+from manyarms.storage.errors import FormatError, StorageError
+from manyarms.storage.opening import copy, creating, is_campaign, open_store
+from manyarms.storage.store import Entry, Outcome, Result, Store, StoredEvent
+
+__all__ = [
+    "Entry",
+    "FormatError",
+    "Outcome",
+    "Result",
+    "StorageError",
+    "Store",
+    "StoredEvent",
+    "copy",
+    "creating",
+    "is_campaign",
+    "open_store",
+]

@@ -1,0 +1,36 @@
+"""The reader of format 1, which release 0.1 wrote. Such a file stays in its format."""
+
+from typing import Any, ClassVar
+
+from manyarms.storage.store import Kind, Store, StoredEvent
+
+_KINDS: dict[str, Kind] = {
+    "choose": "chose",
+    "learn": "observed",
+    "stock": "stocked",
+    "rebuild": "rebuilt",
+}
+_OPTIONS = ("seed", "refresh", "once", "minimize", "horizon", "half_life")
+_OTHER_KEYS = ("space", "model", "shape", "window", "default_reward", "propensity_draws")
+
+
+class Format1Store(Store):
+    """Format 1 has other names for two tables and for events, and nests its settings."""
+
+    VERSION = 1
+    _VALUES, _COUNTS = "parcels", "tally"
+    _STORED_KINDS: ClassVar[dict[str, str]] = {kind: name for name, kind in _KINDS.items()}
+    _STORED_KINDS |= dict.fromkeys(("added", "edited", "removed"), "change")
+
+    def _event(self, number: int, kind: str, first: int, size: int) -> StoredEvent:
+        with self.decoding():
+            known = self.change(number)["kind"] if kind == "change" else _KINDS[kind]
+        return StoredEvent(number, known, first, size)
+
+    def settings(self) -> dict[str, Any]:
+        stored = super().settings()
+        where = stored["space"].get("arguments", {}).get("where")
+        if where is not None and isinstance(where[1], str):
+            where[0] = "format 1 condition"
+        options = {key: stored["options"][key] for key in _OPTIONS}
+        return options | {key: stored[key] for key in _OTHER_KEYS}

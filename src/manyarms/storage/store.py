@@ -1,0 +1,364 @@
+"""A campaign's log as tables, in the newest format."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, cast
+
+from manyarms.bandit import events
+from manyarms.storage.database import Database
+from manyarms.storage.errors import damaged
+from manyarms.storage.packing import pack, unpack
+
+TABLES = """
+CREATE TABLE blobs (name TEXT, part INTEGER, data BLOB NOT NULL, PRIMARY KEY (name, part));
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY, kind TEXT NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL
+);
+CREATE INDEX rebuilds ON events (number) WHERE kind = 'rebuilt';
+CREATE TABLE decisions (
+    id INTEGER PRIMARY KEY, time REAL, row INTEGER, features TEXT, context TEXT, slot INTEGER,
+    propensity REAL, suggested INTEGER NOT NULL,
+    status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER
+);
+CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
+CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
+CREATE TABLE results (
+    number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
+    reward REAL, trials REAL
+);
+CREATE TABLE revisions (
+    number INTEGER PRIMARY KEY, time REAL NOT NULL, result INTEGER NOT NULL,
+    status TEXT NOT NULL, reward REAL, trials REAL
+);
+CREATE INDEX revised ON revisions (result);
+CREATE TABLE requests (
+    key TEXT PRIMARY KEY, digest BLOB NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE unavailable (row INTEGER PRIMARY KEY);
+CREATE TABLE counts (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE checkpoints (event INTEGER PRIMARY KEY, work INTEGER NOT NULL, stamp TEXT NOT NULL);
+"""
+Kind = events.Kind | Literal["stocked", "rebuilt"]
+"""A bandit's events, and two of a campaign's own. A failed test is "observed" with no reward."""
+STATUSES = ("pending", "observed", "defaulted", "failed", "retracted")
+# SQLite holds no value above 1 GB.
+_PART_BYTES = 1 << 26
+_LISTED = "(SELECT value FROM json_each(?))"
+
+
+class StoredEvent(NamedTuple):
+    """One step of the log.
+
+    `first` and `size` give the decisions of "chose", the results of "observed" and the revisions
+    that "rebuilt" takes in. `Store.change` gives what was "added", "edited" or "removed".
+    """
+
+    number: int
+    kind: Kind
+    first: int
+    size: int
+
+
+class Entry(NamedTuple):
+    """What was played. An action is a row number, or else features. Text is JSON."""
+
+    row: int | None
+    features: str | None
+    context: str | None = None
+    slot: int | None = None
+    propensity: float | None = None
+
+
+class Outcome(NamedTuple):
+    """A decision's latest state. `result` is the number of the result that was learnt."""
+
+    status: str
+    reward: float | None = None
+    trials: float | None = None
+    result: int | None = None
+
+
+Result = tuple[int | None, str | None, str | None, int | None, float | None, float | None]
+"""An entry's row, features, context and slot, then reward and trials: None for a failed test."""
+
+
+class Store:
+    """Reads and writes format 2. Every method runs inside its caller's `transaction`.
+
+    Events, results and revisions are only ever appended. A decision holds its latest outcome.
+    """
+
+    VERSION = 2
+    _VALUES, _COUNTS = "blobs", "counts"
+    _STORED_KINDS: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.path, self.close = database, database.path, database.close
+        self.transaction, self.decoding = database.transaction, database.decoding
+        self._execute, self._execute_many = database.execute, database.execute_many
+
+    def _one(self, query: str, *values: object) -> Any:
+        """The first value of the first row, or None."""
+        rows = self._execute(query, *values)
+        return rows[0][0] if rows else None
+
+    def last(self, table: Literal["events", "decisions", "results", "revisions"]) -> int:
+        """The highest number in a table, or 0."""
+        return self._one(f"SELECT max(rowid) FROM {table}") or 0
+
+    # Named values
+
+    def _put(self, name: str, data: memoryview) -> None:
+        starts = enumerate(range(0, len(data), _PART_BYTES))
+        parts = ((name, part, data[start : start + _PART_BYTES]) for part, start in starts)
+        self._execute_many(f"INSERT INTO {self._VALUES} VALUES (?, ?, ?)", parts)
+
+    def _get(self, name: str) -> dict[str, Any]:
+        parts = self._execute(f"SELECT data FROM {self._VALUES} WHERE name = ? ORDER BY part", name)
+        with self.decoding():
+            return dict(unpack(b"".join(data for (data,) in parts)))
+
+    def _delete(self, name: str) -> None:
+        self._execute(f"DELETE FROM {self._VALUES} WHERE name = ?", name)
+
+    def start(self, settings: dict[str, Any]) -> None:
+        """Write a new campaign's settings."""
+        self._put("settings", pack(settings))
+        if settings["once"]:  # for `decision_of`
+            self._execute("CREATE INDEX actions ON decisions (row)")
+
+    def settings(self) -> dict[str, Any]:
+        """The settings, with the keys of the newest format."""
+        return self._get("settings")
+
+    def metadata(self) -> dict[str, Any]:
+        stored = self._one(f"SELECT 1 FROM {self._VALUES} WHERE name = 'metadata'")
+        return self._get("metadata") if stored else {}
+
+    def set_metadata(self, key: str, value: Any) -> None:
+        data = pack(self.metadata() | {key: value})
+        self._delete("metadata")
+        self._put("metadata", data)
+
+    # Events
+
+    def _event(self, number: int, kind: str, first: int, size: int) -> StoredEvent:
+        return StoredEvent(number, cast(Kind, kind), first, size)
+
+    def append(self, kind: Kind, first: int = 0, size: int = 0) -> StoredEvent:
+        number, stored = self.last("events") + 1, self._STORED_KINDS.get(kind, kind)
+        self._execute("INSERT INTO events VALUES (?, ?, ?, ?)", number, stored, first, size)
+        return StoredEvent(number, kind, first, size)
+
+    def append_change(self, change: dict[str, Any]) -> StoredEvent:
+        event = self.append(change["kind"])
+        self._put(f"change {event.number}", pack(change))
+        return event
+
+    def change(self, event: int) -> dict[str, Any]:
+        return self._get(f"change {event}")
+
+    def events(self, after: int, most: int) -> list[StoredEvent]:
+        query = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?"
+        return [self._event(*row) for row in self._execute(query, after, most)]
+
+    def revisions_applied(self) -> int:
+        """How many revisions the posterior has taken in."""
+        kind = self._STORED_KINDS.get("rebuilt", "rebuilt")
+        query = f"SELECT first + count - 1 FROM events WHERE kind = '{kind}' ORDER BY number DESC"
+        return self._one(f"{query} LIMIT 1") or 0
+
+    def first_revised_event(self, after: int) -> int:
+        """The earliest event that the revisions after this one touch."""
+        query = "SELECT min(result + 0) FROM revisions WHERE number > ?"
+        with self.decoding():
+            return int(self._one(f"SELECT event FROM results WHERE number = ({query})", after))
+
+    # Decisions and their results
+
+    def add_history(
+        self, decisions: Sequence[tuple[Entry, bool, Outcome]], results: Iterable[tuple[Any, ...]]
+    ) -> None:
+        """Fill a new file with undated decisions, each with whether it was suggested.
+
+        A result is its number, its event's, its decision's id, the reward and the trials.
+        """
+        rows = (
+            (id, None, *entry, suggested, *outcome)
+            for id, (entry, suggested, outcome) in enumerate(decisions, 1)
+        )
+        self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 11})", rows)
+        self._execute_many("INSERT INTO results VALUES (?, ?, ?, ?, ?)", results)
+        self._count(Counter(outcome.status for _, _, outcome in decisions))
+
+    def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
+        """Add pending decisions, and return the id of the first."""
+        first, now = self.last("decisions") + 1, time.time()
+        self._execute_many(
+            "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, NULL)",
+            ((id, now, *entry, suggested) for id, entry in enumerate(entries, first)),
+        )
+        self._count({"pending": len(entries)})
+        return first
+
+    def entries(self, first: int, size: int) -> list[Entry]:
+        query = (
+            "SELECT row, features, context, slot, propensity FROM decisions "
+            "WHERE id >= ? AND id < ? ORDER BY id"
+        )
+        return list(map(Entry._make, self._execute(query, first, first + size)))
+
+    def rows(self, ids: Iterable[int]) -> dict[int, int]:
+        """The row number of each of these decisions that has one."""
+        query = f"SELECT id, row FROM decisions WHERE row IS NOT NULL AND id IN {_LISTED}"
+        return dict(self._execute(query, json.dumps(list(ids))))
+
+    def decision_of(self, row: int, skip: int) -> int | None:
+        """The id of an action's decision after `skip` earlier ones. It is indexed under `once`."""
+        query = "SELECT id FROM decisions WHERE row = ? ORDER BY id LIMIT 1 OFFSET ?"
+        id: int | None = self._one(query, row, skip)
+        return id
+
+    def decisions(self, first: int, last: int, *, pending: bool = False) -> list[Any]:
+        """The rows of the decisions from `first` to `last`, or of those that are pending."""
+        query = (
+            "SELECT id, row, reward, status, propensity, slot, trials, suggested, time, features, "
+            "context FROM decisions WHERE id BETWEEN ? AND ?"
+        )
+        return self._execute(query + " AND +status = 'pending'" * pending, first, last)
+
+    def first_pending(self) -> int:
+        """The id of the first pending decision, or else of the next decision."""
+        first = self._one("SELECT min(id + 0) FROM decisions WHERE status = 'pending'")
+        return first or self.last("decisions") + 1
+
+    def last_time(self) -> float | None:
+        """When the last decision was made. Those of a saved bandit have no time."""
+        return cast(float | None, self._one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1"))
+
+    def outcomes(self, ids: Iterable[int]) -> dict[int, Outcome]:
+        """The outcomes of those of these decisions that exist."""
+        query = f"SELECT id, status, reward, trials, result FROM decisions WHERE id IN {_LISTED}"
+        rows = self._execute(query, json.dumps(list(ids)))
+        return {row[0]: Outcome._make(row[1:]) for row in rows}
+
+    def set_outcomes(self, before: dict[int, Outcome], after: dict[int, Outcome]) -> None:
+        self._execute_many(
+            "UPDATE decisions SET status = ?, reward = ?, trials = ?, result = ? WHERE id = ?",
+            ((*outcome, id) for id, outcome in after.items()),
+        )
+        moves = Counter(outcome.status for outcome in after.values())
+        moves.subtract(before[id].status for id in after)
+        self._count(moves)
+
+    def add_results(self, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+        """Log these decisions' results as one batch, and return them numbered."""
+        if not outcomes:
+            return {}
+        event = self.append("observed", self.last("results") + 1, len(outcomes))
+        numbered = {
+            id: Outcome(*outcome[:3], number)
+            for number, (id, outcome) in enumerate(outcomes.items(), event.first)
+        }
+        self._execute_many(
+            "INSERT INTO results VALUES (?, ?, ?, ?, ?)",
+            ((it.result, event.number, id, it.reward, it.trials) for id, it in numbered.items()),
+        )
+        return numbered
+
+    def add_revisions(self, outcomes: Iterable[Outcome]) -> None:
+        now = time.time()
+        self._execute_many(
+            "INSERT INTO revisions (time, status, reward, trials, result) VALUES (?, ?, ?, ?, ?)",
+            ((now, *outcome) for outcome in outcomes),
+        )
+
+    def results(self, event: StoredEvent, revisions: int) -> list[Result]:
+        """The results of an "observed" event, as they stand after so many revisions."""
+        span = (event.first, event.first + event.size)
+        found = self._execute(
+            "SELECT row, features, context, slot, results.reward, results.trials "
+            "FROM results JOIN decisions ON id = decision "
+            "WHERE number >= ? AND number < ? ORDER BY number",
+            *span,
+        )
+        if len(found) != event.size:
+            raise damaged(self.path, f"event {event.number} lacks results")
+        if not revisions:
+            return found
+        for number, status, *outcome in self._execute(
+            "SELECT result, status, reward, trials FROM revisions "
+            "WHERE result >= ? AND result < ? AND +number <= ? ORDER BY result, number",
+            *span,
+            revisions,
+        ):
+            at = number - event.first
+            found[at] = None if status == "retracted" else (*found[at][:4], *outcome)
+        return list(filter(None, found))
+
+    def overdue(self, since: float, most: int) -> list[int]:
+        """Pending decisions that were made no later than this time."""
+        query = "SELECT id FROM decisions WHERE status = 'pending' AND time <= ? ORDER BY time, id"
+        return [id for (id,) in self._execute(f"{query} LIMIT ?", since, most)]
+
+    def ready(self) -> list[int]:
+        """Decisions whose rewards wait to be learnt, with no pending decision before them."""
+        query = "SELECT id FROM decisions WHERE status = 'pending' ORDER BY time, id LIMIT 1"
+        first_pending = self._one(query) or self.last("decisions") + 1
+        query = "SELECT id FROM decisions WHERE status = 'observed' AND result IS NULL AND id < ?"
+        return [id for (id,) in self._execute(query, first_pending)]
+
+    # Request keys, stock and counts
+
+    def request(self, key: str) -> tuple[bytes, int, int] | None:
+        """What was asked under this key, and the first and count of the decisions it made."""
+        query = "SELECT digest, first, count FROM requests WHERE key = ?"
+        return next(iter(self._execute(query, key)), None)
+
+    def add_request(self, key: str, digest: bytes, first: int, size: int) -> None:
+        self._execute("INSERT INTO requests VALUES (?, ?, ?, ?)", key, digest, first, size)
+
+    def unavailable(self) -> list[int]:
+        return [row for (row,) in self._execute("SELECT row FROM unavailable")]
+
+    def set_available(self, rows: Iterable[int], available: bool) -> None:
+        query = "INSERT OR IGNORE INTO unavailable VALUES (?)"
+        query = "DELETE FROM unavailable WHERE row = ?" if available else query
+        self._execute_many(query, ((row,) for row in rows))
+        self.append("stocked")
+
+    def counts(self) -> dict[str, int]:
+        """How many decisions have each status."""
+        with self.decoding():
+            held = dict(self._execute(f"SELECT * FROM {self._COUNTS}"))
+            return {status: int(held.get(status, 0)) for status in STATUSES}
+
+    def _count(self, moves: dict[str, int]) -> None:
+        self._execute_many(
+            f"INSERT INTO {self._COUNTS} VALUES (?, ?) "
+            "ON CONFLICT (status) DO UPDATE SET count = count + excluded.count",
+            moves.items(),
+        )
+
+    # Checkpoints
+
+    def checkpoints(self, stamp: str, before: float) -> list[tuple[int, int]]:
+        """The event and work of each checkpoint with this stamp before an event, in order."""
+        query = "SELECT event, work FROM checkpoints WHERE stamp = ? AND event < ? ORDER BY event"
+        return self._execute(query, stamp, before)
+
+    def checkpoint(self, event: int) -> dict[str, Any]:
+        return self._get(f"checkpoint {event}")
+
+    def add_checkpoint(self, event: int, work: int, stamp: str, data: memoryview) -> None:
+        self._execute("INSERT INTO checkpoints VALUES (?, ?, ?)", event, work, stamp)
+        self._put(f"checkpoint {event}", data)
+
+    def keep_checkpoints(self, kept: Iterable[int]) -> None:
+        """Delete every checkpoint but those of these events."""
+        query = f"SELECT event FROM checkpoints WHERE event NOT IN {_LISTED}"
+        for (event,) in self._execute(query, json.dumps(list(kept))):
+            self._execute("DELETE FROM checkpoints WHERE event = ?", event)
+            self._delete(f"checkpoint {event}")
