@@ -55,7 +55,7 @@ class Campaign:
             window: seconds after which an unanswered decision gets `default_reward`. A campaign
                 of 0-or-1 rewards must give it; None says that every 0 will be reported.
             propensity_draws: the draws behind each logged propensity; 0 logs none.
-            options: those of `Bandit`: seed, refresh, once, minimize, horizon and half_life.
+            options: those of `Bandit`: seed, refresh, once, minimize, horizon, half_life, bounds.
         """
         bandit = Bandit(space, model, **options)
         saving.create(Path(path), bandit, window, default_reward, propensity_draws)
@@ -318,10 +318,16 @@ class Campaign:
             return bandit.best(n, exclude=barred, **options)
 
     def progress(
-        self, tolerance: float | None = None, confidence: float = 0.95, *, context: Any = None
+        self,
+        tolerance: float | None = None,
+        confidence: float = 0.95,
+        *,
+        batch: int | None = None,
+        context: Any = None,
     ) -> Progress:
-        """As `Bandit.progress`. It reads every result in the file."""
-        return self.snapshot().progress(tolerance, confidence, context=context)
+        """As `Bandit.progress`, of the available actions. It reads every result in the file."""
+        bandit, barred = self.snapshot(), self.unavailable or None
+        return bandit.progress(tolerance, confidence, batch=batch, context=context, exclude=barred)
 
     def snapshot(self, *, results: bool = True) -> Bandit:
         """A bandit of its own with this posterior, and every result in its log if `results`."""

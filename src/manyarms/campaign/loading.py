@@ -9,7 +9,6 @@ from typing import Any
 
 from manyarms.bandit import events
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign import entries
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.session import Session
 from manyarms.campaign.settings import Settings
@@ -52,10 +51,15 @@ def _calls(store: Store, replica: Replica) -> Iterator[events.Event]:
 
 
 def snapshot(session: Session, with_results: bool) -> Bandit:
-    """A copy of the session's bandit. Its log holds the results in large batches, or nothing."""
+    """A copy of the session's bandit. Its log holds the results, or nothing.
+
+    They come in large batches, but for the last choice and the last report, which are as they were.
+    """
     store = session.store
     with session.transaction(write=False):
-        replica, last = session.replica, store.last("results")
+        replica = session.replica
+        choice, report = store.last_event("chose"), store.last_event("observed")
+        before_choice = store.last_event("observed", choice.number)
         try:
             bandit = session.settings.start()
             bandit.restore(replica.bandit.state())
@@ -64,15 +68,20 @@ def snapshot(session: Session, with_results: bool) -> Bandit:
             twin.follow()
             bandit = twin.bandit
 
-    def pages() -> Iterator[events.Event]:
-        for first in range(1, last + 1, _PAGE):
+    def pages(first: int, end: int) -> Iterator[StoredEvent]:
+        for start in range(first, end, _PAGE):
+            yield StoredEvent(0, "observed", start, min(_PAGE, end - start))
+
+    def calls() -> Iterator[events.Event]:
+        since = before_choice.first + before_choice.size
+        spans = [*pages(1, since), choice, *pages(since, report.first)]
+        for span in spans + [report] * (report.number > choice.number):
             with session.transaction(write=False):
-                span = StoredEvent(0, "observed", first, min(_PAGE, last + 1 - first))
-                results = store.results(span, replica.revisions)
-            yield from entries.result_events(bandit.space, results)
+                page = [*replica.calls(span)]
+            yield from page
 
     if with_results:
-        events.recall(bandit, pages())
+        events.recall(bandit, calls())
     else:
         events.clear(bandit)
     return bandit

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
+import numpy as np
+
 from manyarms.bandit import events
 from manyarms.bandit.contexts import SLOT
 from manyarms.bandit.loop import Bandit
@@ -46,6 +48,8 @@ def create(
     default = float(read_rewards("default_reward", default_reward, None, 1, binary)[0][0])
     if seconds is None and default != 0:
         raise InputError("default_reward is given when a window closes, so it needs window=")
+    if seconds is not None and bandit.bounds is not None:
+        bandit.bounds.check("default_reward", np.array([default]))
     if (draws := whole_number("propensity_draws", propensity_draws, 0, PROPENSITY_DRAWS)) == 1:
         raise InputError("propensity_draws must be at least 2, or 0 to log no propensities")
     if bandit.space.altered:

@@ -32,7 +32,7 @@ def _keys(stored: str, **renamed: str) -> Keys:
     return {key: key for key in stored.split()} | renamed
 
 
-_BANDIT = _keys("seed refresh once minimize horizon half_life")
+_BANDIT = _keys("seed refresh once minimize horizon half_life bounds")
 _CAMPAIGN = _keys("window default_reward propensity_draws")
 _FEATURES = _keys("number_names numbers category_names levels codes id_name frame")
 # A file can name no other class. Each is imported from its module only when a file needs it.

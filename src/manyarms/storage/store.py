@@ -1,6 +1,7 @@
 """A campaign's log as tables, in the newest format."""
 
 import json
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -164,11 +165,18 @@ class Store:
         query = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?"
         return [self._event(*row) for row in self._execute(query, after, most)]
 
+    def last_event(self, kind: Kind, before: float = math.inf) -> StoredEvent:
+        """The last event of a kind before this number, or else an empty one numbered 0."""
+        # A literal kind lets the partial index serve.
+        stored = self._STORED_KINDS.get(kind, kind)
+        query = f"SELECT * FROM events WHERE kind = '{stored}' AND number < ? ORDER BY number DESC"
+        rows = self._execute(f"{query} LIMIT 1", before)
+        return self._event(*rows[0]) if rows else StoredEvent(0, kind, 1, 0)
+
     def revisions_applied(self) -> int:
         """How many revisions the posterior has taken in."""
-        kind = self._STORED_KINDS.get("rebuilt", "rebuilt")
-        query = f"SELECT first + count - 1 FROM events WHERE kind = '{kind}' ORDER BY number DESC"
-        return self._one(f"{query} LIMIT 1") or 0
+        rebuilt = self.last_event("rebuilt")
+        return rebuilt.first + rebuilt.size - 1
 
     def first_revised_event(self, after: int) -> int:
         """The earliest event that the revisions after this one touch."""
