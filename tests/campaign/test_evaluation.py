@@ -143,7 +143,7 @@ def test_other_logs_that_support_no_number(change, words):
         ({"propensity": [0.5, 0]}, "uniform", "row 1, column 'propensity'"),
         ({"propensity": [0.5, 50]}, "uniform", "at most 1"),
         ({"action": ["a", None]}, "uniform", "row 1, column 'action'"),
-        ({"reward": [None, None]}, "uniform", "no row with a reward"),
+        ({"reward": [None, None]}, "uniform", "row 0, column 'reward' has no reward"),
         ({}, {"a": 0.7}, "sum to 1"),
         ({}, "greedy", "'uniform' or"),
     ],

@@ -1,6 +1,6 @@
 """A bandit's log in the user's own terms, playing it back, and what a store needs to do so."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -35,15 +35,21 @@ class ContextShape(NamedTuple):
     """How many numbers a context has."""
     numbers: tuple[str, ...]
     """Their keys, if contexts are dicts."""
-    categories: tuple[str, ...]
-    slates: bool
+    categories: dict[str, Collection[str]]
+    """The levels of each category that it has results for."""
+    slots: Collection[str] | None
+    """The slots that it has results for, or None if it fills no slates."""
+
+    @property
+    def slates(self) -> bool:
+        return self.slots is not None
 
 
 def context_shape(bandit: Bandit) -> ContextShape:
     coder = bandit.engine.coder
-    categories = tuple(name for name in coder.levels if name != SLOT)
-    slates = SLOT in coder.levels
-    return ContextShape(bandit.engine.settled, coder.length, coder.number_names, categories, slates)
+    levels: dict[str, Collection[str]] = {name: it.keys() for name, it in coder.levels.items()}
+    slots = levels.pop(SLOT, None)
+    return ContextShape(bandit.engine.settled, coder.length, coder.number_names, levels, slots)
 
 
 def row_numbers(bandit: Bandit, actions: Any, purpose: str) -> list[int]:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 from manyarms.cli.campaign import Flag, Names
 
@@ -17,8 +18,13 @@ def evaluate(
     reward: str | None = None,
     propensity: str | None = None,
     context: Names = (),
+    slot: str | None = None,
+    first_slot: int | None = None,
+    empty_reward: float | Literal["skip"] | None = None,
     actions: int | None = None,
     confidence: float = 0.95,
+    sheet: str | None = None,
+    encoding: str | None = None,
     json: Flag = False,
 ) -> int:
     """Estimate a policy's reward per decision from a log. Exit 1 if the log cannot support one.
@@ -29,9 +35,14 @@ def evaluate(
         action: The column of actions. By default action, item_id, item or arm.
         reward: The column of rewards. By default reward or click.
         propensity: The column of propensities. By default propensity, propensity_score or pscore.
-        context: The context's columns, as A,B. By default slot and those that start context_.
+        context: The context's columns, as A,B. By default the slot and those that start context_.
+        slot: The column of places in a slate. By default slot or position.
+        first_slot: The number of a slate's first place, if the log leaves that unclear.
+        empty_reward: What a row with no reward earned, such as 0; or skip, if lost by chance.
         actions: How many actions `uniform` chooses from, if the log does not hold them all.
         confidence: The intervals' level.
+        sheet: The workbook's sheet that holds the log.
+        encoding: The text file's encoding, such as shift_jis.
         json: Print one JSON object.
     """
     from manyarms import evaluation
@@ -41,7 +52,8 @@ def evaluate(
     names = Columns(reward="", features=context).keywords()["features"]
     result = evaluation.evaluate(
         log, policy, action=action, reward=reward, propensity=propensity, context=names,
-        actions=actions, confidence=confidence,
+        slot=slot, first_slot=first_slot, empty_reward=empty_reward, actions=actions,
+        confidence=confidence, sheet=sheet, encoding=encoding,
     )  # fmt: skip
     if json:
         print_json(asdict(result))

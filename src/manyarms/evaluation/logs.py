@@ -1,6 +1,7 @@
 """Any log as checked columns."""
 
 import os
+import re
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +14,10 @@ from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.export import CONTEXT
 from manyarms.campaign.sheets import action_name
 from manyarms.errors import InputError
+from manyarms.evaluation import missing
 from manyarms.protocols import Floats, Ints, Space
 from manyarms.storage import is_campaign
-from manyarms.tables import Table, read_numbers, read_rewards, read_table
+from manyarms.tables import Table, read_numbers, read_table
 from manyarms.tables.columns import typed
 from manyarms.tables.table import as_text, first, folded
 
@@ -24,7 +26,22 @@ _USUAL_NAMES = {
     "reward": ("reward", "click"),
     "propensity": ("propensity", "propensity_score", "pscore"),
 }
+_SLOT_NAME = re.compile(r"(context_)?(slot|position|pos)(_?(id|index|number))?")
 _BINS = 8
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the caller of `evaluate` said of the log. None leaves it to the defaults."""
+
+    action: str | None
+    reward: str | None
+    propensity: str | None
+    context: str | list[str] | None
+    slot: str | None
+    empty_reward: float | str | None
+    sheet: str | None
+    encoding: str | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,9 @@ class Log:
     contexts: pl.DataFrame
     notes: tuple[str, ...]
     action_column: str
+    slot_column: str | None
+    from_campaign: bool
+    """Whether a campaign wrote it, so that slots count from 0 and single choices have none."""
     space: Space | None = None
     """That of the campaign which wrote it, if one did."""
 
@@ -55,20 +75,23 @@ class Log:
         return codes
 
 
-def read_log(
-    source: Any, action: str | None, reward: str | None, propensity: str | None, context: Any
-) -> Log:
-    named = {"action": action, "reward": reward, "propensity": propensity}
+def read_log(source: Any, reading: Reading) -> Log:
+    missing.check_meaning(reading.empty_reward)
     if isinstance(source, str | os.PathLike) and is_campaign(Path(source)):
         with Campaign.open(source) as campaign:
-            return _of_campaign(campaign, named, context)
+            return _of_campaign(campaign, reading)
     if isinstance(source, Campaign):
-        return _of_campaign(source, named, context)
-    expected = [name for role in named for name in filter(None, [named[role], *_USUAL_NAMES[role]])]
-    return _of_table(read_table(source, expected), named, context)
+        return _of_campaign(source, reading)
+    names = [
+        name for role, usual in _USUAL_NAMES.items() for name in (getattr(reading, role), *usual)
+    ]
+    table = read_table(
+        source, [*filter(None, names)], sheet=reading.sheet, encoding=reading.encoding
+    )
+    return _of_table(table, reading)
 
 
-def _of_campaign(campaign: Campaign, named: dict[str, str | None], context: Any) -> Log:
+def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
     now, frame = time.time(), campaign.export()
     usable = frame["suggested"] & frame["propensity"].is_not_null()
     if not usable.any():
@@ -83,28 +106,26 @@ def _of_campaign(campaign: Campaign, named: dict[str, str | None], context: Any)
         if waiting := (usable & ~closed).sum():
             notes.append(f"Left out {waiting:,} decisions whose window is still open.")
         usable &= closed
+    if reading.empty_reward is None:  # a campaign in which silence means something has a window
+        reading = replace(reading, empty_reward=missing.SKIP)
     table = Table(frame, str(campaign.path), frame["decision"].to_numpy(), notes=tuple(notes))
-    log = _of_table(table.take(np.flatnonzero(usable.fill_null(False))), named, context)
+    log = _of_table(table.take(np.flatnonzero(usable.fill_null(False))), reading)
     return replace(log, space=campaign.space)
 
 
-def _of_table(table: Table, named: dict[str, str | None], context: Any) -> Log:
-    action, reward, propensity = (_column(table, role, name) for role, name in named.items())
-    rewards, notes = read_rewards(table, reward).values, list(table.notes)
-    if table.find("trials"):
-        rewards = rewards / np.fmax(read_numbers(table, "trials", blanks=True), 1)
+def _of_table(table: Table, reading: Reading) -> Log:
+    action, reward, propensity = (_column(table, role, reading) for role in _USUAL_NAMES)
     chances = read_numbers(table, propensity, blanks=True)
-    for kind, missing in (("reward", np.isnan(rewards)), ("propensity", np.isnan(chances))):
-        if missing.any():
-            notes.append(
-                f"Left out {missing.sum():,} rows with no {kind}, as if missing by chance."
-                + " If no reward means no click, write 0." * (kind == "reward")
-            )
     for row in np.flatnonzero((chances < 1e-100) | (chances > 1))[:1]:
         raise InputError(
             f"{table.place(row, propensity)}: {chances[row]:g} is not a propensity. "
             "Give the chance that the action had, above 0 and at most 1"
         )
+    weighted = ~np.isnan(chances)
+    rewards, notes = missing.rewards_per_trial(table, reward, weighted, reading.empty_reward)
+    notes = [*table.notes, *notes]
+    if unweighted := (~weighted).sum():
+        notes.append(f"Left out {unweighted:,} rows with no propensity, as if missing by chance.")
     kept = np.flatnonzero(~np.isnan(rewards + chances))
     if not len(kept):
         raise InputError(" ".join([f"{table.name} has no row with a reward to evaluate.", *notes]))
@@ -114,13 +135,23 @@ def _of_table(table: Table, named: dict[str, str | None], context: Any) -> Log:
         raise InputError(f"{table.place(first(texts.is_null()), action)}: the action is missing")
     names = texts.unique(maintain_order=True)
     codes = texts.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
-    columns = rewards[kept], chances[kept], _contexts(table, context, reward)
-    return Log(table, names.to_list(), codes, *columns, tuple(notes), action)
+    slot = _slot_column(table, reading.slot)
+    columns = rewards[kept], chances[kept], _contexts(table, reading.context, slot, reward)
+    own = missing.is_export(table)
+    return Log(table, names.to_list(), codes, *columns, tuple(notes), action, slot, own)
 
 
-def _column(table: Table, role: str, name: str | None) -> str:
+def _column(table: Table, role: str, reading: Reading) -> str:
     usual = filter(None, map(table.find, _USUAL_NAMES[role]))
-    return table.column(name or next(usual, role))
+    return table.column(getattr(reading, role) or next(usual, role))
+
+
+def _slot_column(table: Table, name: str | None) -> str | None:
+    """The column that is named, or else `slot`, or else the only one with a name like it."""
+    if name := name or table.find("slot"):
+        return table.column(name)
+    alike = [name for name in table.cells.columns if _SLOT_NAME.fullmatch(folded(name))]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _texts(column: pl.Series) -> pl.Series:
@@ -133,13 +164,14 @@ def _texts(column: pl.Series) -> pl.Series:
     return as_text(column)
 
 
-def _contexts(table: Table, context: Any, reward: str) -> pl.DataFrame:
+def _contexts(table: Table, context: Any, slot: str | None, reward: str) -> pl.DataFrame:
     if context is None:
         context = [
             column.name
             for column in table.cells
             if (
-                folded(column.name) in ("slot", "context")
+                column.name == slot
+                or folded(column.name) == "context"
                 or folded(column.name).startswith(CONTEXT)
             )
             and column.count()

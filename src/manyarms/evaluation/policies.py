@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,26 +11,27 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit.contexts import SLOT
-from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.export import CONTEXT
-from manyarms.campaign.sheets import action_name, action_names, read_contexts
+from manyarms.campaign.sheets import action_name, action_names
 from manyarms.checks import finite_array, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.evaluation import aligning
 from manyarms.evaluation.logs import Log
 from manyarms.evaluation.regression import Target
-from manyarms.protocols import Ints, Space
+from manyarms.protocols import Ints
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_list
-from manyarms.tables import read_numbers
 
 # A bandit's probabilities are its shares of draws: so many for each row, and at least so many for
 # each context. Their noise is then small beside the log's own.
 _DRAWS_A_ROW, _DRAWS_A_CONTEXT = 4, 16
 
 
-def read_policy(policy: Any, log: Log, actions: Any) -> tuple[Target, list[str]]:
+def read_policy(
+    policy: Any, log: Log, actions: Any, first_slot: int | None
+) -> tuple[Target, list[str]]:
     """The policy, and what its reader should know."""
     if isinstance(policy, str) and policy == "uniform":
         return _uniform(log, actions)
@@ -41,12 +41,13 @@ def read_policy(policy: Any, log: Log, actions: Any) -> tuple[Target, list[str]]
         if not Path(policy).is_file():
             raise InputError(f"policy must be 'uniform' or a campaign's file, not {str(policy)!r}")
         with Campaign.open(policy) as campaign:
-            return read_policy(campaign, log, None)
+            return read_policy(campaign, log, None, first_slot)
     if isinstance(policy, Campaign):
         note = "If the policy has learnt from this log's rewards, the estimate flatters it."
-        return _of_bandit(policy.snapshot(results=False), log, policy.unavailable or None), [note]
+        bandit, barred = policy.snapshot(results=False), policy.unavailable or None
+        return _of_bandit(bandit, log, barred, first_slot), [note]
     if isinstance(policy, Bandit):
-        return _of_bandit(policy, log, None), []
+        return _of_bandit(policy, log, None, first_slot), []
     if isinstance(policy, Mapping):
         return _of_tables([policy], log, np.zeros(len(log.actions), np.int64)), []
     if not callable(policy):
@@ -104,38 +105,25 @@ def _codes(known: list[Any], names: list[Any]) -> Ints:
     return np.array([places.get(name, len(known)) for name in names], np.int64)
 
 
-def _of_bandit(bandit: Bandit, log: Log, exclude: Any) -> Target:
+def _of_bandit(bandit: Bandit, log: Log, exclude: Any, first_slot: int | None) -> Target:
     if bandit.once:
         raise UnsupportedError("a policy that never repeats an action has no value per decision")
     count, space = len(log.actions), bandit.space
-    own = [column for column in log.contexts if column.name not in log.table.cells.columns]
-    table = replace(log.table, cells=log.table.cells.with_columns(own))
-    given = read_contexts(bandit, table) if context_shape(bandit).fixed else None
-    columns = pl.DataFrame(given)
-    if slate := context_shape(bandit).slates and table.find(SLOT) is not None:
-        slots = np.nan_to_num(read_numbers(table, SLOT, blanks=True)).astype(np.int64)
-        columns = pl.DataFrame([*columns, pl.Series(SLOT, slots)])
-    firsts, groups = _groups(columns, count)
+    given, slots = aligning.contexts(bandit, log), aligning.slots(bandit, log, first_slot)
+    logged = aligning.actions(space, log)
+    firsts, groups = _groups(pl.DataFrame([*pl.DataFrame(given), pl.Series(SLOT, slots)]), count)
     sizes = np.maximum(_DRAWS_A_ROW * np.bincount(groups), _DRAWS_A_CONTEXT).clip(max=limits.BATCH)
     starts = np.cumsum(sizes) - sizes
     rows = np.empty(sizes.sum(), np.int64)
     for row, start, size in zip(firsts.tolist(), starts.tolist(), sizes.tolist(), strict=True):
         context = given if given is None else given[row : row + 1]
-        depth = int(slots[row]) + 1 if slate else 1
+        slate, depth = bool(slots[row] != aligning.NO_SLOT), max(int(slots[row]) + 1, 1)
         rows[start : start + size] = bandit.rehearse(
             size, depth, slate=slate, context=context, exclude=exclude, first=start << 8
         )[:, -1]
     distinct, which = np.unique(rows, return_inverse=True)
-    codes = _codes(_in_own_terms(space, log), action_names(space, distinct))[which]
+    codes = _codes(logged, action_names(space, distinct))[which]
     width = len(log.names) + 1
     cells = np.repeat(np.arange(len(sizes)), sizes) * width + codes
     cells, counts = np.unique(cells, return_counts=True)
     return Target(cells // width, cells % width, counts / sizes[cells // width], groups)
-
-
-def _in_own_terms(space: Space, log: Log) -> list[str]:
-    """The log's actions as `action_names` gives them."""
-    column = log.table.cells[log.action_column]
-    if not isinstance(column.dtype, pl.Struct):
-        return log.names
-    return action_names(space, space.encode(column.unique(maintain_order=True).to_list()).index)
