@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from manyarms.errors import InputError
@@ -40,7 +40,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name is durable only once its folder is
+    # The new name is durable only once its folder is. Windows and some mounts cannot sync one,
+    # and the file is in place by now, so that is no reason to fail.
+    with suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -8,7 +8,7 @@ from scipy import stats
 import manyarms as ma
 from manyarms.cli import run
 from manyarms.protocols import Plan, Stream
-from manyarms.report.reproduce import EXHIBITS, Effort, write
+from manyarms.report.reproduce import EXHIBITS, Effort
 from manyarms.report.reproduce.truncated import RADIUS, BallPrior
 
 
@@ -57,8 +57,9 @@ def test_an_interrupt_leaves_no_partial_file(figure_1, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(figure_1.figure, "savefig", interrupted)
+    monkeypatch.setitem(EXHIBITS, "figure-1", lambda effort: figure_1)
     with pytest.raises(KeyboardInterrupt):
-        write(figure_1, tmp_path / "figure-1")
+        run(["reproduce", "--only", "figure-1", "--out", str(tmp_path)])
     assert list(tmp_path.iterdir()) == []
 
 

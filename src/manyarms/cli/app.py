@@ -1,10 +1,25 @@
 """The list of commands. Each loads only when it is run."""
 
-from cyclopts import App
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from cyclopts import App, CoercionError, Parameter, Token, convert
 
 from manyarms import __version__
 
+
+def _unrounded(hint: Any, tokens: Sequence[Token]) -> Any:
+    """Convert as Cyclopts does, but refuse a fraction that it would round to a whole number."""
+    value = convert(hint, tokens)
+    for token, each in zip(tokens, value if isinstance(value, tuple) else [value], strict=False):
+        if type(each) is int and {*".eE"} & {*token.value} and Decimal(token.value) != each:
+            raise CoercionError(msg=f"{token.value} is not a whole number.")
+    return value
+
+
 app = App(
+    default_parameter=Parameter(converter=_unrounded),
     name="manyarms",
     version=__version__,
     help="Thompson sampling for millions of actions, with regret that can be certified.",

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from manyarms.cli.console import note
-from manyarms.cli.options import Columns, Minimize, TablePath
-from manyarms.cli.simulating import Flag, Output, command_line, playing, read_policies, show
+from manyarms.cli.options import READING, Columns, Flag, Minimize, Reading, TablePath
+from manyarms.cli.simulating import Output, command_line, playing, read_policies, show
 
 _BATCHES, _FEWEST_ROUNDS = 10, 100
 _OUTPUT = Output()
@@ -15,6 +15,7 @@ def backtest(
     /,
     *,
     columns: Columns,
+    reading: Reading = READING,
     rounds: int | None = None,
     batch: int = 10,
     once: Flag = False,
@@ -44,7 +45,7 @@ def backtest(
     from manyarms.spaces.catalogue import Catalogue
 
     output.check(table)
-    features, rewards = read_known(table, **columns.keywords())
+    features, rewards = read_known(reading.candidates(table, columns), **columns.keywords())
     note(*features.notes)
     if rounds is None:
         rounds = max(_BATCHES * batch, _FEWEST_ROUNDS)
@@ -57,7 +58,7 @@ def backtest(
             Catalogue(features), rewards, baselines=read_policies(baselines),
             executor=output.scheduler, progress=progress, **settings,  # type: ignore[arg-type]
         )  # fmt: skip
-    options = {**asdict(columns), **settings, "baselines": baselines}
+    options = {**asdict(columns), **asdict(reading), **settings, "baselines": baselines}
     command = command_line(["backtest", table], options)
     show(result, command, output.json)
     output.write(result, command, columns.reward)

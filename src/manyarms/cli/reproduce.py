@@ -6,9 +6,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from manyarms.checks import whole_number
+from manyarms.cli.options import Flag, Force
+from manyarms.cli.outputs import Destination
 from manyarms.errors import InputError
-
-_Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
 def reproduce(
@@ -17,9 +17,10 @@ def reproduce(
     only: Annotated[
         tuple[str, ...], Parameter(negative=(), show_default=False, consume_multiple=True)
     ] = (),
-    quick: _Flag = False,
+    quick: Flag = False,
     seed: int = 0,
-    json: _Flag = False,
+    force: Force = False,
+    json: Flag = False,
 ) -> None:
     """Recompute the two papers' figures and counterexamples, each as a PNG and a CSV file.
 
@@ -31,7 +32,6 @@ def reproduce(
         json: Print one JSON object.
     """
     from manyarms.cli.console import note, print_json
-    from manyarms.files import check_writable
     from manyarms.report.reproduce import EXHIBITS, Effort, write
 
     if unknown := [name for name in only if name not in EXHIBITS]:
@@ -39,12 +39,14 @@ def reproduce(
     effort = Effort(whole_number("--seed", seed, least=0), quick)
     names, done = [name for name in EXHIBITS if name in only or not only], {}
     out.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        check_writable(out / f"{name}.png")
+    images = {name: Destination(out / f"{name}.png", "figure", force) for name in names}
+    tables = {name: Destination(out / f"{name}.csv", "figure's data", force) for name in names}
     for place, name in enumerate(names, 1):
         note(f"[{place}/{len(names)}] {name}")
         exhibit = EXHIBITS[name](effort)
-        files = write(exhibit, out / name)
+        with images[name].writing() as image, tables[name].writing() as data:
+            write(exhibit, image, data)
+        files = [images[name].path, tables[name].path]
         done[name] = {"files": files, "finding": exhibit.finding}
         note(f"      {exhibit.finding}")
         if not json:

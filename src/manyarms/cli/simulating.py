@@ -5,20 +5,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import Parameter
 
 from manyarms.cli.console import note, print_json, progress_bar
+from manyarms.cli.options import Flag, Force
+from manyarms.cli.outputs import Destination
 from manyarms.errors import InputError
-from manyarms.files import check_writable
 
 if TYPE_CHECKING:
     from manyarms.protocols import Model, Space
     from manyarms.simulation import Result, Sweep
     from manyarms.simulation.workers import Progress
-
-Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 
 @Parameter(name="*")
@@ -75,20 +74,20 @@ class Output:
     """The address of a Dask scheduler to run on. By default, this machine's threads."""
     report: Path | None = None
     """Write a report to this HTML file."""
+    force: Force = False
     json: Flag = False
     """Print one JSON object."""
 
     def check(self, *inputs: Path) -> None:
         if self.report is not None:
-            check_writable(self.report)
-            if any(self.report.resolve() == path.resolve() for path in inputs):
-                raise InputError(f"--report would overwrite {self.report}; give another name")
+            Destination(self.report, "report", self.force, inputs)
 
     def write(self, subject: "Result | Sweep", command: str, reward: str = "reward") -> None:
         if self.report is not None:
             from manyarms.report import write_report
 
-            write_report(subject, self.report, command=command, reward=reward)
+            with Destination(self.report, "report", self.force).writing() as draft:
+                write_report(subject, draft, command=command, reward=reward)
             note(f"Wrote the report to {self.report}.")
 
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from manyarms.files import replacing
 from manyarms.report.reproduce import decomposition, ratios, regrets
 from manyarms.report.reproduce.exhibit import Effort, Exhibit
 
@@ -19,10 +18,7 @@ EXHIBITS = {
 __all__ = ["EXHIBITS", "Effort", "Exhibit", "write"]
 
 
-def write(exhibit: Exhibit, stem: Path) -> list[Path]:
-    """Write `stem`.png and `stem`.csv, each whole or not at all."""
-    image, data = stem.with_suffix(".png"), stem.with_suffix(".csv")
-    with replacing(image) as image_draft, replacing(data) as data_draft:
-        exhibit.figure.savefig(image_draft, dpi=130)
-        exhibit.data.write_csv(data_draft)
-    return [image, data]
+def write(exhibit: Exhibit, image: Path, data: Path) -> None:
+    """Write the figure as an image, and its numbers as CSV."""
+    exhibit.figure.savefig(image, dpi=130)
+    exhibit.data.write_csv(data)

@@ -1,0 +1,74 @@
+"""The one rule by which a command may replace a file.
+
+A file is replaced only if it is our own untouched output of the same kind, or with `--force`.
+A CSV file has no room for a checksum, so every output carries one in the microseconds of its
+modification time. Any edit breaks the match. So does a copy or a disk that drops the time, and
+the file is then kept.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyarms.errors import InputError
+from manyarms.files import check_writable, replacing
+
+_MICROSECONDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A file that a command is going to write. Making one refuses a bad path, before any work."""
+
+    path: Path
+    kind: str | None
+    """What is written, such as "plate". None is for a record, which only `force` replaces."""
+    force: bool = False
+    inputs: Sequence[Path] = ()
+    """The files that the command reads, which even `force` does not replace."""
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a path to write to. It becomes the file if all goes well."""
+        with replacing(self.path) as draft:
+            yield draft
+            self._check()  # the user may have saved the file in the meantime
+            now = time.time_ns() // 1000
+            signed = now - (now - self._checksum(draft)) % _MICROSECONDS
+            with suppress(OSError):  # some mounts let nobody set a time
+                os.utime(draft, ns=(now * 1000, signed * 1000))
+
+    def _check(self) -> None:
+        path = self.path
+        check_writable(path)
+        if any(_same_file(path, source) for source in self.inputs):
+            raise InputError(f"this would overwrite {path}, which is an input. Give a new name.")
+        if not path.exists():
+            return
+        if not os.access(path, os.W_OK):
+            raise InputError(f"cannot write {path}: it is read-only. Give a new name.")
+        signature = path.stat().st_mtime_ns // 1000 % _MICROSECONDS
+        if not self.force and (self.kind is None or signature != self._checksum(path)):
+            why = f", and is not an untouched {self.kind} from manyarms" if self.kind else ""
+            raise InputError(
+                f"{path} exists already{why}. Give a new name, or add --force to overwrite it."
+            )
+
+    def _checksum(self, path: Path) -> int:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha256(ascii(self.kind).encode()))
+        # Never 0, which is what every file has on a disk that keeps whole seconds.
+        return 1 + int.from_bytes(digest.digest()) % (_MICROSECONDS - 1)
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()
