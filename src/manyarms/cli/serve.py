@@ -27,7 +27,7 @@ def serve(
             machine can read a command line, so prefer the environment variable.
         allow_host: A name by which clients call the service, as it appears in the Host header.
     """
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("fastapi", "httptools", "uvicorn"))):
         raise InputError("serve needs its extra: in a clone of manyarms, pip install '.[serve]'")
     from manyarms import service
     from manyarms.campaign import Campaign

@@ -1,16 +1,37 @@
 """Running the service with uvicorn."""
 
+import asyncio
 import socket
 from collections.abc import Callable, Iterable
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from manyarms.campaign import Campaign
 from manyarms.errors import InputError
 from manyarms.service.app import create_app
+from manyarms.service.connections import CONNECTIONS, Connection, Doorway, capacity
 from manyarms.service.guard import is_loopback
 
-CONNECTIONS = 4096
+
+class _Server(uvicorn.Server):
+    """uvicorn, with its connections accepted and watched by a `Doorway`."""
+
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, room: int) -> None:
+        super().__init__(config)
+        self._listener = listener
+        self._doorway = Doorway(cast(set[Connection], self.server_state.connections), room)
+
+    async def main_loop(self) -> None:
+        connection = partial(Connection, self.config, self.server_state, self.lifespan.state)
+        async with asyncio.TaskGroup() as group:
+            admitting = group.create_task(self._doorway.admit(self._listener, connection))
+            closing = group.create_task(self._doorway.close_stalled())
+            await super().main_loop()
+            admitting.cancel()
+            closing.cancel()
+        self._listener.close()
 
 
 def serve(
@@ -28,18 +49,16 @@ def serve(
             f"other machines can reach {host or 'every address'}, so a token is required. "
             "Set MANYARMS_TOKEN, or leave --host out"
         )
+    room = capacity()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=CONNECTIONS)
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host} port {port}: {error}") from None
     with listener:
-        # Connections inherit this. Without it, a reply's body waits 40 ms behind its header.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
             create_app(campaign, token=token, hosts=[host, *hosts]),
             access_log=False,
-            limit_concurrency=CONNECTIONS,
             log_level="warning",
             proxy_headers=False,
             server_header=False,
@@ -47,4 +66,4 @@ def serve(
             ws="none",
         )
         announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        uvicorn.Server(config).run([listener])
+        _Server(config, listener, room).run(sockets=[])
