@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from manyarms import forks  # noqa: F401 (it must hear of every fork)
+
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing the package starts neither Numba nor Polars.

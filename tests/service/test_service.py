@@ -87,6 +87,8 @@ def test_items_and_eligibility(client):
     post(client, "/items/remove", actions=["hat"])
     post(client, "/items/availability", actions=["sock"], available=False)
     assert sorted(actions(client, n=3, distinct=True)) == ["cap", "coat", "tie"]
+    many = " OR ".join(f"price={number}" for number in range(600, 1200))
+    assert actions(client, among=f"{many} OR id = 'cap'") == ["cap"]
     assert actions(client, among="price > 5", exclude=["tie"]) == ["cap"]
     assert client.post("/choose", json={"among": ["sock"]}).status_code == 409
     post(client, "/items/availability", actions=["sock"], available=True)
@@ -107,6 +109,8 @@ BAD = [
     ("/choose", '{"among": ["boot"]}', 404, "boot"),
     ("/choose", '{"among": [{}]}', 404, "{}"),
     ("/choose", '{"among": "price >"}', 422, "among"),
+    ("/choose", '{"among": "id IN (SELECT z FROM read_csv(\'shop\'))"}', 422, "subquery"),
+    ("/choose", '{"among": "length(lpad(id, 100000000, \'x\')) > 1"}', 422, "lpad"),
     ("/choose", '{"among": []}', 409, "eligible"),
     ("/observe", '{"decision": 1, "reward": NaN}', 422, "reward"),
     ("/observe", '{"decision": 1, "reward": 0.5}', 422, "0 or 1"),

@@ -196,7 +196,7 @@ def test_results_outside_where_are_accepted_and_copies_are_faithful():
         ({str(name): [0, 1] for name in range(63)}, None, LimitError, "combinations"),
         ({"a": [1, 2]}, "b > 1", UnknownError, "'b'"),
         ({"a": [1, 2]}, "a > 2", InputError, "every combination"),
-        ({"a": [1, 2]}, "a >", InputError, "where cannot"),
+        ({"a": [1, 2]}, "a >", InputError, "where: cannot"),
         ({"a": [1, 2]}, "a + 1", InputError, "true or false"),
         ({"a": [1, 2]}, pl.col("a") > pl.col("a").mean(), InputError, "by itself"),
         ({"a": [1, 2]}, len, InputError, "Polars expression"),
@@ -247,4 +247,4 @@ def test_among_takes_any_mask_and_refuses_other_shapes():
 
 def test_a_condition_on_a_factor_named_like_a_pattern_is_refused():
     with pytest.raises(InputError, match="rename it"):
-        Grid({"^a$": [1, 2], "a": [1, 2]}, where='"^a$" > 1')
+        Grid({"^a$": [1, 2], "a": [1, 2]}, where=pl.nth(0) > 1)

@@ -85,7 +85,7 @@ class GridCandidates:
 
         factors = self._factors = read_factors(path, **columns.keywords())
         self.table, self.reward, self.notes = factors.table, factors.reward, [*factors.notes]
-        self.space: Space = Grid(factors.levels)
+        self.space = Grid(factors.levels)
         self.results = Results()
         self.size = self.space.schema.size or 0
         self.among: Any = where
@@ -96,7 +96,7 @@ class GridCandidates:
 
     def left(self, taken: list[int]) -> int:
         """At most how many candidates are not among these row numbers."""
-        return self.size - len(taken)
+        return self.space.count(self.among, taken).number
 
     def sheet(self, actions: list[Any]) -> pl.DataFrame:
         """The combinations as rows."""

@@ -28,6 +28,7 @@ from manyarms.spaces.catalogue.eligibility import eligible
 from manyarms.spaces.catalogue.search import EVERY_ROW, ColdPacks, LinearSearch, top_of_list
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
+from manyarms.spaces.masks import pandas_index
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
@@ -51,7 +52,7 @@ class Catalogue(Space):
     def __init__(
         self, source: Any, id: str | None = None, features: Sequence[str] | None = None
     ) -> None:
-        self._store = Store(read_source(source, id, features))
+        self._store = Store(read_source(source, id, features), pandas_index(source))
         if not len(self._store):
             raise InputError("source has no rows; a catalogue needs at least one action")
         self._shared = ColdPacks(self._store.numbers)

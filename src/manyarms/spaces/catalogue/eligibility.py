@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.errors import InputError, ManyarmsError
+from manyarms.errors import InputError, LimitError, ManyarmsError
 from manyarms.protocols import Bools, Ints, RowSet
 from manyarms.spaces.catalogue.store import Store
+from manyarms.spaces.masks import as_mask
 from manyarms.tables.conditions import rows_where
 
 # Fewer than this share of the rows are quicker to search as a list than through a mask.
@@ -21,10 +22,20 @@ def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
             return rows_where(among, store.table())
         mask = store.table().with_columns(_=among)["_"]
     except (pl.exceptions.PolarsError, ManyarmsError) as error:
-        raise InputError(f"among is not a usable condition: {str(error).splitlines()[0]}") from None
+        kind = LimitError if isinstance(error, LimitError) else InputError
+        raise kind(f"among: {str(error).splitlines()[0]}") from None
     if mask.dtype != pl.Boolean:
         raise InputError(f"among must be a true-or-false condition, not {mask.dtype}")
     return mask
+
+
+def _labels(store: Store, index: Any) -> Any:
+    """What a pandas mask's index stands for: the ids, or the index of the catalogue's frame."""
+    names, id_name = store.names, store.features.id_name
+    by_id = index.dtype.kind not in "iu" or (id_name is not None and index.name == id_name)
+    if by_id and not names.numbered and names.find(index[0]) >= 0:
+        return names.actions(np.arange(len(store)))
+    return store.labels
 
 
 def _sql_mask(store: Store, among: str) -> Bools:
@@ -42,24 +53,12 @@ def _read(store: Store, among: Any) -> Any:
         return _sql_mask(store, among)
     if isinstance(among, pl.Expr):
         among = _condition(store, among)
-    if isinstance(among, pl.Series) and among.dtype == pl.Boolean:
-        among = among.fill_null(False)
-    if isinstance(among, list | tuple):
-        is_mask = len(among) > 0 and isinstance(among[0], bool | np.bool_)
-    else:
-        is_mask = hasattr(among, "__array__") and np.asarray(among).dtype == np.bool_
-    if not is_mask:
-        rows = store.names.rows("among", among)
-        if len(rows) == size > 2 and {*store.names.actions(np.unique(rows)[:3])} <= {0, 1}:
-            raise InputError("among has a 0 or 1 for each row; if it is a mask, make it boolean")
-        return rows
-    mask = np.require(among, requirements=["C", "W"])
-    if mask.shape != (size,) or mask.dtype != np.bool_:
-        raise InputError(
-            f"among as a mask needs True or False for each of the {size:,} rows, removed ones "
-            f"included, not {mask.dtype} of shape {mask.shape}"
-        )
-    return mask
+    if (mask := as_mask(among, size, lambda index: _labels(store, index))) is not None:
+        return mask
+    rows = store.names.rows("among", among)
+    if len(rows) == size > 2 and {*store.names.actions(np.unique(rows)[:3])} <= {0, 1}:
+        raise InputError("among has a 0 or 1 for each row; if it is a mask, make it boolean")
+    return rows
 
 
 def eligible(store: Store, among: Any, barred: RowSet | None) -> tuple[Ints | None, Bools | None]:

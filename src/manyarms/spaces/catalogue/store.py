@@ -53,9 +53,11 @@ def _grown(array: NDArray[Any], used: int, room: int, dtype: Any) -> NDArray[Any
 class Store:
     """Features, names and the table's other columns, with room to append."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, labels: Any = None) -> None:
         self.features = features
         """As first made, but for levels met since."""
+        self.labels = labels
+        """The index of the pandas frame that it was made from, by which a mask is aligned."""
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
         self.by_row: Any = [*self.numbers] if len(self.numbers) <= _MOST_VIEWS else self.numbers
         """`numbers`, for taking one row. Ready-made views save a small round a twentieth."""

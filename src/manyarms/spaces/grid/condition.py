@@ -1,66 +1,85 @@
-"""Conditions on a grid's factors, evaluated by Polars."""
+"""Conditions on a grid's factors, split into clauses that each read few of them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
 
-from manyarms.errors import InputError, UnknownError
+from manyarms.errors import InputError, ManyarmsError, UnknownError
+from manyarms.forks import outside_fork
 from manyarms.protocols import Bools, Ints
+from manyarms.protocols.format1 import Format1Condition
 from manyarms.spaces.grid.layout import Layout
+from manyarms.tables.conditions import Node, columns_read, conjuncts, parse, rows_where
+from manyarms.tables.conditions.format1 import format1_expression
+
+Part = Node | pl.Expr
 
 
 class Clause:
     """A condition that each combination meets or fails by itself. Null counts as failing."""
 
-    def __init__(self, layout: Layout, expression: pl.Expr, label: str) -> None:
-        self.factors = _factors_read(expression, layout) or {0}
-        for name in (layout.names[factor] for factor in self.factors):
-            if name == "*" or (name.startswith("^") and name.endswith("$")):
-                raise InputError(f"{label} cannot read {name!r}, a pattern to Polars; rename it")
-        self._layout, self._expression, self._label = layout, expression, label
-        self._columns = _columns(layout, self.factors)
+    def __init__(self, layout: Layout, part: Part, names: list[str], label: str) -> None:
+        self.factors = {layout.names.index(name) for name in names} or {0}
+        self._layout, self._part, self._label = layout, part, label
+        self._columns = _columns(layout, self.factors, part)
 
     def holds(self, index: Ints) -> Bools:
-        frame = pl.DataFrame(
-            [
-                levels.gather(self._layout.digits(index, factor))
-                for factor, levels in self._columns.items()
-            ]
-        )
-        try:
-            verdicts = frame.with_columns(self._expression.alias(frame.columns[0])).to_series()
-        except pl.exceptions.PolarsError as error:
-            raise _unusable(self._label, error) from None
-        return verdicts.fill_null(False).to_numpy()
+        digits = [self._layout.digits(index, factor) for factor in sorted(self.factors)]
+        with _refusals(self._label):
+            return outside_fork(_verdicts, self._part, self._columns, digits)
 
 
 def clauses_of(layout: Layout, condition: Any, label: str) -> list[Clause]:
     """The parts of a Polars expression or SQL condition that are joined by AND."""
     if not isinstance(condition, str | pl.Expr):
         raise InputError(f"{label} must be a Polars expression or SQL condition, not {condition!r}")
-    columns = _columns(layout, set(range(len(layout.names))))
-    first = pl.DataFrame([levels.head(1) for levels in columns.values()])
+    with _refusals(label):
+        columns = _columns(layout, set(range(len(layout.names))), condition)
+        parts = outside_fork(_split, condition, columns)
+    return [Clause(layout, part, names, label) for part, names in parts]
+
+
+@contextmanager
+def _refusals(label: str) -> Iterator[None]:
     try:
-        expression = pl.sql_expr(condition) if isinstance(condition, str) else condition
-        if unknown := [name for name in expression.meta.root_names() if name not in layout.names]:
-            raise UnknownError(f"{label} names {unknown[0]!r}; the factors are {layout.names}")
-        verdicts = first.select(expression)
-        separable = expression.meta.is_row_separable(schema=first.schema)
-    except pl.exceptions.PolarsError as error:
-        raise _unusable(label, error) from None
-    if verdicts.dtypes != [pl.Boolean] or not separable:
+        yield
+    except (ManyarmsError, pl.exceptions.PolarsError) as error:
+        kind = type(error) if isinstance(error, ManyarmsError) else InputError
+        raise kind(f"{label}: {str(error).splitlines()[0]}") from None
+
+
+def _columns(layout: Layout, factors: set[int], condition: Any) -> list[pl.Series]:
+    """Polars' own expressions see the levels to the last bit."""
+    exact = isinstance(condition, pl.Expr | Format1Condition)
+    return [layout.column(factor, exact) for factor in sorted(factors)]
+
+
+def _verdicts(part: Part, columns: list[pl.Series], digits: list[Ints]) -> Bools:
+    frame = pl.DataFrame([levels[at] for levels, at in zip(columns, digits, strict=True)])
+    if isinstance(part, Node):
+        return rows_where(part, frame).to_numpy()
+    return frame.with_columns(part.alias(frame.columns[0])).to_series().fill_null(False).to_numpy()
+
+
+def _split(condition: str | pl.Expr, columns: list[pl.Series]) -> list[tuple[Part, list[str]]]:
+    """Each part, with the factors that it reads."""
+    first = pl.DataFrame([levels.head(1) for levels in columns])
+    if isinstance(condition, Format1Condition):
+        condition = format1_expression(condition)
+    if isinstance(condition, str):
+        rows_where(condition, first)  # a fault in the whole is refused with its text
+        parts = conjuncts(parse(condition))
+        return [(part, [*columns_read(part, first).values()]) for part in parts]
+    if unknown := [name for name in condition.meta.root_names() if name not in first.columns]:
+        raise UnknownError(f"{unknown[0]!r} is not one of the factors {first.columns}")
+    verdicts = first.select(condition)
+    if verdicts.dtypes != [pl.Boolean] or not condition.meta.is_row_separable(schema=first.schema):
         raise InputError(
-            f"{label} must be true or false for each combination by itself, such as 'temp < 80'"
+            "it must be true or false for each combination by itself, such as 'temp < 80'"
         )
-    return [Clause(layout, part, label) for part in _conjuncts(expression)]
-
-
-def _columns(layout: Layout, factors: set[int]) -> dict[int, pl.Series]:
-    return {f: pl.Series(layout.names[f], layout.levels[f], strict=False) for f in sorted(factors)}
-
-
-def _unusable(label: str, error: Exception) -> InputError:
-    return InputError(f"{label} cannot be evaluated on the grid: {str(error).splitlines()[0]}")
+    return [(part, _factors_read(part, first.columns)) for part in _conjuncts(condition)]
 
 
 def _conjuncts(expression: pl.Expr) -> list[pl.Expr]:
@@ -73,13 +92,16 @@ def _conjuncts(expression: pl.Expr) -> list[pl.Expr]:
     return [conjunct for part in parts for conjunct in _conjuncts(part)]
 
 
-def _factors_read(expression: pl.Expr, layout: Layout) -> set[int]:
+def _factors_read(expression: pl.Expr, names: list[str]) -> list[str]:
     """A selector such as `pl.all()` or `pl.nth(2)` needs every factor to be present."""
-    if expression.meta.is_column():
-        return {layout.names.index(expression.meta.output_name())}
-    if expression.meta.is_literal():
-        return set()
-    parts = expression.meta.pop()
-    if not parts:
-        return set(range(len(layout.names)))
-    return set().union(*(_factors_read(part, layout) for part in parts))
+    read, waiting = set(), [expression]
+    while waiting:
+        if (part := waiting.pop()).meta.is_column():
+            read.add(part.meta.output_name())
+        elif not part.meta.is_literal():
+            waiting += (inner := part.meta.pop())
+            read.update(() if inner else names)
+    for name in read or names[:1]:
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise InputError(f"it cannot read {name!r}, a pattern to Polars; rename it")
+    return [*read]

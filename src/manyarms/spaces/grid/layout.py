@@ -8,11 +8,13 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from manyarms.checks import finite_array
 from manyarms.errors import InputError, UnknownError
 from manyarms.limits import check_limit
 from manyarms.protocols import Floats, Ints, Rows
+from manyarms.spaces.grid.rounding import as_meant, equal_level
 
 COMBINATIONS = 2**62
 FACTORS = 100
@@ -44,6 +46,18 @@ class Layout:
         """The levels of each numeric factor."""
         self.categorical = [factor for factor in range(len(counts)) if factor not in self.numbers]
         self._codes = [{level: code for code, level in enumerate(each)} for each in self.levels]
+        self._columns: dict[tuple[int, bool], pl.Series] = {}
+
+    @cached_property
+    def _meant(self) -> list[list[Level]]:
+        return [as_meant(levels) for levels in self.levels]
+
+    def column(self, factor: int, exact: bool) -> pl.Series:
+        """One factor's levels: to the last bit if `exact`, or else as they were meant."""
+        if (factor, exact) not in self._columns:
+            levels = (self.levels if exact else self._meant)[factor]
+            self._columns[factor, exact] = pl.Series(self.names[factor], levels, strict=False)
+        return self._columns[factor, exact]
 
     def digits(self, index: Ints, factor: int) -> Ints:
         """Which level of one factor each row has."""
@@ -89,16 +103,19 @@ class Layout:
         if not isinstance(action, Mapping):
             raise InputError(f"{label} must be a dict such as {self.action(0)}, not {action!r}")
         row = 0
-        for name, codes in zip(self.names, self._codes, strict=True):
+        for factor, (name, codes) in enumerate(zip(self.names, self._codes, strict=True)):
             if name not in action:
                 raise UnknownError(f"{label} lacks the factor {name!r}; give a level for each")
             try:
-                row = row * len(codes) + codes[action[name]]
+                code: int | None = codes[action[name]]
             except (KeyError, TypeError):
+                code = equal_level(self._meant[factor], action[name])
+            if code is None:
                 raise UnknownError(
                     f"{label} has {name} = {action[name]!r}; "
                     f"give one of the grid's levels, {reprlib.repr(list(codes))}"
-                ) from None
+                )
+            row = row * len(codes) + code
         return row
 
 

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manyarms.protocols import Bools, Ints, Rows
+from manyarms.spaces.grid.condition import Clause
 from manyarms.spaces.grid.layout import Layout
-
-if TYPE_CHECKING:
-    from manyarms.spaces.grid.condition import Clause
 
 _LISTED_ROWS = 2**21
 _LISTED_CELLS = 2**25
 _BLOCK_ROWS = 2**18
+_COUNTED_ROWS = 2**25
 _SPREAD = 4096
 _SAMPLING_ROUNDS = 64
 
@@ -32,13 +31,20 @@ class Block(NamedTuple):
     """What each setting adds to a row number, in order."""
 
 
+class Count(NamedTuple):
+    """A number of combinations. If it is not `exact`, there are at most so many."""
+
+    number: int
+    exact: bool
+
+
 class Region:
     """One setting from each block, such that the `loose` clauses hold.
 
     A clause is loose if the factors that it ties together have too many settings to list.
     """
 
-    def __init__(self, layout: Layout, clauses: Sequence["Clause"] = ()) -> None:
+    def __init__(self, layout: Layout, clauses: Sequence[Clause] = ()) -> None:
         self.layout, self.clauses = layout, list(clauses)
         self.blocks = [Block(frozenset([f]), layout.offsets(f)) for f in range(len(layout.names))]
         self.loose: list[Clause] = []
@@ -69,6 +75,22 @@ class Region:
         for clause in self.loose:
             holding &= clause.holds(index)
         return holding
+
+    @cached_property
+    def count(self) -> Count:
+        """Exact, unless the loose clauses tie together too many settings to go through."""
+        read = set().union(*(clause.factors for clause in self.loose))
+        tied = [block.offsets for block in self.blocks if block.factors & read]
+        settings = math.prod(map(len, tied))
+        if not tied or not self.ceiling or settings > _COUNTED_ROWS:
+            return Count(self.ceiling, exact=not tied or not self.ceiling)
+        allowed = 0
+        for first in range(0, settings, _BLOCK_ROWS):
+            numbers = np.arange(first, min(first + _BLOCK_ROWS, settings))
+            places = np.unravel_index(numbers, [*map(len, tied)])
+            index = np.sum([offsets[at] for offsets, at in zip(tied, places, strict=True)], axis=0)
+            allowed += int(self.loose_hold(index).sum())
+        return Count(self.ceiling // settings * allowed, exact=True)
 
     @cached_property
     def rows(self) -> Rows:

@@ -1,6 +1,6 @@
 """The grid as an action space."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,10 @@ from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
 from manyarms.spaces.grid.additive import rank_additive
 from manyarms.spaces.grid.climbing import climb
+from manyarms.spaces.grid.condition import clauses_of
 from manyarms.spaces.grid.layout import Layout, Level
-from manyarms.spaces.grid.region import Region, can_list
+from manyarms.spaces.grid.region import Count, Region, can_list
+from manyarms.spaces.masks import as_mask
 from manyarms.spaces.norms import as_root
 
 # Below this many rows, scoring them all is quicker than merging the factors' rankings.
@@ -69,6 +71,12 @@ class Grid(Space):
 
     def offered(self) -> Rows:
         return self._region.rows
+
+    def count(self, among: Any = None, taken: Iterable[int] = ()) -> Count:
+        """How many combinations meet `where` and the condition `among`, less the rows `taken`."""
+        region = self._region if among is None else self._region_among(among)
+        gone = int(region.holds(np.unique(np.fromiter(taken, np.int64))).sum())
+        return region.count._replace(number=region.count.number - gone)
 
     @property
     def exact_when_linear(self) -> bool:
@@ -170,8 +178,6 @@ class Grid(Space):
         return Found(index, found.values)
 
     def _narrowed(self, condition: Any, label: str) -> Region:
-        from manyarms.spaces.grid.condition import clauses_of
-
         clauses = clauses_of(self._layout, condition, label)
         return Region(self._layout, self._region.clauses + clauses)
 
@@ -185,17 +191,8 @@ class Grid(Space):
         return region
 
     def _rows_among(self, among: Any) -> Rows:
-        listed = isinstance(among, Collection) and np.iterable(among)
-        if listed and isinstance(next(iter(among), None), bool | np.bool_):
-            mask = np.asarray(among, np.bool_)
-            if mask.shape != (self._layout.size,):
-                raise InputError(
-                    f"among as a mask needs one entry per combination, {self._layout.size:,}, "
-                    f"not shape {mask.shape}; a condition such as 'temp < 80' also works"
-                )
-            index = np.flatnonzero(mask)
-        else:
-            index = np.unique(self._index_of(among, "among"))
+        mask = as_mask(among, self._layout.size)
+        index = np.unique(self._index_of(among, "among")) if mask is None else np.flatnonzero(mask)
         return self._layout.rows(index[self._region.holds(index)])
 
     def largest_norm(self, root: Floats | None = None) -> float:

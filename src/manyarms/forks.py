@@ -1,0 +1,73 @@
+"""Polars in a forked process, where it would wait for ever on threads that were not copied."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Answer = TypeVar("Answer")
+
+
+class _Helper:
+    """A fresh interpreter that runs calls for this process, and ends when this process does."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: Any = None
+
+    def call(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        request = pickle.dumps((work, arguments))
+        with self._lock:
+            process, self._process = self._process or _start(), None  # dropped if interrupted
+            process.stdin.write(request)
+            process.stdin.flush()
+            answer, error = pickle.load(process.stdout)
+            self._process = process
+        if error is not None:
+            raise error
+        return answer
+
+
+_helper: _Helper | None = None
+
+
+def outside_fork(work: Callable[..., Answer], *arguments: Any) -> Answer:
+    """`work(*arguments)`, in another process if this one was forked after Polars was loaded."""
+    return work(*arguments) if _helper is None else _helper.call(work, arguments)
+
+
+def _note_fork() -> None:
+    global _helper
+    _helper = _Helper() if "polars" in sys.modules else None
+
+
+def _start() -> Any:
+    # Not multiprocessing's spawn, which runs the user's script again.
+    script = f"import sys; sys.path = {sys.path!r}; from {__name__} import _serve; _serve()"
+    command = [sys.executable, "-c", script]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    while True:
+        outcome: tuple[Any, Exception | None]
+        try:
+            work, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            outcome = work(*arguments), None
+        except Exception as error:
+            outcome = None, error
+        answers.write(pickle.dumps(outcome))
+        answers.flush()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
