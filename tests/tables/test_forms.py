@@ -62,6 +62,18 @@ FORMS = {
     "comments": "# made by: me\n# on: Monday\n" + text(),
     "separator line": "sep=;\n" + text(delimiter=";"),
     "grouped header": "About,,Conditions,,\n" + text(),
+    "reward named a row higher": text(
+        [["About", "", "Conditions", "", "yield"], [*ROWS[0][:4], ""], *ROWS[1:]]
+    ),
+    "names over two rows": text(
+        [["id", "Conditions", "", "", "yield"], ["", *ROWS[0][1:4], ""], *ROWS[1:]]
+    ),
+    "groups repeated over names": text(
+        [["id", *["Set"] * 3, "yield"], ["", *ROWS[0][1:4], ""], *ROWS[1:]]
+    ),
+    "unit under the reward's name": text(
+        [["", "Set", "", "", "yield"], [*ROWS[0][:4], "%"], *ROWS[1:]]
+    ),
     "blank rows": text().replace("\n", "\n\n,,,,\n  \n"),
     "offset": text([[], *(["", *row] for row in ROWS)]),
     "trailing separators": text().replace("\n", ",,\n"),
@@ -158,6 +170,9 @@ def test_parquet_keeps_its_types(tmp_path):
         ("x,y\n" + "".join(f"0.{n},1\n" for n in range(9)) + "O.9,1", "row 11, column 'x'"),
         ("id,x,y\na,1,1\nb,2,1\na,3,1\n", "row 4, column 'id': the id 'a' is also that of row 2"),
         ("id,x,y\na,1,1\n,2,1\n", "row 3, column 'id': the id is empty"),
+        ("x;y\n1;950\n2;12.500\n", "row 3, column 'y': '12.500' could be 12.5 or 12500"),
+        ("x;y\n1.200;9\n800;1\n", "row 2, column 'x': '1.200' could be"),
+        ("Set,,y,\na,b,mean,sd\nA,B,1,2\nA,C,3,4\n", "column names in rows 1 and 2"),
         ("x,y,y\n1,2,3\n", "two columns named 'y'"),
         ("1.5,2\n3,4\n", "row 1 holds numbers"),
         ("x,y\n", "no rows"),
@@ -224,12 +239,31 @@ def test_a_unit_may_be_left_off_a_name_unless_it_tells_two_apart():
         table.column("time")
 
 
-def test_guesses_are_pointed_out(tmp_path):
-    rows = "ligand,additive\nMüller,A\n,B\n,\nXPhos,A\n,B\n,\n"
-    (tmp_path / "t.csv").write_bytes(rows.encode("cp1252"))
-    encoding, ditto = read_features(tmp_path / "t.csv").notes
-    assert "Windows-1252" in encoding
-    assert ditto.startswith("In ligand, empty cells")
+def test_a_guessed_encoding_is_pointed_out(saved):
+    (note,) = read_table(saved("ligand,x\nMüller,1\nConceição,2\n".encode("cp1252"))).notes
+    assert "Windows-1252" in note
+
+
+@pytest.mark.parametrize(
+    ("encoding", "levels"),
+    [
+        ("shift_jis", ("触媒", "溶媒")),
+        ("gbk", ("配体", "溶剂")),
+        ("euc_kr", ("촉매", "용매")),
+        ("cp1251", ("лиганд", "основание")),
+    ],
+)
+def test_other_encodings_are_refused_until_named(encoding, levels, saved):
+    content = f"ligand,x\n{levels[0]},1\n{levels[1]},2\n"
+    path = saved(content.encode(encoding))
+    with pytest.raises(InputError, match=r"row [23] is not .*--encoding"):
+        read_features(path)
+    assert read_features(path, encoding=encoding).levels == (levels,)
+    with pytest.raises(InputError, match="row 2 is not utf-8"):
+        read_features(path, encoding="utf-8")
+    with pytest.raises(InputError, match="'klingon' is not an encoding"):
+        read_features(path, encoding="klingon")
+    assert read_features(saved(content.encode("utf-8-sig")), encoding=encoding).levels == (levels,)
 
 
 @pytest.mark.parametrize("separator", " \t")

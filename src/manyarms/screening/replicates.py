@@ -63,7 +63,7 @@ def without_redundant_numbers(read: Features) -> tuple[Features, dict[str, str]]
         sample = (sample - sample.mean(axis=0)) / np.where(spans > 0, spans, 1)
         sizes = np.abs(np.random.default_rng(0).standard_normal(len(sample)) @ sample)
         order = np.argsort(sizes)
-        order = order[sizes[order] > 0]
+        order = order[(sizes[order] > 0) & (spans[order] > 0)]
         for group in np.split(order, 1 + np.flatnonzero(np.diff(sizes[order]) > 1e-9)):
             for at in np.sort(group)[1:]:
                 one, other = ((numbers[:, c] - numbers[0, c]) / spans[c] for c in (group.min(), at))

@@ -61,7 +61,7 @@ def read_screen(
         raise InputError(f"{reward!r} is the reward, so it cannot be a feature or the id")
     rewards = read_rewards(table, reward)
     ignored = {reward, *table.columns(ignore)}
-    id_name = table.column(id) if id else table.find("id")
+    id_name = table.column(id) if id else table.id_column
     if id is None and id_name in ignored:
         id_name = None
     outcomes = {} if features else _outcomes(table, reward, rewards, ignored | {id_name or ""})

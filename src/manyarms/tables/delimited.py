@@ -17,7 +17,8 @@ import polars as pl
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
 from manyarms.tables.columns import SAMPLE_ROWS, with_integers
-from manyarms.tables.layout import SPACES, TOP_ROWS, find_header, mentions, tidy
+from manyarms.tables.header import TOP_ROWS, Header, find_header, mentions
+from manyarms.tables.layout import SPACES, tidy
 from manyarms.tables.selection import names_a_label
 from manyarms.tables.table import Table, check_size
 
@@ -43,9 +44,9 @@ def read_delimited(
     if not any(cell.strip() for record in top for cell in record):
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")
     header = find_header(top, expect)
-    if header == 0 and _has_row_names(text, top):
-        text, top[0] = separator + text, ["", *top[0]]
-    width = len(top[header])
+    if header.row == 0 and _has_row_names(text, top):
+        text, header = separator + text, header._replace(titles=["", *header.titles])
+    width = len(header.titles)
     lines = text.count("\n")
     check_size(name, lines, width)
     # Every cell takes memory, even one that a short row leaves out.
@@ -57,15 +58,15 @@ def read_delimited(
         if numbers and lines * width >= LARGE_CELLS:
             body = _read_numbers(text, separator, header, expect)
         if body is None:
-            body = _read_regular(text, separator, header, width)
+            body = _read_regular(text, separator, header.row, width)
     # One look at the whole text usually saves trimming every cell.
     start = text.index("\n")
     marks = {*SPACES, '"', "'"} - {"\n", separator}
     trimmed = body is not None and all(text.find(mark, start) < 0 for mark in marks)
     if body is None:
-        body = _read_irregular(text, separator, header, width, name)
-    table = tidy(name, top[: header + 1], body, expect, trimmed=trimmed)
-    return replace(table, separator=separator, notes=(*notes, *table.notes))
+        body = _read_irregular(text, separator, header.row, width, name)
+    table = tidy(name, header, body, expect, separator=separator, trimmed=trimmed)
+    return replace(table, notes=(*notes, *table.notes))
 
 
 def _decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
@@ -182,16 +183,20 @@ def _is_standard(text: str, separator: str) -> bool:
 
 
 def _read_numbers(
-    text: str, separator: str, header: int, expect: Sequence[str]
+    text: str, separator: str, header: Header, expect: Sequence[str]
 ) -> pl.DataFrame | None:
     """The rows below the header, if the columns that start with plain numbers hold only those."""
     # The rows by which a small file's columns are typed, so that size changes no column's type.
+    titles, start = header.titles, header.row + 1
     try:
-        titles, *sample = islice(_records(text, separator), header, header + 1 + SAMPLE_ROWS)
+        sample = list(islice(_records(text, separator), start, start + SAMPLE_ROWS))
     except csv.Error:  # an endless cell, which the full read will name
         return None
     edge = '"' if separator == "," else rf'["\x{ord(separator):02x}\n]'
     commas = _contains(text[:_TOP_CHARACTERS], rf"{edge}[-+−]?[\d.]+,\d+\s?%?{edge}")
+    if separator == ";":  # a point may mark thousands, which only the text can show
+        points = rf"{edge}-?(0\.|\d+\.(\d{{1,2}}|\d{{4,}}){edge})"
+        commas |= "." in text and not _contains(text[:_TOP_CHARACTERS], points)
     if commas or not sample or any(len(record) != len(titles) for record in sample):
         return None
     starts = {
@@ -208,7 +213,7 @@ def _read_numbers(
     for schema in [floats | counts, floats] if counts else [floats]:
         with suppress(pl.exceptions.PolarsError):
             rows = pl.read_csv(
-                source, has_header=False, separator=separator, skip_rows=header + 1, schema=schema
+                source, has_header=False, separator=separator, skip_rows=start, schema=schema
             )
             return with_integers(rows.rechunk())
     return None

@@ -63,8 +63,8 @@ def read_features(
     if len(table) == 0:
         raise InputError(f"{table.name} has no rows")
     named, ignored = table.columns(wanted), set(table.columns(ignore))
-    id_name = table.find("id") if id is None else table.column(id)
-    if id is None and id_name in ignored:
+    id_name = table.id_column if id is None else table.column(id)
+    if id is None and (id_name in ignored or (id_name == table.index and id_name in named)):
         id_name = None
     frame, mixed = columns.typed(table, keep=[id_name] if id_name else [])
     reasons: dict[str, str] = {}
@@ -87,7 +87,7 @@ def read_features(
 
     used = [_as_feature(table, frame[name]) for name in named]
     read = _assemble(table, used, {}, id_name)
-    notes += [*_spelling_notes(read), *_ditto_notes(read)]
+    notes += _spelling_notes(read)
     # An Enum could not take the new levels of later rows.
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
@@ -279,15 +279,3 @@ def _spelling_notes(read: Features) -> Iterator[str]:
         ]
         if pairs:
             yield f"In {name}, {listing(pairs, 3)} look alike but are kept apart. Is that meant?"
-
-
-def _ditto_notes(read: Features) -> Iterator[str]:
-    """People often write a level once, and leave the cells under it empty."""
-    for name, levels, codes in zip(read.category_names, read.levels, read.codes.T, strict=True):
-        if "" in levels[1:]:
-            rows = np.flatnonzero(codes != levels.index(""))
-            if len(rows) > 1 and np.diff(codes[rows]).all() and np.mean(np.diff(rows) > 1) > 0.9:
-                yield (
-                    f"In {name}, empty cells are read as a level of their own. "
-                    "If they mean 'as above', fill them in."
-                )

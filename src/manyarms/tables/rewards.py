@@ -76,10 +76,20 @@ def read_rewards_together(
     for table in tables:
         rewards = read_rewards(replace(table, usual_mark=marks.get(table.separator)), column)
         read.append(rewards)
-        if rewards.known.any():
-            place = table.place(np.nanargmax(np.abs(rewards.values)))
-            scales.append(scale_of(rewards.values, place, rewards.unit))
+        if table.sheets is None:
+            scales.append(_scale(table, rewards))
+        else:
+            for sheet in table.sheets.unique(maintain_order=True):
+                part = table.take(np.flatnonzero((table.sheets == sheet).to_numpy()))
+                scales.append(
+                    _scale(part, read_rewards(replace(part, usual_mark=table.decimal_mark), column))
+                )
     return read, {**common_scale(scales, earlier), "decimal_marks": marks}
+
+
+def _scale(table: Table, rewards: Rewards) -> Scale:
+    place = table.place(np.nanargmax(np.abs(rewards.values))) if rewards.known.any() else table.name
+    return scale_of(rewards.values, place, rewards.unit)
 
 
 def _one_unit(table: Table, name: str, written: Mapping[str, int]) -> str | None:

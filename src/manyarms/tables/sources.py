@@ -14,6 +14,7 @@ import polars as pl
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
 from manyarms.tables.delimited import read_delimited
+from manyarms.tables.indexes import parquet_index, with_index
 from manyarms.tables.table import Table, check_size
 from manyarms.tables.workbook import read_workbook
 
@@ -42,13 +43,13 @@ def read_table(
     if isinstance(source, str | os.PathLike):
         return _read_file(Path(source), expect, numbers, sheet, encoding)
     try:
-        cells = _frame(source)
+        cells, index = _frame(source)
     except InputError:
         raise
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise InputError(f"cannot make a table of this: {str(error).splitlines()[0]}") from None
     check_size("the table", *cells.shape)
-    return Table(cells)
+    return with_index(Table(cells), index)
 
 
 def _read_file(
@@ -70,7 +71,8 @@ def _read_file(
     try:
         lazy = pl.scan_parquet(io.BytesIO(data))
         check_size(name, lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
-        return Table(lazy.collect(), name)
+        cells, index = parquet_index(lazy.collect(), pl.read_parquet_metadata(io.BytesIO(data)))
+        return with_index(Table(cells, name), index)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{name} is a damaged Parquet file: {error}") from None
 
@@ -86,14 +88,15 @@ def _unzipped(data: bytes, name: str) -> bytes:
         raise InputError(f"{name} is a damaged gzip file: {error}") from None
 
 
-def _frame(source: Any) -> pl.DataFrame:
+def _frame(source: Any) -> tuple[pl.DataFrame, list[pl.Series]]:
+    """The columns, and the levels of the index that pandas keeps apart from them."""
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect()
+        return parquet_index(source.lazy().collect(), {})
     if isinstance(source, Mapping):
-        return _of_columns(source)
+        return _of_columns(source), []
     if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
         names = dict.fromkeys(name for row in source for name in row)
-        return _of_columns({name: [row.get(name) for row in source] for name in names})
+        return _of_columns({name: [row.get(name) for row in source] for name in names}), []
     import narwhals
 
     frame = narwhals.from_native(source, eager_only=True, pass_through=True)
@@ -103,17 +106,23 @@ def _frame(source: Any) -> pl.DataFrame:
             f"or Parquet file, not {type(source).__name__}"
         )
     if not frame.implementation.is_pandas_like():
-        return frame.to_polars()
+        stored = getattr(getattr(source, "schema", None), "metadata", None) or {}
+        return parquet_index(frame.to_polars(), {"pandas": stored.get(b"pandas", b"").decode()})
     # Column by column, since converting pandas text as a whole needs PyArrow.
-    columns = {}
-    for name, column in source.items():
-        if isinstance(column.dtype, np.dtype) and column.dtype != object:
-            columns[name] = column.to_numpy()
-        else:
-            values = column.to_numpy(dtype=object, na_value=None).tolist()
-            is_category = column.dtype.name == "category"
-            columns[name] = _series(name, values).cast(pl.String) if is_category else values
-    return _of_columns(columns)
+    cells = _of_columns({name: _of_pandas(name, column) for name, column in source.items()})
+    levels = map(source.index.get_level_values, range(source.index.nlevels))
+    return cells, [
+        _of_pandas("" if level.name is None else level.name, level)
+        for level in levels
+        if level.name is not None or level.inferred_type in ("string", "categorical")
+    ]
+
+
+def _of_pandas(name: object, column: Any) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+        return _series(name, column.to_numpy())
+    series = _series(name, column.to_numpy(dtype=object, na_value=None).tolist())
+    return series.cast(pl.String) if column.dtype.name == "category" else series
 
 
 def _of_columns(columns: Mapping[Any, Any]) -> pl.DataFrame:

@@ -83,6 +83,8 @@ class Table:
     """The decimal mark of related files, for numbers that would otherwise be ambiguous."""
     sheets: pl.Series | None = None
     """Each row's sheet, in a table that joins several."""
+    index: str | None = None
+    """The column that was a frame's index, if it can serve as the ids."""
 
     def __len__(self) -> int:
         return self.cells.height
@@ -105,6 +107,11 @@ class Table:
         if len(spellings) > 1:
             raise InputError(f"in {self.name}, {name!r} could be any of {listing(spellings)}")
         return spellings[0] if spellings else None
+
+    @property
+    def id_column(self) -> str | None:
+        """The column of ids when the user names none."""
+        return self.find("id") or self.index
 
     def column(self, name: str) -> str:
         """As `find`, but the column must exist, and its unit in brackets may be left off."""
