@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from manyarms.errors import InputError, LimitError
-from manyarms.tables import read_rewards, read_rewards_together, read_table
+from manyarms.tables import read_chances, read_rewards, read_rewards_together, read_table
 
 HEADER = ["ligand", "temp", "yield"]
 FIRST = [HEADER, ["A", 60, 14.2], ["A", 80, 84], ["B", 60, 0]]
@@ -116,6 +116,11 @@ def test_a_cell_shown_as_a_percentage_is_that_percentage(book):
         ["C", 80, Styled(0.07, "0.0%")],
     ]
     assert rewards(book(data=rows)) == [14.2, 84, 0, 99, 7]
+
+
+def test_a_probability_shown_as_a_percentage_is_a_fraction(book):
+    rows = [["arm", "propensity"], ["A", Styled(0.25, "0%")], ["B", Styled(0.005, "0.0%")]]
+    assert read_chances(read_table(book(log=rows)), "propensity").tolist() == [0.25, 0.005]
 
 
 def test_merged_cells_and_padded_ids(book):

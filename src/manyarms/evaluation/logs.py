@@ -17,7 +17,7 @@ from manyarms.errors import InputError
 from manyarms.evaluation import missing
 from manyarms.protocols import Floats, Ints, Space
 from manyarms.storage import is_campaign
-from manyarms.tables import Table, read_numbers, read_table
+from manyarms.tables import Table, read_chances, read_table
 from manyarms.tables.columns import typed
 from manyarms.tables.table import as_text, first, folded
 
@@ -115,7 +115,7 @@ def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
 
 def _of_table(table: Table, reading: Reading) -> Log:
     action, reward, propensity = (_column(table, role, reading) for role in _USUAL_NAMES)
-    chances = read_numbers(table, propensity, blanks=True)
+    chances = read_chances(table, propensity, blanks=True)
     for row in np.flatnonzero((chances < 1e-100) | (chances > 1))[:1]:
         raise InputError(
             f"{table.place(row, propensity)}: {chances[row]:g} is not a propensity. "

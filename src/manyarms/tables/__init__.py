@@ -1,7 +1,7 @@
 """Files and frames to typed columns."""
 
 from manyarms.tables.features import Features, read_features, read_like
-from manyarms.tables.numbers import read_numbers
+from manyarms.tables.numbers import read_chances, read_numbers
 from manyarms.tables.rewards import Rewards, read_rewards, read_rewards_together
 from manyarms.tables.scales import Scale, scale_of
 from manyarms.tables.sources import read_table
@@ -14,6 +14,7 @@ __all__ = [
     "Scale",
     "Table",
     "csv_text",
+    "read_chances",
     "read_features",
     "read_like",
     "read_numbers",

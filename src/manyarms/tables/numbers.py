@@ -43,10 +43,10 @@ def read_numbers(table: Table, column: str, *, blanks: bool = False) -> NDArray[
     return values.cast(pl.Float64).to_numpy(writable=True)
 
 
-def read_chances(table: Table, column: str) -> NDArray[np.float64]:
-    """As `read_numbers` with blanks, for probabilities: `25%` is 0.25."""
+def read_chances(table: Table, column: str, *, blanks: bool = False) -> NDArray[np.float64]:
+    """As `read_numbers`, for probabilities: `25%` is 0.25."""
     name = table.column(column)
-    values = read_numbers(table, name, blanks=True)
+    values = read_numbers(table, name, blanks=blanks)
     cells = table.cells[name]
     has_sign = cells.dtype == pl.String and cells.str.contains("[%％]").any()
     return values / 100 if has_sign or "%" in name + table.units.get(name, "") else values

@@ -231,7 +231,7 @@ def _adds_up(
 def _bare_totals(table: Table, asked: Sequence[str]) -> list[int]:
     """Numbers that stand alone, where every other row says what was tested.
 
-    One that is far larger than any result and near their sum is a total that was not kept up to date.
+    One that is far larger than any result and near their sum is a total that is out of date.
     Any other is refused.
     """
     others = table.cells.drop(asked)
