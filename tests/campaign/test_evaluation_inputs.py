@@ -155,3 +155,15 @@ def test_an_export_with_no_window_needs_no_option(create):
     campaign.record("a", 1)
     result = ma.evaluate(campaign.export())
     assert covers(result, 0.3) and result.rows == ma.evaluate(campaign).rows == 999
+
+
+def test_slot_as_a_context_of_the_users_own(create):
+    space, places = ma.Catalogue([*"ab"]), [{"slot": "top"}, {"slot": "side"}] * 1000
+    logger, policy = create(space=space), ma.Bandit(space, seed=0)
+    made = logger.choose_many(2000, context=places)
+    # The first action earns 1 at the top, and the second at the side.
+    rewards = [it.action == "ab"[at % 2] for at, it in enumerate(made)]
+    noise = np.random.default_rng(3).normal(0, 0.1, (2, 2000))
+    logger.observe_many(made, rewards + noise[0])
+    policy.observe_many([it.action for it in made], rewards + noise[1], contexts=places)
+    assert ma.evaluate(logger, policy).doubly_robust.low > 0.9  # 0.5 if the place is lost

@@ -11,6 +11,7 @@ import manyarms as ma
 from manyarms.bandit.events import events
 from manyarms.campaign import FormatError, checkpoints
 from manyarms.errors import ManyarmsError
+from manyarms.storage.packing import pack
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(12, 2))
@@ -81,6 +82,78 @@ def test_a_log_of_every_kind_of_event_rebuilds_the_bandit(context, path, monkeyp
     assert rebuilt.progress().trials == 6
     assert ma.Campaign.open(path).export()["slot"].to_list()[:2] == [0, 1]
     assert rebuilt.choose_many(8, context=context) == bandit.choose_many(8, context=context)
+
+
+def slate_reported_without_slots(bandit):
+    bandit.observe_many(bandit.choose_slate(2), [1, 2])
+    bandit.observe("001", 5, slot=1)
+
+
+def slot_as_a_context_of_ones_own(bandit):
+    for reward, slot in enumerate(["left", "07", "7", "left"]):
+        bandit.observe(bandit.choose(context={"slot": slot}), reward, context={"slot": slot})
+
+
+def an_id_with_other_features(bandit):
+    bandit.observe_many(pl.DataFrame({"id": "003", "kind": "b", "size": 9.0}), [4])
+    bandit.edit("003", {"size": -1.0})
+
+
+@pytest.mark.parametrize(
+    "history",
+    [slate_reported_without_slots, slot_as_a_context_of_ones_own, an_id_with_other_features],
+)
+def test_a_saved_log_holds_all_that_its_checkpoint_does(history, path, monkeypatch):
+    history(bandit := ma.Bandit(ma.Catalogue(TABLE), ma.Linear(), once=True))
+    ma.save(bandit, path)
+    monkeypatch.setattr(checkpoints, "stamp", lambda: "another release")
+    rebuilt = ma.load(path)
+    for name, array in bandit.state().items():
+        np.testing.assert_array_equal(rebuilt.state()[name], array, name)
+    assert len(ma.Campaign.open(path).export()) >= bandit.log.results
+
+
+def test_a_bandit_whose_log_is_not_whole_is_not_saved(create, path):
+    campaign = create(space=ma.Catalogue(TABLE))
+    campaign.record("001", 3)
+    with pytest.raises(ValueError, match="without its log"):
+        ma.save(campaign.snapshot(results=False), path.with_name("other"))
+    campaign.remove(["002"])
+    (snapshot := campaign.snapshot()).remove(["003"])
+    with pytest.raises(ValueError, match="changed by another bandit"):
+        ma.save(snapshot, path.with_name("other"))
+
+
+def test_a_checkpoint_with_other_arrays_is_rebuilt_from_the_log(path, space):
+    play(bandit := ma.Bandit(space, ma.Linear()))
+    ma.save(bandit, path)
+    state = {
+        name.replace("posterior.", "posterior.old_"): it for name, it in bandit.state().items()
+    }
+    with closing(sqlite3.connect(path)) as sql, sql:
+        sql.execute("UPDATE blobs SET data = ? WHERE name LIKE 'checkpoint%'", (pack(state),))
+    assert play(ma.load(path)) == play(bandit)
+
+
+def test_a_commit_stands_if_the_folder_cannot_be_synced(create, path):
+    class Mount:
+        """SQLite on a mount that cannot sync a folder: it commits, and then reports an error."""
+
+        def __getattr__(self, name):
+            return getattr(sql, name)
+
+        def execute(self, statement, *values):
+            cursor = sql.execute(statement, *values)
+            if statement != "COMMIT":
+                return cursor
+            error = sqlite3.OperationalError("disk I/O error")
+            error.sqlite_errorcode = sqlite3.SQLITE_IOERR_DIR_FSYNC
+            raise error
+
+    database = (campaign := create())._session.store.database
+    sql, database.sql = database.sql, Mount()
+    assert campaign.observe(campaign.choose(), 1) == "recorded"
+    assert ma.Campaign.open(path).status()["observed"] == 1
 
 
 def test_load_reads_a_campaign_with_its_late_rewards(create, path, wait):

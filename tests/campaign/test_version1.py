@@ -1,12 +1,16 @@
 """Files written by the first release. They are never rewritten: every later one must read them."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import manyarms as ma
+from manyarms.campaign import checkpoints, copy, replica
+from manyarms.protocols.format1 import Format1Condition
 
 CONTEXTS = {
     "adaptive": {"hour": 9.0, "device": "phone"},
@@ -56,3 +60,33 @@ def test_an_exact_posterior_follows_from_its_log(path):
             mean = means[:, actions.index(action)]
             chances *= mean if reward else 1 - mean
     np.testing.assert_allclose(campaign.predict(actions)["mean"], chances @ means / chances.sum())
+
+
+def test_it_stays_in_format_1_with_all_that_is_added(path):
+    with ma.Campaign.open(copied("linear", path)) as campaign:
+        campaign.set_metadata("unit", "nM")
+        campaign.remove(["cap"])
+        campaign.set_available(["tie"], False)
+        campaign.observe(campaign.choose(), 1)
+        campaign.observe(2, 1, correct=True)
+    copy(path, backup := path.with_name("backup"))
+    with closing(sqlite3.connect(backup)) as sql:
+        assert sql.execute("PRAGMA user_version").fetchone() == (1,)
+        kinds = {kind for (kind,) in sql.execute("SELECT kind FROM events")}
+    assert kinds == {"choose", "learn", "change", "stock", "rebuild"}
+    campaign = ma.Campaign.open(backup)
+    assert (campaign.metadata, campaign.choose().action) == ({"unit": "nM"}, "007")
+
+
+def test_a_saved_bandit_is_rebuilt_with_its_slates_and_its_condition(path, monkeypatch):
+    """Its first slate was reported without slots. Its `where`, 70 < temp < 90, barred nothing."""
+    actions = [{"ligand": ligand, "temp": 60} for ligand in "abc"]
+    means = [2.3998445049147525, 1.9327113529923479, 1.466355676496167]  # as the release gave them
+    monkeypatch.setattr(replica, "_SPACING", 1)
+    ma.Campaign.open(copied("saved", path)).close()  # this replaces the old checkpoint
+    ma.save(ma.load(path), newer := path.with_name("newer"))
+    monkeypatch.setattr(checkpoints, "stamp", lambda: "a later release")
+    for bandit in map(ma.load, (path, newer)):
+        np.testing.assert_allclose(bandit.predict(actions)["mean"], means)
+        assert isinstance(bandit.space.where, Format1Condition)
+        assert len(bandit.choose_slate(9)) == 9

@@ -102,6 +102,13 @@ def replay(bandit: Bandit, event: Event) -> None:
             changing.remove(engine, event.actions)
 
 
+def expect_slates(bandit: Bandit, event: Event) -> None:
+    """If this event would fix the contexts' shape, fix it now, with room for slots."""
+    engine = bandit.engine
+    if not engine.settled and (event.kind == "observed" or event.contexts is not None):
+        engine.settle(*engine.shaped("contexts", event.contexts, [0]))
+
+
 def skip_choices(bandit: Bandit, count: int) -> bool:
     """Count choices without reading them, if that is their only effect. Return whether it is."""
     if skipped := bandit.engine.settled and not bandit.once:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.contexts import SLOT
 from manyarms.bandit.events import ContextShape, context_shape
 from manyarms.campaign import entries
 from manyarms.campaign.session import Session
@@ -86,6 +87,8 @@ def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
 def _contexts(texts: pl.Series, shape: ContextShape) -> list[pl.Series]:
     """A column for each number and category of the contexts."""
     names = [*shape.numbers, *shape.categories]
+    if shape.slates and texts.str.contains(f'[{{,]"{SLOT}":').any():  # a key of the user's own
+        names.append(SLOT)
     types: dict[str, Any] = dict.fromkeys(names, pl.String)
     if not types:
         numbers = texts.str.json_decode(pl.List(pl.Float64))

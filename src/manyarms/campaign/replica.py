@@ -30,7 +30,7 @@ class Replica:
     def __init__(
         self, store: Store, settings: Settings, revisions: int, before: float = math.inf
     ) -> None:
-        self._store, self.revisions = store, revisions
+        self._store, self.revisions, self._slates = store, revisions, settings.slates
         self.bandit, self.event, self._work = settings.start(), 0, 0
         self.unsaved: list[Checkpoint] = []
         self.unavailable: list[object] | None = None
@@ -70,6 +70,8 @@ class Replica:
             self.unavailable = None
         elif event.kind != "chose" or not events.skip_choices(self.bandit, event.size):
             for call in self.calls(event):
+                if self._slates:
+                    events.expect_slates(self.bandit, call)
                 events.replay(self.bandit, call)
 
     def calls(self, event: StoredEvent) -> Iterator[events.Event]:

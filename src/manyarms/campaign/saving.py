@@ -21,6 +21,8 @@ from manyarms.campaign.outcomes import FAILED
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.protocols import Space
+from manyarms.spaces.catalogue import Catalogue
 from manyarms.storage import Entry, Outcome, Store, creating, is_campaign, open_store
 from manyarms.storage.packing import pack
 
@@ -62,7 +64,7 @@ def create(
 def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
     """Write a bandit and its log, for `load` or `Campaign.open`. A file is replaced atomically.
 
-    A file to which a `Campaign` has written is refused, since its ids would be lost.
+    A file in which a `Campaign` has made decisions is refused, since its ids would be lost.
     """
     if not isinstance(bandit, Bandit):
         raise InputError(
@@ -88,11 +90,25 @@ def _check_replaceable(path: Path) -> None:
         raise InputError(f"{path} is a running campaign. Save under another name, or delete it")
 
 
+def _altered_rows(space: Space) -> list[int]:
+    state = space.state()
+    return [*state["index"].tolist(), *state["removed"].tolist()]
+
+
 def _altered() -> UnsupportedError:
     return UnsupportedError(
         "this space was changed by another bandit, and a file cannot hold how. "
         "Start from a new Catalogue of its rows"
     )
+
+
+def _take_slot(context: dict[str, Any]) -> int | None:
+    """Take the slot out of a logged context. Other text under that key is the user's, and stays."""
+    text = context[SLOT] or ""
+    slot = int(text) if text.isdecimal() and str(int(text)) == text else None
+    if slot is not None or not text:
+        del context[SLOT]
+    return slot
 
 
 class _Transcript:
@@ -105,16 +121,16 @@ class _Transcript:
         self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
 
     def write(self) -> None:
-        space, changed = self._bandit.space, False
+        space, changed = self._bandit.space, set()
         for event in events.events(self._bandit):
             if event.kind == "chose":
                 self._choices(event)
             elif event.kind in ("observed", "failed"):
                 self._outcomes(event)
             else:
-                self._store.append_change(entries.change_of(space, event))
-                changed = True
-        if space.altered and not changed:
+                self._store.append_change(change := entries.change_of(space, event))
+                changed.update(change["index"].tolist())
+        if space.altered and not changed.issuperset(_altered_rows(space)):
             raise _altered()
         logged = sum(suggested for _, suggested, _ in self._decisions)
         if logged != self._bandit.decisions or self._bandit.log.earlier_results:
@@ -125,17 +141,21 @@ class _Transcript:
         count = len(event.actions)
         contexts = event.contexts or [None] * count
         slots: Sequence[int | None] | None = event.slots
-        if events.context_shape(self._bandit).slates:
+        if event.contexts is not None and events.context_shape(self._bandit).slates:
             if isinstance(contexts[0], dict):
-                named = [context.pop(SLOT) for context in contexts]
-                slots = [int(slot) if slot and slot.isdecimal() else None for slot in named]
+                slots = [*map(_take_slot, contexts)]
             if event.kind == "chose":  # the log knows no slot that has yet to be observed
                 slots = [*range(count)]
         texts = [
             entries.as_json("context", it) if it is not None and len(it) else None
             for it in contexts
         ]
-        return entries.make_entries(self._bandit.space, event.actions, texts, slots)
+        space = self._bandit.space
+        if isinstance(space, Catalogue) and isinstance(event.actions[0], dict):
+            # These came with features of their own, which an id beside them does not give.
+            rows = zip(event.actions, texts, slots or [None] * count, strict=True)
+            return [Entry(None, entries.as_json("action", it), text, at) for it, text, at in rows]
+        return entries.make_entries(space, event.actions, texts, slots)
 
     def _choices(self, event: events.Event) -> None:
         self._store.append("chose", len(self._decisions) + 1, len(event.actions))

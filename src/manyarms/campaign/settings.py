@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import conditions
 from manyarms.errors import InputError
@@ -33,7 +34,7 @@ def _keys(stored: str, **renamed: str) -> Keys:
 
 
 _BANDIT = _keys("seed refresh once minimize horizon half_life bounds")
-_CAMPAIGN = _keys("window default_reward propensity_draws")
+_CAMPAIGN = _keys("window default_reward propensity_draws slates")
 _FEATURES = _keys("number_names numbers category_names levels codes id_name frame")
 # A file can name no other class. Each is imported from its module only when a file needs it.
 _CLASSES = {
@@ -66,13 +67,15 @@ class Settings:
     window: float | None = None
     default_reward: float = 0.0
     propensity_draws: int = 100
+    slates: bool = False
+    """Whether a saved bandit filled slates. Results that came without slots do not show it."""
 
     @classmethod
     def of(cls, bandit: Bandit, **own: Any) -> "Settings":
         space = bandit.space
         start = Catalogue(space.features) if type(space) is Catalogue else space
         options = {name: getattr(bandit, name) for name in _BANDIT.values()}
-        return cls(start, bandit.model, options, **own)
+        return cls(start, bandit.model, options, slates=context_shape(bandit).slates, **own)
 
     def start(self) -> Bandit:
         """A bandit with no history."""

@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.contexts import SLOT
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
+from manyarms.campaign.export import CONTEXT
 from manyarms.campaign.sheets import action_names, read_contexts
 from manyarms.errors import InputError
 from manyarms.evaluation.logs import Log
 from manyarms.protocols import Ints, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.tables import read_numbers
-from manyarms.tables.table import first, listing, loosely
+from manyarms.tables.table import as_text, first, listing, loosely
 
 NO_SLOT = -1
 """The slot of a single choice, which was part of no slate."""
@@ -65,6 +67,8 @@ def contexts(bandit: Bandit, log: Log) -> Any:
     unnested = [column for column in log.contexts if column.name not in log.table.cells.columns]
     table = replace(log.table, cells=log.table.cells.with_columns(unnested))
     given = read_contexts(bandit, table)
+    if shape.slates and log.from_campaign and (own := table.find(CONTEXT + SLOT)):
+        given = pl.DataFrame([*pl.DataFrame(given), as_text(table.cells[own]).alias(SLOT)])
     for name, known in shape.categories.items():
         values = given[name].fill_null("").unique(maintain_order=True).to_list()
         unseen = [value for value in values if value not in known]

@@ -1,7 +1,12 @@
 """The reader of format 1, which release 0.1 wrote. Such a file stays in its format."""
 
+import json
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, ClassVar
 
+from manyarms.storage.errors import FormatError
+from manyarms.storage.packing import pack
 from manyarms.storage.store import Kind, Store, StoredEvent
 
 _KINDS: dict[str, Kind] = {
@@ -33,4 +38,19 @@ class Format1Store(Store):
         if where is not None and isinstance(where[1], str):
             where[0] = "format 1 condition"
         options = {key: stored["options"][key] for key in _OPTIONS}
-        return options | {key: stored[key] for key in _OTHER_KEYS}
+        return options | {key: stored[key] for key in _OTHER_KEYS} | self._from_checkpoint()
+
+    def _from_checkpoint(self) -> dict[str, Any]:
+        """The one setting of a saved bandit that release 0.1 kept only in its checkpoints."""
+        if self._has("more settings"):
+            return self._get("more settings")
+        saved = self._one("SELECT time IS NULL FROM decisions WHERE id = 1")
+        if saved and (event := self._one("SELECT max(event) FROM checkpoints")) is not None:
+            with suppress(FormatError), self.decoding():
+                return {"slates": "slot" in json.loads(str(self.checkpoint(event)["contexts"]))[2]}
+        return {}
+
+    def keep_checkpoints(self, kept: Iterable[int]) -> None:
+        if not self._has("more settings"):
+            self._put("more settings", pack(self._from_checkpoint()))
+        super().keep_checkpoints(kept)

@@ -121,6 +121,9 @@ class Store:
         with self.decoding():
             return dict(unpack(b"".join(data for (data,) in parts)))
 
+    def _has(self, name: str) -> bool:
+        return bool(self._one(f"SELECT 1 FROM {self._VALUES} WHERE name = ?", name))
+
     def _delete(self, name: str) -> None:
         self._execute(f"DELETE FROM {self._VALUES} WHERE name = ?", name)
 
@@ -135,8 +138,7 @@ class Store:
         return self._get("settings")
 
     def metadata(self) -> dict[str, Any]:
-        stored = self._one(f"SELECT 1 FROM {self._VALUES} WHERE name = 'metadata'")
-        return self._get("metadata") if stored else {}
+        return self._get("metadata") if self._has("metadata") else {}
 
     def set_metadata(self, key: str, value: Any) -> None:
         data = pack(self.metadata() | {key: value})
