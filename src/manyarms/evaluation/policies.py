@@ -110,9 +110,8 @@ def _of_bandit(bandit: Bandit, log: Log, exclude: Any, first_slot: int | None) -
     count, space = len(log.actions), bandit.space
     given, slots = aligning.contexts(bandit, log), aligning.slots(bandit, log, first_slot)
     logged = aligning.actions(space, log)
-    firsts, groups = _groups(
-        pl.DataFrame(given).with_columns(pl.Series("slate slot", slots)), count
-    )
+    keys = pl.DataFrame([*pl.DataFrame(given), pl.Series("slate slot", slots)])
+    firsts, groups = _groups(keys, count)
     sizes = np.maximum(_DRAWS_A_ROW * np.bincount(groups), _DRAWS_A_CONTEXT).clip(max=limits.BATCH)
     starts = np.cumsum(sizes) - sizes
     rows = np.empty(sizes.sum(), np.int64)
