@@ -33,7 +33,7 @@ class Campaign:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._settled = False
+        self._in_transaction = False
         self.path = session.store.path
         self.settings = session.settings
 
@@ -77,7 +77,7 @@ class Campaign:
         return cls(Session(Path(path), {"space": space, "model": model, "link": link}))
 
     def close(self) -> None:
-        """Let go of the file. Nothing is lost if this is never called."""
+        """Close the file. Nothing is lost if this is never called."""
         self._session.close()
 
     def __enter__(self) -> Self:
@@ -93,18 +93,18 @@ class Campaign:
     def transaction(self) -> Iterator[None]:
         """Make the calls in a block share one commit. None is on disk until the block ends."""
         with self._session.transaction():
-            if self._settled:
+            if self._in_transaction:
                 yield
                 return
             self._session.settle(whole=False)
-            self._settled = True
+            self._in_transaction = True
             try:
                 yield
             finally:
-                self._settled = False
+                self._in_transaction = False
 
     def settle(self) -> None:
-        """Close overdue windows and learn every late reward now. Choices do so bit by bit."""
+        """Close overdue windows and learn every late reward now. Choices do so in small steps."""
         with self._session.transaction(write=False):
             if not self._session.unsettled():
                 return
@@ -255,7 +255,7 @@ class Campaign:
                 make(replica.bandit)
                 for event in events.events(replica.bandit):
                     change = entries.change_of(replica.bandit.space, event)
-                    replica.passed(session.store.append_change(change))
+                    replica.advance_to(session.store.append_change(change))
                     return list(event.actions)
             except BaseException:
                 session.forget()
@@ -286,7 +286,7 @@ class Campaign:
 
     @contextmanager
     def _informed(self) -> Iterator[Bandit]:
-        """The bandit on all that is known. Other processes are not kept waiting for it."""
+        """The bandit with every result learnt. The file is not locked while it is used."""
         with self._session.lock:
             self.settle()
             with self._session.transaction(write=False):
@@ -325,9 +325,8 @@ class Campaign:
         batch: int | None = None,
         context: Any = None,
     ) -> Progress:
-        """As `Bandit.progress`, of the available actions. It reads every result in the file."""
-        bandit, barred = self.snapshot(), self.unavailable or None
-        return bandit.progress(tolerance, confidence, batch=batch, context=context, exclude=barred)
+        """As `Bandit.progress`. It reads every result in the file."""
+        return self.snapshot().progress(tolerance, confidence, batch=batch, context=context)
 
     def snapshot(self, *, results: bool = True) -> Bandit:
         """A bandit of its own with this posterior, and every result in its log if `results`."""

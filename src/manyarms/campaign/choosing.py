@@ -50,17 +50,17 @@ def decide(session: Session, n: int, context: Any, request: Request, key: Any) -
     if key is None or not n:
         return _choose(session, texts, request)
     if not isinstance(key, list | tuple):
-        spans = [(key, texts)]
+        requests = [(key, texts)]
     elif len(key) == n and not request.distinct:
-        spans = [(each, [text]) for each, text in zip(key, texts, strict=True)]
+        requests = [(each, [text]) for each, text in zip(key, texts, strict=True)]
     else:
         raise InputError("key must be text, or one key for each decision of an ordinary batch")
-    # A span without a key is known by its position.
-    names = [at if each is None else each for at, (each, _) in enumerate(spans)]
+    # A request without a key is identified by its position.
+    names = [at if each is None else each for at, (each, _) in enumerate(requests)]
     asked = _digest(request.distinct, request.slate, request.among, request.exclude)
     answers: dict[Any, list[Decision]] = {}
     fresh: dict[Any, list[str | None]] = {}
-    for name, (each, part) in zip(names, spans, strict=True):
+    for name, (each, part) in zip(names, requests, strict=True):
         if each is not None and (made := recall(store, each, asked, part)):
             with session.store.decoding():
                 answers[name] = _decisions(bandit, made[0], store.entries(*made))
@@ -104,7 +104,7 @@ def _digest(*request: Any) -> bytes:
 
 
 def check_shape(session: Session, shaped: bool) -> None:
-    """Refuse a first context or slate after plain decisions, whose rewards it would shut out."""
+    """Refuse a first context or slate after plain decisions, which could then not be learnt."""
     if (
         shaped
         and not context_shape(session.replica.bandit).fixed
@@ -142,7 +142,7 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
         shares = propensities(bandit, chosen, draws, request.distinct, **eligible)
         chosen = [Entry(*entry[:4], share) for entry, share in zip(chosen, shares, strict=True)]
     store.add_decisions(chosen, suggested=True)
-    replica.passed(event)
+    replica.advance_to(event)
     return _decisions(bandit, event.first, chosen, actions)
 
 

@@ -111,7 +111,10 @@ def actions_of(space: Space, rows: Sequence[Any], features: Sequence[str | None]
 
 
 def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
-    """The columns of each group that a bandit takes in one call. The file format fixes these."""
+    """Group the lines by which fields they have, and give each group's columns.
+
+    A bandit takes a group in one call. Changing the groups would change how old files replay.
+    """
     columns = [*zip(*lines, strict=True)]
     alike = len(lines) < 2 or (
         columns[1].count(None) == len(lines)

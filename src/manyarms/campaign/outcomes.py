@@ -26,7 +26,7 @@ def enter(
     wait: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
-    """Write the reports that are news, or raise before writing any. `place` prefixes errors.
+    """Write the reports that are not repeats, or raise and write none. `place` prefixes errors.
 
     If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
     """
@@ -55,7 +55,7 @@ def enter(
         if effect == "repeat":
             continue
         if new.status == "retracted":
-            # The reward stays, so that a stale copy of its report is known for one.
+            # The reward stays, so that the old report counts as a repeat if it comes again.
             changed[id] = old._replace(status="retracted", result=None)
         elif old.result is None and not (wait and new.status == "observed"):
             fresh[id] = new
@@ -86,7 +86,7 @@ def _effect(old: Outcome, new: Outcome, correct: bool) -> Effect | None:
 
 
 def _same(one: Outcome, other: Outcome) -> bool:
-    """Whether both teach the same."""
+    """Whether both have the same reward and trials, or with no reward the same status."""
     if one.reward is None or other.reward is None:
         return one.status == other.status
     close = math.isclose(one.reward, other.reward, rel_tol=_SAME_WITHIN)

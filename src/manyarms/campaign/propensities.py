@@ -25,7 +25,7 @@ def propensities(
     texts = [entry.context for entry in chosen]
     slate = chosen[0].slot is not None
     if slate or (distinct and len(set(texts)) > 1):
-        # Each position has a law of its own, so whole batches are rehearsed.
+        # Each position has its own distribution, so whole batches are drawn.
         others = bandit.rehearse(
             draws - 1, size, slate=slate, context=parsed(texts), first=first, **eligible
         )

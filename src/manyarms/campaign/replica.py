@@ -60,7 +60,7 @@ class Replica:
                 with self._store.decoding():
                     self._apply(event)
                     self._seconds += time.perf_counter() - start
-                    self.passed(event)
+                    self.advance_to(event)
             if len(page) < _PAGE:
                 break
         return True
@@ -84,7 +84,7 @@ class Replica:
         elif event.kind not in ("stocked", "rebuilt"):
             yield entries.change_event(space, store.change(event.number))
 
-    def passed(self, event: StoredEvent) -> None:
+    def advance_to(self, event: StoredEvent) -> None:
         """Count an event that the bandit has taken up, and keep a checkpoint if one is due."""
         self.event = event.number
         read = event.kind != "chose" or self.bandit.once
@@ -93,9 +93,9 @@ class Replica:
             self._work - self._saved_work >= max(_SPACING, self._bytes / _BYTES_PER_WORK)
             or self._seconds > _SECONDS + self._bytes / _BYTES_PER_SECOND
         ):
-            self.keep()
+            self._checkpoint()
 
-    def keep(self) -> None:
+    def _checkpoint(self) -> None:
         """Add the present state to `unsaved`."""
         self._saved_work, self._seconds = self._work, 0.0
         events.clear(self.bandit)

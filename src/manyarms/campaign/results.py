@@ -43,8 +43,8 @@ def learn(
     """Enter the reports. The posterior takes them at once, unless they are late or must wait."""
     replica, store, wait = session.replica, session.store, session.in_order
     effects = outcomes.enter(store, ids, reported, correct=correct, wait=wait, place=place)
-    session.release()
-    # The model must refuse a reward that it will see later now, while there is somebody to tell.
+    session.learn_ready()
+    # Check now the rewards that will be learnt later, while an error can still reach the caller.
     unseen: list[Result] = [
         (*store.entries(id, 1)[0][:4], new.reward, new.trials)
         for id, new, effect in zip(ids, reported, effects, strict=True)

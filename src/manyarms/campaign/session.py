@@ -109,7 +109,7 @@ class Session:
                 raise damaged(self.store.path, "its index of pending decisions is wrong")
             default = Outcome("defaulted", self.settings.default_reward, 1.0)
             self.store.set_outcomes(held, dict.fromkeys(overdue, default))
-            self.release(overdue)
+            self.learn_ready(overdue)
         self.revise(whole=whole)
 
     @property
@@ -121,8 +121,8 @@ class Session:
         """
         return self.settings.window is not None and not self.settings.options["once"]
 
-    def release(self, defaulted: Sequence[int] = ()) -> None:
-        """Learn these new defaults, and the waiting rewards whose turn has come, as one batch."""
+    def learn_ready(self, defaulted: Sequence[int] = ()) -> None:
+        """Learn these defaults, and rewards with no pending decision before them, as one batch."""
         store, replica = self.store, self.replica
         if ids := [*defaulted, *(store.ready() if self.in_order else ())]:
             held = dict(sorted(store.outcomes(ids).items()))
@@ -147,7 +147,7 @@ class Session:
             first = store.first_revised_event(live.revisions)
             rebuild = _Rebuild(Replica(store, self.settings, revisions, first), first, live.event)
         revised = rebuild.replica
-        # Whatever the traffic, each turn gains on the log.
+        # Replay twice what was logged since the last turn, so as to catch up under any load.
         least = revised.event + 1 + 2 * (live.event - rebuild.head)
         self._rebuild = None
         if revised.follow(
@@ -155,7 +155,7 @@ class Session:
         ):
             checkpoints.drop_from(store, rebuild.first_event)
             taken = revised.revisions - live.revisions
-            revised.passed(store.append("rebuilt", live.revisions + 1, taken))
+            revised.advance_to(store.append("rebuilt", live.revisions + 1, taken))
             self._replica = revised
         else:
             self._rebuild = _Rebuild(revised, rebuild.first_event, live.event)

@@ -19,12 +19,12 @@ class Target(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """For each row, from a fit that did not see it, the predicted reward of..."""
+    """Predicted rewards, each from a fit that did not see its row."""
 
     logged: Floats
-    """...the action that was played."""
+    """For each row, that of the action that was played."""
     target: Floats
-    """...the target policy in that row's context."""
+    """For each row, that of the target policy in its context."""
     spread: float
     """How far apart the best and the worst action's predictions lie."""
 
