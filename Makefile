@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+FLOORS ?= .venv-floors
+JOBS ?= 2
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test test-floors lint bench lock
 
 demo: $(VENV)/.base
 	$(BIN)/manyarms simulate --actions 1000000 --dim 16 --report demo-report.html
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n $(JOBS)
+
+# Two versions of Numba would keep replacing each other's compiled code in one cache.
+test-floors: $(FLOORS)/.dev
+	NUMBA_CACHE_DIR=$(abspath $(FLOORS))/numba $(FLOORS)/bin/pytest -q -n $(JOBS) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -33,4 +39,13 @@ $(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install -q -c requirements.lock -e '.[$*]'
+	touch $@
+
+# What users install is held to its floor. The test tools are the newest that fit beside it.
+$(FLOORS)/.dev: pyproject.toml
+	$(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/pip install -q uv
+	$(FLOORS)/bin/uv pip compile -q pyproject.toml --extra dask --extra serve \
+		--python $(FLOORS)/bin/python --resolution lowest-direct --upgrade -o $(FLOORS)/floors.txt
+	$(FLOORS)/bin/uv pip install -q --python $(FLOORS)/bin/python -r $(FLOORS)/floors.txt -e '.[dev]'
 	touch $@
