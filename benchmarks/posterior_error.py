@@ -13,8 +13,9 @@ from benchmarks.peers import Approximator
 
 TITLE = "Error of the approximate posteriors"
 METHOD = """θ ~ N(0, I) and the rows are uniform on the unit sphere. The reference is importance
-sampling from a Student t that is fitted to the exact posterior, with 100,000 draws of which at
-least 1,000 are effective. Each cell gives two figures: the distance between the two means, in
+sampling from a Student t that is fitted to the exact posterior, with 100,000 draws (20,000 for
+the longer logs) of which at least 1,000 are effective. Forgetting weights the rows' likelihoods.
+Each cell gives two figures: the distance between the two means, in
 posterior standard deviations along the worst direction, and the relative error of the standard
 deviation along the worst direction. They are medians over 9 problems, with the worst in
 brackets."""
@@ -26,22 +27,24 @@ class Problem(NamedTuple):
     model: Any
     rows: Any
     rewards: Any
+    half_life: float | None = None
 
     @classmethod
-    def drawn(cls, model, dim, count, seed):
+    def drawn(cls, model, dim, count, seed, half_life=None):
         rng = np.random.default_rng(seed)
         rows = unit_rows(count, dim, rng).astype(np.float64)
         means = model.likelihood().to_reward(rows @ rng.standard_normal(dim))
         if model.binary:
-            return cls(model, rows, 1.0 * (rng.random(count) < means))
-        return cls(model, rows, means + model.noise_sd * rng.standard_normal(count))
+            return cls(model, rows, 1.0 * (rng.random(count) < means), half_life)
+        return cls(model, rows, means + model.noise_sd * rng.standard_normal(count), half_life)
 
     def log_likelihood(self, thetas):
         scores = thetas @ self.rows.T
+        weights = 0.5 ** (np.arange(len(self.rows))[::-1] / (self.half_life or np.inf))
         if self.model.binary:
-            return log_expit(self.model.slope * (2 * self.rewards - 1) * scores).sum(axis=1)
+            return log_expit(self.model.slope * (2 * self.rewards - 1) * scores) @ weights
         misses = (self.model.likelihood().to_reward(scores) - self.rewards) / self.model.noise_sd
-        return -(np.minimum(np.abs(misses), 1e100) ** 2).sum(axis=1) / 2
+        return -(np.minimum(np.abs(misses), 1e100) ** 2) @ weights / 2
 
     def exact(self, draws=20_000):
         """The posterior's mean and covariance. The model's own fit only starts the proposal."""
@@ -69,7 +72,9 @@ def errors(fit, exact):
 
 
 def fitted(problem, batch):
-    bandit = ma.Bandit(ma.Catalogue(problem.rows), problem.model, seed=0)
+    bandit = ma.Bandit(
+        ma.Catalogue(problem.rows), problem.model, seed=0, half_life=problem.half_life
+    )
     for start in range(0, len(problem.rows), batch):
         actions = np.arange(start, start + batch)
         bandit.observe_many(actions, problem.rewards[actions])
@@ -111,3 +116,10 @@ def measure(data):
                 yield Line(f"{work} one at a time", single, "bayesianbandits, R-VGA", theirs)
             else:
                 yield Line(f"{work} one at a time", single)
+    for dim in (2, 10):
+        for count, half_life in ((2000, None), (500, 60)):
+            model, fading = ma.Logistic(1.0, 50), f", `half_life={half_life}`" if half_life else ""
+            problems = [Problem.drawn(model, dim, count, seed, half_life) for seed in range(9)]
+            single = summary([errors(fitted(p, 1), p.exact()) for p in problems])
+            work = f"`Logistic`, slope 50, d = {dim}, {count:,} rows one at a time{fading}"
+            yield Line(work, single)

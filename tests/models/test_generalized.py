@@ -1,13 +1,15 @@
 """Logistic and Generalized against exact posteriors."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.special import expit, log_expit
 
 import manyarms as ma
-from benchmarks.posterior_error import Problem, errors
+from benchmarks.posterior_error import Problem, errors, fitted
 from manyarms.errors import InputError, LimitError
 from manyarms.models import matching
+from manyarms.models.gaussian import sites
 from manyarms.models.links import as_link
 
 
@@ -70,11 +72,84 @@ def test_a_batch_does_not_depend_on_row_order(model, count):
     assert max(errors(*fits)) < 0.02
 
 
-def test_row_by_row_does_depend_on_it():
-    problem = Problem.drawn(MODELS[0], 1, 400, seed=2)
-    order = np.argsort(problem.rewards * problem.rows[:, 0])
-    rows, rewards = problem.rows[order], problem.rewards[order]
-    assert errors(learnt(MODELS[0], rows, rewards, jointly=False), problem.exact())[0] > 0.5
+def never_refit(monkeypatch):
+    """The planted bug: each result is learnt once, in the light of the earlier ones alone."""
+    new_sites = sites.new_sites
+    monkeypatch.setattr(sites, "new_sites", lambda *shape, **_: new_sites(*shape, independent=True))
+
+
+@pytest.mark.parametrize(
+    ("slope", "dim", "count", "half_life"),
+    [
+        (50, 4, 100, None),
+        (50, 10, 100, None),
+        (1000, 6, 100, None),
+        (50, 4, 900, None),
+        (50, 10, 200, 60),
+    ],
+)
+def test_row_by_row_stays_close_at_a_steep_slope(monkeypatch, slope, dim, count, half_life):
+    model = ma.Logistic(1.0, slope)
+    problems = [Problem.drawn(model, dim, count, seed, half_life) for seed in range(20, 23)]
+    references = [(problem, problem.exact()) for problem in problems]
+    assert max(errors(fitted(problem, 1), exact)[0] for problem, exact in references) < 0.5
+    never_refit(monkeypatch)
+    assert max(errors(fitted(problem, 1), exact)[0] for problem, exact in references) > 0.5
+
+
+@pytest.mark.parametrize("batch", [1, 5, 40])
+def test_results_sorted_by_reward_stay_close_in_batches_of_any_size(batch):
+    problem = Problem.drawn(ma.Logistic(1.0, 50.0), 3, 400, seed=2)
+    order = np.argsort(problem.rewards)
+    problem = problem._replace(rows=problem.rows[order], rewards=problem.rewards[order])
+    assert errors(fitted(problem, batch), problem.exact())[0] < 0.5
+
+
+@pytest.mark.parametrize("space", [ma.Catalogue(["a", "b"]), ma.Catalogue(np.eye(2))], ids=repr)
+def test_repeats_of_an_action_are_fitted_as_a_count(space):
+    single, counted = (ma.Bandit(space, ma.Logistic(1.0, 50.0)) for _ in range(2))
+    (action,) = space.decode(np.array([0]))
+    for reward in [1] * 200 + [0] * 100:
+        single.observe(action, reward)
+    counted.observe(action, 200, trials=300)
+    exact = counted.predict([action], level=0.68).row(0, named=True)
+    sd = (exact["high"] - exact["low"]) / 2
+    assert single.predict([action])["mean"][0] == pytest.approx(exact["mean"], abs=0.5 * sd)
+
+
+def test_a_new_category_keeps_the_earlier_results_open_to_refits():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"kind": [*"ab" * 20, *"abc" * 20], "size": rng.normal(size=100)})
+    rewards = 1.0 * (frame["size"] > 0.3).to_numpy()
+    grown, whole = (ma.Bandit(ma.Catalogue(f), ma.Logistic(1.0, 50.0)) for f in (frame[:40], frame))
+    for row in range(100):
+        if row == 40:
+            grown.add(frame[40:])
+        grown.observe(row, rewards[row])
+    whole.observe_many(np.arange(100), rewards)
+    fits = [bandit.engine.learner.posterior.moments() for bandit in (grown, whole)]
+    assert errors(*[(mean, root.T @ root) for mean, root in fits])[0] < 0.25
+
+
+@pytest.mark.parametrize("names", [False, True])
+@pytest.mark.parametrize("half_life", [None, 500])
+def test_the_kept_results_are_bounded_and_restored(names, half_life):
+    space = ma.Catalogue(["a"] if names else np.eye(2))
+    bandit, twin = (
+        ma.Bandit(space, ma.Logistic(1.0, 50.0), seed=0, half_life=half_life) for _ in "ab"
+    )
+
+    def play(player, count):
+        for x in np.random.default_rng(count).normal(size=count):
+            player.observe(player.choose(context=[x]), x > 0.2, context=[x])
+        return sum(array.nbytes for array in player.state().values())
+
+    full = play(bandit, 700)
+    twin.restore(bandit.state())
+    assert play(bandit, 100) == play(twin, 100) == full
+    np.testing.assert_equal(
+        twin.engine.learner.posterior.state(), bandit.engine.learner.posterior.state()
+    )
 
 
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[2]], ids=label)
@@ -117,10 +192,10 @@ def test_duplicate_and_badly_scaled_columns_stay_right():
 def test_named_and_own_links_agree():
     problem = Problem.drawn(MODELS[2], 3, 20, seed=5)
     named = learnt(MODELS[2], problem.rows, problem.rewards)
-    assert max(errors(named, learnt(ma.Generalized(np.exp, 1.0, 0.5), *problem[1:]))) < 1e-6
-    linear = learnt(ma.Linear(1.0, 0.5), *problem[1:])
+    assert max(errors(named, learnt(ma.Generalized(np.exp, 1.0, 0.5), *problem[1:3]))) < 1e-6
+    linear = learnt(ma.Linear(1.0, 0.5), *problem[1:3])
     for link in ("identity", np.positive):
-        assert max(errors(learnt(ma.Generalized(link, 1.0, 0.5), *problem[1:]), linear)) < 1e-4
+        assert max(errors(learnt(ma.Generalized(link, 1.0, 0.5), *problem[1:3]), linear)) < 1e-4
 
 
 @pytest.mark.parametrize("model", MODELS, ids=label)

@@ -53,6 +53,10 @@ def assert_loops_agree(monkeypatch, play):
         (ma.Box(-1, [1, 2, 3, 4]), LINEAR, {"truth": ma.Logistic(1.0, 3.0), "noise": 0}),
         (ROWS, ma.Logistic(1.0, 5.0), {}),
         (ROWS, ma.Logistic(1.0, 5.0), {"batch": 40, "delay": 9}),
+        (ROWS, ma.Logistic(1.0, 3.0), {"policy": "linucb"}),
+        (ROWS, ma.Generalized("exp", 1.0, 0.5), {"policy": "linucb"}),
+        (ma.Catalogue([*"abcd"]), ma.Logistic(1.0, 5.0), {"batch": 3}),
+        (ma.Ball(2), ma.Logistic(0.3, 3.0), {"rounds": 700, "contexts": CONTEXTS}),
         (ROWS, ma.Generalized("logistic", 1.0, 0.2), {}),
         (ROWS, THREE_OUTCOMES, {"refresh": 2}),
         (ma.Ball(4), ma.Finite.from_parameters(THETAS, "logistic", slope=2.0), {}),
@@ -79,16 +83,16 @@ def test_backtests_agree(monkeypatch, policy, minimize):
 
 def test_warm_search_changes_no_choice(monkeypatch):
     space = ma.Catalogue(RNG.standard_normal((150_000, 4), np.float32))
-    screened, search = [], type(space.search)
+    pruned, search = [], type(space.search)
     anticipate = search.anticipate
 
     def spy(self, *arguments):
         anticipate(self, *arguments)
-        screened.append(self.warm is not None)
+        pruned.append(self.warm is not None)
 
     monkeypatch.setattr(search, "anticipate", spy)
     ma.simulate(space, PLAIN, rounds=2000, runs=1, seed=2)
-    assert any(screened)
+    assert any(pruned)
     assert_loops_agree(monkeypatch, lambda: ma.simulate(space, PLAIN, rounds=2000, runs=2, seed=2))
 
 

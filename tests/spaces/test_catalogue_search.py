@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import manyarms as ma
-from manyarms.kernels.search import screening
+from manyarms.kernels.search import pruning
 from manyarms.protocols import RowSet
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue import search
-from manyarms.spaces.catalogue.screen import Screen
+from manyarms.spaces.catalogue.pruner import Pruner
 
 KINDS = ["normal", "ties", "duplicates", "last bits", "outliers", "scales", "sparse", "offset"]
 
@@ -82,10 +82,10 @@ def test_cold_search_equals_brute_force(problem, k, share, size):
     assert space.argmax(weights[1]) == scores(numbers, weights[1]).argmax()
 
 
-def screened(numbers, mean, root, eligible=search.EVERY_ROW):
+def pruned(numbers, mean, root, eligible=search.EVERY_ROW):
     finder = ma.Catalogue(numbers).search
     anchor = finder.best(mean, eligible)
-    finder.use(Screen(numbers, finder.cold, anchor, mean, root @ root.T).pack())
+    finder.use(Pruner(numbers, finder.cold, anchor, mean, root @ root.T).pack())
     return finder
 
 
@@ -100,7 +100,7 @@ def test_warm_search_equals_brute_force(problem, spread, thin, masked):
     mask = rng.random(len(numbers)) < (0.7 if masked else 1)
     mask[-1] = True
     eligible = mask if masked else search.EVERY_ROW
-    finder = screened(numbers, mean, root)
+    finder = pruned(numbers, mean, root)
     # From the centre to far outside, as when the cache is stale.
     draws = mean + np.linspace(0, 3, 12)[:, None] * rng.standard_normal((12, dim)) @ root.T
     expected = [brute_force(numbers, draw, 1, mask)[0] for draw in draws]
@@ -113,27 +113,27 @@ def wrong_warm_choices(tamper):
     rng = np.random.default_rng(0)
     numbers, mean = rng.standard_normal((4000, 4)), np.ones(4)
     numbers /= np.linalg.norm(numbers, axis=1, keepdims=True)
-    finder = screened(numbers, mean, 0.2 * np.eye(4))
-    facts = finder.warm.frame[screening.FACTS]
+    finder = pruned(numbers, mean, 0.2 * np.eye(4))
+    facts = finder.warm.frame[pruning.FACTS]
     assert len(finder.warm.order) < len(numbers) / 2
     tamper(finder.warm)
-    offsets = numbers[finder.warm.order[1:]] - numbers[int(facts[screening.ANCHOR])]
+    offsets = numbers[finder.warm.order[1:]] - numbers[int(facts[pruning.ANCHOR])]
     draws = mean + 0.2 * 4.2 * offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
     wrong = sum(finder.best(d, search.EVERY_ROW) != scores(numbers, d).argmax() for d in draws)
-    assert facts[screening.MISSES] == 0
+    assert facts[pruning.MISSES] == 0
     return wrong
 
 
 def test_halving_the_warm_radius_is_caught():
     def halve(pack):
-        pack.frame[screening.WHITEN :] /= 2
+        pack.frame[pruning.WHITEN :] /= 2
 
     assert wrong_warm_choices(lambda pack: None) == 0
     assert wrong_warm_choices(halve) > 0
 
 
 @pytest.mark.parametrize("minimize", [False, True])
-def test_a_long_run_chooses_the_same_with_and_without_screening(monkeypatch, minimize):
+def test_a_long_run_chooses_the_same_with_and_without_pruning(monkeypatch, minimize):
     rng = np.random.default_rng(1)
     numbers, theta = rng.standard_normal((60_000, 8)), rng.standard_normal(8)
     noise = rng.standard_normal(3000)
@@ -146,10 +146,10 @@ def test_a_long_run_chooses_the_same_with_and_without_screening(monkeypatch, min
             bandit.observe(actions[-1], numbers[actions[-1]] @ theta + shock)
         return actions + bandit.choose_many(500), bandit.space.search.warm
 
-    with_screen, pack = play()
+    with_pruning, pack = play()
     assert len(pack.order) < len(numbers) / 10
     monkeypatch.setattr(search.LinearSearch, "anticipate", lambda *_: None)
-    assert play() == (with_screen, None)
+    assert play() == (with_pruning, None)
 
 
 def test_threads_change_no_answer(monkeypatch):

@@ -202,6 +202,6 @@ class Engine:
         self.decisions, self.settled = int(state["decisions"]), bool(state["settled"])
         self.tried = RowSet(state["tried"].tolist())
         self.log = log.Log(**{key: int(count) for key, count in _part(state, "log.").items()})
-        # Screening pays only over many searches, and this process may make few.
+        # Pruning pays only over many searches, and this process may make few.
         self.next_review = self.decisions + 32
         self._seen_at_review = self._seen

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.protocols import Contexts, Observations, Posterior, Rows, Schema, State
+from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Schema, State
 
 # Forgetting happens in this many steps a half-life, as each step costs O(d³).
 _FADES_A_HALF_LIFE = 32
@@ -38,26 +38,65 @@ class Learner:
         self.posterior, self._refresh, self._half_life = posterior, refresh, half_life
         self._waiting: list[Observations] = []
         self._waiting_count = self._learnt = 0
+        self._period = max(1, int((half_life or 0) / _FADES_A_HALF_LIFE))
+        self._ahead: Posterior | None = None
+        """A fork that has learnt the waiting results, so that each is rehearsed only once."""
+        self._rehearsed: Posterior | None = None
+        """What `_ahead` becomes if the batch last rehearsed is taken."""
         if half_life is not None:
             posterior.fade(1.0)  # a model that cannot forget says so now
 
     def observe(self, batch: Observations) -> None:
-        """Take all of a checked batch, or raise and take none."""
-        count = self._waiting_count + len(batch)
-        if ready := count - count % self._refresh:
-            joined = _joined([*self._waiting, batch])
-            self._teach(self.posterior, joined if ready == count else joined[:ready])
-            self._waiting = [] if ready == count else [joined[np.arange(ready, count)]]
-            self._learnt += ready
+        """Take all of a checked batch, after `rehearse` has passed it."""
+        ready, waiting = self._split(batch)
+        if ready is not None:
+            self._teach(self.posterior, ready)
+            self._learnt += len(ready)
+            self._waiting = [] if waiting is None else [waiting]
         else:
             self._waiting.append(batch)
-        self._waiting_count = count - ready
+        self._waiting_count = (self._waiting_count + len(batch)) % self._refresh
+        self._ahead, self._rehearsed = self._rehearsed, None
+
+    def _split(self, batch: Observations) -> tuple[Observations | None, Observations | None]:
+        """The results that a batch makes due, and those of its own that are left to wait."""
+        count = self._waiting_count + len(batch)
+        if not (due := count - count % self._refresh):
+            return None, batch
+        joined = _joined([*self._waiting, batch])
+        return (joined, None) if due == count else (joined[:due], joined[np.arange(due, count)])
+
+    def is_one_step(self, count: int) -> bool:
+        """Whether `count` results would go to a single `update`, which is whole or not at all."""
+        fades = self._half_life is not None and np.ptp(self._periods(count)) > 0
+        return self._refresh == 1 and not fades
+
+    def rehearse(self, batch: Observations, schema: Schema) -> None:
+        """Raise if the posterior, resized to `schema`, would refuse a batch now or at a refresh.
+
+        It is tried on a fork, so a posterior that has none passes.
+        """
+        self._rehearsed = None
+        ready, waiting = self._split(batch)
+        ahead = self._ahead if ready is None else None
+        if (trial := (ahead or self.posterior).fork()) is None:
+            return
+        trial.resize(schema)
+        if ready is not None:
+            self._teach(trial, ready)
+        elif self._waiting and ahead is None:
+            trial.update(_joined(self._waiting))
+        if waiting is not None:
+            trial.update(waiting)
+            self._rehearsed = trial
+
+    def _periods(self, count: int) -> Ints:
+        """The period of forgetting of the last result learnt, and of each of the next `count`."""
+        return (self._learnt + np.arange(-1, count)) // self._period
 
     def _teach(self, posterior: Posterior, batch: Observations) -> None:
         if self._half_life is not None:
-            period = max(1, int(self._half_life / _FADES_A_HALF_LIFE))
-            keep = 0.5 ** (period / self._half_life)
-            steps = (self._learnt + np.arange(-1, len(batch))) // period
+            keep, steps = 0.5 ** (self._period / self._half_life), self._periods(len(batch))
             if steps[-1] > steps[0]:
                 posterior.fade(keep ** int(steps[-1] - steps[0]))
             if steps[-1] > steps[1]:
@@ -71,7 +110,8 @@ class Learner:
             return self.posterior
         # A posterior may hold one of `schemas`, whose sample leads to the whole catalogue.
         owners = (getattr(schema.sample, "__self__", schema) for schema in schemas)
-        twin = copy.deepcopy(self.posterior, {id(owner): owner for owner in owners})
+        shared = {id(owner): owner for owner in owners}
+        twin = self.posterior.fork() or copy.deepcopy(self.posterior, shared)
         self._teach(twin, _joined(self._waiting))
         return twin
 
@@ -81,6 +121,7 @@ class Learner:
         return {"learnt": np.array(self._learnt), **waiting}
 
     def restore(self, state: State) -> None:
+        self._ahead = self._rehearsed = None
         columns = [np.array(state[name]) for name in _COLUMNS if name in state]
         self._waiting = [_from_columns(columns)] if columns else []
         self._waiting_count, self._learnt = sum(map(len, self._waiting)), int(state["learnt"])

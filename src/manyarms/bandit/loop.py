@@ -16,8 +16,8 @@ from manyarms.bandit.gain import default_batch
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Ints, Model, Plan, Space, State
-from manyarms.protocols.model import check_model
-from manyarms.protocols.space import check_space
+from manyarms.protocols.model import check_model, is_exact
+from manyarms.protocols.space import check_space, replaced_search
 from manyarms.spaces.catalogue import Catalogue
 
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -74,7 +74,7 @@ class Bandit:
         self.horizon = None if horizon is None else whole_number("horizon", horizon)
         self.half_life = None if half_life is None else positive("half_life", half_life)
         self.bounds = None if bounds is None else read_bounds(bounds)
-        self._exact = model.exact and half_life is None
+        self._exact = is_exact(model) and half_life is None and not replaced_search(space)
         plan = Plan(self.horizon, self.once, self.minimize)
         self.engine = Engine(
             space, model, plan, self.seed, self.refresh, self.half_life, self.bounds or Bounds()

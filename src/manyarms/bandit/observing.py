@@ -1,16 +1,35 @@
 """Taking in results, whole or not at all."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from manyarms.bandit import log
-from manyarms.bandit.contexts import as_column
+from manyarms.bandit.contexts import ContextCoder, as_column
 from manyarms.bandit.engine import Engine
+from manyarms.bandit.learner import Learner
 from manyarms.bandit.rewards import read_rewards
 from manyarms.checks import whole_number
 from manyarms.errors import InputError
 from manyarms.protocols import Observations
+
+
+def _rehearse(
+    engine: Engine,
+    coder: ContextCoder,
+    learner: Learner,
+    actions: Any,
+    batch: Observations,
+    unmet: bool,
+) -> None:
+    """Raise now for what would be refused halfway. `unmet` says that a category is new."""
+    space = engine.space
+    if unmet and learner.posterior.fork() is not None:
+        space = engine.catalogue("a new category").private()
+        space.widen(actions, lambda schema: None)
+        batch = replace(batch, rows=space.encode(actions))
+    learner.rehearse(batch, coder.schema(space.schema))
 
 
 def observe(
@@ -48,6 +67,11 @@ def observe(
         weights = np.ones(count) if counts is None else counts
         batch = Observations(rows, totals if counts is None else totals / counts, weights, coded)
         learner.posterior.check(batch)
+        unmet = bool(rows.codes.size and rows.codes.min() < 0)
+        one_step = not unmet and coder.sizes() == sizes and learner.is_one_step(count)
+        # Results that are only recorded were learnt before, and must not be tried again.
+        if (learn and not one_step) or not (learn or record):
+            _rehearse(engine, coder, learner, actions, batch, unmet)
         if learn and coder.sizes() != sizes:
             learner.posterior.resize(coder.schema(engine.space.schema))
     except BaseException:
@@ -56,7 +80,7 @@ def observe(
     if not learn:
         coder.truncate(sizes)
     else:
-        if rows.codes.size and rows.codes.min() < 0:
+        if unmet:
             engine.catalogue("a new category").widen(
                 actions, lambda schema: learner.posterior.resize(coder.schema(schema))
             )

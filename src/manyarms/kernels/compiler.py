@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +41,11 @@ def lean_kernel(function: Function) -> Function:
 def inner(function: Function) -> Function:
     """A lean kernel that only other kernels call. With no Python entry, it compiles sooner."""
     return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_INTERNAL))
+
+
+def twin(function: Function) -> Function:
+    """An `inner` function when a kernel calls it, and plain Python when a `py_func` does."""
+    return cast(Function, register_jitable(**_INTERNAL)(function))
 
 
 def method(declaration: Function) -> Function:

@@ -7,6 +7,7 @@ import numpy as np
 
 from manyarms.checks import positive
 from manyarms.kernels import gaussian
+from manyarms.kernels.matching.sites import Sites
 from manyarms.models.gaussian.algebra import condition, gram_of
 from manyarms.models.gaussian.design import Matrix
 from manyarms.models.gaussian.likelihood import Likelihood, overflow
@@ -39,7 +40,9 @@ class GaussianNoise(Likelihood):
     def __init__(self, variance: float) -> None:
         self.setting = variance
 
-    def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
+    def update_many(
+        self, belief: Floats, sites: Sites, matrix: Matrix, rewards: Floats, trials: Floats
+    ) -> None:
         if len(matrix) < JOINT_ROWS + 2 * matrix.design.size:
             for part, features in matrix.parts():
                 self._update_each(belief, features, rewards[part], trials[part])

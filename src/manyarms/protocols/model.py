@@ -16,6 +16,7 @@ from manyarms.protocols.data import (
     State,
     Stream,
 )
+from manyarms.protocols.overrides import outdated_claim
 from manyarms.protocols.score import Scores
 
 _PREDICTION_DRAWS = 1000
@@ -71,6 +72,13 @@ class Posterior(ABC):
     def check(self, observations: Observations) -> None:  # noqa: B027
         """Raise for results that the model rules out. The loop has checked for NaN and 0 or 1."""
 
+    def fork(self) -> "Posterior | None":
+        """A copy to try results on, if `update` can refuse what `check` has passed.
+
+        With one, a refusal is known before anything is faded, resized or left to wait.
+        """
+        return None
+
     def fade(self, keep: float) -> None:
         """Multiply the weight of all data so far by `keep`, moving towards the prior."""
         raise UnsupportedError(f"{type(self).__name__} cannot forget; leave half_life out")
@@ -115,13 +123,18 @@ class Model(ABC):
     """Frozen settings."""
 
     exact = False
-    """Whether its posterior is exact under its own assumptions."""
+    """Whether its posterior is exact under its own assumptions. Read it through `is_exact`."""
     binary = False
     """Whether each trial's reward must be 0 or 1."""
 
     @abstractmethod
     def start(self, schema: Schema, plan: Plan) -> Posterior:
         """The prior. Raise `UnsupportedError` with the reason if the space does not suit."""
+
+
+def is_exact(model: Model) -> bool:
+    """Whether the model says that it is exact, and has overridden nothing since that was said."""
+    return model.exact and not outdated_claim(model, Model, "exact")
 
 
 def check_model(model: object) -> None:

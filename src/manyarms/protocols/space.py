@@ -9,9 +9,16 @@ import numpy as np
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols.data import Bools, Floats, Ints, Rows, RowSet, Schema, State
+from manyarms.protocols.overrides import outdated_claim
 from manyarms.protocols.score import Found, Scores
 
 Ellipsoid = Callable[[], tuple[Floats, Floats]]
+
+# Overriding these changes neither which action a search finds nor its features.
+_BESIDE_THE_SEARCH = (
+    "anticipate", "contains", "convex", "describe", "largest_norm", "notes", "project", "restore",
+    "spread", "state", "table",
+)  # fmt: skip
 
 
 class Space(ABC):
@@ -103,6 +110,11 @@ class Space(ABC):
 
     def restore(self, state: State) -> None:  # noqa: B027
         """Take up a `state`."""
+
+
+def replaced_search(space: Space) -> str | None:
+    """How a subclass changed the search without restating `exact_when_linear`, if it did."""
+    return outdated_claim(space, Space, "exact_when_linear", _BESIDE_THE_SEARCH)
 
 
 def check_space(space: object) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 
 from manyarms.models.linear import Linear
 from manyarms.protocols import Bools, Floats, Ints, Model, Plan, Posterior, Rows, Schema, Space
+from manyarms.protocols.overrides import is_plain
+from manyarms.protocols.space import replaced_search
 from manyarms.simulation.policies import Policy, Thompson
 from manyarms.simulation.truths import PriorTruth, TableTruth, Truth, stated_noise
 
@@ -139,9 +141,16 @@ class Problem:
             return "a batch shares noise, which the model takes to be independent"
         return None
 
+    def plays_linear_thompson(self, policy: Policy) -> bool:
+        """Whether choices are exactly those of Thompson sampling under a `Linear` model."""
+        plain = self.prepare(
+            "plain", lambda: is_plain(self.model, Linear) and not replaced_search(self.space)
+        )
+        return plain and isinstance(policy, Thompson)
+
     def scores_optimism(self, policy: Policy) -> bool:
         """Whether the mean total optimism is the regret, as it is for exact Gaussian TS."""
-        return type(self.model) is Linear and isinstance(policy, Thompson) and not self.mismatch
+        return self.plays_linear_thompson(policy) and not self.mismatch
 
     def schedule_of(self, policy: Policy) -> Schedule:
         """The problem's schedule, unless the policy has a refresh of its own."""

@@ -8,18 +8,20 @@ from manyarms.bandit.pacing import review_plan, stream_keys
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
-from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, UpperBounds
+from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, FreshUpperBounds, UpperBounds
 from manyarms.models import linear, matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
 from manyarms.models.gaussian.arms import ArmsPosterior
 from manyarms.models.gaussian.dense import DensePosterior
 from manyarms.models.gaussian.design import Design
-from manyarms.models.gaussian.model import GaussianModel
 from manyarms.protocols import Floats, Observations, Rows
+from manyarms.protocols.overrides import is_plain
+from manyarms.protocols.space import replaced_search
 from manyarms.simulation.policies import Greedy, IndependentArms, LinUCB, Thompson
 from manyarms.simulation.problem import Problem
 from manyarms.simulation.run import Run
+from manyarms.simulation.truths import GAUSSIAN_MODELS
 from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 from manyarms.spaces.box import Box
@@ -29,15 +31,15 @@ from manyarms.spaces.catalogue.search import EVERY_ROW
 _MOST_CELLS = 30_000_000
 # Beyond this, a full covariance costs more a round than Python does.
 _MOST_NAMES = 300
-# Until the search has read this many entries, screening cannot pay, and asking costs a call.
-_CELLS_BEFORE_SCREENING = 80_000_000
+# Until the search has read this many entries, pruning cannot pay, and asking costs a call.
+_CELLS_BEFORE_PRUNING = 80_000_000
 _TICKETS_AN_ARM = 64
 _ROWS_SAMPLED = 4096
 # Each likelihood's compiled form, and a number of rows below which it never updates jointly.
 _LIKELIHOODS: dict[type, tuple[Any, int]] = {
     linear.GaussianNoise: (kernels.GaussianNoise, linear.JOINT_ROWS),
-    matching.Bernoulli: (kernels.Bernoulli, matching.JOINT_ROWS),
-    matching.NoisyLink: (kernels.NoisyLink, matching.JOINT_ROWS),
+    matching.Bernoulli: (kernels.MomentMatching, matching.JOINT_ROWS),
+    matching.NoisyLink: (kernels.MomentMatching, matching.JOINT_ROWS),
 }
 
 
@@ -65,7 +67,7 @@ def _player(chooser: Any, search: Any, learner: Any, dim: int) -> Player:
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     """The catalogue, with categories or names spelt out as the model sees them if affordable."""
     space, schema = problem.space, problem.schema
-    if not isinstance(space, Catalogue):
+    if not isinstance(space, Catalogue) or not is_plain(space, Catalogue):
         return None
     if schema.dim and not schema.levels:
         return space
@@ -84,7 +86,7 @@ class _Gaussian(Seat):
         self._space = space.private()
         form, self.joint_rows = _LIKELIHOODS[type(posterior.likelihood)]
         self._eligible = np.ones(len(space), np.bool_) if run.problem.once else EVERY_ROW
-        learner = form(posterior.array, posterior.likelihood.setting)
+        learner = form(posterior.array, posterior.bound)
         self.player = _player(self._chooser(run), self._search(), learner, posterior.design.width)
 
     def _chooser(self, run: Run) -> Any:
@@ -109,7 +111,7 @@ class _Gaussian(Seat):
         space, contextual = self._space, self._problem.contexts is not None
         if not isinstance(space, Catalogue) or contextual:
             return rounds
-        if rounds_played < (soonest := _CELLS_BEFORE_SCREENING // self.player.search.numbers.size):
+        if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // self.player.search.numbers.size):
             return int(soonest)
         searches, next_review = review_plan(rounds_played)
         searches = min(searches, rounds - rounds_played)
@@ -132,11 +134,16 @@ class _Optimistic(_Gaussian):
         numbers, (mean, root) = self._search().numbers, self._posterior.moments()
         scales, lengths = run.problem.prepare("lengths", lambda: _scales_and_lengths(numbers))
         deviations = lengths * np.linalg.norm(root * scales, 2)
+        shared = (
+            numbers, self._posterior.array, mean[None], run.problem.sign, float(run.policy.width),
+            scales, lengths, deviations, np.empty(len(numbers)),
+        )  # fmt: skip
+        if not isinstance(self._posterior.likelihood, linear.GaussianNoise):
+            return FreshUpperBounds(*shared)
         lists, sizes = np.empty((LISTS, len(numbers)), np.int32), np.full(LISTS, len(numbers))
         lists[0] = np.arange(len(numbers))
         return UpperBounds(
-            numbers, self._posterior.array, mean[None], run.problem.sign, float(run.policy.width),
-            scales, lengths, deviations, np.empty(len(numbers)), np.empty(SAMPLED), lists, sizes,
+            *shared, np.empty(SAMPLED), lists, sizes,
             np.zeros((LISTS, len(mean))), np.full(LISTS, -1.0), np.empty(LISTS),
         )  # fmt: skip
 
@@ -235,11 +242,16 @@ def _dense_prior(run: Run) -> DensePosterior | None:
 
 
 def compiled_seat(run: Run) -> Seat | None:
-    """The run's seat, if its model, space, policy and world all have a compiled form."""
+    """The run's seat, if its model, space, policy and world all have a compiled form.
+
+    Kernels call no method of a model or a space, so a subclass that overrides one has none.
+    """
     problem, policy, world = run.problem, run.policy, run.world
     if isinstance(model := problem.model, Finite) and isinstance(policy, Thompson):
         size = len(model.prior)
         cells = size * min(size, problem.schema.size or size) * len(np.atleast_1d(model.rewards))
+        if not is_plain(model, Finite) or replaced_search(problem.space):
+            return None
         if problem.once or problem.contexts is not None or cells > _MOST_CELLS:
             return None
         return _Finite(run, FinitePosterior(model, problem.schema))
@@ -247,16 +259,14 @@ def compiled_seat(run: Run) -> Seat | None:
         return None
     if isinstance(policy, IndependentArms):
         return _Arms(run)
-    if not isinstance(policy, Thompson | Greedy | LinUCB) or not isinstance(model, GaussianModel):
+    if not isinstance(policy, Thompson | Greedy | LinUCB) or not is_plain(model, *GAUSSIAN_MODELS):
         return None
     if problem.once and not isinstance(policy, Thompson):
         return None
-    space = problem.space if type(problem.space) in (Ball, Box) else _numeric_catalogue(problem)
+    space = problem.space if is_plain(problem.space, Ball, Box) else _numeric_catalogue(problem)
     if space is None or (posterior := _dense_prior(run)) is None:
         return None
     if not isinstance(policy, LinUCB):
         return _Gaussian(run, space, posterior)
-    # Laziness needs deviations that never grow, in one fixed set of features.
-    narrowing = not isinstance(posterior.likelihood, matching.NoisyLink)
-    lazy = narrowing and isinstance(space, Catalogue) and problem.contexts is None
-    return _Optimistic(run, space, posterior) if lazy else None
+    fixed_features = isinstance(space, Catalogue) and problem.contexts is None
+    return _Optimistic(run, space, posterior) if fixed_features else None

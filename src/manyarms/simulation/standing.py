@@ -9,6 +9,7 @@ from manyarms import theory
 from manyarms.errors import UnsupportedError
 from manyarms.models.linear import Linear
 from manyarms.protocols import Bound
+from manyarms.protocols.space import replaced_search
 from manyarms.simulation.policies import Thompson
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.world import World
@@ -67,9 +68,14 @@ def certificate_terms(problem: Problem, entry: Entry) -> Terms:
         length = entry.rounds, problem.schedule_of(entry.policy).span
         name = "betting on the draws' optimism"
         return Terms(True, setting.cap(*length), setting.clipping_loss(*length), name, _GAUSSIAN)
+    if not problem.schema.listed and (change := replaced_search(problem.space)):
+        raise UnsupportedError(
+            f"no certificate: {change}, so the best action, which regret is measured from, is "
+            "not known. If the search is exact, set exact_when_linear = True in the subclass"
+        )
     gap = problem.prepare("gap", lambda: _largest_gap(problem))
     if not math.isfinite(gap):
-        if not isinstance(entry.policy, Thompson) or type(problem.model) is not Linear:
+        if not problem.plays_linear_thompson(entry.policy):
             reason = "this is not Thompson sampling under a Linear model"
         else:
             reason = str(problem.mismatch)
@@ -97,7 +103,7 @@ def guarantee(problem: Problem, entry: Entry) -> Bound:
     if problem.mismatch:
         raise UnsupportedError(f"no guarantee: {problem.mismatch}")
     schedule = problem.schedule_of(entry.policy)
-    if not schedule.periodic and type(problem.model) is not Linear:
+    if not schedule.periodic and not isinstance(problem.model, Linear):
         raise UnsupportedError("no guarantee: with late rewards, only Linear has one here")
     contexts = _contexts(problem)
     # A late reward is paid for as in a longer batch, but only in the form for changing sets.

@@ -12,10 +12,14 @@ from manyarms.errors import InputError, UnsupportedError
 from manyarms.models.adaptive import Adaptive
 from manyarms.models.finite import Finite
 from manyarms.models.gaussian.design import Design
-from manyarms.models.gaussian.model import GaussianModel
+from manyarms.models.generalized import Generalized, Logistic
+from manyarms.models.linear import Linear
 from manyarms.models.links import Link, as_link
 from manyarms.protocols import Floats, Model, Plan, Schema, Stream
+from manyarms.protocols.overrides import is_plain
 from manyarms.simulation.world import NO_TABLE, NONE, Response, TableWorld, World, world_of
+
+GAUSSIAN_MODELS = (Linear, Logistic, Generalized)
 
 
 class Noise(NamedTuple):
@@ -67,8 +71,7 @@ class PriorTruth(Truth):
 
     def world(self, schema: Schema, key: int) -> World:
         prior = self.model.start(schema, Plan())
-        known = isinstance(self.model, GaussianModel)
-        response = _response(self.model) if known else Response(Link("custom", prior.to_reward))
+        response = self._stated_response or Response(Link("custom", prior.to_reward))
         return world_of(lambda seen: prior.belief(Stream(key, 0), 1, seen), response, schema)
 
     def mean_range(self) -> float:
@@ -78,8 +81,13 @@ class PriorTruth(Truth):
         return self._gaussian_link in ("identity", "exp")
 
     @property
+    def _stated_response(self) -> Response | None:
+        """The link of a Gaussian model, unless a subclass may have changed it."""
+        return _response(self.model) if is_plain(self.model, *GAUSSIAN_MODELS) else None
+
+    @property
     def _gaussian_link(self) -> str | None:
-        return _response(self.model).link.name if isinstance(self.model, GaussianModel) else None
+        return None if self._stated_response is None else self._stated_response.link.name
 
     def __str__(self) -> str:
         return f"a new draw from the prior of {self.model!r} in each run"
@@ -102,7 +110,7 @@ class FiniteTruth(PriorTruth):
         return len(self.model.prior)
 
     def _world(self, schema: Schema, index: int) -> World:
-        model, prior = self.model, self.model.start(schema, Plan())
+        model, prior = self.model, Finite.start(self.model, schema, Plan())
         laws = NO_TABLE if model.probs is None else np.cumsum(model.probs[index], axis=1)
         chosen = np.array([index])
         return world_of(lambda seen: prior.worlds(chosen, seen), _response(model), schema, laws)
@@ -153,6 +161,12 @@ class TableTruth(Truth):
 
 
 def _response(model: Model) -> Response:
+    if isinstance(model, Finite) and not is_plain(model, Finite):
+        return Response(Link("custom", model.to_means))
+    if isinstance(model, GAUSSIAN_MODELS) and not is_plain(model, *GAUSSIAN_MODELS):
+        return Response(Link("custom", model.likelihood().to_reward))
+    if isinstance(model, Linear):
+        return Response(as_link("identity"))
     link = getattr(model, "link", "logistic" if model.binary else "identity")
     return Response(as_link(link), float(getattr(model, "slope", 1.0)))
 

@@ -50,7 +50,9 @@ class FiniteBounds:
         """The actions that Thompson sampling can play, as the space's own search finds them."""
         self.terms.require_fixed_set()
         if self.model.thetas is None:
-            return Problem(self.model, self.space.top(Values(self.model.means)).index[:, 0])
+            found = self.space.top(Values(self.model.means))
+            require(found.exact, "the space's search is not exact")
+            return Problem(self.model, found.index[:, 0])
         actions, best = np.unique(self.model.best_in(self.space), axis=0, return_inverse=True)
         return Problem(self.model.on(actions), best)
 

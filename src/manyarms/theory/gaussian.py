@@ -10,6 +10,7 @@ from manyarms.errors import UnsupportedError
 from manyarms.models.linear import Linear
 from manyarms.protocols import Floats, Space
 from manyarms.theory.formulas import GaussianSetting
+from manyarms.theory.scope import require_model, require_search
 
 
 def largest_norm(space: Space, root: Floats | None = None) -> float:
@@ -27,6 +28,8 @@ def gaussian_setting(
     space: Space, model: Linear, *, context_dim: int = 0, context_norm: float = 0.0
 ) -> GaussianSetting:
     """G2's constants. Contexts, if any, are `context_dim` numbers of norm up to `context_norm`."""
+    require_model(model, Linear)
+    require_search(space)
     if not space.exact_when_linear:
         raise UnsupportedError("the space's search may be local, and the proof needs an exact one")
     schema, blocks = space.schema, 1 + whole_number("context_dim", context_dim, least=0)

@@ -15,6 +15,7 @@ from manyarms.theory import published
 from manyarms.theory.finite_bounds import FiniteBounds
 from manyarms.theory.gaussian import gaussian_setting, largest_norm
 from manyarms.theory.ledger import FIXED_SET, Ledger, Terms, require
+from manyarms.theory.scope import require_model, require_search
 
 _OFFERED = ("G0", "G1", "G2", "G2, fixed set", "G3", "trivial")
 Evaluations = dict[str, Callable[[], Bound]]
@@ -79,11 +80,16 @@ def _evaluations(space: Space, model: Model | None, terms: Terms) -> tuple[Evalu
     name = "the default model" if model is None else type(model).__name__
     if model is None or not model.exact:
         return {}, f"the draws of {name} do not come from an exact posterior"
+    if not isinstance(model, Linear | Finite):
+        return {}, f"{name} is neither Linear nor Finite"
+    try:
+        require_model(model, Linear if isinstance(model, Linear) else Finite)
+        require_search(space)
+    except UnsupportedError as error:
+        return {}, str(error)
     if isinstance(model, Linear):
         return _linear(space, model, terms), "it needs a Finite model"
-    if isinstance(model, Finite):
-        return _finite(space, model, terms), "it needs a Linear model"
-    return {}, f"{name} is neither Linear nor Finite"
+    return _finite(space, model, terms), "it needs a Linear model"
 
 
 def _terms(

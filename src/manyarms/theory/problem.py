@@ -12,6 +12,7 @@ from manyarms.models.finite import Finite
 from manyarms.models.finite.fields import TIE
 from manyarms.protocols import Floats, Ints
 from manyarms.theory.cells import Cells
+from manyarms.theory.scope import require_model
 
 ENTRIES_AT_ONCE = 1 << 18
 TABLE_ENTRIES = 40_000_000
@@ -42,6 +43,7 @@ class Problem:
     def __init__(self, model: Finite, best: Ints | None = None) -> None:
         if not isinstance(model, Finite):
             raise InputError(f"finite must be a manyarms.Finite, not a {type(model).__name__}")
+        require_model(model, Finite)
         if model.thetas is not None and model.actions is None:
             raise InputError("this Finite has no actions; pass finite.on(actions_or_space)")
         self.model, self.size = model, len(model.prior)

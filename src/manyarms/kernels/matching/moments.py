@@ -10,8 +10,6 @@ import math
 import numpy as np
 
 from manyarms.kernels.compiler import inner, lean_kernel
-from manyarms.kernels.gaussian import absorb, project
-from manyarms.protocols import Floats
 
 Tilt = tuple[float, float, float]
 
@@ -135,18 +133,3 @@ def logistic_tilt(slope: float, mean: float, variance: float, reward: float, tri
     else:
         step, shrink, keep = _any_trials(centre, sd, trials * reward, trials * (1 - reward))
     return slope * step, slope * slope * shrink, keep
-
-
-@lean_kernel
-def logistic_update(
-    belief: Floats,
-    numbers: Floats,
-    context: Floats | None,
-    reward: float,
-    trials: float,
-    slope: float,
-) -> bool:
-    """The twin of `gaussian.update` for rewards of 0 or 1 with mean sigmoid(slope · score)."""
-    mean, variance = project(belief, numbers, context)
-    step, shrink, keep = logistic_tilt(slope, mean, variance, reward, trials)
-    return absorb(belief, step, shrink, keep)

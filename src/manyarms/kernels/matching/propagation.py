@@ -1,7 +1,10 @@
-"""Moment matching over a batch: once through, or again and again as expectation propagation.
+"""Expectation propagation (Minka, 2001), over a batch or one result at a time.
+
+A row's *site* is the Gaussian factor that stands for its likelihood in the belief. Fitting it takes
+the old factor out, matches moments in the light of all other rows, and puts the new one in.
 
 A `setting` is a logistic slope, or a link with its noise as `links.link_tilt` takes them. For a
-link written in Python, call these kernels through `py_func`.
+link written in Python, call `update` and `sweep` through `py_func`.
 """
 
 import math
@@ -10,14 +13,28 @@ from typing import Any
 import numba
 from numba.extending import overload
 
-from manyarms.kernels.compiler import kernel, lean_kernel
+from manyarms.kernels.compiler import lean_kernel, twin
 from manyarms.kernels.gaussian import absorb, project
 from manyarms.kernels.matching.links import link_tilt
 from manyarms.kernels.matching.moments import Tilt, logistic_tilt
+from manyarms.kernels.matching.sites import (
+    DRIFT,
+    MEAN,
+    PRECISION,
+    PULL,
+    REWARD,
+    TRIALS,
+    VARIANCE,
+    Sites,
+    keep_staged,
+    next_due,
+    owe,
+    stage,
+)
 from manyarms.protocols import Floats
 
-SITE_COLUMNS = 4
-"""What a row has added to the belief, as a precision and a pull, and its last mean and variance."""
+# A row that recurs is fitted again once its repeats have moved the belief this far.
+_DRIFT_ALLOWED = 0.05
 
 
 def _tilt(setting: Any, mean: float, variance: float, reward: float, trials: float) -> Tilt:
@@ -34,9 +51,9 @@ def _compiled_tilt(setting, mean, variance, reward, trials):  # type: ignore[no-
 
 
 @lean_kernel
-def _project(belief: Floats, numbers: Floats, context: Floats | None) -> tuple[float, float]:
+def _project(belief: Floats, numbers: Floats) -> tuple[float, float]:
     """`project`, which Python may call too."""
-    return project(belief, numbers, context)
+    return project(belief, numbers, None)
 
 
 @lean_kernel
@@ -45,48 +62,72 @@ def _absorb(belief: Floats, step: float, shrink: float, keep: float) -> bool:
     return absorb(belief, step, shrink, keep)
 
 
-@kernel
+@twin
+def _fit(belief: Floats, rows: Floats, facts: Floats, row: int, setting: Any) -> float:
+    """Fit one site. Returns how far the belief moved, as about twice the KL divergence.
+
+    On overflow it returns NaN and changes nothing.
+    """
+    mean, variance = _project(belief, rows[row])
+    precision, pull = float(facts[PRECISION, row]), float(facts[PULL, row])
+    others = 1 - precision * variance
+    # Where the row holds all of the precision, rounding hides what the others said.
+    if variance == 0 or others < 1e-9 or facts[TRIALS, row] == 0:
+        return 0.0
+    without = (mean - pull * variance) / others
+    step, shrink, keep = _tilt(
+        setting, without, variance / others, facts[REWARD, row], facts[TRIALS, row]
+    )
+    net_step, net_keep = step / others - (pull - precision * without), keep / others
+    if not _absorb(belief, net_step, (shrink / others - precision) / others, net_keep):
+        return math.nan
+    facts[PRECISION, row], facts[PULL, row] = shrink / keep, (step + shrink * without) / keep
+    facts[MEAN, row], facts[VARIANCE, row] = mean + net_step * variance, net_keep * variance
+    facts[DRIFT, row] = 0
+    return net_step * net_step * variance + (1 - net_keep) * (1 - net_keep) / 2
+
+
+@lean_kernel
 def update(
     belief: Floats,
     numbers: Floats,
     context: Floats | None,
     reward: float,
     trials: float,
-    setting: Any,
+    kept: tuple[Any, Sites],
 ) -> bool:
-    """The twin of `gaussian.update`."""
-    mean, variance = _project(belief, numbers, context)
-    step, shrink, keep = _tilt(setting, mean, variance, reward, trials)
-    return _absorb(belief, step, shrink, keep)
+    """The twin of `gaussian.update`. `kept` is a setting, and the sites of earlier results.
+
+    The further a result moves the belief, the more of those sites are fitted again.
+    """
+    setting, sites = kept
+    rows, facts = sites.rows, sites.facts
+    moved = _fit(belief, rows, facts, stage(sites, numbers, context, reward, trials), setting)
+    if math.isnan(moved):
+        return False
+    row = keep_staged(sites, moved)
+    # The result is learnt. A refit that overflows leaves its site as it was.
+    if row >= 0 and facts[DRIFT, row] > _DRIFT_ALLOWED:
+        _fit(belief, rows, facts, row, setting)
+    for _ in range(owe(sites, moved)):
+        _fit(belief, rows, facts, next_due(sites), setting)
+    return True
 
 
-@kernel
-def sweep(
-    belief: Floats, matrix: Floats, rewards: Floats, trials: Floats, sites: Floats, setting: Any
-) -> float:
-    """Take back what each row added to the belief, and learn it anew in the light of the others.
+@lean_kernel
+def sweep(belief: Floats, rows: Floats, facts: Floats, count: int, setting: Any) -> float:
+    """Fit the first `count` sites in turn. `rows` and `facts` are laid out as in `Sites`.
 
-    From `sites` of zeros this is `update` on each row. Returns the most that a row's mean or
-    variance moved since the last sweep, relative to its spread, or NaN on overflow.
+    Returns the most that a row's mean or variance moved since its last fit, relative to its
+    spread, or NaN on overflow.
     """
     moved = 0.0
-    for row in range(len(matrix)):
-        mean, variance = _project(belief, matrix[row], None)
-        precision, pull = sites[row, 0], sites[row, 1]
-        others = 1 - precision * variance
-        # Where the row holds all of the precision, rounding hides what the others said.
-        if variance == 0 or others < 1e-9 or trials[row] == 0:
-            continue
-        without = (mean - pull * variance) / others
-        step, shrink, keep = _tilt(setting, without, variance / others, rewards[row], trials[row])
-        sites[row, 0], sites[row, 1] = shrink / keep, (step + shrink * without) / keep
-        keep /= others
-        shrink = (sites[row, 0] - precision) * keep
-        step = (sites[row, 1] - pull) * keep - shrink * mean
-        if not _absorb(belief, step, shrink, keep):
+    for row in range(count):
+        mean, variance = facts[MEAN, row], facts[VARIANCE, row]
+        if math.isnan(_fit(belief, rows, facts, row, setting)):
             return math.nan
-        mean, variance = mean + step * variance, keep * variance
-        shift, stretch = mean - sites[row, 2], variance - sites[row, 3]
-        moved = max(moved, abs(shift) / math.sqrt(variance), abs(stretch) / variance)
-        sites[row, 2], sites[row, 3] = mean, variance
+        now = facts[VARIANCE, row]
+        if now > 0:
+            shift = abs(facts[MEAN, row] - mean) / math.sqrt(now)
+            moved = max(moved, shift, abs(now - variance) / now)
     return moved

@@ -4,7 +4,7 @@ Integer sums over the 8-bit copy bound each row's score from above. Only rows wh
 the score to beat are scored by `dot`, so the answer is always the argmax of `dot`.
 
 A *pack* is four arrays: `codes`, `blocks`, `order` (its rows; empty for all) and `frame`. A
-screened pack holds only the rows that a nearby draw could prefer, likeliest first.
+pruned pack holds only the rows that a nearby draw could prefer, likeliest first.
 """
 
 import math
@@ -25,7 +25,7 @@ from manyarms.kernels.search.packing import (
     prefetch,
     sum_block,
 )
-from manyarms.kernels.search.screening import (
+from manyarms.kernels.search.pruning import (
     ANCHOR,
     BLOCKS_READ,
     FACTS,
@@ -128,16 +128,16 @@ def _scan(
 ) -> None:
     """Offer to each draw's heap every row of blocks `first` to `last` that could enter it.
 
-    A draw that is too far away for a screened pack is offered nothing.
+    A draw that is too far away for a pruned pack is offered nothing.
     """
-    draws, count, screened = len(weights), len(order) or len(numbers), len(frame) > FACTS
+    draws, count, pruned = len(weights), len(order) or len(numbers), len(frame) > FACTS
     steps, known = on_stack(draws, frame.shape[1], np.int16), on_stack(draws, 5, np.float64)
     sums, tops = on_stack(_MOST_BLOCKS, BLOCK, np.int32), on_stack(1, _MOST_BLOCKS, np.int64)
     offset, queue = on_stack(1, frame.shape[1], np.float64), on_stack(1, _QUEUE + BLOCK, np.int64)
     for draw in range(draws):
         _round_weights(frame, weights, draw, steps, known)
         known[draw, _DISTANCE] = 0.0
-        if screened:
+        if pruned:
             known[draw, _ANCHOR_SCORE] = dot(numbers, int(frame[FACTS, ANCHOR]), weights, draw)
             known[draw, _DISTANCE] = distance(frame, weights, draw, offset)
             frame[FACTS, SEARCHES] += 1
@@ -150,11 +150,11 @@ def _scan(
     )
     start, searching = first, True
     while start < last and searching:
-        # In a screened pack the winner is likely early, and meeting it brings the end nearer.
-        length = min(longest, last - start, 2 + start // 2 if screened else longest)
+        # In a pruned pack the winner is likely early, and meeting it brings the end nearer.
+        length = min(longest, last - start, 2 + start // 2 if pruned else longest)
         searching = False
         for draw in range(draws):
-            if screened:
+            if pruned:
                 reach = known[draw, _DISTANCE] - blocks[start, LEAST_THRESHOLD]
                 lead = values[draw, 0] - known[draw, _ANCHOR_SCORE]
                 # The anchor is offered early, so a lead of 0 is always to be had.
@@ -221,8 +221,8 @@ def best_row(
 ) -> int:
     """The best eligible row; all are if the mask is empty.
 
-    -1 if there is none, or if the pack is screened and the weights are too far away for it. A
-    screened pack's anchor must be eligible.
+    -1 if there is none, or if the pack is pruned and the weights are too far away for it. A
+    pruned pack's anchor must be eligible.
     """
     values, rows = on_stack(1, 1, np.float64), on_stack(1, 1, np.int64)
     values[0, 0], rows[0, 0] = -math.inf, NO_ROW
@@ -248,7 +248,7 @@ def top_rows(
     values: Floats,
     rows: Ints,
 ) -> None:
-    """`best_row` for a batch of draws, into heaps. Only heaps of one suit a screened pack."""
+    """`best_row` for a batch of draws, into heaps. Only heaps of one suit a pruned pack."""
     _scan(numbers, codes, blocks, order, frame, eligible, first, last, weights, values, rows)
 
 

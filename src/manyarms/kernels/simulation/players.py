@@ -4,10 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 from manyarms.kernels import finite, gaussian
-from manyarms.kernels.matching import moments, propagation
+from manyarms.kernels.matching import propagation
 from manyarms.kernels.points import ball_argmax, box_argmax
+from manyarms.kernels.search.pruning import ANCHOR, FACTS
 from manyarms.kernels.search.scan import best_row
-from manyarms.kernels.search.screening import ANCHOR, FACTS
 from manyarms.kernels.simulation.loop import copy_features
 from manyarms.protocols import Bools, Floats, Ints
 
@@ -27,7 +27,7 @@ class RowSearch(NamedTuple):
 
     numbers: Floats
     warm: Any
-    """The cold pack again, if there is no screened one."""
+    """The cold pack again, if there is no pruned one."""
     cold: Any
     eligible: Bools
 
@@ -83,20 +83,13 @@ class GaussianNoise(NamedTuple):
         return gaussian.update(self.belief, point, context, reward, 1.0, self.variance)
 
 
-class Bernoulli(NamedTuple):
+class MomentMatching(NamedTuple):
     belief: Floats
-    slope: float
+    kept: Any
+    """The likelihood's setting and the sites, as `propagation.update` takes them."""
 
     def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
-        return moments.logistic_update(self.belief, point, context, reward, 1.0, self.slope)
-
-
-class NoisyLink(NamedTuple):
-    belief: Floats
-    setting: tuple[int, float]
-
-    def learn(self, row: int, point: Floats, context: Floats, reward: float) -> bool:
-        return propagation.update(self.belief, point, context, reward, 1.0, self.setting)
+        return propagation.update(self.belief, point, context, reward, 1.0, self.kept)
 
 
 class GaussianChooser(NamedTuple):

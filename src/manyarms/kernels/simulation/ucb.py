@@ -1,10 +1,10 @@
 """LinUCB on a catalogue: the exact argmax of mean + width × deviation, evaluated lazily.
 
-A row's deviation never grows, so its last known value bounds it. If the posterior mean has moved
-by at most ρ since a shortlist was made, a row's bound has risen by at most ρ × its length. Each
-shortlist keeps the rows of the list before it that could then reach a floor, with ρ set so that
-about an eighth do. A list answers only while the mean is within its ρ and the best value found is
-above its floor.
+Under Gaussian noise a row's deviation never grows, so its last known value bounds it. If the
+posterior mean has moved by at most ρ since a shortlist was made, a row's bound has risen by at most
+ρ × its length. Each shortlist keeps the rows of the list before it that could then reach a floor,
+with ρ set so that about an eighth do. A list answers only while the mean is within its ρ and the
+best value found is above its floor.
 """
 
 import math
@@ -77,6 +77,38 @@ class UpperBounds(NamedTuple):
         return winner
 
 
+class FreshUpperBounds(NamedTuple):
+    """For a belief whose deviations can grow. Each round bounds them by the root's norm."""
+
+    numbers: Floats
+    belief: Floats
+    mean: Floats
+    sign: float
+    width: float
+    scales: Floats
+    lengths: Floats
+    deviations: Floats
+    expected: Floats
+
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
+        squares, winner = 0.0, 0
+        for row in range(len(self.scales)):
+            for column in range(len(self.scales)):
+                squares += (self.belief[row, column] * self.scales[column]) ** 2
+        for row in range(len(self.numbers)):
+            self.expected[row] = self.sign * dot(self.numbers, row, self.mean, 0)
+            if self.expected[row] > self.expected[winner]:
+                winner = row
+        reach = self.width * math.sqrt(squares)
+        best = self.expected[winner] + self.width * _renew(self, winner, context, weights)
+        for row in range(len(self.numbers)):
+            if self.expected[row] + reach * self.lengths[row] > best:
+                value = self.expected[row] + self.width * _renew(self, row, context, weights)
+                if value > best:
+                    winner, best = row, value
+        return winner
+
+
 @inner
 def _drift(state: UpperBounds, level: int) -> float:
     squares = 0.0
@@ -87,7 +119,9 @@ def _drift(state: UpperBounds, level: int) -> float:
 
 
 @inner
-def _renew(state: UpperBounds, row: int, context: Floats, scratch: Floats) -> float:
+def _renew(
+    state: UpperBounds | FreshUpperBounds, row: int, context: Floats, scratch: Floats
+) -> float:
     copy_features(state.numbers, row, scratch)
     state.deviations[row] = deviation = math.sqrt(project(state.belief, scratch, context)[1])
     return deviation

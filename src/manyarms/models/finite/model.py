@@ -13,6 +13,7 @@ from manyarms.models.finite import fields
 from manyarms.models.finite.posterior import FinitePosterior
 from manyarms.models.links import Link, as_link
 from manyarms.protocols import Floats, Model, Plan, Schema, Space
+from manyarms.protocols.space import replaced_search
 from manyarms.scores.weights import Weights
 
 _PROBES = 64
@@ -86,7 +87,7 @@ class Finite(Model):
     def best_in(self, space: Space) -> Floats:
         """The features of each parameter's best action, as the space's own search finds it."""
         found = space.top(Weights(self.thetas))
-        if not found.exact:
+        if not found.exact or replaced_search(space):
             raise UnsupportedError("the space's search is not exact for linear scores")
         where = found.index if found.points is None else found.points
         return np.asarray(space.rows(where[:, 0]).numbers, np.float64)

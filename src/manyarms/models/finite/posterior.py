@@ -1,5 +1,6 @@
 """The posterior of a `Finite` model, kept in logs."""
 
+import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -82,6 +83,9 @@ class FinitePosterior(Posterior):
 
     def update(self, observations: Observations) -> None:
         self._adopt(self._evidence_after(observations))
+
+    def fork(self) -> "FinitePosterior":
+        return copy.copy(self)  # its arrays are replaced, never written to
 
     def _evidence_after(self, observations: Observations) -> Floats:
         model, evidence = self.model, self.evidence.copy()

@@ -1,11 +1,13 @@
 """A Gaussian posterior on named arms that share nothing, in O(arms) memory."""
 
+import copy
+
 import numpy as np
 
 from manyarms.errors import UnsupportedError
 from manyarms.kernels.gaussian import mean_and_root, new_belief
 from manyarms.kernels.random import normals
-from manyarms.models.gaussian import algebra
+from manyarms.models.gaussian import algebra, sites
 from manyarms.models.gaussian.design import Design, Matrix, context_terms
 from manyarms.models.gaussian.likelihood import Likelihood
 from manyarms.models.gaussian.prior import Prior
@@ -33,6 +35,15 @@ class ArmsPosterior(Posterior):
         self.prior, self.likelihood = prior, likelihood
         self._one_arm = Design(dim=1, context=design.context)
         self._hold(*self._prior_moments(design.arms))
+        size = self._one_arm.size
+        # With no context, all of an arm's results share one row.
+        capacity = likelihood.capacity(size) if size > 1 else min(likelihood.capacity(size), 1)
+        self._scratch = sites.new_sites(size, capacity, independent=size == 1)
+        self._no_sites = sites.dump(self._scratch)
+        self._sites: dict[int, Floats] = {}
+        """Each tried arm's table of sites, dumped."""
+        self._unfaded = np.ones(design.arms)
+        """The weight that forgetting has left each arm's data since its table was dumped."""
 
     def _hold(self, means: Floats, roots: Floats) -> None:
         self.means, self.roots = means, roots
@@ -52,12 +63,27 @@ class ArmsPosterior(Posterior):
         order = np.argsort(observations.rows.index, kind="stable")
         arms, starts = np.unique(observations.rows.index[order], return_index=True)
         means, roots = self.means[arms], self.roots[arms]
+        scratch, dumped = self._scratch, {}
         for place, group in enumerate(np.split(order, starts[1:])):
             own, belief = observations[group], new_belief(means[place], roots[place])
             matrix = Matrix(self._one_arm, Rows.of_points(np.ones((len(own), 1))), own.contexts)
-            self.likelihood.update_many(belief, matrix, own.rewards, own.weights)
+            if (arm := int(arms[place])) in self._sites:
+                sites.load(scratch, self._sites[arm])
+                sites.fade(scratch, self._unfaded[arm])
+            else:
+                scratch.counters[:] = self._no_sites
+            self.likelihood.update_many(belief, scratch, matrix, own.rewards, own.weights)
+            if sites.count_of(scratch):
+                dumped[arm] = sites.dump(scratch)
             means[place], roots[place] = mean_and_root(belief, self._one_arm.size)
-        self.means[arms], self.roots[arms] = means, roots
+        self.means[arms], self.roots[arms], self._unfaded[arms] = means, roots, 1
+        self._sites |= dumped
+
+    def fork(self) -> "ArmsPosterior":
+        twin = copy.copy(self)
+        twin._hold(self.means.copy(), self.roots.copy())
+        twin._sites, twin._unfaded = self._sites.copy(), self._unfaded.copy()
+        return twin
 
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         noise = normals(stream, n, self.means.size)
@@ -85,15 +111,29 @@ class ArmsPosterior(Posterior):
     def fade(self, keep: float) -> None:
         means, roots = self._prior_moments(len(self.means))
         self._hold(*algebra.fade(self.means, self.roots, means, np.linalg.inv(roots), keep))
+        self._unfaded *= keep
 
     def resize(self, schema: Schema) -> None:
         if added := (schema.size or 0) - len(self.means):
             self.prior.check_can_grow()
             means, roots = self._prior_moments(added)
             self._hold(np.concatenate([self.means, means]), np.concatenate([self.roots, roots]))
+            self._unfaded = np.append(self._unfaded, np.ones(added))
 
     def state(self) -> State:
-        return {"means": self.means.copy(), "roots": self.roots.copy()}
+        arms = np.array([*self._sites], np.int64)
+        return {
+            "means": self.means.copy(),
+            "roots": self.roots.copy(),
+            "unfaded": self._unfaded[arms],
+            "site_arms": arms,
+            "site_ends": np.cumsum([*map(len, self._sites.values())], dtype=np.int64),
+            "sites": np.concatenate([np.empty(0), *self._sites.values()]),
+        }
 
     def restore(self, state: State) -> None:
         self._hold(state["means"].copy(), state["roots"].copy())
+        self._unfaded = np.ones(len(self.means))
+        self._unfaded[state["site_arms"]] = state["unfaded"]
+        tables = np.split(state["sites"].copy(), state["site_ends"])[:-1]
+        self._sites = dict(zip(state["site_arms"].tolist(), tables, strict=True))

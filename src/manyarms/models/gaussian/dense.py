@@ -1,7 +1,8 @@
 """A Gaussian posterior with a full covariance."""
 
+import copy
 from collections.abc import Callable
-from functools import cache
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from manyarms import limits
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.gaussian import draw_many, draw_one, mean_and_root, new_belief
-from manyarms.models.gaussian import algebra
+from manyarms.models.gaussian import algebra, sites
 from manyarms.models.gaussian.design import Design, Matrix, context_terms
 from manyarms.models.gaussian.likelihood import Likelihood, overflow
 from manyarms.models.gaussian.prior import Prior
@@ -32,19 +33,20 @@ from manyarms.threads import one_blas_thread
 _DRAW_ONE = Direct(
     draw_one, lambda plain: (np.ones((1, 1)), 0, 0, None if plain else np.ones(1), np.ones(1))
 )
+_STEPS: dict[tuple[Callable[..., bool], bool], Direct] = {}
 
 
 def _direct_steps(likelihood: Likelihood, plain: bool) -> dict[int, Callable[..., bool]]:
     """The likelihood's step, by the size in bytes of an action's numbers."""
-    if type(likelihood.setting) is float:
-        return _float_steps(likelihood.step, plain)
-    return dict.fromkeys((4, 8), likelihood.step)
-
-
-@cache
-def _float_steps(kernel: Callable[..., bool], plain: bool) -> Direct:
-    belief, context = np.ones((1, 1)), None if plain else np.ones(1)
-    return Direct(kernel, lambda size: (belief, np.ones(1, f"f{size}"), context, 0.0, 0.0, 0.0))
+    if type(likelihood.setting) is not float:
+        return dict.fromkeys((4, 8), likelihood.step)
+    if (key := (likelihood.step, plain)) not in _STEPS:
+        belief, context = np.ones((1, 1)), None if plain else np.ones(1)
+        bound = likelihood.bound(sites.new_sites(1, 1))
+        _STEPS[key] = Direct(
+            likelihood.step, lambda size: (belief, np.ones(1, f"f{size}"), context, 0.0, 0.0, bound)
+        )
+    return _STEPS[key]
 
 
 def _check_size(design: Design) -> None:
@@ -61,6 +63,14 @@ class DensePosterior(Posterior):
         _check_size(design)
         self.design, self.prior, self.likelihood = design, prior, likelihood
         self.array = new_belief(*prior.dense(design.size))
+        self._start_sites()
+
+    def _start_sites(self) -> None:
+        design = self.design
+        independent = design.size == design.arms and self.prior.diagonal
+        capacity = self.likelihood.capacity(design.size)
+        self.sites = sites.new_sites(design.size, capacity, independent=independent)
+        self.bound = self.likelihood.bound(self.sites)
 
     def moments(self) -> tuple[Floats, Floats]:
         """The mean, and R with RᵀR = the covariance."""
@@ -71,15 +81,20 @@ class DensePosterior(Posterior):
 
     def update(self, observations: Observations) -> None:
         matrix = Matrix(self.design, observations.rows, observations.contexts)
-        before = self.array.copy()
-        try:
+        # One row is learnt whole or not at all, and a copy of the sites would cost more than it.
+        several = len(observations) > 1
+        with sites.undone_on_error(self.array, self.sites) if several else nullcontext():
             self.likelihood.update_many(
-                self.array, matrix, observations.rewards, observations.weights
+                self.array, self.sites, matrix, observations.rewards, observations.weights
             )
-        except BaseException:
-            self.array[:] = before
-            raise
         self.seen += len(observations)
+
+    def fork(self) -> "DensePosterior":
+        twin = copy.copy(self)
+        twin.array = new_belief(*self.moments())
+        twin._start_sites()
+        sites.load(twin.sites, sites.dump(self.sites))
+        return twin
 
     def _parameters(self, stream: Stream, n: int) -> Floats:
         parameters = np.empty((n, self.design.size))
@@ -123,6 +138,7 @@ class DensePosterior(Posterior):
         prior_mean, whiten = self.prior.independent(size)[0], self.prior.whitening(size)
         with one_blas_thread():
             self.array = new_belief(*algebra.fade(*self.moments(), prior_mean, whiten, keep))
+        sites.fade(self.sites, keep)
 
     def resize(self, schema: Schema) -> None:
         design = Design.of(schema)
@@ -136,13 +152,18 @@ class DensePosterior(Posterior):
         mean, root = self.prior.dense(design.size)
         mean[old], root[np.ix_(old, old)] = self.moments()
         self.design, self.array = design, new_belief(mean, root)
+        earlier = self.sites
+        self._start_sites()
+        sites.copy_into(self.sites, earlier, old)
 
     def state(self) -> State:
         mean, root = self.moments()
-        return {"mean": mean.copy(), "root": root.copy(), "seen": np.array(self.seen)}
+        seen, kept = np.array(self.seen), sites.dump(self.sites)
+        return {"mean": mean.copy(), "root": root.copy(), "seen": seen, "sites": kept}
 
     def restore(self, state: State) -> None:
         self.array, self.seen = new_belief(state["mean"], state["root"]), int(state["seen"])
+        sites.load(self.sites, state["sites"])
 
 
 class DenseWeightPosterior(DensePosterior, WeightPosterior):
@@ -165,8 +186,7 @@ class DenseWeightPosterior(DensePosterior, WeightPosterior):
         return self._weights
 
     def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
-        step, setting = self._steps[numbers.itemsize], self.likelihood.setting
-        if not step(self.array, numbers, context, reward, 1.0, setting):
+        if not self._steps[numbers.itemsize](self.array, numbers, context, reward, 1.0, self.bound):
             raise overflow()
         self.seen += 1
 

@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Any
 
 from manyarms.errors import InputError
+from manyarms.kernels.matching.sites import Sites
 from manyarms.models.gaussian.design import Matrix
 from manyarms.protocols import Floats, Observations, Prediction
 
@@ -19,15 +20,26 @@ class Likelihood(ABC):
     """Updates a belief of `manyarms.kernels.gaussian` in place."""
 
     step: Callable[[Floats, Floats, Floats | None, float, float, Any], bool]
-    """(belief, numbers, context, mean reward, trials, `setting`) to whether it could be learnt.
+    """(belief, numbers, context, mean reward, trials, `bound(sites)`) to whether it was learnt.
 
-    One observation. Make it a kernel wrapped in `staticmethod`, and a round has no other call.
+    One observation, learnt whole or not at all. Make it a kernel wrapped in `staticmethod`, and a
+    round has no other call.
     """
     setting: Any
 
     @abstractmethod
-    def update_many(self, belief: Floats, matrix: Matrix, rewards: Floats, trials: Floats) -> None:
-        """Learn from several observations. If this raises, the caller undoes what it did."""
+    def update_many(
+        self, belief: Floats, sites: Sites, matrix: Matrix, rewards: Floats, trials: Floats
+    ) -> None:
+        """Learn from observations. If there are several and this raises, the caller undoes it."""
+
+    def capacity(self, size: int) -> int:
+        """How many past rows it keeps to fit again, for `size` parameters."""
+        return 0
+
+    def bound(self, sites: Sites) -> Any:
+        """The last argument of `step`."""
+        return self.setting
 
     def check(self, observations: Observations) -> None:  # noqa: B027
         """Raise for rewards that cannot occur."""

@@ -48,6 +48,10 @@ class Prior:
         """How many parameters it lists; 0 if it suits any number."""
         return max(self._sizes.values(), default=0)
 
+    @property
+    def diagonal(self) -> bool:
+        return self._roots is None
+
     def independent(self, size: int) -> tuple[Floats, Floats]:
         """Each parameter's mean and standard deviation, the covariance aside."""
         for name, given in self._sizes.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
-from manyarms.kernels.search import screening
+from manyarms.kernels.search import pruning
 from manyarms.kernels.search.packing import BLOCK
 from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
 from manyarms.protocols import Bools, Floats, Found, Ints
@@ -25,14 +25,14 @@ from manyarms.spaces.catalogue.pack import (
     packed,
     spans,
 )
-from manyarms.spaces.catalogue.screen import Screen
+from manyarms.spaces.catalogue.pruner import Pruner
 from manyarms.threads import in_parallel, one_blas_thread
 
 EVERY_ROW: Bools = np.empty(0, np.bool_)
 
 # Reading this many codes takes long enough to wake a thread for.
 _CELLS_A_THREAD = 8_000_000
-_FEWEST_SCREENED = 8 * BLOCK
+_FEWEST_PRUNED = 8 * BLOCK
 
 _BEST_ROW = Direct(
     best_row,
@@ -70,7 +70,7 @@ def _search_cost(rows: float, dim: int) -> float:
     return rows * (0.02 * dim + 0.05)
 
 
-def _screening_cost(rows: float, dim: int, measured: float, stored: float) -> float:
+def _pruning_cost(rows: float, dim: int, measured: float, stored: float) -> float:
     """For `rows` rows, of which these shares need their spread computed, and are kept."""
     return rows * (0.3 * dim + measured * (25 + dim + 0.02 * dim**2) + stored * (30 + dim))
 
@@ -86,7 +86,7 @@ class LinearSearch:
         self.use(None)
 
     def use(self, warm: Pack | None) -> None:
-        """Try this screened pack first from now on."""
+        """Try this pruned pack first from now on."""
         self.warm = warm
         pack = self.warm or self.cold
         self.first_try: Callable[[Floats], int] = partial(
@@ -104,7 +104,7 @@ class LinearSearch:
         # A repeat may be eligible where its first is not.
         if warm is None or self.cold is not self.every:
             return None, self.every
-        anchor = int(warm.frame[screening.FACTS, screening.ANCHOR])
+        anchor = int(warm.frame[pruning.FACTS, pruning.ANCHOR])
         return warm if eligible[anchor] else None, self.every
 
     def best(self, weights: Floats, eligible: Bools) -> int:
@@ -156,15 +156,15 @@ class LinearSearch:
         return np.concatenate(values, axis), np.concatenate(rows, axis)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int, eligible: Bools) -> None:
-        """Screen the rows afresh, if the time saved on `searches` searches will pay for it."""
+        """Prune the rows afresh, if the time saved on `searches` searches will pay for it."""
         dim, count = self.numbers.shape[1], len(self.cold.order) or len(self.numbers)
-        if count < _FEWEST_SCREENED:
+        if count < _FEWEST_PRUNED:
             return
         reading_all = searches * _search_cost(count, dim)
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
-        fixed = 3e5 + 0.3 * dim**3 + _screening_cost(SAMPLED_ROWS, dim, 1, 0)
-        least = 2 * fixed + locating + _screening_cost(count, dim, 0, 0)
+        fixed = 3e5 + 0.3 * dim**3 + _pruning_cost(SAMPLED_ROWS, dim, 1, 0)
+        least = 2 * fixed + locating + _pruning_cost(count, dim, 0, 0)
         if current < least or (len(eligible) and self.cold is not self.every):
             return
         mean, covariance = ellipsoid()
@@ -172,23 +172,23 @@ class LinearSearch:
             return
         with one_blas_thread(), np.errstate(all="ignore"):
             try:
-                screen = Screen(self.numbers, self.cold, anchor, mean, covariance)
+                pruner = Pruner(self.numbers, self.cold, anchor, mean, covariance)
             except np.linalg.LinAlgError:
                 return
-            if not screen.usable:
+            if not pruner.usable:
                 return
-            measured, stored, read = screen.shares()
-            building = _screening_cost(count, dim, measured, stored)
+            measured, stored, read = pruner.shares()
+            building = _pruning_cost(count, dim, measured, stored)
             if building + reading_all * read + locating < current:
                 self.use(None)  # free its memory first
-                self.use(screen.pack())
+                self.use(pruner.pack())
 
     def _share_read(self, count: int) -> float:
         """The share of the rows that searches have read since this was last asked."""
         if self.warm is None:
             return 1.0
-        facts = self.warm.frame[screening.FACTS]
-        counts = [screening.SEARCHES, screening.BLOCKS_READ, screening.MISSES]
+        facts = self.warm.frame[pruning.FACTS]
+        counts = [pruning.SEARCHES, pruning.BLOCKS_READ, pruning.MISSES]
         searches, blocks, misses = facts[counts]
         facts[counts] = 0
         return float((blocks * BLOCK / count + misses) / searches) if searches else 1.0

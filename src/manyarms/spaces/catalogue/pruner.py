@@ -1,10 +1,10 @@
-"""Building a screened pack, when that will pay. See `manyarms.kernels.search.screening`."""
+"""Building a pruned pack, when that will pay. See `manyarms.kernels.search.pruning`."""
 
 import math
 
 import numpy as np
 
-from manyarms.kernels.search import screening
+from manyarms.kernels.search import pruning
 from manyarms.kernels.search.packing import BLOCK
 from manyarms.kernels.simd import aligned_zeros
 from manyarms.protocols import Codes, Floats
@@ -17,7 +17,7 @@ _RIDGE = 1e-7
 _CELLS_AT_ONCE = 1 << 16
 
 
-class Screen:
+class Pruner:
     """The rows of a catalogue as seen from one Gaussian. Use it under `one_blas_thread`."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Screen:
         rounding = (dim + 8) * math.sqrt(dim) * 2.0**-22
         parts, measured, place, end = [], 0, 0, len(order) or len(self._numbers)
         while place < end:
-            place, count = screening.shortlist(
+            place, count = pruning.shortlist(
                 self._numbers, order, place, end, self._axes, self._radius * self._stretch,
                 self._allowance, rows, measures, directions,
             )  # fmt: skip
@@ -90,16 +90,16 @@ class Screen:
         rows, thresholds, spreads, _ = self._measure(self._cold.order)
         rank = np.argsort(thresholds.astype(np.float32))
         dim = self._numbers.shape[1]
-        frame: Floats = aligned_zeros((screening.WHITEN + dim, self._axes.shape[1]))
-        frame[: screening.FACTS] = self._cold.frame
-        frame[screening.FACTS, [screening.ANCHOR, screening.RADIUS]] = self._anchor, self._radius
-        frame[screening.MEAN] = self._axes[1]
-        frame[screening.WHITEN :, :dim] = np.linalg.inv(self._lower) / self._axes[2, :dim]
+        frame: Floats = aligned_zeros((pruning.WHITEN + dim, self._axes.shape[1]))
+        frame[: pruning.FACTS] = self._cold.frame
+        frame[pruning.FACTS, [pruning.ANCHOR, pruning.RADIUS]] = self._anchor, self._radius
+        frame[pruning.MEAN] = self._axes[1]
+        frame[pruning.WHITEN :, :dim] = np.linalg.inv(self._lower) / self._axes[2, :dim]
         pack = packed(self._numbers, rows[rank], frame, facts=3)
         starts = np.arange(0, len(rows), BLOCK)
         for column, extreme, measure in (
-            (screening.LEAST_THRESHOLD, np.minimum, thresholds),
-            (screening.MOST_SPREAD, np.maximum, spreads),
+            (pruning.LEAST_THRESHOLD, np.minimum, thresholds),
+            (pruning.MOST_SPREAD, np.maximum, spreads),
         ):
             pack.blocks[::-1, column] = extreme.accumulate(
                 extreme.reduceat(measure[rank], starts)[::-1]

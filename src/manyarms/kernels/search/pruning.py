@@ -1,4 +1,4 @@
-"""Posterior screening: which rows a draw near a fixed Gaussian N(μ, Σ) could prefer.
+"""Posterior pruning: which rows a draw near a fixed Gaussian N(μ, Σ) could prefer.
 
 Let a* be the best row under μ, the *anchor*. Row a has a *spread* s ≥ ‖a − a*‖_Σ and a
 *threshold* g ≤ (a* − a)·μ / s. By Cauchy–Schwarz, a draw at Mahalanobis distance r from μ scores
@@ -23,7 +23,7 @@ from manyarms.kernels.simd import (
 from manyarms.protocols import Codes, Floats
 
 FACTS, MEAN, WHITEN = 3, 4, 5
-"""Further rows of a screened pack's `frame`. Σ's inverse root starts at `WHITEN`."""
+"""Further rows of a pruned pack's `frame`. Σ's inverse root starts at `WHITEN`."""
 ANCHOR, RADIUS, SEARCHES, BLOCKS_READ, MISSES = range(5)
 """Columns of the `FACTS` row. The last three count its use."""
 LEAST_THRESHOLD, MOST_SPREAD = 1, 2
