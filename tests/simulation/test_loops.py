@@ -6,9 +6,9 @@ import pytest
 
 import manyarms as ma
 from manyarms.simulation import Greedy, LinUCB, loops
+from manyarms.simulation.players import compiled_player
 from manyarms.simulation.problem import Schedule
 from manyarms.simulation.run import Run
-from manyarms.simulation.seats import compiled_seat
 
 RNG = np.random.default_rng(0)
 FEATURES = RNG.standard_normal((60, 4), np.float32) / 2
@@ -25,8 +25,8 @@ FACTORS = ma.Catalogue(
 
 def assert_loops_agree(monkeypatch, play):
     compiled = play()
-    assert compiled_seat(Run(compiled.problem, compiled.entry, 0)) is not None
-    monkeypatch.setattr(loops, "compiled_seat", lambda run: None)
+    assert compiled_player(Run(compiled.problem, compiled.entry, 0)) is not None
+    monkeypatch.setattr(loops, "compiled_player", lambda run: None)
     plain = play()
     assert compiled.regret.min() > 0
     np.testing.assert_allclose(compiled.curve.to_numpy(), plain.curve.to_numpy(), 1e-8, 1e-10)

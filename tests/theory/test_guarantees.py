@@ -9,7 +9,7 @@ import manyarms as ma
 from manyarms import theory
 from manyarms.errors import UnsupportedError
 from manyarms.theory import published, refutations
-from manyarms.theory.ledger import RESULTS
+from manyarms.theory.bound_table import RESULTS
 
 UNIT = ma.Linear(1, 1)
 
@@ -115,12 +115,12 @@ def test_a_refusal_names_the_assumption(space, model, options, message):
     ],
 )
 def test_every_result_is_listed_with_its_status(model, refresh):
-    ledger = theory.all_bounds(ma.Ball(2), model, 4, refresh)
-    entries = [*ledger, *ledger.unmet]
+    table = theory.all_bounds(ma.Ball(2), model, 4, refresh)
+    entries = [*table, *table.unmet]
     assert sorted((entry.name, entry.kind) for entry in entries) == sorted(RESULTS.items())
     for name, kind in RESULTS.items():
-        assert f"({kind}: {name})" in str(ledger)
-    for bound in ledger:
+        assert f"({kind}: {name})" in str(table)
+    for bound in table:
         assert all(bound.kind in text for text in (str(bound), repr(bound), f"{bound}"))
 
 

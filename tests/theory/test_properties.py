@@ -106,10 +106,10 @@ def test_no_guarantee_is_below_the_exact_regret(random_problem, seed, rounds, re
     finite, points = random_problem(seed)
     regret = theory.bayes_regret(finite, rounds, refresh) - SLACK
     offered = ma.guarantee(ma.Catalogue(points), finite, rounds, refresh)
-    ledger = theory.all_bounds(ma.Catalogue(points), finite, rounds, refresh)
+    table = theory.all_bounds(ma.Catalogue(points), finite, rounds, refresh)
     assert offered.kind == "guarantee"
-    assert offered in ledger
-    assert all(regret <= bound.value for bound in ledger if bound.kind == "guarantee")
+    assert offered in table
+    assert all(regret <= bound.value for bound in table if bound.kind == "guarantee")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -118,10 +118,10 @@ def test_guarantees_hold_where_they_beat_the_trivial_bound(seed):
     thetas, prior = rng.uniform(0.2, 1, (2, 1)) * [[1], [-1]], rng.dirichlet([2, 2])
     link = {"link": "logistic"} if seed % 2 else {"slope": 0.5, "rewards": (-0.5, 0.5)}
     finite, space = ma.Finite.from_parameters(thetas, prior=prior, **link), ma.Ball(1)
-    ledger = theory.all_bounds(space, finite, 120, 1 + seed % 3)
+    table = theory.all_bounds(space, finite, 120, 1 + seed % 3)
     regret = theory.bayes_regret(finite.on(space), 120, 1 + seed % 3)
     assert ma.guarantee(space, finite, 120, 1 + seed % 3).name != "trivial"
-    assert all(regret <= bound.value for bound in ledger if bound.kind == "guarantee")
+    assert all(regret <= bound.value for bound in table if bound.kind == "guarantee")
 
 
 @given(seeds)

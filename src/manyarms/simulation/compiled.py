@@ -8,22 +8,22 @@ import numpy as np
 from manyarms.errors import InputError
 from manyarms.kernels.simulation import loop as kernels
 from manyarms.protocols import Observations, Rows
+from manyarms.simulation.players import CompiledPlayer
 from manyarms.simulation.run import Run
-from manyarms.simulation.seats import Seat
 from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, as_contexts
 
 STRETCH = 1 << 15
-"""Rounds whose noise is drawn, and whose regret is booked, at once."""
+"""Rounds whose noise is drawn, and whose regret is added up, at once."""
 
 _CALL_SECONDS = 0.05
 _CELLS_AT_FIRST = 3e7
 
 
-def _truth(run: Run, menu: Rows | None) -> tuple[kernels.Truth, kernels.Outcomes]:
+def _truth(run: Run, playable: Rows | None) -> tuple[kernels.Truth, kernels.Outcomes]:
     world, values = run.world, run.problem.truth.noise.outcomes
-    if menu is not None:
-        means = world.means(menu, np.empty((len(menu), 0)))
-        laws = world.laws[menu.index] if len(world.laws) else world.laws
+    if playable is not None:
+        means = world.means(playable, np.empty((len(playable), 0)))
+        laws = world.laws[playable.index] if len(world.laws) else world.laws
         return kernels.Truth(means, NO_TABLE, 0, 1.0), kernels.Outcomes(values, laws)
     if isinstance(world, ScoreWorld):
         link, slope = kernels.LINKS.index(world.response.link.name), world.response.slope
@@ -43,9 +43,9 @@ def _results(run: Run, pending: kernels.Pending, first: int, end: int) -> Observ
     return Observations(rows, pending.rewards[slots], np.ones(len(slots)), contexts)
 
 
-def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
-    """Where the calls begin and end changes no choice."""
-    schema, schedule, dim = run.problem.schema, run.schedule, len(seat.player.weights)
+def play_compiled(run: Run, player: CompiledPlayer, tick: Callable[[int], None]) -> None:
+    """Play all of a run, in calls short enough to interrupt. Their lengths change no choice."""
+    schema, schedule, dim = run.problem.schema, run.schedule, len(player.parts.weights)
     room = 1 << (min(schedule.span, run.rounds) - 1).bit_length()
     pending = kernels.Pending(
         np.empty(room, np.int64),
@@ -53,8 +53,8 @@ def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
         np.empty((room, schema.context_numbers)),
         np.empty(room),
     )
-    truth, outcomes = _truth(run, seat.menu)
-    joint = max(schedule.batch, schedule.refresh) + schedule.refresh > seat.joint_rows
+    truth, outcomes = _truth(run, player.playable)
+    joint = max(schedule.batch, schedule.refresh) + schedule.refresh > player.joint_rows
     cells = (1 + dim) * ((schema.size or 0) + dim * (1 + schema.context_numbers) ** 2)
     pace, review, known = max(1, int(_CELLS_AT_FIRST / (cells + 1))), 0, 0
     for first in range(0, run.rounds, STRETCH):
@@ -66,16 +66,16 @@ def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
         )  # fmt: skip
         start = first
         while start < last:
-            if joint and (due := int(visible[start - first])) - known >= seat.joint_rows:
-                seat.teach(_results(run, pending, known, due))
+            if joint and (due := int(visible[start - first])) - known >= player.joint_rows:
+                player.teach(_results(run, pending, known, due))
                 known = due
             if start >= review:
-                review = seat.review(start, run.rounds)
+                review = player.review(start, run.rounds)
             end = min(last, review, start + pace)
             if joint:
                 end = min(end, first + int(visible.searchsorted(visible[start - first], "right")))
             began = time.perf_counter()
-            if not kernels.play(seat.player, truth, outcomes, pending, stretch, start, end, known):
+            if not kernels.play(player.parts, truth, outcomes, pending, stretch, start, end, known):
                 raise InputError(
                     "the model could not learn a reward, which was impossible under it or "
                     "overflowed; rescale the truth, or use a model that allows it"
@@ -84,5 +84,5 @@ def play_compiled(run: Run, seat: Seat, tick: Callable[[int], None]) -> None:
             pace = max(1, min(4 * pace, int(affordable), STRETCH))
             tick(end - start)
             start, known = end, int(visible[end - 1 - first])
-        rows = stretch.rows if seat.menu is None else seat.menu.index[stretch.rows]
+        rows = stretch.rows if player.playable is None else player.playable.index[stretch.rows]
         run.account(first, rows, means, float(optimism.sum()))

@@ -8,10 +8,10 @@ from manyarms.errors import UnsupportedError
 from manyarms.protocols import Floats, WeightPosterior
 from manyarms.simulation.compiled import STRETCH, play_compiled
 from manyarms.simulation.plain import PlainLoop
+from manyarms.simulation.players import compiled_player
 from manyarms.simulation.policies import IndependentArms, LinUCB, Policy, Uniform
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
-from manyarms.simulation.seats import compiled_seat
 from manyarms.simulation.world import ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 
@@ -39,7 +39,7 @@ def check_playable(problem: Problem, policy: Policy) -> None:
 
 
 def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
-    """It learns nothing, so whole stretches are played at once."""
+    """Uniform play learns nothing, so many rounds are played in one array operation."""
     sample, world = run.problem.sample, run.world
     if once := run.problem.once:
         order = np.random.default_rng(run.seed).choice(len(sample), run.rounds, replace=False)
@@ -55,12 +55,12 @@ def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
 
 
 def play(problem: Problem, entry: Entry, number: int, tick: Callable[[int], None]) -> Floats:
-    """The record of run `number`. `tick` hears of the rounds as they are played."""
+    """The record of run `number`. `tick` is called with each count of rounds played."""
     run = Run(problem, entry, number)
     if isinstance(entry.policy, Uniform):
         _play_uniform(run, tick)
-    elif seat := compiled_seat(run):
-        play_compiled(run, seat, tick)
+    elif player := compiled_player(run):
+        play_compiled(run, player, tick)
     else:
         PlainLoop(run).play(tick)
     return run.record()

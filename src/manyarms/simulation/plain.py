@@ -39,7 +39,7 @@ def _start(run: Run) -> Any:
 
 
 class PlainLoop:
-    """Holds results back until the schedule lets the agent see them."""
+    """Plays an agent, and gives it each result when the schedule says that it is known."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.agent = run, _start(run)
@@ -105,7 +105,7 @@ class PlainLoop:
             agent.observe_many(actions, rewards, **self._given("contexts", np.array(contexts)))
 
     def _optimism(self, first: int, rows: Rows, contexts: Floats) -> float:
-        """Draws are keyed by their numbers, so the bandit's can be made again."""
+        """Σ a·(draw − posterior mean) over a batch. Each draw is made again from its number."""
         engine, total = self.agent.engine, 0.0
         posterior = engine.learner.posterior
         for step in range(len(rows)):

@@ -1,4 +1,4 @@
-"""What is simulated: a problem, a policy's entry on it, and when rewards become known."""
+"""What is simulated: a problem, a policy with its horizon, and when rewards become known."""
 
 import math
 from collections.abc import Callable
@@ -123,7 +123,7 @@ class Problem:
         return -1.0 if self.minimize else 1.0
 
     def prepare(self, name: str, make: Callable[[], Prepared]) -> Prepared:
-        """Work that every run can reuse. Two threads may both do it, to the same end."""
+        """`make()`, cached under `name` for all runs. Two threads may both compute it."""
         if name not in self._prepared:
             self._prepared[name] = make()
         prepared: Prepared = self._prepared[name]

@@ -15,8 +15,8 @@ from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError, LimitError, UnsupportedError
 from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Bound, Floats
-from manyarms.simulation import standing
 from manyarms.simulation.betting import betting_bound
+from manyarms.simulation.bounds import CertificateTerms, certificate_terms, guarantee
 from manyarms.simulation.loops import check_playable, obstacle
 from manyarms.simulation.plain import PlainLoop
 from manyarms.simulation.policies import NAMED, Policy, Thompson, as_policies
@@ -82,7 +82,7 @@ class Result:
 
     def guarantee(self) -> Bound:
         """The smallest proved bound on the expected regret. Raises, with the reason, if none."""
-        return standing.guarantee(self.problem, self.entry)
+        return guarantee(self.problem, self.entry)
 
     def certificate(
         self,
@@ -106,7 +106,7 @@ class Result:
         """
         confidence = probability("confidence", confidence)
         max_runs = whole_number("max_runs", max_runs, limit=limits.RUNS)
-        terms = standing.certificate_terms(self.problem, self.entry)
+        terms = certificate_terms(self.problem, self.entry)
         if within is not None:
             within = checked_ratio(within)
             with hire(executor, [self.problem]) as workers:
@@ -117,12 +117,12 @@ class Result:
             self._bound(terms, confidence), "certificate", name, terms.assumptions, confidence
         )
 
-    def _bound(self, terms: standing.Terms, confidence: float) -> float:
+    def _bound(self, terms: CertificateTerms, confidence: float) -> float:
         scores = np.array(self.tally.optimisms if terms.by_optimism else self.tally.regrets)
         return betting_bound(scores, terms.cap, 1 - confidence) + terms.clipping_loss
 
     def _runs_wanted(
-        self, terms: standing.Terms, confidence: float, within: float, max_runs: int
+        self, terms: CertificateTerms, confidence: float, within: float, max_runs: int
     ) -> int:
         bound, mean = self._bound(terms, confidence), self.estimate().value
         if bound <= within * mean:
@@ -198,7 +198,7 @@ class Result:
         return pl.DataFrame(rows).with_columns(pl.col("^.*error$").cast(pl.Float64))
 
     def replay(self, run: int = 0) -> Bandit:
-        """The bandit of one run of Thompson sampling, once it has heard every result."""
+        """The bandit of one run of Thompson sampling, after it has observed every result."""
         if not isinstance(self.entry.policy, Thompson):
             raise UnsupportedError(
                 f"only Thompson sampling is played by a Bandit, not {self.policy}"

@@ -1,4 +1,4 @@
-"""One run's world, randomness and accounts.
+"""One run's true rewards, random numbers and running totals.
 
 All of its randomness is keyed by the seed, the run's number and the round, so every policy meets
 the same worlds, contexts and noise.
@@ -80,7 +80,7 @@ class Run:
         return not np.ptp(prior.expected(context).values(self.problem.sample[:_ROWS_COMPARED]))
 
     def _best(self, first: int, end: int) -> Floats:
-        """The means that a player who knew the world would get."""
+        """The best mean reward of each round, from which regret is measured."""
         problem, pool = self.problem, self.problem.contexts
         if problem.once:
             return problem.ranked_means[first:end]
@@ -100,7 +100,7 @@ class Run:
         return self.world.extreme(self._space, np.empty((1, 0)), self.problem.sign)
 
     def account(self, first: int, rows: Ints, means: Floats, optimism: float = 0.0) -> None:
-        """Book the rounds from `first` on, given the rows chosen and their mean rewards."""
+        """Add up the rounds from `first` on, given the rows chosen and their mean rewards."""
         end, problem = first + len(means), self.problem
         best = self._best(first, end)
         gaps = means - best if problem.minimize else best - means

@@ -20,7 +20,7 @@ class Tally:
         return len(self.regrets)
 
     def add(self, first: int, records: Floats) -> None:
-        """Take the records of the runs from number `first` on. Early ones wait their turn."""
+        """Take the records of the runs from number `first` on. Those out of order wait."""
         self._early[first] = records
         while len(self) in self._early:
             for record in self._early.pop(len(self)):

@@ -36,7 +36,7 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Truth(ABC):
-    """A source of worlds."""
+    """A source of worlds: a world is one run's true mean rewards."""
 
     noise: Noise
     max_gap: float | None = None
@@ -95,7 +95,7 @@ class PriorTruth(Truth):
 
 @dataclass(frozen=True, eq=False)
 class FiniteTruth(PriorTruth):
-    """The same for finitely many parameters, whose worlds can be listed."""
+    """Each run draws one of a `Finite` model's parameters, so the worlds can be listed."""
 
     model: Finite
 

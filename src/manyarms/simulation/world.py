@@ -93,7 +93,7 @@ World = TableWorld | ScoreWorld
 
 
 def world_of(score: Score, response: Response, schema: Schema, laws: Floats = NO_TABLE) -> World:
-    """A table where that is possible, since every model and policy can read one quickly."""
+    """The world with this score: a table of means for a listed space with no contexts."""
     count = schema.context_numbers
     base = score(as_contexts(np.zeros((1, count))))
     if schema.listed and not count:

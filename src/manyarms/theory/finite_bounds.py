@@ -11,13 +11,13 @@ from manyarms.protocols import Bound, Floats, Space
 from manyarms.scores.values import Values
 from manyarms.scores.weights import Weights
 from manyarms.theory import formulas, published
+from manyarms.theory.bound_table import FIXED_SET, Terms, require
 from manyarms.theory.cells import Cells
 from manyarms.theory.chain import Chain
 from manyarms.theory.compression import best_tradeoff, compressed_averages, ratios_in
 from manyarms.theory.covers import link_slope
 from manyarms.theory.gaussian import largest_norm
 from manyarms.theory.histories import Averages, Play
-from manyarms.theory.ledger import FIXED_SET, Terms, require
 from manyarms.theory.metrics import Euclidean
 from manyarms.theory.nets import entropy_integral
 from manyarms.theory.partitions import Partition, curve

@@ -12,9 +12,9 @@ from manyarms.protocols import Bound, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
 from manyarms.theory import published
+from manyarms.theory.bound_table import FIXED_SET, BoundTable, Terms, require
 from manyarms.theory.finite_bounds import FiniteBounds
 from manyarms.theory.gaussian import gaussian_setting, largest_norm
-from manyarms.theory.ledger import FIXED_SET, Ledger, Terms, require
 from manyarms.theory.scope import require_model, require_search
 
 _OFFERED = ("G0", "G1", "G2", "G2, fixed set", "G3", "trivial")
@@ -127,17 +127,17 @@ def guarantee(
     Raises:
         UnsupportedError: if none of G0 to G3 applies. It names the assumptions that failed.
     """
-    terms, ledger = _terms(rounds, refresh, fixed_set, context_dim, context_norm), Ledger()
+    terms, table = _terms(rounds, refresh, fixed_set, context_dim, context_norm), BoundTable()
     evaluations, otherwise = _evaluations(space, model, terms)
     for name in filter(evaluations.__contains__, _OFFERED):
-        ledger.enter(name, evaluations[name])
-    if all(bound.name == "trivial" for bound in ledger):
-        failures = [f"{name}: {why}" for name, _, why in ledger.unmet if name != "trivial"]
+        table.add(name, evaluations[name])
+    if all(bound.name == "trivial" for bound in table):
+        failures = [f"{name}: {why}" for name, _, why in table.unmet if name != "trivial"]
         raise UnsupportedError(
             f"no guarantee applies: {'; '.join(failures) or otherwise}. "
             "For a certificate or an estimate, use manyarms.simulate"
         )
-    return min(ledger.bounds, key=lambda bound: (bound.value, bound.name != "trivial"))
+    return min(table.bounds, key=lambda bound: (bound.value, bound.name != "trivial"))
 
 
 def all_bounds(
@@ -149,10 +149,10 @@ def all_bounds(
     fixed_set: bool = True,
     context_dim: int = 0,
     context_norm: float | None = None,
-) -> Ledger:
+) -> BoundTable:
     """Every bound, the papers' included, with its status or the reason why it does not apply."""
-    terms, ledger = _terms(rounds, refresh, fixed_set, context_dim, context_norm), Ledger()
+    terms, table = _terms(rounds, refresh, fixed_set, context_dim, context_norm), BoundTable()
     evaluations, otherwise = _evaluations(space, model, terms)
     for name, evaluate in evaluations.items():
-        ledger.enter(name, evaluate)
-    return ledger.close(otherwise)
+        table.add(name, evaluate)
+    return table.fill_rest(otherwise)

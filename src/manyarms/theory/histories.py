@@ -229,7 +229,7 @@ def _draw(rng: np.random.Generator, laws: Floats) -> Ints:
 
 
 def _merged(chances: Floats, logs: Floats, origins: Ints) -> tuple[Floats, Floats, Ints]:
-    """Pool histories with one origin and one posterior. That pools more than counts would."""
+    """Pool histories with one origin and one posterior. Unequal counts can share a posterior."""
     logs -= logs.max(axis=1, keepdims=True)
     keys = np.rint(np.maximum(logs, -1e7) / _SAME_LOG_ODDS).astype(np.int64)
     mixers = np.random.default_rng(0).integers(2**62, size=keys.shape[1]) * 2 + 1

@@ -95,7 +95,7 @@ class Metric:
         return Split(owners, np.array(centres), np.array(radii))
 
     def _from_hubs(self) -> list[Floats]:
-        """Distances from places that may be near the middle."""
+        """Distances to all points from a few candidates for their centre."""
         return [self.between(self.everyone[:1], self.everyone)[0]]
 
     def _any_beyond(self, some: Ints, others: Ints, distance: float) -> bool:
@@ -138,7 +138,7 @@ class Named(Metric):
 
 
 class Euclidean(Named):
-    """The same answers through compiled code and BLAS."""
+    """Rows of numbers under the Euclidean metric, through compiled code and BLAS."""
 
     def __init__(self, points: Floats) -> None:
         super().__init__(points, "euclidean")
@@ -166,7 +166,7 @@ class Euclidean(Named):
         return Split(names[found][places], names[centres], radii)
 
     def _likely_centres(self, owners: Ints, eps: float) -> float:
-        """A point with k neighbours in its cell needs about 1/k of a centre."""
+        """An estimate of the size of an ε-net: a point with k neighbours counts as 1/k."""
         some = self.everyone[:: max(1, self.size // 32)]
         near = self._measure(self.points[some], self.points) <= eps
         return self.size * float(np.mean(1 / (near & (owners == owners[some, None])).sum(axis=1)))

@@ -1,1 +1,1 @@
-"""The simulator's compiled loop, and the players that it can seat."""
+"""The simulator's compiled loop, and the policies that it can play."""

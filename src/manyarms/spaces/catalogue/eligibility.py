@@ -39,7 +39,7 @@ def _labels(store: Store, index: Any) -> Any:
 
 
 def _sql_mask(store: Store, among: str) -> Bools:
-    """A service asks the same few conditions again and again."""
+    """The mask of a condition. It is cached, as a service repeats the same few."""
     if (mask := store.masks.get(among)) is None:
         mask = _condition(store, among).to_numpy(writable=True)
         store.masks = {**dict([*store.masks.items()][1 - _MASKS_KEPT :]), among: mask}

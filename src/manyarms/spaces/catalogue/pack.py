@@ -35,7 +35,7 @@ class Pack(NamedTuple):
 
 
 def sample_rows(count: int, size: int = SAMPLED_ROWS) -> Codes:
-    """Up to `size` different rows, the same on every call. They steer speed, never answers."""
+    """Up to `size` different rows, the same on every call. They affect only speed."""
     return np.random.default_rng(0).choice(count, min(count, size), replace=False).astype(np.int32)
 
 

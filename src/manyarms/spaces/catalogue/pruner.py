@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 1 << 16
 
 
 class Pruner:
-    """The rows of a catalogue as seen from one Gaussian. Use it under `one_blas_thread`."""
+    """Finds the rows that a draw near one Gaussian could prefer. Use it under `one_blas_thread`."""
 
     def __init__(
         self, numbers: Floats, cold: Pack, anchor: int, mean: Floats, covariance: Floats

@@ -66,12 +66,12 @@ class ColdPacks:
 
 
 def _search_cost(rows: float, dim: int) -> float:
-    """Rough nanoseconds, as for the costs below. Only their ratios matter."""
+    """Roughly the nanoseconds to scan `rows` rows. Only its ratio to other costs matters."""
     return rows * (0.02 * dim + 0.05)
 
 
 def _pruning_cost(rows: float, dim: int, measured: float, stored: float) -> float:
-    """For `rows` rows, of which these shares need their spread computed, and are kept."""
+    """Roughly the nanoseconds to prune, given the shares of rows that are measured and kept."""
     return rows * (0.3 * dim + measured * (25 + dim + 0.02 * dim**2) + stored * (30 + dim))
 
 
@@ -130,7 +130,7 @@ class LinearSearch:
         return ranked(values, rows, 1)
 
     def _scan(self, pack: Pack, eligible: Bools, weights: Floats, k: int) -> tuple[Floats, Ints]:
-        """Each draw's heaps, side by side. Threads share out the draws, or else the rows."""
+        """Scores and rows of the best k, as draws × (k × threads). Threads split draws or rows."""
         blocks = -(-(len(pack.order) or len(self.numbers)) // BLOCK)
         step = max(1, min(MOST_DRAWS, MOST_STEPS // pack.frame.shape[1]))
 

@@ -33,14 +33,14 @@ FIXED_SET = "every action is eligible in every round"
 
 
 def require(condition: object, failure: str) -> None:
-    """Stop evaluating a bound whose assumption fails."""
+    """Raise `UnsupportedError` with this reason unless a bound's assumption holds."""
     if not condition:
         raise UnsupportedError(failure)
 
 
 @dataclass(frozen=True)
 class Terms:
-    """How the bandit is played."""
+    """How the bandit is played: the arguments of `guarantee`, checked."""
 
     rounds: int
     refresh: int
@@ -70,19 +70,19 @@ class Unmet(NamedTuple):
 
 
 @dataclass(repr=False)
-class Ledger(Sequence[Bound]):
+class BoundTable(Sequence[Bound]):
     """The bounds that could be evaluated, in a sequence. `unmet` has all the others."""
 
     bounds: list[Bound] = field(default_factory=list)
     unmet: list[Unmet] = field(default_factory=list)
 
-    def enter(self, name: str, evaluate: Callable[[], Bound]) -> None:
+    def add(self, name: str, evaluate: Callable[[], Bound]) -> None:
         try:
             self.bounds.append(evaluate())
         except (UnsupportedError, LimitError) as error:
             self.unmet.append(Unmet(name, RESULTS[name], str(error)))
 
-    def close(self, reason: str) -> "Ledger":
+    def fill_rest(self, reason: str) -> "BoundTable":
         """Give this reason for every result that has not been entered."""
         entered = {entry.name for entry in self.bounds} | {entry.name for entry in self.unmet}
         self.unmet += [Unmet(*item, reason) for item in RESULTS.items() if item[0] not in entered]

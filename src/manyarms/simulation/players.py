@@ -43,14 +43,14 @@ _LIKELIHOODS: dict[type, tuple[Any, int]] = {
 }
 
 
-class Seat:
-    """A compiled player, with the work that Python does for it between calls."""
+class CompiledPlayer:
+    """A policy in the form that the compiled loop plays, and its upkeep between calls."""
 
-    player: Player
-    menu: Rows | None = None
-    """What its row numbers stand for, if not the space's rows."""
+    parts: Player
+    playable: Rows | None = None
+    """The actions that its row numbers index, if they are not the space's rows."""
     joint_rows = np.inf
-    """From this many results at once, `Bandit` leaves the kernels, and so does `teach`."""
+    """This many results at once go to `teach`, which updates jointly as `Bandit` does."""
 
     def review(self, rounds_played: int, rounds: int) -> int:
         """Prepare for the rounds to come, and return the round at which to do so again."""
@@ -65,7 +65,7 @@ def _player(chooser: Any, search: Any, learner: Any, dim: int) -> Player:
 
 
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
-    """The catalogue, with categories or names spelt out as the model sees them if affordable."""
+    """The catalogue as a K × parameters design matrix, or None if that is too large."""
     space, schema = problem.space, problem.schema
     if not isinstance(space, Catalogue) or not is_plain(space, Catalogue):
         return None
@@ -78,7 +78,7 @@ def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     return problem.prepare("catalogue", lambda: Catalogue(design.matrix(problem.sample, None)))
 
 
-class _Gaussian(Seat):
+class _Gaussian(CompiledPlayer):
     """Thompson sampling or greedy play under a Gaussian belief."""
 
     def __init__(self, run: Run, space: Any, posterior: DensePosterior) -> None:
@@ -87,7 +87,7 @@ class _Gaussian(Seat):
         form, self.joint_rows = _LIKELIHOODS[type(posterior.likelihood)]
         self._eligible = np.ones(len(space), np.bool_) if run.problem.once else EVERY_ROW
         learner = form(posterior.array, posterior.bound)
-        self.player = _player(self._chooser(run), self._search(), learner, posterior.design.width)
+        self.parts = _player(self._chooser(run), self._search(), learner, posterior.design.width)
 
     def _chooser(self, run: Run) -> Any:
         belief, mean = self._posterior.array, self._posterior.moments()[0]
@@ -111,12 +111,12 @@ class _Gaussian(Seat):
         space, contextual = self._space, self._problem.contexts is not None
         if not isinstance(space, Catalogue) or contextual:
             return rounds
-        if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // self.player.search.numbers.size):
+        if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // self.parts.search.numbers.size):
             return int(soonest)
         searches, next_review = review_plan(rounds_played)
         searches = min(searches, rounds - rounds_played)
         space.search.anticipate(self._ellipsoid, searches, self._eligible)
-        self.player = self.player._replace(search=self._search())
+        self.parts = self.parts._replace(search=self._search())
         return next_review
 
     def teach(self, observations: Observations) -> None:
@@ -126,7 +126,7 @@ class _Gaussian(Seat):
         self._posterior.array = belief
 
 
-class _Optimistic(_Gaussian):
+class _LinUCB(_Gaussian):
     """LinUCB on a catalogue."""
 
     def _chooser(self, run: Run) -> Any:
@@ -161,40 +161,42 @@ def _scales_and_lengths(numbers: Floats) -> tuple[Floats, Floats]:
     return scales, np.sqrt(np.einsum("kd,kd,d->k", numbers, numbers, scales**-2, dtype=np.float64))
 
 
-class _Finite(Seat):
+class _Finite(CompiledPlayer):
     """Thompson sampling on finitely many parameters, whose best actions are all that it plays."""
 
     def __init__(self, run: Run, prior: FinitePosterior) -> None:
         model = prior.model
-        self.menu, best, tables = run.problem.prepare("finite", lambda: _menu(run.problem, prior))
+        self.playable, best, tables = run.problem.prepare(
+            "finite", lambda: _playable(run.problem, prior)
+        )
         rewards = NONE if model.rewards is None else np.array(model.rewards)
         belief = kernels.FinitePlayer(
             stream_keys(run.seed)[0], best, tables, rewards, float(model.noise_sd or 0),
             model.log_prior, prior.evidence, prior.cumulative, np.ones(1, np.bool_),
         )  # fmt: skip
-        self.player = _player(belief, kernels.NoSearch(NO_TABLE), belief, 0)
+        self.parts = _player(belief, kernels.NoSearch(NO_TABLE), belief, 0)
 
 
-def _menu(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
+def _playable(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
     worlds = prior.worlds(np.arange(len(prior.evidence)), None)
     found = problem.space.private().top(-worlds if problem.minimize else worlds)
     chosen: Any = found.winners
     distinct, best = np.unique(chosen, axis=0, return_inverse=True)
-    menu = problem.space.rows(distinct)
-    tests = Observations(menu, np.zeros(len(menu)), np.ones(len(menu)))
+    playable = problem.space.rows(distinct)
+    tests = Observations(playable, np.zeros(len(playable)), np.ones(len(playable)))
     if prior.model.rewards is None:
-        return menu, best, np.array(prior.model.checked_means(prior.scores(tests))[:, None])
-    return menu, best, prior.log_laws(tests)
+        return playable, best, np.array(prior.model.checked_means(prior.scores(tests))[:, None])
+    return playable, best, prior.log_laws(tests)
 
 
-class _Arms(Seat):
+class _Arms(CompiledPlayer):
     """Independent-arm TS."""
 
     def __init__(self, run: Run) -> None:
         numbers, key = run.problem.sample.numbers, stream_keys(run.seed)[0]
         two_outcomes = len(run.problem.truth.noise.outcomes) == 2
         arms = _beta_arms(run, key) if two_outcomes else _normal_arms(run, key)
-        self.player = _player(arms, kernels.NoSearch(numbers), arms, numbers.shape[1])
+        self.parts = _player(arms, kernels.NoSearch(numbers), arms, numbers.shape[1])
 
 
 def _beta_arms(run: Run, key: int) -> BetaArms:
@@ -241,8 +243,8 @@ def _dense_prior(run: Run) -> DensePosterior | None:
     return DensePosterior(Design.of(run.problem.schema), prior.prior, prior.likelihood)
 
 
-def compiled_seat(run: Run) -> Seat | None:
-    """The run's seat, if its model, space, policy and world all have a compiled form.
+def compiled_player(run: Run) -> CompiledPlayer | None:
+    """The run's player, if its model, space, policy and world all have a compiled form.
 
     Kernels call no method of a model or a space, so a subclass that overrides one has none.
     """
@@ -269,4 +271,4 @@ def compiled_seat(run: Run) -> Seat | None:
     if not isinstance(policy, LinUCB):
         return _Gaussian(run, space, posterior)
     fixed_features = isinstance(space, Catalogue) and problem.contexts is None
-    return _Optimistic(run, space, posterior) if fixed_features else None
+    return _LinUCB(run, space, posterior) if fixed_features else None

@@ -22,8 +22,8 @@ _GAUSSIAN = (
 _MOST_PAIRS = 20_000
 
 
-class Terms(NamedTuple):
-    """A certificate's score and cap, both settled without looking at any run."""
+class CertificateTerms(NamedTuple):
+    """What a certificate averages over runs, and where it clips. Neither depends on the runs."""
 
     by_optimism: bool
     """Whether the score is a run's total optimism, or else its regret."""
@@ -61,13 +61,15 @@ def _largest_gap(problem: Problem) -> float:
     return max(map(width, truth.all_worlds(problem.schema)), default=known)
 
 
-def certificate_terms(problem: Problem, entry: Entry) -> Terms:
+def certificate_terms(problem: Problem, entry: Entry) -> CertificateTerms:
     """Raise `UnsupportedError`, with the reason, if no certificate is valid."""
     if problem.scores_optimism(entry.policy):
         setting = problem.prepare("gaussian", lambda: _gaussian(problem))
         length = entry.rounds, problem.schedule_of(entry.policy).span
         name = "betting on the draws' optimism"
-        return Terms(True, setting.cap(*length), setting.clipping_loss(*length), name, _GAUSSIAN)
+        return CertificateTerms(
+            True, setting.cap(*length), setting.clipping_loss(*length), name, _GAUSSIAN
+        )
     if not problem.schema.listed and (change := replaced_search(problem.space)):
         raise UnsupportedError(
             f"no certificate: {change}, so the best action, which regret is measured from, is "
@@ -90,7 +92,7 @@ def certificate_terms(problem: Problem, entry: Entry) -> Terms:
         f"the truth is {problem.truth}, with {problem.truth.noise}",
         "regret is averaged over independent runs",
     )
-    return Terms(False, entry.rounds * gap, 0.0, "betting on bounded gaps", assumptions)
+    return CertificateTerms(False, entry.rounds * gap, 0.0, "betting on bounded gaps", assumptions)
 
 
 def guarantee(problem: Problem, entry: Entry) -> Bound:
