@@ -80,6 +80,6 @@ class Heuristic(ma.Ball):
 
 def test_a_search_that_may_miss_earns_no_guarantee_or_certificate():
     space, model = Heuristic(3), ma.Linear(1, 1)
-    assert ma.Bandit(space, model).progress().gap.kind == "estimate"
+    assert ma.Bandit(space, model).progress().gap.kind == "unknown"
     with pytest.raises(ma.InputError, match="may be local"):
         ma.guarantee(space, model, 100)
