@@ -75,11 +75,20 @@ def _split(condition: str | pl.Expr, columns: list[pl.Series]) -> list[tuple[Par
     if unknown := [name for name in condition.meta.root_names() if name not in first.columns]:
         raise UnknownError(f"{unknown[0]!r} is not one of the factors {first.columns}")
     verdicts = first.select(condition)
-    if verdicts.dtypes != [pl.Boolean] or not condition.meta.is_row_separable(schema=first.schema):
+    if verdicts.dtypes != [pl.Boolean] or not _is_row_wise(condition, first.lazy()):
         raise InputError(
             "it must be true or false for each combination by itself, such as 'temp < 80'"
         )
     return [(part, _factors_read(part, first.columns)) for part in _conjuncts(condition)]
+
+
+def _is_row_wise(condition: pl.Expr, frame: pl.LazyFrame) -> bool:
+    """Whether Polars would filter by it before a union or a sort, as it does only row by row.
+
+    `meta.is_row_separable` would need Polars 2, which BayBE does not allow.
+    """
+    plans = pl.concat([frame, frame]), frame.sort(pl.nth(0))
+    return not all(plan.filter(condition).explain().startswith("FILTER") for plan in plans)
 
 
 def _conjuncts(expression: pl.Expr) -> list[pl.Expr]:
