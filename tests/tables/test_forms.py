@@ -239,6 +239,20 @@ def test_a_unit_may_be_left_off_a_name_unless_it_tells_two_apart():
         table.column("time")
 
 
+@pytest.mark.parametrize("slip", ["k2co3", "K2CO3.", "Ｋ２ＣＯ３"])
+def test_a_level_spelt_another_way_is_refused_unless_its_column_is_named(slip, saved):
+    path = saved(f"base,x\nK2CO3,1\n{slip},2\nK2CO3,3\n")
+    with pytest.raises(InputError, match=r"row 3, column 'base'.*slip for 'K2CO3'"):
+        read_features(path)
+    assert read_features(path, features=["base"]).levels == (("K2CO3", slip),)
+
+
+@pytest.mark.parametrize("cells", [["Co", "CO"] * 2, ["c1ccccc1", "C1CCCCC1", "c1ccccc1"]])
+def test_letter_case_that_is_meant_is_kept(cells, saved):
+    path = saved("part,x\n" + "".join(f"{cell},{at}\n" for at, cell in enumerate(cells)))
+    assert read_features(path).levels == (tuple(cells[:2]),)
+
+
 def test_a_guessed_encoding_is_pointed_out(saved):
     (note,) = read_table(saved("ligand,x\nMüller,1\nConceição,2\n".encode("cp1252"))).notes
     assert "Windows-1252" in note

@@ -1,5 +1,6 @@
 """A table to the arrays that models and searches work on."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,8 @@ from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, as_text, first, listing, loosely
 
 _COLUMNS_AT_ONCE = 8
+# In SMILES a digit opens and closes a ring: c1ccccc1 is benzene, and C1CCCCC1 is not.
+_RING = re.compile(r"(\d)\D{2}\S{0,200}\1")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +90,7 @@ def read_features(
 
     used = [_as_feature(table, frame[name]) for name in named]
     read = _assemble(table, used, {}, id_name)
-    notes += _spelling_notes(read)
+    notes += _spelling_notes(table, read, strict=table.untyped and features is None)
     # An Enum could not take the new levels of later rows.
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
@@ -268,14 +271,28 @@ def checked_ids(table: Table, name: str) -> pl.Series:
     return ids
 
 
-def _spelling_notes(read: Features) -> Iterator[str]:
-    """Letter case can matter (c1ccccc1 is benzene, C1CCCCC1 is not), so only point it out."""
-    for name, levels in zip(read.category_names, read.levels, strict=True):
-        first_spelling: dict[str, str] = {}
+def _spelling_notes(table: Table, read: Features, *, strict: bool) -> Iterator[str]:
+    """Point out levels that look alike. Letter case can matter (Co, CO), so none are merged.
+
+    With `strict`, refuse two that are not equally common, as the levels of a design would be.
+    """
+    for name, levels, codes in zip(read.category_names, read.levels, read.codes.T, strict=True):
+        first_spelling: dict[str, int] = {}
         pairs = [
-            f"{other!r} and {level!r}"
-            for level in levels
-            if (other := first_spelling.setdefault(loosely(level), level)) != level
+            (other, at)
+            for at, level in enumerate(levels)
+            if (other := first_spelling.setdefault(loosely(level), at)) != at
         ]
-        if pairs:
-            yield f"In {name}, {listing(pairs, 3)} look alike but are kept apart. Is that meant?"
+        if not pairs:
+            continue
+        counts = np.bincount(codes)
+        for pair in pairs if strict else ():
+            rare, common = sorted(pair, key=lambda at: counts[at])
+            if counts[rare] < counts[common] and not _RING.search(levels[rare]):
+                raise InputError(
+                    f"{table.place(np.argmax(codes == rare), name)}: {levels[rare]!r} could be a "
+                    f"slip for {levels[common]!r}. Spell them alike, or name the column as a "
+                    "feature to keep them apart."
+                )
+        alike = listing((f"{levels[one]!r} and {levels[other]!r}" for one, other in pairs), 3)
+        yield f"In {name}, {alike} look alike but are kept apart. Is that meant?"
