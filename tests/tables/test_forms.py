@@ -262,6 +262,7 @@ def test_a_guessed_encoding_is_pointed_out(saved):
     ("encoding", "levels"),
     [
         ("shift_jis", ("触媒", "溶媒")),
+        ("shift_jis", ("トルエン", "エタン")),
         ("gbk", ("配体", "溶剂")),
         ("euc_kr", ("촉매", "용매")),
         ("cp1251", ("лиганд", "основание")),

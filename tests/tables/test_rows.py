@@ -91,6 +91,12 @@ def test_summaries_are_skipped_with_a_note(form, as_csv):
     assert "skipped row" in read_table(path, ["yield"]).notes[0]
 
 
+def test_a_total_is_known_beside_a_running_number_or_under_another_column(as_csv):
+    numbered = [[at, *row] for at, row in enumerate(SUMMARIES["unlabelled total"])]
+    assert cells(as_csv([["run", *HEADER], *numbered])) == texts(numbered[:-1])
+    assert cells(as_csv([HEADER, *ROWS, ["", "", 1500, ""]])) == texts(ROWS)
+
+
 def test_a_number_alone_that_adds_nothing_up_is_refused(as_csv):
     with pytest.raises(InputError, match="row 20 holds 95 and nothing else"):
         cells(as_csv([HEADER, *ROWS, ["", "", "", 95]]))

@@ -30,8 +30,9 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 _TOP_CHARACTERS = 2_000_000
 _END = "\0"
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Windows-1252 decodes nearly any bytes, but no Western word has four such characters in a row.
-_GARBLED = re.compile(r"[^\x00-\x7f\xa0–—…]{4}")
+# Windows-1252 decodes nearly any bytes, but Western text has no four such characters in a row,
+# nor these signs, which begin Japanese kana.
+_GARBLED = re.compile(r"[^\x00-\x7f\xa0–—…]{4}|[\u0192\u201a]")
 _MARKUP = re.compile(r'\s*(<(!doctype|html|table|\?xml)\b|(\[\s*)?\{\s*")', re.IGNORECASE)
 
 

@@ -25,6 +25,7 @@ _FOOTNOTE = re.compile(
 )
 _LAST_ROWS = 10
 _LABEL_COLUMNS = 8
+_LEADING_COLUMNS = 30
 _PATTERNS = 8
 # How many numbers must add up before that is taken for more than chance: beside a label, in a
 # column that was asked for, and otherwise.
@@ -145,7 +146,7 @@ def _labelled(table: Table, asked: Sequence[str]) -> Rows:
 
 def _gaps(table: Table, asked: Sequence[str]) -> pl.DataFrame:
     """Where the columns that describe most rows are empty."""
-    blanks = table.cells.null_count().row(0, named=True)
+    blanks = table.cells[:, :_LEADING_COLUMNS].null_count().row(0, named=True)
     names = [n for n, count in blanks.items() if 0 < 2 * count <= len(table) and n not in asked]
     return table.cells.select(pl.col(names).is_null())
 
@@ -173,8 +174,9 @@ def _unlabelled(table: Table, asked: Sequence[str]) -> Rows:
 
 def _evidence(table: Table, rows: Rows, asked: Sequence[str], skip: Rows) -> _Evidence:
     """The best evidence of any column, or none if one of the rows' numbers is not a summary."""
-    best, cells = _Evidence(), table.cells[rows]
-    for name in dict.fromkeys([*asked, *cells.columns]):
+    names = list(dict.fromkeys([*asked, *table.cells.columns[:_LEADING_COLUMNS]]))
+    best, cells = _Evidence(), table.cells[names][rows]
+    for name in names:
         filled = cells[name].drop_nulls()
         if len(filled) == 0 or not any(map(_is_number, filled[:_LAST_ROWS])):
             continue
@@ -182,11 +184,15 @@ def _evidence(table: Table, rows: Rows, asked: Sequence[str], skip: Rows) -> _Ev
             values = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
         except InputError:
             continue
+        if name not in asked and (np.diff(values) == 1).all():  # it numbers the summaries too
+            continue
         decimals = as_text(cells[name]).str.extract(r"[.,](\d+)\D*$").str.len_chars().fill_null(0)
         evidence = _adds_up(values, rows, skip, 0.1 ** decimals.to_numpy())
         if evidence is None:
             return _Evidence()
-        if (name in asked or not asked) and 2 * len(filled) >= len(rows):
+        if (name in asked or not asked or evidence.summed >= _MANY) and 2 * len(filled) >= len(
+            rows
+        ):
             best = max(best, evidence, key=sum)
     return best
 
