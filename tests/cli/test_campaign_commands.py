@@ -8,6 +8,7 @@ import pytest
 
 import manyarms as ma
 from manyarms.cli import run
+from manyarms.screening.observing import Observer
 
 TABLE = pl.DataFrame(
     {
@@ -117,7 +118,7 @@ def test_ctrl_c_leaves_no_partial_file(cli, monkeypatch):
         raise KeyboardInterrupt
 
     cli("campaign init c table.csv --once")
-    monkeypatch.setattr(ma.Campaign, "observe_table", interrupt)
+    monkeypatch.setattr(Observer, "observe", interrupt)
     with pytest.raises(KeyboardInterrupt):
         cli("campaign init new table.csv --once --reward temp")
     monkeypatch.setattr("os.fsync", interrupt)

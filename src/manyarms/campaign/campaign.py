@@ -23,6 +23,7 @@ from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
 from manyarms.protocols import Model, Space
 from manyarms.spaces.catalogue.source import as_list
+from manyarms.tables import read_table
 
 
 class Campaign:
@@ -185,16 +186,32 @@ class Campaign:
             return results.learn(self._session, ids, reported, correct=correct)
 
     def observe_table(
-        self, table: Any, *, reward: str = "reward", correct: bool = False
+        self,
+        table: Any,
+        *,
+        reward: str = "reward",
+        correct: bool = False,
+        new: bool = False,
+        ignore: Sequence[str] = (),
     ) -> Counter[str]:
         """`observe` the rows of a file or frame with `decision` and reward columns.
 
         An empty reward is skipped, and `failed` marks a failure. A row with no decision names an
         action that was not suggested. Returns how many rows had each effect, or were "empty".
-        """
-        from manyarms.screening.observing import observe
 
-        return observe(self._session, table, reward, correct)
+        Args:
+            new: count rows that nothing tells from a result on file as replicates of it.
+            ignore: columns that look like factors which the campaign lacks, but are none.
+        """
+        from manyarms.screening.observing import Observer
+
+        observer = Observer(self.session, reward, correct, new, ignore)
+        return observer.observe([read_table(table, ["decision", reward])])[0]
+
+    @property
+    def session(self) -> Session:
+        """The open file and its replayed state, for the layers above."""
+        return self._session
 
     def record(
         self,

@@ -3,7 +3,16 @@
 from dataclasses import asdict
 
 from manyarms.cli.console import note
-from manyarms.cli.options import READING, Columns, Flag, Minimize, Reading, TablePath
+from manyarms.cli.options import (
+    READING,
+    BoundsText,
+    Columns,
+    Flag,
+    Minimize,
+    Reading,
+    TablePath,
+    parse_bounds,
+)
 from manyarms.cli.simulating import Output, command_line, playing, read_policies, show
 
 _BATCHES, _FEWEST_ROUNDS = 10, 100
@@ -21,6 +30,7 @@ def backtest(
     once: Flag = False,
     noise: float = 0.0,
     minimize: Minimize = False,
+    bounds: BoundsText = None,
     runs: int = 20,
     baselines: str | None = None,
     seed: int = 0,
@@ -41,11 +51,15 @@ def backtest(
         seed: Another number gives other runs.
     """
     from manyarms import simulation
+    from manyarms.screening.results import check_bounds
     from manyarms.screening.screen import read_known
     from manyarms.spaces.catalogue import Catalogue
+    from manyarms.tables import read_rewards
 
     output.check(table)
-    features, rewards = read_known(reading.candidates(table, columns), **columns.keywords())
+    limits, source = parse_bounds(bounds), reading.candidates(table, columns)
+    check_bounds(source, columns.reward, read_rewards(source, columns.reward).values, limits)
+    features, rewards = read_known(source, **columns.keywords())
     note(*features.notes)
     if rounds is None:
         rounds = max(_BATCHES * batch, _FEWEST_ROUNDS)

@@ -5,13 +5,24 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from manyarms.cli.options import Columns, Minimize, TablePath
+from manyarms.cli.options import (
+    READING,
+    BoundsText,
+    Columns,
+    Flag,
+    Force,
+    Minimize,
+    Names,
+    Reading,
+    TablePath,
+    expanded,
+    parse_bounds,
+    split_names,
+)
 
 app = App(name="campaign")
 
 CampaignPath = Annotated[Path, Parameter(help="The campaign's file.")]
-Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
-Names = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 _Context = Annotated[str | None, Parameter(help="The context as JSON, such as '{\"hour\": 9}'.")]
 _Separator = Annotated[str, Parameter(help="With ';', numbers get decimal commas too.")]
 
@@ -28,8 +39,10 @@ def init(
     id: str | None = None,
     features: Names = (),
     ignore: Names = (),
+    reading: Reading = READING,
     grid: Flag = False,
     minimize: Minimize = False,
+    bounds: BoundsText = None,
     binary: Flag = False,
     window: float | None = None,
     no_window: Flag = False,
@@ -38,8 +51,9 @@ def init(
     half_life: float | None = None,
     propensity_draws: int = 100,
     seed: int | None = None,
+    force: Force = False,
 ) -> None:
-    """Start a campaign on the rows of TABLE. An existing file is never overwritten.
+    """Start a campaign on the rows of TABLE.
 
     Args:
         once: Test each row at most once, as in a screen.
@@ -74,7 +88,8 @@ def init(
         )
     columns = Columns(reward=reward or "", id=id, features=features, ignore=ignore)
     start(
-        campaign, table, columns, grid=grid, binary=binary, once=once, minimize=minimize,
+        campaign, table, columns, reading, grid=grid, binary=binary, force=force, once=once,
+        minimize=minimize, bounds=parse_bounds(bounds),
         window=window, default_reward=default_reward, horizon=horizon, half_life=half_life,
         propensity_draws=propensity_draws, seed=seed,
     )  # fmt: skip
@@ -90,6 +105,7 @@ def choose(
     distinct: Flag = False,
     context: _Context = None,
     out: Path | None = None,
+    force: Force = False,
     separator: _Separator = ",",
     json: Flag = False,
 ) -> None:
@@ -102,18 +118,12 @@ def choose(
         out: Write the rows to this CSV file.
         json: Print one JSON object.
     """
-    from manyarms.campaign import Campaign
     from manyarms.checks import whole_number
     from manyarms.cli import campaign_steps as steps
 
-    output = steps.Output(out, separator, json)
-    output.check(campaign, to_fill_in=True)
+    output = steps.Output(campaign, out, force, separator, json, to_fill_in=True)
     size, given = whole_number("--batch", batch), steps.read_context(context)
-    with Campaign.open(campaign) as opened:
-        opened.settle()
-        among = steps.eligible(opened.space, where)
-        decisions = opened.choose_many(size, distinct=distinct, context=given, among=among)
-        output.write(steps.sheet(opened.space, decisions))
+    steps.decide(campaign, size, where, output, distinct=distinct, context=given)
 
 
 @app.command(sort_key=2)
@@ -122,7 +132,10 @@ def observe(
     /,
     *results: Path,
     reward: str = "reward",
+    reading: Reading = READING,
     correct: Flag = False,
+    new: Flag = False,
+    ignore: Names = (),
     retract: Annotated[
         tuple[int, ...], Parameter(negative=(), show_default=False, consume_multiple=True)
     ] = (),
@@ -135,12 +148,24 @@ def observe(
             marks a failure, and a row without a decision is a result that was not suggested.
         reward: The name of the reward column.
         correct: Let these rewards replace different ones on file.
+        new: Count rows that nothing tells from a result on file as replicates of it.
+        ignore: Columns that look like factors which the campaign lacks, but are none, as A,B.
         retract: Decisions whose results are to be unlearnt.
         json: Print one JSON object.
     """
     from manyarms.cli.campaign_steps import take_in
 
-    take_in(campaign, results, reward, correct, retract, json)
+    take_in(
+        campaign,
+        expanded(results),
+        reading,
+        retract,
+        json,
+        reward=reward,
+        correct=correct,
+        new=new,
+        ignore=split_names(ignore),
+    )
 
 
 @app.command(sort_key=3)
@@ -152,20 +177,21 @@ def status(
     tolerance: float | None = None,
     context: _Context = None,
     report: Path | None = None,
+    force: Force = False,
     json: Flag = False,
 ) -> None:
     """Show what is pending, the best actions, and the progress so far.
 
     Args:
         best: How many of the best actions to show.
-        tolerance: Say whether to stop, given that a reward this close to the best will do.
+        tolerance: Say whether to go on, given that a gain of this size or less does not matter.
         report: Write a report to this HTML file.
         json: Print one JSON object.
     """
     from manyarms.cli.campaign_status import show
     from manyarms.cli.campaign_steps import read_context
 
-    show(campaign, best, tolerance, read_context(context), report, json)
+    show(campaign, best, tolerance, read_context(context), report, force, json)
 
 
 @app.command(sort_key=4)
@@ -175,6 +201,7 @@ def export(
     *,
     pending: Flag = False,
     out: Path | None = None,
+    force: Force = False,
     separator: _Separator = ",",
     json: Flag = False,
 ) -> None:
@@ -189,8 +216,23 @@ def export(
     from manyarms.campaign.sheets import described
     from manyarms.cli.campaign_steps import Output
 
-    output = Output(out, separator, json)
-    output.check(campaign, to_fill_in=pending)
+    output = Output(campaign, out, force, separator, json, to_fill_in=pending)
     with Campaign.open(campaign) as opened:
-        decisions = opened.export(pending=pending)
-        output.write(described(opened.space, decisions))
+        rows = described(opened.space, opened.export(pending=pending))
+    output.show(rows, saved=output.save(rows))
+
+
+@app.command(sort_key=5)
+def copy(campaign: CampaignPath, destination: Path, /, *, force: Force = False) -> None:
+    """Make a consistent copy of a campaign, even while it is in use.
+
+    Args:
+        destination: The new file. An earlier copy that has not been used since is replaced.
+    """
+    from manyarms.campaign import copy as copy_campaign
+    from manyarms.cli.campaign_steps import new_campaign
+    from manyarms.cli.console import note
+
+    with new_campaign(destination, f"copy of {campaign.name}", force, campaign) as draft:
+        copy_campaign(campaign, draft)
+    note(f"Copied {campaign} to {destination}.")

@@ -13,8 +13,8 @@ from manyarms.bandit.loop import Bandit
 from manyarms.campaign import Campaign
 from manyarms.campaign.sheets import described
 from manyarms.checks import whole_number
-from manyarms.cli.campaign_steps import check_not_campaign
 from manyarms.cli.console import note, print_json
+from manyarms.cli.outputs import Destination
 from manyarms.errors import ExhaustedError
 from manyarms.tables.table import listing
 
@@ -22,29 +22,33 @@ _MOST_SHOWN = 1000
 
 
 def show(
-    path: Path, count: int, tolerance: float | None, context: Any, report: Path | None, json: bool
+    path: Path,
+    count: int,
+    tolerance: float | None,
+    context: Any,
+    report: Path | None,
+    force: bool,
+    json: bool,
 ) -> None:
     count = whole_number("--best", count, 1, _MOST_SHOWN)
-    if report is not None:
-        check_not_campaign(report)
+    page = None if report is None else Destination(report, "report", force, [path])
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
         bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
     informed = counts["observed"] + counts["defaulted"] > 0
     best = _best(bandit, count, context, unavailable) if informed else None
-    progress = bandit.progress(tolerance, context=context) if informed else None
-    if report is not None:
+    progress = (
+        bandit.progress(tolerance, context=context, exclude=unavailable) if informed else None
+    )
+    if page is not None:
         from manyarms.report import write_report
 
         command = shlex.join(["manyarms", "campaign", "status", str(path), "--report", str(report)])
-        write_report(
-            bandit,
-            report,
-            command=command,
-            context=context,
-            exclude=unavailable,
-            tolerance=tolerance,
-        )
+        with page.writing() as draft:
+            write_report(
+                bandit, draft, command=command, context=context, exclude=unavailable,
+                tolerance=tolerance,
+            )  # fmt: skip
         note(f"Wrote {report}.")
     if json:
         print_json(
@@ -61,7 +65,11 @@ def show(
     if len(pending):
         print(f"Pending decisions: {listing(pending)}.")
     if best is not None:
-        print("Best actions, with 90% intervals for their mean reward:", _aligned(best), sep="\n")
+        # Only an exact model's percentages hold.
+        intervals = "90% intervals" if bandit.model.exact else "rough intervals"
+        local = " that a local search found" if "local" in best["search"] else ""
+        print(f"Best actions{local}, with {intervals} for their mean reward:")
+        print(_aligned(best.drop("search", *["chance_best"] * best["chance_best"].has_nulls())))
     print(progress or "There are no results yet.")
 
 

@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,20 @@ import polars as pl
 
 from manyarms.campaign import Campaign, ConflictError, Decision
 from manyarms.campaign.export import action_series
-from manyarms.campaign.sheets import action_names, described
+from manyarms.campaign.sheets import described
 from manyarms.cli.console import note, print_json
-from manyarms.cli.options import Columns
-from manyarms.cli.plate import check_destination
+from manyarms.cli.options import Columns, Reading
+from manyarms.cli.outputs import Destination, RowsOutput
 from manyarms.errors import InputError
-from manyarms.files import check_writable, replacing
 from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Space
 from manyarms.screening.factors import read_factors
+from manyarms.screening.learnable import RANDOM, describe_useless, is_blind
+from manyarms.screening.observing import Observer
 from manyarms.screening.screen import Screen, read_screen
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.storage import is_campaign
-from manyarms.tables import csv_text, read_table, write_csv
 from manyarms.tables.conditions import rows_where
 
 _EFFECTS = {
@@ -37,43 +38,57 @@ _EFFECTS = {
 }
 
 
+@contextmanager
+def new_campaign(path: Path, kind: str | None, force: bool, source: Path) -> Iterator[Path]:
+    """Yield a path at which to make a campaign, which then appears at `path` whole."""
+    with Destination(path, kind, force, [source]).writing() as draft:
+        yield draft
+        # A journal that a crash left under this name would be played into the new file.
+        Path(f"{path.resolve()}-journal").unlink(missing_ok=True)
+
+
 def start(
-    path: Path, source: Path, columns: Columns, *, grid: bool, binary: bool, **options: Any
+    path: Path,
+    source: Path,
+    columns: Columns,
+    reading: Reading,
+    *,
+    grid: bool,
+    binary: bool,
+    force: bool,
+    **options: Any,
 ) -> None:
     """Create the campaign with the table's results in it, or leave no file."""
-    check_writable(path)
-    if path.exists():
-        raise InputError(f"{path} exists already. Name a new file first, and then the table")
-    keywords = columns.keywords() | {"reward": columns.reward or "reward"}
-    if grid:
-        factors = read_factors(source, **keywords)
-        note(*factors.notes)
-        Campaign.create(path, Grid(factors.levels), Adaptive(binary), **options).close()
-    else:
-        names = [keywords["reward"], keywords["id"], *(keywords["features"] or ())]
-        table = read_table(source, [name for name in names if name], numbers=True)
-        if not columns.reward and table.find("reward") is None:
-            table = replace(table, cells=table.cells.with_columns(reward=pl.lit(None, pl.String)))
-        screen = read_screen(table, **keywords)
-        note(*screen.features.notes)
-        features = replace(screen.features, frame=screen.features.frame.drop(screen.reward))
-        campaign = Campaign.create(path, Catalogue(features), Adaptive(binary), **options)
-        try:
-            with campaign:
+    named, columns = columns.reward, replace(columns, reward=columns.reward or "reward")
+    with new_campaign(path, None, force, source) as draft:
+        table, screen = reading.candidates(source, columns, grid=grid), None
+        if grid:
+            factors = read_factors(table, **columns.keywords())
+            note(*factors.notes)
+            space: Space = Grid(factors.levels)
+        else:
+            if not named and table.find("reward") is None:
+                cells = table.cells.with_columns(reward=pl.lit(None, pl.String))
+                table = replace(table, cells=cells)
+            screen = read_screen(table, **columns.keywords())
+            note(*screen.features.notes)
+            frame = screen.features.frame.drop(screen.reward)
+            space = Catalogue(replace(screen.features, frame=frame))
+        if options["once"]:
+            note(*describe_useless(space.schema, screen.features.id_name if screen else None))
+        with Campaign.create(draft, space, Adaptive(binary), **options) as campaign:
+            if screen is not None:
                 _take_earlier(campaign, screen)
-        except BaseException:
-            path.unlink()
-            raise
     note(f"Created {path}.")
 
 
 def _take_earlier(campaign: Campaign, screen: Screen) -> None:
     space, given = campaign.space, np.flatnonzero(~screen.rewards.pending)
     if len(given):
-        rewards = pl.Series(screen.rewards.values[given]).cast(pl.String).replace("NaN", "failed")
-        cells = {"action": action_names(space, screen.actions[given]), "reward": rewards}
-        table = replace(screen.table.take(given), cells=pl.DataFrame(cells))
-        note(_counted(table.name, campaign.observe_table(table)))
+        observer, actions = Observer(campaign.session, screen.reward), screen.actions[given]
+        effects = observer.observe([screen.table], space.decode(actions))[0]
+        del effects["empty"]
+        note(_counted(screen.table.name, effects))
     started = space.decode(
         np.setdiff1d(screen.actions[screen.rewards.started], screen.actions[given])
     )
@@ -84,28 +99,29 @@ def _take_earlier(campaign: Campaign, screen: Screen) -> None:
 def take_in(
     path: Path,
     files: Sequence[Path],
-    reward: str,
-    correct: bool,
+    reading: Reading,
     retract: Sequence[int],
     json: bool,
+    **options: Any,
 ) -> None:
     """Observe all the files and retractions, or none."""
     if not files and not retract:
         raise InputError("name the campaign, and then the files of results")
     for file in filter(is_campaign, files):
         raise InputError(f"{file} is a campaign. Name the campaign first, and then the results")
-    tables = [read_table(file, ["decision", reward]) for file in files]
+    tables = reading.results(files, "decision", options["reward"])
+    note(*(line for table in tables for line in table.notes))
     counts = []
     try:
         with Campaign.open(path) as campaign, campaign.transaction():
-            for table in tables:
-                note(*table.notes)
-                effects = campaign.observe_table(table, reward=reward, correct=correct)
-                counts.append((table.name, effects))
+            if tables:
+                effects = Observer(campaign.session, **options).observe(tables)
+                counts += [*zip((table.name for table in tables), effects, strict=True)]
             if retract:
                 counts.append(("Retractions", Counter(map(campaign.retract, retract))))
     except ConflictError as error:
-        raise ConflictError(str(error).replace("(correct)", "(--correct)")) from None
+        remedy = "(--correct). If it is a replicate, give it no decision, and add --new"
+        raise ConflictError(str(error).replace("(correct)", remedy)) from None
     note(*(_counted(*each) for each in counts))
     if json:
         print_json({name: sum(effects[name] for _, effects in counts) for name in _EFFECTS})
@@ -144,44 +160,47 @@ def sheet(space: Space, decisions: list[Decision]) -> pl.DataFrame:
     return described(space, frame)
 
 
-@dataclass(frozen=True)
 class Output:
-    """Where rows go: to a file, or to stdout as CSV or JSON."""
+    """Where a campaign's rows go. Making one refuses a bad place, before any decision is made."""
 
-    path: Path | None
-    separator: str
-    json: bool
+    def __init__(
+        self,
+        campaign: Path,
+        path: Path | None,
+        force: bool,
+        separator: str,
+        json: bool,
+        *,
+        to_fill_in: bool,
+    ) -> None:
+        if separator not in (",", ";", "\t", "|"):
+            raise InputError(f"--separator must be one of , ; | or a tab, not {separator!r}")
+        kind = "sheet of decisions" if to_fill_in else "export"
+        self.file = RowsOutput(path, kind, force, [campaign], parquet=not to_fill_in)
+        self._separator, self._json = separator, json
 
-    def check(self, campaign: Path, *, to_fill_in: bool) -> None:
-        """Refuse, before any decision is made, what could not be written or must not be lost."""
-        if self.separator not in (",", ";", "\t", "|"):
-            raise InputError(f"--separator must be one of , ; | or a tab, not {self.separator!r}")
-        if self.path is None:
-            return
-        check_not_campaign(self.path)
-        if to_fill_in:
-            check_destination(self.path, "reward", [campaign])
-        elif self.path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InputError(f"--out writes CSV or Parquet. Name it {self.path.stem}.csv")
+    def save(self, rows: pl.DataFrame) -> bool:
+        """Write the file, and say whether there is one."""
+        return self.file.save(rows, self._separator, self._separator == ";")
 
-    def write(self, rows: pl.DataFrame) -> None:
-        path, comma = self.path, self.separator == ";"
-        if path is not None:
-            if path.suffix.lower() == ".parquet":
-                with replacing(path) as draft:
-                    rows.write_parquet(draft)
-            else:
-                separator = "\t" if path.suffix.lower() == ".tsv" else self.separator
-                write_csv(rows, path, separator, decimal_comma=comma)
-            note(f"Wrote {len(rows):,} rows to {path}.")
-        if self.json:
+    def show(self, rows: pl.DataFrame, *, saved: bool) -> None:
+        if self._json:
             print_json({"rows": rows.to_dicts()})
-        elif path is None:
-            print(csv_text(rows, self.separator, decimal_comma=comma), end="")
+        elif not saved:
+            self.file.print(rows, self._separator)
 
 
-def check_not_campaign(path: Path) -> None:
-    """Refuse a place for output that cannot be written, or that holds a campaign."""
-    check_writable(path)
-    if is_campaign(path):
-        raise InputError(f"this would overwrite the campaign {path}. Give a new name")
+def decide(path: Path, size: int, where: str | None, output: Output, **options: Any) -> None:
+    """Make decisions and hand them out. If their file cannot be written, none is made."""
+    with Campaign.open(path) as campaign, ExitStack() as undo:
+        campaign.settle()
+        space = campaign.space
+        among = eligible(space, where)
+        with campaign.transaction():
+            rows = sheet(campaign.space, campaign.choose_many(size, among=among, **options))
+            if saved := output.save(rows):
+                undo.callback(output.file.remove)
+        undo.pop_all()
+        if campaign.settings.options["once"] and is_blind(space.schema):
+            note(RANDOM)
+    output.show(rows, saved=saved)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-from manyarms.cli.campaign import Flag, Names
+from manyarms.cli.options import Flag, Names
 
 NO_ESTIMATE = 1
 

@@ -13,9 +13,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from manyarms.cli.console import note
 from manyarms.errors import InputError
 from manyarms.files import check_writable, replacing
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _MICROSECONDS = 1_000_000
 
@@ -66,6 +71,54 @@ class Destination:
             digest = hashlib.file_digest(file, lambda: hashlib.sha256(ascii(self.kind).encode()))
         # Never 0, which is what every file has on a disk that keeps whole seconds.
         return 1 + int.from_bytes(digest.digest()) % (_MICROSECONDS - 1)
+
+
+class RowsOutput:
+    """Where `--out` sends rows: to a file, or with no path or `-` to standard output."""
+
+    def __init__(
+        self,
+        path: Path | None,
+        kind: str,
+        force: bool,
+        inputs: Sequence[Path],
+        *,
+        parquet: bool = False,
+    ) -> None:
+        self._file = None
+        if path is not None and path != Path("-"):
+            if path.suffix.lower() in (".xlsx", ".xls", ".ods", *[".parquet"] * (not parquet)):
+                raise InputError(
+                    f"--out writes CSV, which spreadsheets open. Name it {path.stem}.csv."
+                )
+            self._file = Destination(path, kind, force, inputs)
+
+    def save(self, rows: "pl.DataFrame", separator: str, decimal_comma: bool) -> bool:
+        """Write the file, and say whether there is one."""
+        from manyarms.tables import write_csv
+
+        if self._file is None:
+            return False
+        suffix = self._file.path.suffix.lower()
+        with self._file.writing() as draft:
+            if suffix == ".parquet":
+                rows.write_parquet(draft)
+            else:
+                separator = "\t" if suffix == ".tsv" else separator
+                write_csv(rows, draft, separator, decimal_comma=decimal_comma)
+        note(f"Wrote {len(rows):,} rows to {self._file.path}.")
+        return True
+
+    @staticmethod
+    def print(rows: "pl.DataFrame", separator: str = ",") -> None:
+        from manyarms.tables import csv_text
+
+        print(csv_text(rows, separator, decimal_comma=separator == ";"), end="", flush=True)
+
+    def remove(self) -> None:
+        """Take back the file that `save` wrote."""
+        if self._file is not None:
+            self._file.path.unlink(missing_ok=True)
 
 
 def _same_file(one: Path, other: Path) -> bool:

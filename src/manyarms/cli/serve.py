@@ -5,7 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from manyarms.cli.campaign import CampaignPath, Names
+from manyarms.cli.campaign import CampaignPath
+from manyarms.cli.options import Names
 from manyarms.errors import InputError
 
 

@@ -5,9 +5,18 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from manyarms.cli.options import Columns, Minimize, TablePath
-
-_Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+from manyarms.cli.options import (
+    READING,
+    BoundsText,
+    Columns,
+    Flag,
+    Force,
+    Minimize,
+    Reading,
+    TablePath,
+    expanded,
+    parse_bounds,
+)
 
 
 def suggest(
@@ -15,18 +24,21 @@ def suggest(
     /,
     *,
     columns: Columns,
+    reading: Reading = READING,
     results: Annotated[
         tuple[Path, ...], Parameter(negative=(), show_default=False, consume_multiple=True)
     ] = (),
     batch: int | None = None,
     where: str | None = None,
-    grid: _Flag = False,
+    grid: Flag = False,
     minimize: Minimize = False,
+    bounds: BoundsText = None,
     tolerance: float | None = None,
     horizon: int | None = None,
     out: Path | None = None,
+    force: Force = False,
     seed: int = 0,
-    json: _Flag = False,
+    json: Flag = False,
 ) -> None:
     """Print the next rows to test, as CSV.
 
@@ -34,37 +46,50 @@ def suggest(
     rewards of the rows printed, and hand that file back with --results.
 
     Args:
-        results: Files of earlier suggestions. An empty reward means pending, and `failed` means
-            failed: neither is learnt from or offered again.
+        results: Files of earlier suggestions, or wildcards. An empty reward means pending, and
+            `failed` means failed: neither is learnt from or offered again.
         batch: How many rows to suggest. By default, 10.
         where: A SQL condition that candidates must meet, such as "temp <= 80".
         grid: TABLE lists each factor's levels in a column; try their combinations.
-        tolerance: Say whether to stop, given that a reward this close to the best will do.
+        tolerance: Say whether to go on, given that a gain of this size or less does not matter.
         horizon: How many tests you plan in all, those done included. Knowing it finds more.
         out: Write the rows to this CSV file.
-        seed: Another number gives another batch that is as good.
+        seed: Decides the first plate. Later ones follow the results, and may be the same for any.
         json: Print one JSON object.
     """
-    from manyarms.cli import plate
-    from manyarms.cli.candidates import GridCandidates, ListedCandidates
-    from manyarms.cli.console import note, print_json
-    from manyarms.tables import csv_text, read_table
+    from manyarms.cli.console import note, print_json, progress_bar
+    from manyarms.cli.outputs import RowsOutput
+    from manyarms.screening import plate
+    from manyarms.screening.candidates import GridCandidates, ListedCandidates
+    from manyarms.screening.factors import read_factors
+    from manyarms.screening.screen import read_screen
 
-    out = None if out == Path("-") else out
-    if out is not None:
-        plate.check_destination(out, columns.reward, [table, *results])
-    files = [read_table(path, [columns.reward]) for path in results]
-    candidates = (GridCandidates if grid else ListedCandidates)(table, columns, where)
+    paths, limits = expanded(results), parse_bounds(bounds)
+    output = RowsOutput(out, "plate", force, [table, *paths])
+    files = reading.results(paths, columns.reward)
+    source, keywords = reading.candidates(table, columns, grid=grid), columns.keywords()
+    ignore = keywords["ignore"]
+    keywords["ignore"] = [
+        name for name in ignore if source.find(name) or not any(it.find(name) for it in files)
+    ]
+    candidates = (
+        GridCandidates(read_factors(source, **keywords), where)
+        if grid
+        else ListedCandidates(read_screen(source, **keywords), where)
+    )
     try:
-        plate.gather(candidates, files)
+        history = plate.gather(candidates, files, columns.reward, ignore, limits)
     finally:
         note(*candidates.notes)
-    next_plate = plate.choose(candidates, batch, minimize, tolerance, horizon, seed)
-    if out is not None:
-        next_plate.write(out, candidates.table)
-        note(f"Wrote {len(next_plate.rows):,} rows to {out}.")
-    elif not json:
-        print(csv_text(next_plate.rows), end="", flush=True)
+    with progress_bar("Choosing", 1.0) as advance:
+        next_plate = plate.choose(
+            candidates, history, batch=batch, minimize=minimize, bounds=limits,
+            tolerance=tolerance, horizon=horizon, seed=seed, advance=advance,
+        )  # fmt: skip
+    # The spreadsheet that saved the table must be able to open the plate.
+    comma = source.separator != "," and source.decimal_mark == ","
+    if not output.save(next_plate.rows, source.separator, comma) and not json:
+        output.print(next_plate.rows)
     note(*next_plate.sentences())
     if json:
         print_json(next_plate.summary())

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.errors import InputError
-from manyarms.screening.matching import ROUNDING, match_levels, unmatched
+from manyarms.screening.matching import close, contradiction, match_levels, unmatched
 from manyarms.tables.columns import typed
 from manyarms.tables.numbers import check_numbers, read_numbers
 from manyarms.tables.sources import read_table
@@ -42,6 +42,15 @@ class Factors:
         rows = range(len(results))
         return [{name: self.levels[name][at[row]] for name, at in found.items()} for row in rows]
 
+    def check(self, results: Table, combinations: Sequence[dict[str, Any]]) -> None:
+        """Refuse a row whose filled cells are not those of its combination."""
+        for name, levels in self.levels.items():
+            if column := results.find(name):
+                positions = self._positions(results, name)
+                for row in results.cells[column].is_not_null().arg_true():
+                    if positions[row] < 0 or levels[positions[row]] != combinations[row][name]:
+                        raise contradiction(results, row, name, self.table.name)
+
     def cells(self, combinations: Sequence[dict[str, Any]]) -> pl.DataFrame:
         """Combinations as rows, spelt as in the table."""
         columns = {}
@@ -56,8 +65,7 @@ class Factors:
         levels, shown = np.array(self.levels[name], float), read_numbers(results, name, blanks=True)
         order = np.argsort(levels)
         nearest = order[np.searchsorted((levels[order][1:] + levels[order][:-1]) / 2, shown)]
-        close = np.abs(levels[nearest] - shown) <= ROUNDING * np.abs(levels[nearest])
-        return np.where(close, nearest, -1)
+        return np.where(close(levels[nearest], shown, np.abs(levels).max()), nearest, -1)
 
 
 def read_factors(

@@ -56,6 +56,8 @@ def without_redundant_numbers(read: Features) -> tuple[Features, dict[str, str]]
     """
     names, numbers = read.number_names, read.numbers
     spans = np.ptp(numbers, axis=0).astype(np.float64)
+    largest = np.maximum(numbers.max(axis=0), -numbers.min(axis=0))
+    spans[spans <= 1e-15 * largest] = 0  # binary rounding
     reasons = {names[at]: "the same in every row" for at in np.flatnonzero(spans == 0)}
     if len(read) >= _TELLING_ROWS:
         # Columns on one line have the same size of projection, so only neighbours are compared.

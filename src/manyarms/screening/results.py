@@ -1,62 +1,128 @@
-"""What several files of results add up to."""
+"""Reading files of results. `suggest` and campaigns both do it here."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import polars as pl
 
-from manyarms.tables.rewards import Rewards
+from manyarms.bandit.bounds import Bounds
+from manyarms.errors import InputError
+from manyarms.protocols import Floats, Ints
+from manyarms.screening.copies import Marks, Result, comparable, mark_columns
+from manyarms.screening.extras import may_be_a_factor
+from manyarms.screening.matching import close
+from manyarms.tables import Rewards, Table, read_rewards_together
+from manyarms.tables.numbers import MISSING, parse_numbers
+from manyarms.tables.scales import Scale
+from manyarms.tables.table import as_text, folded, without_unit
 
-_TELLING_RESULTS = 5
+
+@dataclass(frozen=True, eq=False)
+class Home:
+    """The candidates, as far as reading their results depends on them."""
+
+    name: str
+    frame: pl.DataFrame
+    """Their columns, typed. It is empty for a space that lists no rows."""
+    features: Collection[str]
+    """The columns that are learnt from."""
+    ignore: Collection[str] = ()
+    """Columns that are known to be no factors."""
 
 
-@dataclass
-class Results:
-    """Rewards, failures and tests under way, by the row number of their action."""
+@dataclass(frozen=True, eq=False)
+class ResultFile:
+    """One table's results."""
 
-    actions: list[int] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-    failed: set[int] = field(default_factory=set)
-    started: set[int] = field(default_factory=set)
-    repeated: int = 0
-    """How many rewards were skipped because an earlier file had given them."""
-    largest: dict[str, float] = field(default_factory=dict)
-    """The size of the largest reward in each file that has several."""
+    whole: Table
+    rewards: Rewards
+    """One entry for each row of `whole`."""
+    filled: Ints
+    """The rows of `whole` that have a reward, or have failed."""
+    table: Table
+    """Those rows. The marks and extras are theirs."""
+    marks: list[Marks]
+    extras: list[Marks]
 
-    def add(
-        self, actions: NDArray[np.int64], rewards: Rewards, started: NDArray[np.bool_], name: str
-    ) -> None:
-        """Add one file. A result that is copied from an earlier file is not a replicate."""
-        earlier = Counter(zip(self.actions, self.rewards, strict=True))
-        known = rewards.known
-        for result in zip(actions[known].tolist(), rewards.values[known].tolist(), strict=True):
-            if earlier and earlier[result]:
-                earlier[result] -= 1
-                self.repeated += 1
-            else:
-                self.actions.append(result[0])
-                self.rewards.append(result[1])
-        if known.sum() >= _TELLING_RESULTS:
-            self.largest[name] = float(np.abs(rewards.values[known]).max())
-        self.failed.update(actions[rewards.failed].tolist())
-        self.started.update(actions[started].tolist())
+    @property
+    def values(self) -> Floats:
+        """The reward in each row of `table`. NaN is a failed test."""
+        return self.rewards.values[self.filled]
 
-    def notes(self) -> list[str]:
-        """What a person should check."""
-        notes = []
-        if self.repeated:
-            notes.append(f"Counted once: {self.repeated:,} results that are in more than one file.")
-        fractions = [name for name, size in self.largest.items() if 0 < size <= 1]
-        percentages = [name for name, size in self.largest.items() if 20 <= size <= 110]
-        if fractions and percentages:
-            notes.append(
-                f"Check the units: rewards stay within 1 in {fractions[0]}, but reach "
-                f"{self.largest[percentages[0]]:g} in {percentages[0]}. Excel stores 85% as 0.85."
-            )
-        return notes
+    def results(self, actions: Iterable[Any]) -> list[Result]:
+        """The rows of `table`, given the action in each."""
+        values = map(comparable, self.values.tolist())
+        return [*map(Result, actions, values, self.marks, self.extras)]
 
-    def without_reward(self) -> tuple[list[int], list[int]]:
-        """The actions that only failed, and those that are only pending."""
-        failed = self.failed.difference(self.actions)
-        return sorted(failed), sorted(self.started.difference(self.actions, failed))
+
+def read_results(
+    tables: Sequence[Table], reward: str, home: Home, earlier: Scale | None = None
+) -> tuple[list[ResultFile], Scale]:
+    """Each table's results, and the one scale that they share with those of `earlier`."""
+    rewards, scale = read_rewards_together(tables, reward, earlier)
+    return [_read(*each, reward, home) for each in zip(tables, rewards, strict=True)], scale
+
+
+def check_bounds(table: Table, reward: str, values: Floats, bounds: Bounds | None) -> None:
+    """Name the first reward that lies too far outside the bounds to be noise."""
+    if bounds is not None and (wrong := bounds.refuses(values)).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{table.place(row, table.column(reward))}: {values[row]:g} is far outside the bounds "
+            f"of {bounds.low:g} to {bounds.high:g}. Correct it, or widen the bounds."
+        )
+
+
+def _read(whole: Table, rewards: Rewards, reward: str, home: Home) -> ResultFile:
+    filled = np.flatnonzero(~rewards.pending)
+    table, reward = whole.take(filled), whole.column(reward)
+    marks = mark_columns(table, {*map(folded, home.features)})
+    known, ignored = _bare([*home.frame.columns, *home.features]), _bare(home.ignore)
+    extras: dict[str, str] = {}
+    for column in table.cells.drop(reward, *marks):
+        name = column.name
+        if _bare([name]) <= ignored or column.dtype.is_nested() or column.dtype.is_object():
+            continue
+        if name in home.features or not may_be_a_factor(name, reward):
+            continue
+        if _bare([name]) <= known:
+            _check_constant(table, name, home)
+        else:
+            extras[name] = folded(name)
+    return ResultFile(whole, rewards, filled, table, _cells(table, marks), _cells(table, extras))
+
+
+def _bare(names: Iterable[str]) -> set[str]:
+    return {without_unit(folded(name)) for name in names}
+
+
+def _cells(table: Table, columns: dict[str, str]) -> list[Marks]:
+    """For each row, its filled cells in these columns, under the names that they map to."""
+    if not columns:
+        return [{}] * len(table)
+    texts = (as_text(table.cells[column]).to_list() for column in columns)
+    return [
+        {
+            name: cell
+            for name, cell in zip(columns.values(), row, strict=True)
+            if cell and cell.lower() not in MISSING
+        }
+        for row in zip(*texts, strict=True)
+    ]
+
+
+def _check_constant(table: Table, name: str, home: Home) -> None:
+    """A number that all candidates share is no feature, but a result at another is not theirs."""
+    own = Table(home.frame).find(name)
+    if own is None or not (column := home.frame[own]).dtype.is_numeric():
+        return
+    if column.has_nulls() or column.min() != column.max():
+        return
+    shown = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
+    for row in np.flatnonzero(~close(column[0], shown) & ~np.isnan(shown))[:1]:
+        raise InputError(
+            f"{table.place(row, name)} is {shown[row]:g}, but every row of {home.name} has "
+            f'{column[0]:g}. Delete the row, or add --ignore "{name}" if that does not matter.'
+        )

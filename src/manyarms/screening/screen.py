@@ -14,13 +14,15 @@ from manyarms.screening.replicates import merge_replicates, without_redundant_nu
 from manyarms.tables import selection
 from manyarms.tables.features import Features, read_features
 from manyarms.tables.numbers import MISSING
-from manyarms.tables.rewards import Rewards, read_rewards
+from manyarms.tables.rewards import FAILED, PENDING, Rewards, read_rewards
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, folded, listing
 
 PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
 """The columns that `suggest` adds."""
 _TELLING_CANDIDATES = 5
+_UNFILLED = (*MISSING, *PENDING, *FAILED)
+_NUMBER = r"^[-+<>]?[\d.,]+([eE][-+]?\d+)?\s?%?$"
 _ABOUT_REWARD = r"_(sd|std|stdev|se|sem|err|error|var|variance|ci|rank|raw|norm|normali[sz]ed)"
 
 
@@ -134,7 +136,7 @@ def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) ->
         return reasons
     sample = cells[rows[:: 1 + len(rows) // 1000]]
     filled = sample.select(
-        ~pl.col(pl.String).str.to_lowercase().fill_null("").is_in(MISSING),
+        ~pl.col(pl.String).str.to_lowercase().fill_null("").is_in(_UNFILLED),
         pl.selectors.float().is_not_nan().fill_null(False),
         (~pl.selectors.float() & ~pl.selectors.string()).is_not_null(),
     )
@@ -143,15 +145,30 @@ def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) ->
         if not _is_sparse_category(cells[name], shares[name], len(rows)):
             empty = cells[name].null_count() == len(cells)
             reasons.setdefault(name, "empty" if empty else "empty on most candidates")
+    rest = cells.drop(reasons)
+    awaited = [c.name for c in rest if c.dtype == pl.String and _is_awaited(c, rewards)]
+    # Without a factor such as `temp`, of which only `rt` is left to test, rows would merge.
+    if awaited and not selection.would_merge(rest, awaited, rewards.pending):
+        reasons |= dict.fromkeys(awaited, "a number only in tested rows, so an outcome")
     return reasons
+
+
+def _is_awaited(column: pl.Series, rewards: Rewards) -> bool:
+    """Whether tested rows have numbers, and candidates some such word as `not run`."""
+    tested, untested = (np.flatnonzero(rows)[:1000] for rows in (rewards.known, rewards.pending))
+    shares = [
+        column.gather(rows).str.contains(_NUMBER).sum() / max(len(rows), 1)
+        for rows in (tested, untested)
+    ]
+    return shares[0] > 0.5 and shares[1] < 0.05
 
 
 def _is_sparse_category(column: pl.Series, filled: float, candidates: int) -> bool:
     """Whether a column is like `additive`, where many candidates have none but some have one."""
     if column.dtype != pl.String or (filled < 0.05 and candidates >= _TELLING_CANDIDATES):
         return False
-    words = column.filter(~column.str.to_lowercase().is_in(MISSING))
-    return not words.str.contains(r"^[-+]?[\d.,]+([eE][-+]?\d+)?\s?%?$").all()
+    words = column.filter(~column.str.to_lowercase().is_in(_UNFILLED))
+    return not words.str.contains(_NUMBER).all()
 
 
 def _labels(table: Table, read: Features) -> str | None:

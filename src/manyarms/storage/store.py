@@ -231,6 +231,42 @@ class Store:
         id: int | None = self._one(query, row, skip)
         return id
 
+    def span(self, ids: Iterable[int]) -> tuple[float, float] | None:
+        """When the first and the last of these decisions were made. A batch has one time."""
+        query = (
+            "SELECT min(coalesce(time, id)), max(coalesce(time, id)) FROM decisions "
+            f"WHERE id IN {_LISTED}"
+        )
+        first, last = self._execute(query, json.dumps(list(ids)))[0]
+        return None if first is None else (first, last)
+
+    def set_sources(self, sources: dict[int, Any]) -> None:
+        """Keep, as JSON, where the results of these decisions came from."""
+        self._execute_many(
+            f"INSERT OR REPLACE INTO {self._VALUES} VALUES (?, 0, ?)",
+            ((f"source {id}", json.dumps(it).encode()) for id, it in sources.items()),
+        )
+
+    def reported(
+        self, like: Sequence[Entry], *, everything: bool
+    ) -> dict[int, tuple[Entry, Outcome, Any]]:
+        """The decisions for these entries' actions, each with its outcome and its source.
+
+        Suggested ones that have no source are left out, unless `everything`.
+        """
+        found = {}
+        for at, column in enumerate(("row", "features")):
+            if wanted := {entry[at] for entry in like} - {None}:
+                query = (
+                    "SELECT id, row, features, context, slot, status, reward, trials, data "
+                    f"FROM decisions LEFT JOIN {self._VALUES} ON name = 'source ' || id "
+                    f"WHERE {column} IN {_LISTED} AND (? OR NOT suggested OR data IS NOT NULL) "
+                    "ORDER BY id"
+                )
+                for id, *it, data in self._execute(query, json.dumps([*wanted]), everything):
+                    found[id] = Entry(*it[:4]), Outcome(*it[4:]), data and json.loads(data)
+        return found
+
     def decisions(self, first: int, last: int, *, pending: bool = False) -> list[Any]:
         """The rows of the decisions from `first` to `last`, or of those that are pending."""
         query = (

@@ -1,7 +1,7 @@
 """Which columns describe an action, and which only label it or repeat another."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -12,11 +12,19 @@ from manyarms.tables.columns import is_category, is_number, is_vector, names_a_c
 from manyarms.tables.table import UNNAMED, folded, listing
 
 LABEL = "a label for each row"
+_POSITION, _REPLICATE = "a position on a plate", "a count of replicates"
 _BY_NAME = {
-    "a position on a plate": r"(plate|row|col|column|well)(_?(id|no\.?|number|name|position))?",
-    "a count of replicates": r"rep|replicate(_?(id|no\.?|number))?",
+    _POSITION: r"(plate|row|col|column|well)(_?(id|no\.?|number|name|position))?",
+    _REPLICATE: r"rep|replicate(_?(id|no\.?|number))?",
     "a remark or a date": r"notes?|comments?|remarks?|(.+_)?date|timestamp",
     "without a name": rf"{UNNAMED}\d+|unnamed:_\d+|index_level_\d+_|",
+}
+# What the cells of a position or a count look like, by how the column's name starts.
+_PLACES = {
+    "plate": r"\d|^[a-z]$",
+    "well": r"^([a-z]{1,2}[-_ :]?)?\d+$",
+    "row|col": r"^((row|col|column)[-_ ]?)?(0*[1-4]?\d(\.0)?|a?[a-z])$",
+    "rep": r"^([a-z]+[-_ ]?)?\d+(\.0)?$|^[a-z]$|^[ivx]+$",
 }
 _NUMBERING = re.compile(
     r"#|(.+_)?(no\.?|nr\.?|idx)|(row_)?(num|index|number)|run|entry|sample|exp|experiment|trial|serial"
@@ -35,6 +43,11 @@ def left_out(frame: pl.DataFrame, *, from_file: bool) -> dict[str, str]:
     """The columns that are not features, each with the reason."""
     columns = {column.name: column for column in frame.get_columns()}
     reasons = {name: why for name, column in columns.items() if (why := _on_its_own(column))}
+    others = [column for name, column in columns.items() if name not in reasons]
+    for name in [name for name, why in reasons.items() if why in (_POSITION, _REPLICATE)]:
+        column = columns[name]
+        if not _holds_places(column) and would_merge(pl.DataFrame([column, *others]), [name]):
+            del reasons[name]
     for rule in (_repeats, _summaries, _groupings):
         columns = {name: column for name, column in columns.items() if name not in reasons}
         if len(frame) >= _TELLING_ROWS:
@@ -73,6 +86,28 @@ def names_a_label(name: str) -> bool:
     return names_a_code(name) or any(
         words.fullmatch(folded(name)) for words in (_NAMING, _NUMBERING)
     )
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a column is named for a position, a running number, a remark or a date."""
+    return any(re.fullmatch(it, folded(name)) for it in (*_BY_NAME.values(), _NUMBERING.pattern))
+
+
+def would_merge(
+    frame: pl.DataFrame, names: Collection[str], rows: NDArray[np.bool_] | slice = slice(None)
+) -> bool:
+    """Whether any of these rows would become equal to another without the named columns."""
+    rest = frame.drop(names).with_columns(pl.repeat(0, len(frame), eager=True).alias("\0"))
+    keys = pl.DataFrame({"all": frame.hash_rows(), "rest": rest.hash_rows()})
+    return bool(keys.select(pl.col("all").n_unique().over("rest") > 1).to_numpy()[rows].any())
+
+
+def _holds_places(column: pl.Series) -> bool:
+    """Whether a column that is named like a position holds positions. `column` may hold C18."""
+    if is_vector(column.dtype) or _counts_rows(column):
+        return True
+    cells = next(cells for start, cells in _PLACES.items() if re.match(start, folded(column.name)))
+    return bool(column.unique().cast(pl.String).str.contains(f"(?i){cells}").all())
 
 
 def _on_its_own(column: pl.Series) -> str | None:

@@ -1,26 +1,27 @@
 """From the results so far to the next plate, and what to say about it."""
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from manyarms import limits
+from manyarms.bandit.bounds import Bounds
+from manyarms.bandit.gain import default_batch
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, whole_number
-from manyarms.cli.candidates import GridCandidates, ListedCandidates
-from manyarms.cli.console import progress_bar
-from manyarms.errors import ExhaustedError, InputError, ManyarmsError
-from manyarms.files import check_writable
+from manyarms.errors import ExhaustedError
+from manyarms.screening.candidates import GridCandidates, ListedCandidates
+from manyarms.screening.history import History
+from manyarms.screening.learnable import RANDOM, is_blind
+from manyarms.screening.results import check_bounds, read_results
 from manyarms.screening.screen import PREDICTIONS
-from manyarms.tables import Table, read_rewards, read_table, write_csv
+from manyarms.tables import Table
 from manyarms.tables.table import listing
 
 Candidates = ListedCandidates | GridCandidates
@@ -36,7 +37,11 @@ class Plate:
 
     rows: pl.DataFrame
     counts: dict[str, int]
+    exact: bool
+    """Whether the candidates were counted. Otherwise there are at most so many."""
     reward: str
+    random: bool
+    """Whether the rows were picked by chance, since no column could guide the choice."""
     best: tuple[dict[str, Any], float] | None
     """The best action tested, and its mean reward."""
     assess: Callable[[], tuple[dict[str, Any], Progress]] | None
@@ -44,9 +49,15 @@ class Plate:
 
     def sentences(self) -> list[str]:
         """The counts, the best result so far, and whether to go on."""
-        lines = [f"{', '.join(f'{name}: {n:,}' for name, n in self.counts.items()).capitalize()}."]
+        counts = {name: f"{count:,}" for name, count in self.counts.items()}
+        counts["candidates"] = "at most " * (not self.exact) + counts["candidates"]
+        lines = [f"{', '.join(map(': '.join, counts.items())).capitalize()}."]
+        if self.random:
+            lines.append(RANDOM)
+        elif self.best is None:
+            lines.append("With no results yet, this batch is spread over the candidates.")
         if self.best is None:
-            return [*lines, "With no results yet, this batch is spread over the candidates."]
+            return lines
         lines.append(f"Best so far: {self.reward} {self.best[1]:.6g}, at {_words(self.best[0])}.")
         if self.assess is not None:
             recommendation, progress = self.assess()
@@ -59,92 +70,88 @@ class Plate:
         standing = None
         if self.assess is not None:
             recommendation, progress = self.assess()
-            standing = {
-                "recommendation": recommendation,
-                "gap": progress.gap.value,
-                "kind": progress.gap.kind,
-                "confidence": progress.gap.confidence,
-                "chance_untested_is_best": progress.chance_untested_is_best,
-                "stop": progress.stop,
-            }
+            fields = asdict(progress)
+            gap = {name: fields["gap"][name] for name in ("kind", "confidence")}
+            del fields["regret"]
+            standing = fields | gap | {"gap": fields["gap"]["value"]}
+            standing |= {"recommendation": recommendation, "advice": str(progress)}
         best = self.best and {"row": self.best[0], "reward": self.best[1]}
-        return {"rows": self.rows.to_dicts(), **self.counts, "best": best, "progress": standing}
-
-    def write(self, path: Path, like: Table) -> None:
-        """Write the rows so that the spreadsheet which saved `like` opens them."""
-        separator = "\t" if path.suffix.lower() == ".tsv" else like.separator
-        comma = separator != "," and like.decimal_mark == ","
-        write_csv(self.rows, path, separator, decimal_comma=comma)
+        facts = {"candidates_exact": self.exact, "random": self.random, "best": best}
+        return {"rows": self.rows.to_dicts(), **self.counts, **facts, "progress": standing}
 
 
-def check_destination(out: Path, reward: str, inputs: list[Path]) -> None:
-    """Refuse, before any work, a file that cannot be written or that holds measurements."""
-    check_writable(out)
-    if out.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
-        raise InputError(f"--out writes CSV, which spreadsheets open. Name it {out.stem}.csv.")
-    if not out.exists():
-        return
-    if any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out would overwrite {out}, which is an input. Give a new name.")
-    filled = False
-    with suppress(ManyarmsError):
-        table = read_table(out, [reward])
-        filled = table.cells[table.column(reward)].count() > 0
-    if filled:
-        raise InputError(f"--out would overwrite the results in {out}. Give a new name.")
-
-
-def gather(candidates: Candidates, files: list[Table]) -> None:
-    """Add files of results to what is known of the candidates."""
-    for table in files:
-        if len(table) == 0:
-            candidates.notes.append(f"{table.name} has no rows.")
-            continue
-        rewards = read_rewards(table, candidates.reward)
-        candidates.notes += table.notes
-        candidates.results.add(candidates.locate(table), rewards, rewards.pending, table.name)
-    candidates.notes += candidates.results.notes()
+def gather(
+    candidates: Candidates,
+    tables: Sequence[Table],
+    reward: str,
+    ignore: Sequence[str] = (),
+    bounds: Bounds | None = None,
+) -> History:
+    """The results in the candidates' own table and in these. Notes go to the candidates'."""
+    candidates.notes += (f"{table.name} has no rows." for table in tables if not len(table))
+    candidates.notes += (note for table in tables for note in table.notes)
+    home, history = replace(candidates.home, ignore=ignore), History()
+    for file in read_results([*candidates.own_results, *filter(len, tables)], reward, home)[0]:
+        check_bounds(file.table, reward, file.values, bounds)
+        is_plate = file.whole is not candidates.table
+        history.add(file, candidates.locate(file.whole), home.name, is_plate=is_plate)
+    if history.copies:
+        note = f"Counted once: {history.copies:,} results that are in more than one file."
+        candidates.notes.append(note)
+    return history
 
 
 def choose(
     candidates: Candidates,
+    results: History,
+    *,
     batch: int | None,
     minimize: bool,
+    bounds: Bounds | None,
     tolerance: float | None,
     horizon: int | None,
     seed: int,
+    advance: Callable[[float], None],
 ) -> Plate:
-    """Learn the results, and draw a batch from the candidates that are left."""
+    """Learn the results, and choose a batch from the candidates that are left.
+
+    `advance` is told of each further share of the batch that has been chosen.
+    """
     if tolerance is not None:
         positive("--tolerance", tolerance, zero=True)
     if horizon is not None:
         whole_number("--horizon", horizon, 1, limits.ROUNDS)
-    results, space = candidates.results, candidates.space
+    space = candidates.space
     failed, pending = results.without_reward()
     taken = [*set(results.actions), *failed, *pending]
-    left = candidates.left(taken)
+    left, exact = candidates.left(taken)
     size = _batch_size(batch, left, candidates.table.name)
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
     seed = whole_number("--seed", seed, 0) << 32 | len(taken)
-    bandit = Bandit(space, seed=seed, once=True, minimize=minimize, horizon=horizon)
+    bandit = Bandit(space, seed=seed, once=True, minimize=minimize, horizon=horizon, bounds=bounds)
     if results.actions:
         bandit.observe_many(space.decode(np.array(results.actions)), results.rewards)
     unanswered = space.decode(np.array(failed + pending, np.int64))
     for action in unanswered:
         bandit.fail(action)
     chosen: list[Any] = []
-    with progress_bar("Choosing", size) as advance:
-        for start in range(0, size, _STEP):
-            chosen += bandit.choose_many(min(_STEP, size - start), among=candidates.among)
-            advance(len(chosen) - start)
+    for start in range(0, size, _STEP):
+        chosen += bandit.choose_many(min(_STEP, size - start), among=candidates.among)
+        advance((len(chosen) - start) / size)
+
+    random, best = is_blind(space.schema), _best_tested(candidates, results, minimize)
+    informed = len(results.rewards) >= _RESULTS_TO_PREDICT and not random
 
     @cache
     def assess() -> tuple[dict[str, Any], Progress]:
+        # It looks ahead by no less than the plate asked for. With no clue, all was one plate.
+        count = len(results.rewards)
+        ahead = default_batch(max(results.last_batch, batch or 0) or count, count)
         lost = unanswered[: len(failed)] or None
-        progress = bandit.progress(tolerance, among=candidates.among, exclude=lost)
-        return candidates.label(progress.recommendation), progress
+        progress = bandit.progress(tolerance, batch=ahead, among=candidates.among, exclude=lost)
+        guessed = candidates.label(progress.recommendation)
+        return best[0] if best and not informed else guessed, progress
 
-    informed = len(results.rewards) >= _RESULTS_TO_PREDICT
     predictions = [pl.lit(None, pl.Float64)] * len(PREDICTIONS)
     if informed:
         predicted = bandit.predict(chosen)["mean", "low", "high"]
@@ -158,8 +165,7 @@ def choose(
     )
     counts = {"results": len(results.rewards), "failed": len(failed), "pending": len(pending)}
     counts["candidates"] = left
-    best = _best_tested(candidates, minimize)
-    return Plate(rows, counts, candidates.reward, best, assess if informed else None)
+    return Plate(rows, counts, exact, candidates.reward, random, best, assess if best else None)
 
 
 def _batch_size(batch: int | None, left: int, table: str) -> int:
@@ -176,11 +182,13 @@ def _batch_size(batch: int | None, left: int, table: str) -> int:
     return size
 
 
-def _best_tested(candidates: Candidates, minimize: bool) -> tuple[dict[str, Any], float] | None:
-    if not candidates.results.actions:
+def _best_tested(
+    candidates: Candidates, results: History, minimize: bool
+) -> tuple[dict[str, Any], float] | None:
+    if not results.actions:
         return None
-    tested, which = np.unique(candidates.results.actions, return_inverse=True)
-    means = np.bincount(which, candidates.results.rewards) / np.bincount(which)
+    tested, which = np.unique(results.actions, return_inverse=True)
+    means = np.bincount(which, results.rewards) / np.bincount(which)
     at = int(means.argmin() if minimize else means.argmax())
     return candidates.label(candidates.space.decode(tested[at : at + 1])[0]), float(means[at])
 

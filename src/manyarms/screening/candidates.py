@@ -1,19 +1,20 @@
 """The two things that `suggest` chooses from: a table's rows, or a grid's combinations."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from manyarms.cli.options import Columns
 from manyarms.errors import InputError
 from manyarms.protocols import Ints, Space
-from manyarms.screening.factors import read_factors
+from manyarms.screening.factors import Factors
+from manyarms.screening.learnable import describe_useless
 from manyarms.screening.matching import match_rows
-from manyarms.screening.results import Results
-from manyarms.screening.screen import PREDICTIONS, read_screen
+from manyarms.screening.results import Home
+from manyarms.screening.screen import PREDICTIONS, Screen
+from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.grid import Grid
 from manyarms.tables import Table
 from manyarms.tables.conditions import rows_where
 from manyarms.tables.table import folded
@@ -25,10 +26,8 @@ _FEW_FEATURES = 8
 class ListedCandidates:
     """The rows of a table. An action is a row number among the distinct ones."""
 
-    def __init__(self, path: Path, columns: Columns, where: str | None) -> None:
-        from manyarms.spaces.catalogue import Catalogue
-
-        screen = self._screen = read_screen(path, **columns.keywords())
+    def __init__(self, screen: Screen, where: str | None) -> None:
+        self._screen = screen
         self.table, self.reward, self.notes = screen.table, screen.reward, [*screen.features.notes]
         if screen.features.ids is None and not all(
             map(self.table.find, screen.features.number_names)
@@ -37,8 +36,10 @@ class ListedCandidates:
                 f"{self.table.name} has a column of lists, so it also needs one of ids"
             )
         self.space: Space = Catalogue(replace(screen.features, id_name=None, ids=None))
-        self.results = Results()
-        self.results.add(screen.actions, screen.rewards, screen.rewards.started, self.table.name)
+        self.notes += describe_useless(self.space.schema, screen.features.id_name)
+        used = {*screen.features.category_names, *screen.features.number_names}
+        self.home = Home(self.table.name, screen.typed, used)
+        self.own_results = [screen.table]
         self.size = len(screen.features)
         allowed = np.ones(len(self.table), np.bool_)
         if where is not None:
@@ -52,15 +53,15 @@ class ListedCandidates:
 
     def locate(self, results: Table) -> Ints:
         """The row number of the action in each row of `results`."""
-        actions, notes = match_rows(results, self._screen.features, self.table.name)
-        self.notes += notes
-        return actions
+        if results is self.table:
+            return self._screen.actions
+        return match_rows(results, self._screen.features, self.table.name)
 
-    def left(self, taken: list[int]) -> int:
-        """How many candidates are not among these row numbers."""
+    def left(self, taken: list[int]) -> tuple[int, bool]:
+        """How many candidates are not among these row numbers, and that this is exact."""
         eligible = np.ones(self.size, np.bool_) if self.among is None else self.among.copy()
         eligible[taken] = False
-        return int(eligible.sum())
+        return int(eligible.sum()), True
 
     def sheet(self, actions: list[Any]) -> pl.DataFrame:
         """The actions' rows, with the table's own columns."""
@@ -80,23 +81,22 @@ class ListedCandidates:
 class GridCandidates:
     """Every combination of the levels that a table lists. An action is a dict."""
 
-    def __init__(self, path: Path, columns: Columns, where: str | None) -> None:
-        from manyarms.spaces.grid import Grid
-
-        factors = self._factors = read_factors(path, **columns.keywords())
+    def __init__(self, factors: Factors, where: str | None) -> None:
+        self._factors = factors
         self.table, self.reward, self.notes = factors.table, factors.reward, [*factors.notes]
         self.space = Grid(factors.levels)
-        self.results = Results()
-        self.size = self.space.schema.size or 0
+        self.notes += describe_useless(self.space.schema)
+        self.home = Home(self.table.name, pl.DataFrame(), set(factors.levels))
+        self.own_results: list[Table] = []
         self.among: Any = where
 
     def locate(self, results: Table) -> Ints:
         """The row number of the combination in each row of `results`."""
         return self.space.encode(self._factors.match(results)).index
 
-    def left(self, taken: list[int]) -> int:
-        """At most how many candidates are not among these row numbers."""
-        return self.space.count(self.among, taken).number
+    def left(self, taken: list[int]) -> tuple[int, bool]:
+        """At most how many candidates are not among these row numbers, and whether exactly."""
+        return self.space.count(self.among, taken)
 
     def sheet(self, actions: list[Any]) -> pl.DataFrame:
         """The combinations as rows."""

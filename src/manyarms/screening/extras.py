@@ -1,0 +1,67 @@
+"""Columns that a file of results has and the candidates lack: remarks, outcomes, or factors."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from manyarms.errors import InputError
+from manyarms.screening.copies import Result
+from manyarms.screening.matching import meaning
+from manyarms.tables.selection import is_bookkeeping, names_a_label
+from manyarms.tables.table import Table, folded, listing, without_unit
+
+_RECORD_WORDS = (
+    "operator|analyst|chemist|scientist|technician|researcher|experimenter|user|person|who|by|"
+    "initials|instrument|lab|notebook|eln|page|file|filename|source|vial|lot|status|qc|flag|"
+    "checked|note|notes|comment|comments|remark|remarks|observation|observations|appearance|"
+    "colou?r"
+)
+_OUTCOME_WORDS = (
+    "predicted|yield|ee|er|de|dr|conv|conversion|selectivity|purity|recovery|area|signal|reads|"
+    "sd|std|stdev|se|sem|err|error|ci|cv|rsd|rank|raw|outcome|result"
+)
+_HARMLESS = re.compile(rf"(?<![a-z])({_RECORD_WORDS}|{_OUTCOME_WORDS})(?![a-z])")
+_VERDICTS = {"yes", "no", "y", "n", "true", "false", "ok", "good", "bad", "pass", "fail", "done"}
+# A factor that is a number has few levels. A measurement has nearly one for each row.
+_FEW_LEVELS = 4
+
+
+def may_be_a_factor(column: str, reward: str) -> bool:
+    """Whether a column's name leaves it open that it changes the reward."""
+    name = without_unit(folded(column))
+    about_reward = without_unit(folded(reward)) in name.split("_")
+    return not (about_reward or is_bookkeeping(column) or _HARMLESS.search(name))
+
+
+def check_extras(table: Table, new: Sequence[Result], earlier: Sequence[Result], home: str) -> None:
+    """Refuse results that differ in what looks like a factor, since they would be pooled.
+
+    `new` are the rows of `table`.
+    """
+    for name in dict.fromkeys(name for result in new for name in result.extras):
+        own = [(at, result) for at, result in enumerate(new) if name in result.extras]
+        filled = [*(it for it in earlier if name in it.extras), *(result for _, result in own)]
+        spelt = {meaning(result.extras[name]): result.extras[name] for result in filled}
+        by_action: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
+        for result in filled:
+            by_action[result.action].add(meaning(result.extras[name]))
+        pooled = [at for at, result in own if len(by_action[result.action]) > 1]
+        levels, rows = len(spelt), len(filled)
+        if any(not isinstance(level, str) for level in spelt):
+            is_factor = bool(pooled) and levels <= max(_FEW_LEVELS, rows / 2)
+        elif pooled:
+            is_factor = levels < rows or (levels <= _FEW_LEVELS and not names_a_label(name))
+        else:
+            is_factor = (
+                1 < levels <= rows / 2 and len(own) == len(new) and not {*spelt} <= _VERDICTS
+            )
+        if is_factor:
+            first = meaning(filled[0].extras[name])
+            others = (at for at, result in own if meaning(result.extras[name]) != first)
+            row = pooled[-1] if pooled else next(others, 0)
+            raise InputError(
+                f"{table.place(row, name)}: the results differ in {name} "
+                f"({listing(spelt.values(), 5)}), which is not a column of {home}, so they would "
+                f"be pooled. Keep the results for one {name}, or make it a column of the "
+                f'candidates. If it does not affect the reward, add --ignore "{name}".'
+            )
