@@ -97,6 +97,19 @@ def test_row_by_row_stays_close_at_a_steep_slope(monkeypatch, slope, dim, count,
     assert max(errors(fitted(problem, 1), exact)[0] for problem, exact in references) > 0.5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_run_of_successes_stays_close(seed):
+    rng, model = np.random.default_rng(seed), ma.Logistic(1.0, 50.0)
+    bandit, theta = ma.Bandit(ma.Ball(2), model, seed=seed), rng.standard_normal(2)
+    rows, rewards = np.empty((1000, 2)), np.empty(1000)
+    for step in range(1000):
+        rows[step] = bandit.choose()
+        rewards[step] = rng.random() < expit(50 * rows[step] @ theta)
+        bandit.observe(rows[step], rewards[step])
+    fit = bandit.engine.learner.posterior.ellipsoid()
+    assert errors(fit, Problem(model, rows, rewards).exact())[0] < 0.5
+
+
 @pytest.mark.parametrize("batch", [1, 5, 40])
 def test_results_sorted_by_reward_stay_close_in_batches_of_any_size(batch):
     problem = Problem.drawn(ma.Logistic(1.0, 50.0), 3, 400, seed=2)

@@ -6,6 +6,7 @@ import pytest
 
 import manyarms as ma
 from manyarms.errors import InputError
+from manyarms.models.finite import FinitePosterior
 
 OPTIONS = [{}, {"refresh": 3}, {"half_life": 2}, {"refresh": 2, "half_life": 100}]
 NUMBERS, NAMES = ma.Catalogue(np.eye(2)), ma.Catalogue(["a", "b"])
@@ -70,3 +71,16 @@ def test_a_campaign_refuses_the_second_of_an_impossible_pair(tmp_path):
         campaign.observe(second, 0)
     assert campaign.observe(second, 1) == "recorded"
     assert ma.Campaign.open(tmp_path / "c").best()["mean"][0] == 1
+
+
+def test_a_file_that_holds_an_impossible_pair_opens_and_can_be_corrected(tmp_path, monkeypatch):
+    path, model = tmp_path / "c", ma.Finite([[1.0], [0.0]])
+    with monkeypatch.context() as patch:
+        patch.setattr(FinitePosterior, "fork", lambda self: None)  # as release 0.1 let it in
+        campaign = ma.Campaign.create(path, ma.Catalogue(["a"]), model, refresh=3, window=None)
+        for reward in (1, 0):
+            campaign.observe(campaign.choose(), reward)
+    campaign = ma.Campaign.open(path)
+    assert campaign.export()["reward"].to_list() == [1, 0]
+    assert campaign.observe(2, 1, correct=True) == "corrected"
+    assert campaign.best()["mean"][0] == 1

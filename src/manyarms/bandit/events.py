@@ -76,7 +76,7 @@ def events(bandit: Bandit) -> Iterator[Event]:
         )
 
 
-def replay(bandit: Bandit, event: Event) -> None:
+def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
     """Have the effect that the call had. Choices are taken as given, with no search."""
     engine = bandit.engine
     match event.kind:
@@ -91,6 +91,7 @@ def replay(bandit: Bandit, event: Event) -> None:
                 event.contexts,
                 event.slots,
                 event.trials,
+                accepted=accepted,
             )
         case "failed":
             observing.fail(engine, event.actions)
@@ -134,7 +135,7 @@ def recall(bandit: Bandit, history: Iterable[Event]) -> None:
     for event in history:
         if event.kind == "observed":
             given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-            observing.observe(engine, "rewards", *given, learn=False)
+            observing.observe(engine, "rewards", *given, learn=False, accepted=True)
             continue
         rows, contexts = engine.space.encode(event.actions), None
         if event.contexts is not None or event.slots is not None:

@@ -41,13 +41,11 @@ class Learner:
         self._period = max(1, int((half_life or 0) / _FADES_A_HALF_LIFE))
         self._ahead: Posterior | None = None
         """A fork that has learnt the waiting results, so that each is rehearsed only once."""
-        self._rehearsed: Posterior | None = None
-        """What `_ahead` becomes if the batch last rehearsed is taken."""
         if half_life is not None:
             posterior.fade(1.0)  # a model that cannot forget says so now
 
-    def observe(self, batch: Observations) -> None:
-        """Take all of a checked batch, after `rehearse` has passed it."""
+    def observe(self, batch: Observations, ahead: Posterior | None = None) -> None:
+        """Take all of a checked batch. `ahead` is what `rehearse` returned for it, if asked."""
         ready, waiting = self._split(batch)
         if ready is not None:
             self._teach(self.posterior, ready)
@@ -56,7 +54,7 @@ class Learner:
         else:
             self._waiting.append(batch)
         self._waiting_count = (self._waiting_count + len(batch)) % self._refresh
-        self._ahead, self._rehearsed = self._rehearsed, None
+        self._ahead = ahead
 
     def _split(self, batch: Observations) -> tuple[Observations | None, Observations | None]:
         """The results that a batch makes due, and those of its own that are left to wait."""
@@ -71,24 +69,25 @@ class Learner:
         fades = self._half_life is not None and np.ptp(self._periods(count)) > 0
         return self._refresh == 1 and not fades
 
-    def rehearse(self, batch: Observations, schema: Schema) -> None:
+    def rehearse(self, batch: Observations, schema: Schema) -> Posterior | None:
         """Raise if the posterior, resized to `schema`, would refuse a batch now or at a refresh.
 
-        It is tried on a fork, so a posterior that has none passes.
+        It is tried on a fork, so a posterior that has none passes. If results are left waiting,
+        the fork that has learnt them is returned.
         """
-        self._rehearsed = None
         ready, waiting = self._split(batch)
         ahead = self._ahead if ready is None else None
         if (trial := (ahead or self.posterior).fork()) is None:
-            return
+            return None
         trial.resize(schema)
         if ready is not None:
             self._teach(trial, ready)
         elif self._waiting and ahead is None:
             trial.update(_joined(self._waiting))
-        if waiting is not None:
-            trial.update(waiting)
-            self._rehearsed = trial
+        if waiting is None:
+            return None
+        trial.update(waiting)
+        return trial
 
     def _periods(self, count: int) -> Ints:
         """The period of forgetting of the last result learnt, and of each of the next `count`."""
@@ -121,7 +120,7 @@ class Learner:
         return {"learnt": np.array(self._learnt), **waiting}
 
     def restore(self, state: State) -> None:
-        self._ahead = self._rehearsed = None
+        self._ahead = None
         columns = [np.array(state[name]) for name in _COLUMNS if name in state]
         self._waiting = [_from_columns(columns)] if columns else []
         self._waiting_count, self._learnt = sum(map(len, self._waiting)), int(state["learnt"])

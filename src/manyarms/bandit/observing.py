@@ -12,7 +12,7 @@ from manyarms.bandit.learner import Learner
 from manyarms.bandit.rewards import read_rewards
 from manyarms.checks import whole_number
 from manyarms.errors import InputError
-from manyarms.protocols import Observations
+from manyarms.protocols import Observations, Posterior
 
 
 def _rehearse(
@@ -22,14 +22,14 @@ def _rehearse(
     actions: Any,
     batch: Observations,
     unmet: bool,
-) -> None:
+) -> Posterior | None:
     """Raise now for what would be refused halfway. `unmet` says that a category is new."""
     space = engine.space
     if unmet and learner.posterior.fork() is not None:
         space = engine.catalogue("a new category").private()
         space.widen(actions, lambda schema: None)
         batch = replace(batch, rows=space.encode(actions))
-    learner.rehearse(batch, coder.schema(space.schema))
+    return learner.rehearse(batch, coder.schema(space.schema))
 
 
 def observe(
@@ -43,8 +43,12 @@ def observe(
     *,
     learn: bool = True,
     record: bool = True,
+    accepted: bool = False,
 ) -> None:
-    """Check a batch; then learn from it and record it in the log, unless told not to."""
+    """Check a batch; then learn from it and record it in the log, unless told not to.
+
+    A batch that was `accepted` before, and is read back from a log, is not rehearsed again.
+    """
     rows = engine.space.encode(actions)
     count = len(rows)
     totals, counts = read_rewards(name, totals, trials, count, engine.binary)
@@ -59,7 +63,7 @@ def observe(
     if not engine.settled and context_name == "contexts":
         contexts = as_column(contexts, count)
     coder, learner = engine.shaped(context_name, contexts, slots)
-    sizes = coder.sizes()
+    sizes, ahead = coder.sizes(), None
     try:
         coded = coder.read(context_name, contexts, count, slots, learn=True)
         if coded is not None and len(coded) != count:
@@ -69,9 +73,8 @@ def observe(
         learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
         one_step = not unmet and coder.sizes() == sizes and learner.is_one_step(count)
-        # Results that are only recorded were learnt before, and must not be tried again.
-        if (learn and not one_step) or not (learn or record):
-            _rehearse(engine, coder, learner, actions, batch, unmet)
+        if not accepted and not (learn and one_step):
+            ahead = _rehearse(engine, coder, learner, actions, batch, unmet)
         if learn and coder.sizes() != sizes:
             learner.posterior.resize(coder.schema(engine.space.schema))
     except BaseException:
@@ -86,7 +89,7 @@ def observe(
             )
             rows = engine.space.encode(actions)
             batch = Observations(rows, batch.rewards, weights, coded)
-        learner.observe(batch)
+        learner.observe(batch, ahead)
         engine.settle(coder, learner)
         if engine.plan.once:
             engine.tried.add(rows.index)

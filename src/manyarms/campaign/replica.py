@@ -35,6 +35,8 @@ class Replica:
         self.unsaved: list[Checkpoint] = []
         self.unavailable: list[object] | None = None
         """The actions that are out of stock, or None if they must be read again."""
+        # What the file holds already must open, even a result that would be refused today.
+        self._accepted = store.last("events") if before == math.inf else 0
         self._bytes, self._seconds = 0, 0.0
         for event, work in reversed(store.checkpoints(checkpoints.stamp(), before)):
             try:
@@ -72,7 +74,7 @@ class Replica:
             for call in self.calls(event):
                 if self._slates:
                     events.expect_slates(self.bandit, call)
-                events.replay(self.bandit, call)
+                events.replay(self.bandit, call, accepted=event.number <= self._accepted)
 
     def calls(self, event: StoredEvent) -> Iterator[events.Event]:
         """An event of the file as the bandit's own."""

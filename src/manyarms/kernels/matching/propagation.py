@@ -33,8 +33,8 @@ from manyarms.kernels.matching.sites import (
 )
 from manyarms.protocols import Floats
 
-# A row that recurs is fitted again once its repeats have moved the belief this far.
-_DRIFT_ALLOWED = 0.05
+# A row that recurs is fitted again once its repeats may have moved the belief this many sds.
+_DRIFT_ALLOWED = 0.5
 
 
 def _tilt(setting: Any, mean: float, variance: float, reward: float, trials: float) -> Tilt:

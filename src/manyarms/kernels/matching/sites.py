@@ -4,6 +4,7 @@ Results with equal features share a row. When the table is full, a row that says
 own score gives way. Its site stays in the belief, as it last was.
 """
 
+import math
 from typing import NamedTuple
 
 from manyarms.kernels.compiler import inner, lean_kernel
@@ -12,19 +13,23 @@ from manyarms.protocols import Floats
 FACTS = 8
 TRIALS, PRECISION, PULL, REWARD, MEAN, VARIANCE, DRIFT, KEY = range(FACTS)
 """Rows of `facts`: the trials; the site exp(pull·s − precision·s²/2) on the score s; the mean
-reward; the score's mean and variance at the last fit; how far repeats have moved the belief since
-then; and a hash of the features."""
+reward; the score's mean and variance at the last fit; how many standard deviations repeats may have
+moved the belief since then; and a hash of the features."""
 
-COUNTERS = 6
-COUNT, PACE, OWED, SAVED, NEXT_DUE, NEXT_OUT = range(COUNTERS)
+COUNTERS = 7
+COUNT, PACE, OWED, SAVED, RESULTS, NEXT_DUE, NEXT_OUT = range(COUNTERS)
 """Entries of `counters`: the rows in use; the passes over them that a move of 1 calls for; the
-refits called for and those allowed, so far unspent; and where refits and evictions have got to."""
+refits called for and those allowed, so far unspent; the results so far, less forgetting; and where
+refits and evictions have got to."""
 
 REFITS_A_RESULT = 64
 """The most refits for each result, averaged over all results so far."""
 MOST_PASSES = 3
 """The most passes over the table after any one result."""
 _EVICTION_CANDIDATES = 8
+_MOVE_OF_TIME = 1.0
+# A table with fewer rows gets as many refits as one of this size, since they cost little.
+_SMALL_TABLE = 64
 
 
 class Sites(NamedTuple):
@@ -108,7 +113,7 @@ def keep_staged(sites: Sites, moved: float) -> int:
             facts[fact, row] += facts[fact, last]
         facts[REWARD, row] = total / facts[TRIALS, row]
         facts[MEAN, row], facts[VARIANCE, row] = facts[MEAN, last], facts[VARIANCE, last]
-        facts[DRIFT, row] += moved
+        facts[DRIFT, row] += math.sqrt(moved)
         return row
     row = _vacancy(sites)
     for column in range(rows.shape[1]):
@@ -133,7 +138,10 @@ def owe(sites: Sites, moved: float) -> int:
     """Count a result that moved the belief this far. Returns how many refits to make now."""
     counters = sites.counters
     most = MOST_PASSES * counters[COUNT]
-    counters[OWED] = min(counters[OWED] + counters[PACE] * counters[COUNT] * min(moved, 1e9), most)
+    counters[RESULTS] += 1
+    # Many slight moves in one direction go further than their sum, so time alone counts too.
+    passes = counters[PACE] * (min(moved, MOST_PASSES) + _MOVE_OF_TIME / counters[RESULTS])
+    counters[OWED] = min(counters[OWED] + passes * max(counters[COUNT], _SMALL_TABLE), most)
     counters[SAVED] += REFITS_A_RESULT
     refits = int(min(counters[OWED], counters[SAVED]))
     counters[OWED] -= refits

@@ -48,6 +48,7 @@ def fade(sites: Sites, keep: float) -> None:
     """Follow a belief whose data was weighted by `keep`. That moves it, so refits are owed."""
     count = count_of(sites)
     sites.facts[: kernels.PULL + 1, :count] *= keep
+    sites.counters[kernels.RESULTS] *= keep
     sites.counters[OWED] += sites.counters[PACE] * count * (1 - keep) * kernels.MOST_PASSES
 
 
