@@ -35,6 +35,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from manyarms import rules as rules
     from manyarms import theory as theory
     from manyarms.bandit.loop import Bandit as Bandit
     from manyarms.campaign import Campaign as Campaign
@@ -60,11 +61,11 @@ if TYPE_CHECKING:
     from manyarms.spaces.polytope import Polytope as Polytope
     from manyarms.theory import guarantee as guarantee
 else:
-    __all__ = [*_HOMES, "theory"]
+    __all__ = [*_HOMES, "rules", "theory"]
 
     def __getattr__(name: str) -> Any:
-        if name == "theory":
-            return import_module("manyarms.theory")
+        if name in ("rules", "theory"):
+            return import_module(f"manyarms.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'manyarms' has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"manyarms.{_HOMES[name]}"), name)

@@ -8,6 +8,7 @@ CELLS = 2_000_000_000
 LEVELS = 1_000_000
 PARAMETERS = 10_000
 BATCH = 1_000_000
+DRAWN_VALUES = 200_000_000
 ROUNDS = 1_000_000_000
 RUNS = 10_000_000
 # Products of two such numbers, summed over any row, stay finite in float64.

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from manyarms.scores.mixture import Mixture
 
 from manyarms.kernels.lookups import Adjustment, Draws
 from manyarms.protocols import Rows
 from manyarms.scores import lookups
 from manyarms.scores.lookups import Lookups, Packed, Terms
-from manyarms.scores.mixture import Mixture
 
 problems = st.fixed_dictionaries(
     {

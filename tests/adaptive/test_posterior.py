@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-
-import manyarms as ma
-from manyarms.models.adaptive import solvers, tally
 from manyarms.models.adaptive.columns import Columns, is_factorial
 from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.solvers import Exact, Features, Iterative
 from manyarms.models.adaptive.tally import Tally
 from manyarms.models.adaptive.targets import targets_of
 from manyarms.models.adaptive.warp import Warp
+
+import manyarms as ma
+from manyarms.models.adaptive import solvers, tally
+from manyarms.models.adaptive.solvers import Exact, Features, Iterative
 from manyarms.protocols import Observations, Plan, Rows, Schema, Stream
 
 

@@ -5,14 +5,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
-
-import manyarms as ma
 from manyarms.models.adaptive.surface import evidence, layout
 from manyarms.models.adaptive.surface.field import Field
 from manyarms.models.adaptive.surface.sites import Sites
-from manyarms.protocols import Plan, Rows, Scores, Stream
 from manyarms.scores.smooth import Frame, Smooth
+from scipy.optimize import approx_fprime
+
+import manyarms as ma
+from manyarms.protocols import Plan, Rows, Scores, Stream
 
 FRAME = Frame(np.full(2, 0.5), np.ones(2), np.empty((0, 2)), 2)
 TRIANGLE = ([[-1, 0], [0, -1], [1, 1]], [0, 0, 1])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from manyarms.models.adaptive.ridge import regress
 
 import manyarms as ma
-from manyarms.models.adaptive.ridge import regress
 from manyarms.protocols import WeightPosterior
 
 

@@ -1,34 +1,27 @@
 """Making choices, taking up earlier ones, and rehearsing them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from manyarms.bandit import log
-from manyarms.bandit.choosing import Chooser, Top, reusable
 from manyarms.bandit.engine import Engine
+from manyarms.bandit.searching import CandidateSearch, SpaceSearch, reusable
 from manyarms.errors import InputError
-from manyarms.protocols import Contexts, Found, Ints, Rows, RowSet, Scores, Stream
-from manyarms.scores.weights import Weights
-from manyarms.spaces.catalogue.search import top_of_list
+from manyarms.protocols import Contexts, Ints, Rows, RowSet, Stream
+from manyarms.rules import Request
 
 
-def _search(engine: Engine, among: Any) -> Top:
-    among = reusable(among)
-    return lambda scores, k, barred: engine.space.top(scores, k, among, barred)
-
-
-def _search_of(offered: Rows) -> Top:
-    """A search of one request's candidates, whose row numbers are their positions."""
-
-    def top(scores: Scores, k: int, barred: RowSet | None) -> Found:
-        eligible = (barred or RowSet()).others(len(offered))
-        if isinstance(scores, Weights):
-            weights = scores.over(offered.numbers.shape[1])
-            return top_of_list(offered.numbers, np.flatnonzero(eligible), weights, k)
-        return scores.top(offered, k, eligible)
-
-    return top
+def _request(
+    engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool
+) -> Request:
+    plan, pending = engine.plan, None
+    spent = max(engine.decisions, len(engine.tried), engine.log.results) if plan.horizon else 0
+    if engine.pending:
+        pending = partial(engine.space.rows, np.array([*engine.pending], np.int64))
+    sign = -1.0 if plan.minimize else 1.0
+    return Request(n, stream, contexts, distinct, plan.once, sign, spent, plan.horizon, pending)
 
 
 def choose(
@@ -53,17 +46,16 @@ def choose(
         if among is not None:
             raise InputError("give among or candidates, not both")
         offered = engine.catalogue("candidates").encode(candidates)
-        top = _search_of(offered)
         if barred:
             known = barred.rows
             barred = RowSet(at for at, row in enumerate(offered.index.tolist()) if row in known)
+        search: SpaceSearch = CandidateSearch(engine.space, engine.plan.minimize, offered, barred)
     else:
-        top = _search(engine, among)
+        search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
         if among is None and not distinct and contexts is None:
             engine.review_if_due(n)
-    chooser = Chooser(learner.posterior, top, contexts, engine.plan.minimize, barred)
-    stream = Stream(engine.key, engine.decisions)
-    found = chooser.distinct(stream, n)[0] if distinct else chooser.independent(stream, n)
+    request = _request(engine, n, Stream(engine.key, engine.decisions), contexts, distinct)
+    found = engine.rule.choose(learner.posterior, search, request)
     own = None if engine.counted else Rows.of_points(found)
     if offered is not None:
         own = offered[found]
@@ -76,8 +68,7 @@ def choose(
 def _note_choices(engine: Engine, index: Ints, own: Rows | None, contexts: Contexts | None) -> None:
     engine.log.many(log.CHOSE, index, own, contexts)
     engine.decisions += len(index)
-    if engine.plan.once:
-        engine.tried.add(index)
+    engine.spend(index, pending=True)
 
 
 def replay_choices(engine: Engine, actions: Any, context: Any, slots: list[int] | None) -> None:
@@ -105,10 +96,6 @@ def rehearse(
     contexts = coder.read("context", context, size, slots)
     first = engine.decisions * n * size if first is None else first
     barred, stream = engine.barred(exclude, tried=True), Stream(engine.rehearsal_key, first)
-    chooser = Chooser(
-        learner.posterior, _search(engine, among), contexts, engine.plan.minimize, barred
-    )
-    if size > 1:
-        return chooser.distinct(stream, size, n)
-    rows: Ints = chooser.independent(stream, n)
-    return rows[:, None]
+    search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
+    request = _request(engine, size, stream, contexts, size > 1)
+    return engine.rule.rehearse(learner.posterior, search, request, n)

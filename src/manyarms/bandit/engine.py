@@ -7,16 +7,17 @@ import numpy as np
 
 from manyarms.bandit import log
 from manyarms.bandit.bounds import Bounds
-from manyarms.bandit.choosing import needs_rows, reusable
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.pacing import review_plan, stream_keys
-from manyarms.bandit.quick import quick_way
+from manyarms.bandit.quick import checked_draw, has_quick_way
+from manyarms.bandit.searching import reusable
 from manyarms.bandit.summary import Outlook
 from manyarms.errors import UnsupportedError
 from manyarms.protocols import (
     Contexts,
     Floats,
+    Ints,
     Model,
     Plan,
     Rows,
@@ -27,6 +28,7 @@ from manyarms.protocols import (
     Stream,
     WeightPosterior,
 )
+from manyarms.rules import Rule
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_matrix, is_table
 
@@ -47,6 +49,7 @@ class Engine:
         self,
         space: Space,
         model: Model,
+        rule: Rule,
         plan: Plan,
         seed: int,
         refresh: int,
@@ -54,7 +57,7 @@ class Engine:
         bounds: Bounds,
     ) -> None:
         self.bounds, (self.least_reward, self.most_reward) = bounds, bounds.accepted
-        self.space, self.model, self.plan = space.private(), model, plan
+        self.space, self.model, self.rule, self.plan = space.private(), model, rule, plan
         self._first_schema = space.schema
         self._learning = refresh, half_life
         self.binary, self.counted = model.binary, space.schema.size is not None
@@ -63,6 +66,8 @@ class Engine:
         self.key, self.rehearsal_key, self._look_key = stream_keys(seed)
         self.decisions = self.next_review = self._seen_at_review = 0
         self.tried, self.log = RowSet(), log.Log()
+        self.pending: dict[int, None] = {}
+        """Under `once`, the rows that were chosen and have neither a result nor a failure."""
         self.settled = False
         """Whether the contexts' shape is fixed, as it is by any context or observation."""
         self._adopt(*self._started(ContextCoder()))
@@ -79,9 +84,14 @@ class Engine:
 
     def _adopt(self, coder: ContextCoder, learner: Learner) -> None:
         self.coder, self.learner = coder, learner
-        plain = not self.plan.once and not coder.levels
-        self.quick_chooser = quick_way(learner.posterior, self.space) if plain else None
-        self.quick_learner = self.quick_chooser if self._learning == (1, None) else None
+        posterior, schema = learner.posterior, self.space.schema
+        self.quick_draw, self.quick_learner = None, None
+        plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
+        if plain and isinstance(posterior, WeightPosterior):
+            self.quick_draw = checked_draw(
+                self.rule.quick_draw(posterior, schema.size or np.inf), self.space
+            )
+            self.quick_learner = posterior if self._learning == (1, None) else None
 
     def shaped(self, name: str, contexts: Any, slots: Any) -> tuple[ContextCoder, Learner]:
         """The coder and learner for these contexts: new ones, if they are the first."""
@@ -96,7 +106,10 @@ class Engine:
 
     def require_rows(self, option: str) -> None:
         if not self.counted:
-            raise needs_rows(option, self.space)
+            raise UnsupportedError(
+                f"{option} needs actions that can be counted, as in a Catalogue or Grid, but a "
+                f"{type(self.space).__name__}'s are points"
+            )
 
     def catalogue(self, option: str) -> Catalogue:
         if not isinstance(self.space, Catalogue):
@@ -118,7 +131,7 @@ class Engine:
         """Let the space prepare for the searches to come."""
         searches, self.next_review = review_plan(self.decisions, n)
         posterior = self.learner.posterior
-        if isinstance(posterior, WeightPosterior):
+        if isinstance(posterior, WeightPosterior) and posterior.linear:
             self._seen_at_review = posterior.seen
 
             def ellipsoid() -> tuple[Floats, Floats]:
@@ -130,7 +143,7 @@ class Engine:
     @property
     def _seen(self) -> int:
         posterior = self.learner.posterior
-        return posterior.seen if isinstance(posterior, WeightPosterior) else 0
+        return posterior.seen if isinstance(posterior, WeightPosterior) and posterior.linear else 0
 
     def review_if_due(self, n: int) -> None:
         if self.decisions + n > self.next_review or self._seen > 1.25 * self._seen_at_review + 32:
@@ -140,6 +153,16 @@ class Engine:
         """Review before the next choice, if `count` new results are many."""
         if count > self._seen_at_review // 4 + 32:
             self.next_review = 0
+
+    def spend(self, index: Ints, *, pending: bool) -> None:
+        """Note rows that were chosen, or else that have ended in a result or a failure."""
+        if self.plan.once:
+            self.tried.add(index)
+            for row in index[index >= 0].tolist():
+                if pending:
+                    self.pending[row] = None
+                else:
+                    self.pending.pop(row, None)
 
     def barred(self, exclude: Any, *, tried: bool) -> RowSet | None:
         """The rows in `exclude`, with those that `once` rules out if `tried`."""
@@ -190,6 +213,7 @@ class Engine:
             "decisions": np.array(self.decisions),
             "settled": np.array(self.settled),
             "tried": self.tried.array(),
+            "pending": np.array([*self.pending], np.int64),
             "contexts": np.array(self.coder.dumps()),
         }
 
@@ -201,6 +225,7 @@ class Engine:
         self._adopt(coder, learner)
         self.decisions, self.settled = int(state["decisions"]), bool(state["settled"])
         self.tried = RowSet(state["tried"].tolist())
+        self.pending = dict.fromkeys(state["pending"].tolist())
         self.log = log.Log(**{key: int(count) for key, count in _part(state, "log.").items()})
         # Pruning pays only over many searches, and this process may make few.
         self.next_review = self.decisions + 32

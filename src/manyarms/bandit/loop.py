@@ -15,9 +15,11 @@ from manyarms.bandit.engine import Engine
 from manyarms.bandit.gain import default_batch
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
-from manyarms.protocols import Ints, Model, Plan, Space, State
+from manyarms.protocols import Floats, Ints, Model, Plan, Space, State
 from manyarms.protocols.model import check_model, is_exact
 from manyarms.protocols.space import check_space, replaced_search
+from manyarms.rules import Rule, default_rule
+from manyarms.rules.rule import check_rule
 from manyarms.spaces.catalogue import Catalogue
 
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -37,11 +39,13 @@ class Bandit:
     Args:
         space: a `Catalogue`, `Grid`, `Ball`, `Box`, `Polytope`, or a space of your own.
         model: what to believe. The default is `Adaptive()`.
+        rule: how to decide; see `manyarms.rules`. The default is `Auto()`, which under a stated
+            model is `Thompson()`.
         seed: a whole number. The default is a fresh one, kept in `bandit.seed`.
         refresh: choices see rewards only this many at a time; 2 is Two Steps Thompson Sampling.
         once: never return an action that was chosen, observed or failed.
         minimize: seek low rewards.
-        horizon: the planned number of rounds, a hint to `Adaptive`.
+        horizon: the planned number of rounds, a hint to the rule.
         half_life: the number of observations after which a result counts for half.
         bounds: the least and the most that a mean reward can be, with None for an open end.
             A result outside them by more than half their range is refused.
@@ -52,6 +56,7 @@ class Bandit:
         space: Space,
         model: Model | None = None,
         *,
+        rule: Rule | None = None,
         seed: int | None = None,
         refresh: int = 1,
         once: bool = False,
@@ -66,7 +71,10 @@ class Bandit:
             model = Adaptive()
         check_space(space)
         check_model(model)
-        self.model = model
+        if rule is None:
+            rule = default_rule(model)
+        check_rule(rule)
+        self.model, self.rule = model, rule
         fresh = seed is None
         self.seed = whole_number("seed", np.random.SeedSequence().entropy if fresh else seed, 0)
         self.refresh = whole_number("refresh", refresh)
@@ -77,7 +85,14 @@ class Bandit:
         self._exact = is_exact(model) and half_life is None and not replaced_search(space)
         plan = Plan(self.horizon, self.once, self.minimize)
         self.engine = Engine(
-            space, model, plan, self.seed, self.refresh, self.half_life, self.bounds or Bounds()
+            space,
+            model,
+            rule,
+            plan,
+            self.seed,
+            self.refresh,
+            self.half_life,
+            self.bounds or Bounds(),
         )
         self.lock = threading.RLock()
         """Every method holds it. Hold it too while you pickle a bandit that threads share."""
@@ -121,24 +136,24 @@ class Bandit:
         engine, lock = self.engine, self.lock
         lock.acquire()  # a `with` block here costs a twentieth of a small round
         try:
-            quick = engine.quick_chooser
+            quick = engine.quick_draw
             if among is not None and type(engine.space) is not Catalogue:
                 quick = None
-            if quick is not None and quick.linear and exclude is None and candidates is None:
+            if quick is not None and exclude is None and candidates is None:
                 numbers = None if context is None else engine.coder.vector(context)
                 if numbers is not None or (context is None and not engine.coder.length):
                     number = engine.decisions
                     if number >= engine.next_review:
                         engine.review(1)
-                    weights = quick.draw_one(engine.key, number, numbers)
-                    weights = -weights if self.minimize else weights
-                    if among is None:
-                        found, action = engine.space.pick(weights)
-                    else:
-                        found, action = cast(Catalogue, engine.space).pick_among(weights, among)
-                    engine.log.one(found, numbers)
-                    engine.decisions = number + 1
-                    return action
+                    if (weights := quick(engine.key, number, numbers)) is not None:
+                        weights = -weights if self.minimize else weights
+                        if among is None:
+                            found, action = engine.space.pick(weights)
+                        else:
+                            found, action = cast(Catalogue, engine.space).pick_among(weights, among)
+                        engine.log.one(found, numbers)
+                        engine.decisions = number + 1
+                        return action
             return deciding.choose(engine, 1, False, context, None, among, exclude, candidates)[0]
         finally:
             lock.release()
@@ -288,6 +303,20 @@ class Bandit:
             outlook, contexts = self.engine.outlook(context)
             rows = self.space.encode(_listed(actions))
             return outlook.frame(self.engine.actions(rows), rows, contexts, level)
+
+    def sample(self, actions: Any, n: int, *, context: Any = None) -> Floats:
+        """n × actions: joint draws of their mean rewards from the posterior, whatever the rule.
+
+        Asking changes nothing, so the draws are the same until there are more results.
+        """
+        n = whole_number("n", n, 1, limits.BATCH)
+        with self.lock:
+            outlook, contexts = self.engine.outlook(context, look=self.log.results)
+            rows = self.space.encode(_listed(actions))
+            limits.check_limit(
+                "draws × actions", n * len(rows), limits.DRAWN_VALUES, "Ask for fewer."
+            )
+            return outlook.sample(rows, n, contexts)
 
     def best(
         self,

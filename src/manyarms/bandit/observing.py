@@ -91,8 +91,7 @@ def observe(
             batch = Observations(rows, batch.rewards, weights, coded)
         learner.observe(batch, ahead)
         engine.settle(coder, learner)
-        if engine.plan.once:
-            engine.tried.add(rows.index)
+        engine.spend(rows.index, pending=False)
         engine.review_if_moved(count)
     if record:
         own = engine.own_features(actions, rows)
@@ -103,5 +102,4 @@ def fail(engine: Engine, actions: Any) -> None:
     """Record tries that have no result."""
     rows = engine.space.encode(actions)
     engine.log.many(log.FAILED, rows.index, engine.own_features(actions, rows))
-    if engine.plan.once:
-        engine.tried.add(rows.index)
+    engine.spend(rows.index, pending=False)

@@ -1,43 +1,28 @@
 """Who may take a round's quick way, whose compiled calls check neither types nor lengths."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from manyarms.protocols import Floats, Posterior, Space, WeightPosterior
+from manyarms.protocols import Floats, Space
+from manyarms.protocols.overrides import is_trusted
+from manyarms.rules.rule import QuickDraw
 from manyarms.scores.weights import Weights
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A user's posterior, whose weights are checked before a kernel sees them."""
-
-    posterior: WeightPosterior
-    dim: int
-
-    @property
-    def linear(self) -> bool:
-        return self.posterior.linear
-
-    def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
-        weights = np.asarray(self.posterior.draw_one(key, number, context))
-        checked: Floats = Weights(weights[None]).over(self.dim)[0]
-        return checked
-
-    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
-        self.posterior.update_one(row, numbers, reward, context)
-
-
-def _is_ours(method: Callable[..., Any]) -> bool:
-    return method.__module__.startswith("manyarms.")
-
-
-def quick_way(posterior: Posterior, space: Space) -> WeightPosterior | Checked | None:
-    """What a quick round draws from and updates, or None if rounds must take the long way."""
-    if not (
-        isinstance(posterior, WeightPosterior) and all(map(_is_ours, (space.pick, space.locate)))
-    ):
+def _checked(
+    draw: QuickDraw, dim: int, key: int, number: int, context: Floats | None
+) -> Floats | None:
+    if (weights := draw(key, number, context)) is None:
         return None
-    return posterior if _is_ours(posterior.draw_one) else Checked(posterior, space.schema.dim)
+    checked: Floats = Weights(np.asarray(weights)[None]).over(dim)[0]
+    return checked
+
+
+def has_quick_way(space: Space) -> bool:
+    return is_trusted(space.pick) and is_trusted(space.locate)
+
+
+def checked_draw(draw: QuickDraw | None, space: Space) -> QuickDraw | None:
+    """`draw`, with its weights checked before a kernel sees them unless it is trusted."""
+    return draw if draw is None or is_trusted(draw) else partial(_checked, draw, space.schema.dim)

@@ -1,13 +1,14 @@
 """What the posterior says of actions, as frames."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from manyarms.bandit.bounds import Bounds
+from manyarms.bandit.searching import SpaceSearch
 from manyarms.errors import ExhaustedError
 from manyarms.protocols import (
     Contexts,
@@ -21,7 +22,6 @@ from manyarms.protocols import (
     Space,
     Stream,
 )
-from manyarms.scores.shifted import Shifted
 
 _CHANCE_DRAWS = 1000
 
@@ -48,19 +48,22 @@ class Outlook:
 
     def top(self, scores: Scores, k: int = 1) -> Found:
         """The best k eligible actions, whichever way is best. Values are the scores' own."""
-        if isinstance(scores, Shifted):
-            found = self.top(scores.scores, k)
-            return replace(found, values=found.values + scores.shifts[:, None])
-        found = self.space.top(-scores if self.minimize else scores, k, self.among, self.barred)
-        return replace(found, values=-found.values) if self.minimize else found
+        return SpaceSearch(self.space, self.minimize, self.among, self.barred).top(scores, k)
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
-        """`count` untempered draws, a batch at a time: the same ones in any context."""
+        """`count` draws, a batch at a time: the same ones in any context."""
         step = self.posterior.draws_at_once
         for start in range(0, count, step):
             size = min(step, count - start)
             stream = Stream(self.stream.key, self.stream.first + start)
             yield slice(start, start + size), self.posterior.belief(stream, size, contexts)
+
+    def sample(self, rows: Rows, count: int, contexts: Contexts | None) -> Floats:
+        """`count` × rows draws of the mean rewards, inside the bounds."""
+        draws = np.empty((count, len(rows)))
+        for part, scores in self.worlds(count, contexts) if len(rows) else ():
+            draws[part] = self.posterior.to_reward(scores.values(rows))
+        return draws.clip(*self.bounds)
 
     def frame(
         self, actions: list[Any], rows: Rows, contexts: Contexts | None, level: float

@@ -25,6 +25,7 @@ from manyarms.protocols import Floats
 
 # Rows after the root, counted back from the end.
 _MEAN, _FEATURES, _MIX, _MIXED = 4, 3, 2, 1
+MEAN_ROW, DRAWN_ROW = _MEAN, _MIXED
 _ROWS_AT_ONCE = 2
 
 

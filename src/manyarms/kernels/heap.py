@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from manyarms.kernels.compiler import inner
-from manyarms.protocols import Floats, Found, Ints
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.protocols import Bools, Floats, Found, Ints
 
 NO_ROW = 2**62
 
@@ -47,3 +47,14 @@ def offer(values: Floats, rows: Ints, draw: int, value: float, row: int) -> None
         values[draw, place], rows[draw, place] = values[draw, child], rows[draw, child]
         place = child
     values[draw, place], rows[draw, place] = value, row
+
+
+@lean_kernel
+def offer_block(scores: Floats, first: int, eligible: Bools, values: Floats, rows: Ints) -> None:
+    """Offer n × r `scores`, of the rows from `first` on. An empty `eligible` admits every row."""
+    for draw in range(len(scores)):
+        floor = values[draw, 0]
+        for place in range(scores.shape[1]):
+            if scores[draw, place] >= floor and (not len(eligible) or eligible[first + place]):
+                offer(values, rows, draw, scores[draw, place], first + place)
+                floor = values[draw, 0]

@@ -1,8 +1,8 @@
 """Scores by table look-up, and their exact search: one pass over the rows for all draws.
 
-A score is summed in float64 in one order: the tables, then the linear part. It may then be
-adjusted row by row. Rounded arithmetic is monotone, so the same sum over each cell's largest draw
-bounds every draw of a row, and that bound dismisses most rows.
+A score is summed in float64 in one order: the tables, then the linear part. Rounded arithmetic is
+monotone, so the same sum over each cell's largest draw bounds every draw of a row, and that bound
+dismisses most rows.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,6 @@ import numpy as np
 
 from manyarms.kernels.compiler import inner, lean_kernel
 from manyarms.kernels.heap import offer
-from manyarms.kernels.random import normal, start
 from manyarms.kernels.simd import (
     LANES,
     dot,
@@ -23,14 +22,11 @@ from manyarms.kernels.simd import (
     plus,
     splat,
     store,
-    times,
 )
 from manyarms.protocols import Bools, Codes, Floats, Ints
 
 BLOCK = 256
 AXES = 3
-RESIDUAL_REACH = 4.0
-"""Keyed residuals are standard normals cut off here, so that a search can skip most of them."""
 
 
 class Addresses(NamedTuple):
@@ -42,29 +38,6 @@ class Addresses(NamedTuple):
     """terms × `AXES`, like `column`. An axis that a term lacks reads one column past the last."""
     levels: Codes
     """By column."""
-
-
-class Draws(NamedTuple):
-    """The parameters of n scores."""
-
-    table: Floats
-    """cells × n."""
-    weights: Floats
-    """n × numeric columns."""
-    residual_scale: Floats
-    residual_key: Ints
-
-
-class Adjustment(NamedTuple):
-    """A row scores `base` + `gain` × look-ups + `spread` × a residual keyed by draw and `name`.
-
-    Gains and spreads are not negative. With no entries at all, rows score their look-ups.
-    """
-
-    base: Floats
-    gain: Floats
-    spread: Floats
-    name: Ints
 
 
 @inner
@@ -94,20 +67,13 @@ def _sum_block(
 
 
 @lean_kernel
-def sum_cells(addresses: Addresses, table: Floats, codes: Codes, block: Codes, out: Floats) -> None:
-    """Each row's sum over one flat table. `block` is zeroed scratch: columns + 2 × `BLOCK`."""
-    for low in range(0, len(codes), BLOCK):
-        _sum_block(addresses, table, codes, low, block, out[low : low + BLOCK])
-
-
-@lean_kernel
 def scan(
     addresses: Addresses,
-    draws: Draws,
+    table: Floats,
+    weights: Floats,
     ceiling: Floats,
     codes: Codes,
     numbers: Floats,
-    adjustment: Adjustment,
     eligible: Bools,
     block: Codes,
     floors: Floats,
@@ -116,28 +82,25 @@ def scan(
 ) -> None:
     """Fill each draw's heap in `values` and `rows`, or with no `rows`, write every score.
 
-    `ceiling` is each cell's largest draw. An empty `eligible` admits every row. The two rows of
-    `floors` are each draw's score to beat and its residual's reach, padded with +∞ and 0.
+    `table` is cells × draws, and `ceiling` each cell's largest draw. An empty `eligible` admits
+    every row. `block` is zeroed scratch: columns + 2 × `BLOCK`. `floors` is one row of each draw's
+    score to beat, padded with +∞.
     """
     count, terms = len(values), len(addresses.first_cell)
-    linear = draws.weights.shape[1] > 0
+    linear = weights.shape[1] > 0
     bounds, totals = on_stack(1, BLOCK, np.float64)[0], on_stack(1, LANES, np.float64)
     cells = on_stack(1, terms + 1, np.int64)[0]
-    widest, lowest = 0.0, -np.inf
-    base, gain, spread = 0.0, 1.0, 0.0
-    for draw in range(count):
-        widest = max(widest, floors[1, draw])
+    lowest = -np.inf
     for low in range(0, len(codes), BLOCK):
         size = min(BLOCK, len(codes) - low)
         _sum_block(addresses, ceiling, codes, low, block, bounds[:size])
+        if count == 1 and not linear and not rows.shape[1]:
+            for row in range(size):
+                values[0, low + row] = bounds[row]
+            continue
         for row in range(size):
             place = low + row
-            if len(adjustment.base):
-                base, gain = adjustment.base[place], adjustment.gain[place]
-                spread = adjustment.spread[place]
-            if not linear and base + gain * bounds[row] + spread * widest <= lowest:
-                continue
-            if len(eligible) and not eligible[place]:
+            if (not linear and bounds[row] <= lowest) or (len(eligible) and not eligible[place]):
                 continue
             for term in range(terms if count > 1 else 0):
                 cell, signs = addresses.first_cell[term], 0
@@ -148,30 +111,21 @@ def scan(
             for first in range(0, count, LANES):
                 lanes = splat(0.0 if count > 1 else bounds[row])
                 for term in range(terms if count > 1 else 0):
-                    lanes = plus(lanes, load_tail(draws.table, cells[term], first))
+                    lanes = plus(lanes, load_tail(table, cells[term], first))
                 if linear:
                     store(totals, 0, 0, lanes)
                     for lane in range(min(LANES, count - first)):
-                        totals[0, lane] += dot(draws.weights, first + lane, numbers, place)
+                        totals[0, lane] += dot(weights, first + lane, numbers, place)
                     lanes = load(totals, 0, 0)
-                lanes = plus(splat(base), times(splat(gain), lanes))
-                hopes = plus(lanes, times(splat(spread), load(floors, 1, first)))
-                if not largest(minus(hopes, load(floors, 0, first))) > 0:
+                if not largest(minus(lanes, load(floors, 0, first))) > 0:
                     continue
                 store(totals, 0, 0, lanes)
                 for draw in range(first, min(first + LANES, count)):
-                    value, reach = totals[0, draw - first], spread * floors[1, draw]
-                    if value + reach <= floors[0, draw]:
-                        continue
-                    if reach > 0:
-                        state = start(draws.residual_key[draw], adjustment.name[place])
-                        residual = min(max(normal(state)[1], -RESIDUAL_REACH), RESIDUAL_REACH)
-                        value += spread * (draws.residual_scale[draw] * residual)
                     if rows.shape[1]:
-                        offer(values, rows, draw, value, place)
+                        offer(values, rows, draw, totals[0, draw - first], place)
                         floors[0, draw] = values[draw, 0]
                     else:
-                        values[draw, place] = value
+                        values[draw, place] = totals[0, draw - first]
         lowest = np.inf
         for draw in range(count):
             lowest = min(lowest, floors[0, draw])

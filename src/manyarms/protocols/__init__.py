@@ -15,6 +15,7 @@ from manyarms.protocols.data import (
     State,
     Stream,
 )
+from manyarms.protocols.effects import EffectsPosterior, Experience, Spread
 from manyarms.protocols.model import Model, Posterior, Prediction, WeightPosterior
 from manyarms.protocols.score import Found, Scores
 from manyarms.protocols.space import Space
@@ -24,6 +25,8 @@ __all__ = [
     "Bound",
     "Codes",
     "Contexts",
+    "EffectsPosterior",
+    "Experience",
     "Floats",
     "Found",
     "Ints",
@@ -37,6 +40,7 @@ __all__ = [
     "Schema",
     "Scores",
     "Space",
+    "Spread",
     "State",
     "Stream",
     "WeightPosterior",

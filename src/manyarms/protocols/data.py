@@ -1,6 +1,6 @@
 """The plain data that passes between spaces, models and the loop."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -38,10 +38,15 @@ class Rows:
     def __getitem__(self, which: slice | Ints | Bools) -> "Rows":
         return Rows(self.numbers[which], self.codes[which], self.index[which])
 
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        columns = ([part.numbers, part.codes, part.index] for part in parts)
+        return Rows(*map(np.concatenate, zip(*columns, strict=True)))
+
 
 @dataclass(frozen=True, slots=True)
 class Contexts:
-    """n contexts. A code of -1 is a category that no observation has had."""
+    """n contexts. A missing number is NaN, and a code of -1 is a level that no result has had."""
 
     numbers: Floats
     codes: Codes
@@ -51,6 +56,20 @@ class Contexts:
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Contexts":
         return Contexts(self.numbers[which], self.codes[which])
+
+    @staticmethod
+    def joined(parts: Sequence["Contexts"]) -> "Contexts":
+        columns = ([part.numbers, part.codes] for part in parts)
+        return Contexts(*map(np.concatenate, zip(*columns, strict=True)))
+
+    def widened(self, numbers: int, categories: int) -> "Contexts":
+        """With that many columns of each kind. The new ones come last, and are missing."""
+        return Contexts(
+            np.pad(
+                self.numbers, ((0, 0), (0, numbers - self.numbers.shape[1])), constant_values=np.nan
+            ),
+            np.pad(self.codes, ((0, 0), (0, categories - self.codes.shape[1])), constant_values=-1),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +87,16 @@ class Observations:
     def __getitem__(self, which: slice | Ints | Bools) -> "Observations":
         contexts = None if self.contexts is None else self.contexts[which]
         return Observations(self.rows[which], self.rewards[which], self.weights[which], contexts)
+
+    @staticmethod
+    def joined(parts: Sequence["Observations"]) -> "Observations":
+        contexts = [part.contexts for part in parts if part.contexts is not None]
+        return Observations(
+            Rows.joined([part.rows for part in parts]),
+            np.concatenate([part.rewards for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            Contexts.joined(contexts) if contexts else None,
+        )
 
 
 @dataclass(frozen=True)

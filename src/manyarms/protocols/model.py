@@ -38,9 +38,7 @@ class Posterior(ABC):
     """
 
     draws_at_once = 256
-    """The most draws that the loop asks for in one call, except as `places_at_once` allows."""
-    places_at_once = 0
-    """If its draws plan a distinct batch together: how many places one call may plan."""
+    """The most draws that a rule should ask for in one call."""
 
     @abstractmethod
     def update(self, observations: Observations) -> None:
@@ -48,14 +46,14 @@ class Posterior(ABC):
 
     @abstractmethod
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        """n independent scores to choose by."""
+        """n independent draws. Each may be off by a constant, which changes no choice."""
 
     @abstractmethod
     def expected(self, contexts: Contexts | None) -> Scores:
         """One score that ranks actions by their expected reward."""
 
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        """n draws that are never tempered. One stream gives the same n worlds in any context."""
+        """`draw`, with those constants. One stream gives the same n worlds in any context."""
         return self.draw(stream, n, contexts)
 
     def to_reward(self, values: Floats) -> Floats:
@@ -104,10 +102,10 @@ class WeightPosterior(Posterior):
     seen = 0
     """How many observations it has learnt from."""
     linear = True
-    """False once its draws are more than weights. The loop then takes the long way."""
+    """False while its draws are more than weights. `draw_one` then gives None."""
 
     @abstractmethod
-    def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
+    def draw_one(self, key: int, number: int, context: Floats | None) -> Floats | None:
         """The float64 weights of one draw, in a buffer that the next call may reuse."""
 
     @abstractmethod
@@ -124,6 +122,8 @@ class Model(ABC):
 
     exact = False
     """Whether its posterior is exact under its own assumptions. Read it through `is_exact`."""
+    learns_prior = False
+    """Whether its prior comes from the results, and is not stated. It is then played by `Auto`."""
     binary = False
     """Whether each trial's reward must be 0 or 1."""
 

@@ -1,8 +1,11 @@
 """What a subclass has replaced, since a proof or a compiled copy covers only the original."""
 
 import inspect
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def overridden(part: object, original: type, harmless: Collection[str] = ()) -> list[str]:
@@ -49,3 +52,13 @@ def outdated_claim(
     if names := overridden(part, subject, harmless):
         return f"{type(part).__name__} overrides {subject.__name__}.{names[0]}"
     return None
+
+
+def trusted(function: Function) -> Function:
+    """Mark a function whose arrays kernels may take unchecked. An override loses the mark."""
+    function.trusted = True  # type: ignore[attr-defined]
+    return function
+
+
+def is_trusted(function: Callable[..., Any]) -> bool:
+    return getattr(function.func if isinstance(function, partial) else function, "trusted", False)

@@ -1,6 +1,7 @@
 """A draw is a score: a function from an action's features to a number."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,20 @@ class Found:
     """n × k × dim coordinates, where actions have no row numbers."""
     exact: bool = True
     """False if a local search found them, so that a better action may exist."""
+
+    @staticmethod
+    def joined(parts: Sequence["Found"]) -> "Found":
+        """What several searches found, one after another."""
+        index, values = (
+            np.concatenate(side) for side in zip(*((p.index, p.values) for p in parts), strict=True)
+        )
+        points = [part.points for part in parts if part.points is not None]
+        return Found(
+            index,
+            values,
+            np.concatenate(points) if points else None,
+            all(part.exact for part in parts),
+        )
 
     @property
     def winners(self) -> Ints | Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols.data import Bools, Floats, Ints, Rows, RowSet, Schema, State
-from manyarms.protocols.overrides import outdated_claim
+from manyarms.protocols.overrides import outdated_claim, trusted
 from manyarms.protocols.score import Found, Scores
 
 Ellipsoid = Callable[[], tuple[Floats, Floats]]
@@ -82,6 +82,7 @@ class Space(ABC):
         """A copy that may keep caches and changes of its own. It shares all that is large."""
         return self
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[int | Floats, Any]:
         """The row number or point that is best under `weights`, and its action.
 
@@ -92,6 +93,7 @@ class Space(ABC):
         row, numbers = self.locate(action)
         return (numbers if row < 0 else row), action
 
+    @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         """One action's row number, or -1, and its numeric columns as contiguous floats."""
         rows = self.encode([action])

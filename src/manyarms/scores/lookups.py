@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -12,18 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from manyarms.kernels import lookups as kernels
 from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
-from manyarms.kernels.lookups import AXES, BLOCK, RESIDUAL_REACH, Addresses, Adjustment, Draws
+from manyarms.kernels.lookups import AXES, BLOCK, Addresses
 from manyarms.kernels.simd import padded
 from manyarms.protocols import Bools, Codes, Floats, Found, Ints, Rows, Scores
 from manyarms.threads import in_parallel, thread_count
 
 Term = tuple[int, ...]
-View = Callable[[Rows], tuple[Rows, Adjustment]]
 
 # About a millisecond of work; waking a thread for less does not pay.
 _LOOKUPS_PER_THREAD = 1 << 20
 _DRAWS_PER_LOOKUP = 16
-_UNADJUSTED = Adjustment(np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.int64))
 
 
 class Terms:
@@ -46,49 +44,34 @@ class Terms:
     def __len__(self) -> int:
         return len(self.terms)
 
-    def block(self) -> Codes:
-        """Scratch space for a kernel."""
-        return np.zeros((len(self.addresses.levels) + 2, BLOCK), np.int32)
-
-    def sums(self, table: Floats, codes: Codes) -> Floats:
-        """Each row's sum over one flat table."""
-        sums = np.empty(len(codes))
-        arrays = _plain(table), _plain(codes, np.int32), self.block()
-        kernels.sum_cells(self.addresses, *arrays, sums)
-        return sums
-
     def cells(self, codes: Codes) -> Codes:
         """rows × terms. A row with an unmet level gets cell 0, which belongs to no table."""
         first, columns, strides, levels = self.addresses
         steps = np.zeros((len(levels) + 1, len(self)))
         np.add.at(steps, (columns, np.arange(len(self))[:, None]), strides)
         known = codes[:, : len(levels)]
-        cells = np.where(known < 0, -(2.0**31), known) @ steps[:-1] + first
+        cells = np.where((known < 0) | (known >= levels), -(2.0**31), known) @ steps[:-1] + first
         return np.asarray(np.maximum(cells, 0), np.int32)
 
 
 @dataclass(frozen=True, slots=True)
 class Packed(Scores):
-    """Look-ups in the form that the kernel reads.
-
-    `view` may recode the rows that it is given, and adjust the score of each.
-    """
+    """Look-ups in the form that the kernel reads."""
 
     terms: Terms
-    draws: Draws
-    view: View = lambda rows: (rows, _UNADJUSTED)
-    negated: bool = False
+    table: Floats
+    """cells × n."""
+    weights: Floats
+    """n × numeric columns."""
 
     def __len__(self) -> int:
-        return len(self.draws.weights)
+        return len(self.weights)
 
     def __getitem__(self, which: slice) -> "Packed":
-        table, weights, scale, key = self.draws
-        return replace(self, draws=Draws(table[:, which], weights[which], scale[which], key[which]))
+        return Packed(self.terms, self.table[:, which], self.weights[which])
 
     def __neg__(self) -> "Packed":
-        table, weights, scale, key = self.draws
-        return replace(self, draws=Draws(-table, -weights, -scale, key), negated=not self.negated)
+        return Packed(self.terms, -self.table, -self.weights)
 
     def values(self, rows: Rows) -> Floats:
         values = np.empty((len(self), len(rows)))
@@ -103,7 +86,7 @@ class Packed(Scores):
             scan(part, values, index)
             return values, np.minimum(index + part.start, NO_ROW)
 
-        width = len(self.terms) + self.draws.weights.shape[1]
+        width = len(self.terms) + self.weights.shape[1]
         work = len(rows) * width * (1 + len(self) // _DRAWS_PER_LOOKUP) // _LOOKUPS_PER_THREAD
         parts = min(work, thread_count()) if work > 1 else 1
         cuts = [len(rows) * part // parts for part in range(parts + 1)]
@@ -112,22 +95,18 @@ class Packed(Scores):
         return ranked(values, index, k)
 
     def _scanner(self, rows: Rows, eligible: Bools | None) -> Callable[[slice, Floats, Ints], None]:
-        rows, (base, gain, spread, name) = self.view(rows)
-        table, weights, scale, key = self.draws
-        draws = Draws(_plain(table), _plain(weights), _plain(scale), _plain(key, np.int64))
-        ceiling = table.max(axis=1, initial=-np.inf)
+        table, weights = _plain(self.table), _plain(self.weights)
+        ceiling = _plain(table[:, 0] if len(self) == 1 else table.max(axis=1, initial=-np.inf))
         codes = _plain(rows.codes, np.int32)
         numbers = _plain(rows.numbers, None) if weights.shape[1] else _NO_NUMBERS
-        base = -base if self.negated else base
         mask = _plain(() if eligible is None else eligible, np.bool_)
 
         def scan(part: slice, values: Floats, index: Ints) -> None:
-            adjustment = Adjustment(base[part], gain[part], spread[part], name[part])
-            floors = np.zeros((2, padded(len(self))))
-            floors[0] = np.inf
-            floors[0, : len(self)], floors[1, : len(self)] = -np.inf, np.abs(scale) * RESIDUAL_REACH
-            features = codes[part], numbers[part], adjustment, mask[part], self.terms.block()
-            kernels.scan(self.terms.addresses, draws, ceiling, *features, floors, values, index)
+            floors = np.full((1, padded(len(self))), np.inf)
+            floors[0, : len(self)] = -np.inf
+            block = np.zeros((len(self.terms.addresses.levels) + 2, BLOCK), np.int32)
+            features = codes[part], numbers[part], mask[part], block, floors
+            kernels.scan(self.terms.addresses, table, weights, ceiling, *features, values, index)
 
         return scan
 
@@ -170,11 +149,10 @@ class Lookups(Scores):
         return self._packed().top(rows, k, eligible)
 
     def _packed(self) -> Packed:
-        terms = _shared_terms(self.terms, tuple(table.shape[:-1] for table in self.tables))
+        terms = shared_terms(self.terms, tuple(table.shape[:-1] for table in self.tables))
         flat = [table.reshape(math.prod(table.shape[:-1]), len(self)) for table in self.tables]
         table = np.concatenate([np.zeros((1, len(self))), *flat])
-        none = np.zeros(len(self))
-        return Packed(terms, Draws(table, self.weights, none, none.astype(np.int64)))
+        return Packed(terms, table, self.weights)
 
 
 def _plain(array: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:
@@ -184,5 +162,5 @@ def _plain(array: ArrayLike, dtype: Any = np.float64) -> NDArray[Any]:
     return view
 
 
-_shared_terms = lru_cache(maxsize=16)(Terms)
+shared_terms = lru_cache(maxsize=16)(Terms)
 _NO_NUMBERS = _plain(np.empty((0, 0)))

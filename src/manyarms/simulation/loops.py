@@ -20,7 +20,11 @@ def obstacle(problem: Problem, policy: Policy) -> str | None:
     """Why the policy cannot play the problem, if it cannot."""
     listed = problem.schema.listed
     if isinstance(policy, LinUCB) and not listed:
-        ball = isinstance(problem.space, Ball) and isinstance(problem.prior(1), WeightPosterior)
+        ball = (
+            isinstance(problem.space, Ball)
+            and isinstance(prior := problem.prior(1), WeightPosterior)
+            and prior.linear
+        )
         return None if ball else "its best action can be found only in a Catalogue or a Ball"
     if isinstance(policy, IndependentArms):
         if not listed:

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 
 from manyarms.protocols import Floats, Found, Rows, Scores
-from manyarms.scores.smooth import Smooth
+from manyarms.scores.actions import ActionScores
 from manyarms.spaces.points import PointSpace
 from manyarms.threads import one_blas_thread
 
 _CLIMBERS = 4
+_TRIED_STARTS = 256
 _STEPS = 30
 _DRAWS_AT_ONCE = 16
 _SETTLED = 1e-5
@@ -28,15 +29,18 @@ def ascend(scores: Scores, space: PointSpace) -> Found:
     unit = np.where(span > span.max() / 3, span.max(), span)
     unit = np.where(unit > 0, unit, 1.0)
     starts = sample
-    if isinstance(scores, Smooth) and space.convex:
-        starts = np.vstack([sample, scores.tried[space.contains(scores.tried)]])
+    if isinstance(scores, ActionScores) and space.convex:
+        tried = scores.tried.rows().numbers[-_TRIED_STARTS:]
+        starts = np.vstack([sample, tried[space.contains(tried)]])
     points, values = np.empty((len(scores), 1, space.dim)), np.empty((len(scores), 1))
     with one_blas_thread():
         heights = scores.values(Rows.of_points(starts))
         for first in range(0, len(scores), _DRAWS_AT_ONCE):
             part = slice(first, first + _DRAWS_AT_ONCE)
             some = scores[part]
-            slopes = some.slopes if isinstance(some, Smooth) else partial(_differences, some, unit)
+            slopes = (
+                some.slopes if isinstance(some, ActionScores) else partial(_differences, some, unit)
+            )
             climbers = _spread_starts(starts, heights[part], unit)
             relief = np.ptp(heights[part], axis=1, keepdims=True)
             peaks, tops = _climb(slopes, space, climbers, unit, relief)

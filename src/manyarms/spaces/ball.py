@@ -7,6 +7,7 @@ import numpy as np
 from manyarms.checks import finite_array, positive
 from manyarms.kernels.points import ball_argmax, ball_argmax_many, squared_length
 from manyarms.protocols import Bools, Floats
+from manyarms.protocols.overrides import trusted
 from manyarms.spaces.norms import as_root
 from manyarms.spaces.points import FLOAT, TOLERANCE, PointSpace
 
@@ -33,11 +34,13 @@ class Ball(PointSpace):
         ball_argmax_many(np.ascontiguousarray(weights, np.float64), self.radius, points)
         return points
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = np.empty(self.dim)
         ball_argmax(weights, self.radius, point)
         return point, point
 
+    @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         if (
             type(action) is np.ndarray

@@ -8,6 +8,7 @@ from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.kernels.points import box_argmax, box_argmax_many, in_box
 from manyarms.protocols import Bools, Floats
+from manyarms.protocols.overrides import trusted
 from manyarms.spaces.norms import longest_in_box
 from manyarms.spaces.points import FLOAT, TOLERANCE, PointSpace
 
@@ -50,11 +51,13 @@ class Box(PointSpace):
         box_argmax_many(np.ascontiguousarray(weights, np.float64), self.low, self.high, points)
         return points
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = np.empty(self.dim)
         box_argmax(weights, self.low, self.high, point)
         return point, point
 
+    @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         if (
             type(action) is np.ndarray

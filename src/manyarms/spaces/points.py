@@ -9,6 +9,7 @@ from manyarms import limits
 from manyarms.checks import finite_array, whole_number
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
+from manyarms.protocols.overrides import trusted
 from manyarms.scores.weights import Weights
 from manyarms.spaces.norms import as_root, longest_in_box
 
@@ -96,6 +97,7 @@ class PointSpace(Space):
     def rows(self, found: Ints | Floats) -> Rows:
         return Rows.of_points(np.asarray(found, np.float64))
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[Floats, Floats]:
         point = self.argmax_many(weights[None])[0]
         return point, point

@@ -1,135 +1,143 @@
-"""The default model's posterior on a table of factors."""
+"""The terms on factors: a table for each factor, each pair and each triple."""
 
-from dataclasses import replace
-from typing import Any
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
-from scipy.special import ndtri
 
-from manyarms.models.adaptive.columns import Columns
-from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.fit import Fit, Temper
-from manyarms.models.adaptive.ledger import Ledger
-from manyarms.models.adaptive.playing import Policy, policy_for
-from manyarms.models.adaptive.screening import MOST_PLACES, Batch, optimism
-from manyarms.models.adaptive.tally import Tally
-from manyarms.models.adaptive.targets import targets_of
-from manyarms.protocols import (
-    Contexts,
-    Floats,
-    Observations,
-    Plan,
-    Posterior,
-    Prediction,
-    Rows,
-    Schema,
-    Scores,
-    State,
-    Stream,
-)
-from manyarms.threads import one_blas_thread
+from manyarms.features.columns import Columns
+from manyarms.kernels.adaptive import anova
+from manyarms.models.adaptive.evidence import Slopes
+from manyarms.protocols import Codes, Floats
+from manyarms.scores.lookups import Term, Terms, shared_terms
 
-_VALUES_AT_ONCE = 1 << 24
-_MOST_PAIR_CELLS = 1 << 16
-_ROWS_AT_ONCE = 4096
-_NODES = ndtri((np.arange(64) + 0.5) / 64)[:, None]
-# For screening a grid that is too large to list, and so is searched one draw at a time.
-_UNLISTED = Temper(effects=0.5, untried=0.1, tried=1.0)
+# By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
+_BUDGETS = {2: (1 << 22, 28, 300, 1 << 16), 3: (1 << 24, 56, 600, 1 << 20)}
+MOST_DENSE = 1024
+"""The most weights that get a full covariance."""
 
 
-class FactorPosterior(Posterior):
-    """Keeps a ledger, and fits it when asked. Inside, higher is always better."""
+@dataclass(frozen=True)
+class Factors:
+    """With xⱼ a factor's relevance times the likeness of two levels, two rows have covariance
 
-    def __init__(self, schema: Schema, plan: Plan, binary: bool) -> None:
-        self._plan, self._binary = plan, binary
-        self._sign = -1.0 if plan.minimize else 1.0
-        self._ledger = Ledger(schema)
-        self.resize(schema)
+    v₁ Σ xᵢ + v₂ Σ xᵢxⱼ + v₃ Σ xᵢxⱼxₖ. `variances` below is the three v, then each relevance.
+    """
 
-    def _clear(self) -> None:
-        self._columns: Columns | None = None
-        self._effects: tuple[Tally, Effects] | None = None
-        self._fits: list[Fit] = []
-        self._policy: Policy | None = None
+    columns: Columns
+    order: tuple[int, ...]
+    paired: int
+    tripled: int
+    """How many of the leading factors in `order` enter pairs, and triples."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_columns": None, "_effects": None, "_fits": [], "_policy": None}
+    @classmethod
+    def choose(cls, columns: Columns, codes: Codes, targets: Floats) -> "Factors":
+        """All factors interact unless the budgets forbid: then those that explain most alone."""
+        levels, centred = columns.levels, targets - targets.sum() / max(len(targets), 1)
 
-    def update(self, observations: Observations) -> None:
-        self._ledger.add(replace(observations, rewards=self._sign * observations.rewards))
+        def strength(factor: int) -> float:
+            counts, sums = (
+                np.bincount(codes[:, factor] + 1),
+                np.bincount(codes[:, factor] + 1, centred),
+            )
+            return round(
+                (sums**2 / np.maximum(counts, 1)).sum() / max(np.count_nonzero(counts), 2), 6
+            )
 
-    def fade(self, keep: float) -> None:
-        self._ledger.fade(keep)
+        order = sorted(range(len(levels)), key=strength, reverse=True)
+        counts = [len(order)]
+        for size, (lookups, fewest, most, cells) in _BUDGETS.items():
+            terms = min(max(lookups // max(columns.size, 1), fewest), most)
+            taken: list[int] = []
+            sums = [1, 0, 0, 0]  # cells in all the tables of each order
+            for factor in order[: counts[-1]]:
+                grown = [1, *(sums[k] + levels[factor] * sums[k - 1] for k in (1, 2, 3))]
+                fits = grown[size] <= cells and levels[factor] ** 2 <= 4 * cells
+                if fits and levels[factor] > 1 and math.comb(len(taken) + 1, size) <= terms:
+                    taken.append(factor)
+                    sums = grown
+            order = taken + [factor for factor in order if factor not in taken]
+            counts.append(len(taken))
+        return cls(columns, tuple(order), counts[1], counts[2])
 
-    def resize(self, schema: Schema) -> None:
-        self._schema = schema
-        cells = sum(schema.levels) + schema.dim + _MOST_PAIR_CELLS
-        self.draws_at_once = min(max(_VALUES_AT_ONCE // cells, 1), 256)
-        self.places_at_once = MOST_PLACES if self._plan.once and schema.listed else 0
-        self._clear()
+    @cached_property
+    def counts(self) -> Floats:
+        """How many terms each order has."""
+        return np.array(
+            [len(self.order), math.comb(self.paired, 2), math.comb(self.tripled, 3)], float
+        )
 
-    def state(self) -> State:
-        return self._ledger.state()
+    def _laid_out(self, terms: tuple[Term, ...]) -> Terms:
+        levels = self.columns.levels
+        return shared_terms(terms, tuple(tuple(levels[f] for f in term) for term in terms))
 
-    def restore(self, state: State) -> None:
-        self._ledger.restore(state)
-        self._clear()
+    @cached_property
+    def terms(self) -> Terms:
+        pairs = combinations(sorted(self.order[: self.paired]), 2)
+        triples = combinations(sorted(self.order[: self.tripled]), 3)
+        return self._laid_out((*combinations(range(len(self.order)), 1), *pairs, *triples))
 
-    def _fit(self, tally: Tally) -> Fit:
-        self._columns = self._columns or Columns(self._schema)
-        sample = self._ledger.sample
-        if self._effects is None or self._effects[0] is not sample:
-            rows, targets = self._columns.recode(sample.rows), targets_of(sample, self._binary)
-            self._effects, self._fits = (sample, Effects(self._columns, rows, targets)), []
-        for fit in self._fits:
-            if fit.tally is tally:
-                return fit
-        fit = Fit(self._effects[1], tally, self._binary)
-        self._fits = [fit, *(old for old in self._fits if old.tally is self._ledger.settled)]
-        return fit
+    @cached_property
+    def drawn(self) -> Terms:
+        """The leading terms. Large triples keep their means, and are drawn as part of a residual."""
+        if self.terms.size <= MOST_DENSE:
+            return self.terms
+        return self._laid_out(self.terms.terms[: int(self.counts[:2].sum())])
 
-    def _signed(self, scores: Scores) -> Scores:
-        return -scores if self._plan.minimize else scores
+    @cached_property
+    def fine(self) -> Terms:
+        """The other terms."""
+        return self._laid_out(self.terms.terms[len(self.drawn) :])
 
-    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        ledger, horizon = self._ledger, self._plan.horizon
-        with one_blas_thread():
-            fit = self._fit(ledger.settled)
-            if self._plan.once and self._schema.listed:
-                return self._signed(Batch(fit, optimism(horizon, ledger.seen, n), stream, range(n)))
-            if self._plan.once:
-                return self._signed(fit.scores(stream, n, _UNLISTED))
-            if self._policy is None or self._policy.fit is not fit:
-                rows = self._schema.sample() if self._schema.listed else None
-                counts = ledger.settled_seen, ledger.settled_memory
-                self._policy = policy_for(fit, rows, horizon, *counts)
-            return self._signed(self._policy.draw(stream, n))
+    def term_variances(self, variances: Floats) -> Floats:
+        members = self.terms.addresses.column
+        relevance = np.append(variances[3:], 1.0)
+        orders = (members < len(self.order)).sum(axis=1)
+        product: Floats = variances[orders - 1] * relevance[members].prod(axis=1)
+        return product
 
-    def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-        with one_blas_thread():
-            fit = self._fit(self._ledger.latest())
-            # Triples are drawn as part of each row's residual.
-            untried = (1 + fit.effects.fine_variance / fit.effects.residual) ** 0.5
-            temper = Temper(fit.caution, fit.caution * untried, 1.0)
-            return self._signed(fit.scores(stream, n, temper))
+    @cached_property
+    def mixers(self) -> list[tuple[slice, int, Floats]]:
+        """For each stepped axis of a table: its cells, the size before it, and its likeness's root."""
+        roots = {}
+        for factor, likeness in self.columns.likeness.items():
+            strengths, directions = np.linalg.eigh(likeness)
+            roots[factor] = directions * np.sqrt(np.maximum(strengths, 0))
+        edges, tables = self.terms.edges, zip(self.terms.terms, self.terms.shapes, strict=True)
+        return [
+            (slice(edges[place], edges[place + 1]), math.prod(shape[:axis]), roots[factor])
+            for place, (term, shape) in enumerate(tables if roots else ())
+            for axis, factor in enumerate(term)
+            if factor in roots
+        ]
 
-    def expected(self, contexts: Contexts | None) -> Scores:
-        with one_blas_thread():
-            fit = self._fit(self._ledger.latest())
-            return self._signed(fit.scores(Stream(0, 0), 1, Temper(0.0, 0.0, 0.0)))
+    @cached_property
+    def _likeness(self) -> tuple[Floats, Floats]:
+        smooth = [*self.columns.likeness]
+        side = max(map(len, self.columns.likeness.values()), default=0)
+        tables = np.zeros((len(smooth), side, side))
+        for table, likeness in zip(tables, self.columns.likeness.values(), strict=True):
+            table[: len(likeness), : len(likeness)] = likeness
+        return np.array(
+            [smooth.index(f) if f in smooth else -1 for f in self.order], np.int64
+        ), tables  # type: ignore[return-value]
 
-    def to_reward(self, values: Floats) -> Floats:
-        with one_blas_thread():
-            fit = self._fit(self._ledger.latest())
-        rewards = self._sign * fit.rewards(self._sign * values)
-        return rewards.clip(0, 1) if self._binary else rewards
+    def _arguments(self, codes: Codes, variances: Floats) -> tuple[anova.Design, Floats, Floats]:
+        order, levels = [*self.order], np.array(self.columns.levels, np.int32)
+        ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
+        design = anova.Design(ordered, self.paired, self.tripled, *self._likeness)  # type: ignore[arg-type]
+        return design, variances[:3].copy(), variances[3:][order]
 
-    def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
-        with one_blas_thread():
-            mean, sd = self._fit(self._ledger.latest()).moments(rows)
-        mean, reach = self._sign * mean, ndtri((1 + level) / 2) * sd
-        expected = np.empty(len(rows))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            expected[part] = self.to_reward(mean[part] + _NODES * sd[part]).mean(axis=0)
-        return Prediction(expected, self.to_reward(mean - reach), self.to_reward(mean + reach))
+    def covariance(self, codes: Codes, others: Codes, variances: Floats) -> Floats:
+        covariance = np.empty((len(codes), len(others)))
+        anova.covariance(*self._arguments(np.concatenate([others, codes]), variances), covariance)
+        return covariance
+
+    def slopes(self, codes: Codes, variances: Floats, inverse: Floats, solved: Floats) -> Slopes:
+        """By the log of each of `variances`."""
+        traces, pulls = np.zeros((2, len(variances), len(codes)))
+        anova.derivatives(*self._arguments(codes, variances), inverse, solved, traces, pulls)
+        places = np.append(np.arange(3), 3 + np.argsort(self.order))
+        return Slopes(traces.sum(axis=1)[places], pulls[places])

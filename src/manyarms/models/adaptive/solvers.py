@@ -1,147 +1,293 @@
-"""The posterior of the effects: exact for up to 1,000 distinct rows, and iterative beyond."""
+"""The posterior of the shared effects, by whichever of three solvers suits the problem's size."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack
-from scipy.sparse import csr_array
 
+from manyarms.features.matern import spread_knots, waves
+from manyarms.kernels.adaptive.pool import JITTER, absorb_changes
+from manyarms.kernels.gaussian import mean_and_root, new_belief
 from manyarms.kernels.random import normals
-from manyarms.models.adaptive.effects import Effects
-from manyarms.models.adaptive.variances import cholesky, whitener
-from manyarms.protocols import Floats, Rows, Stream
-from manyarms.scores.lookups import Terms
+from manyarms.models.adaptive.basis import Basis, Design
+from manyarms.models.adaptive.evidence import cholesky, whitener
+from manyarms.models.adaptive.factors import MOST_DENSE
+from manyarms.models.adaptive.prior import Encoded, Prior
+from manyarms.protocols import Floats, Ints, Rows, Stream
+from manyarms.scores.effects import Curve, Effects
 
-MOST_EXACT = 1000
-_MOST_ITERATIONS = 40
-_TOLERANCE = 1e-3
-_ROWS_AT_ONCE = 512
+MOST_DUAL, MOST_KNOTS = 1000, 256
+_MOST_ITERATIONS, _TOLERANCE = 40, 1e-3
+_ROWS_AT_ONCE = 1024
 
 
-class Features:
-    """The matrix that takes parameters to the scores of some rows."""
+@dataclass(frozen=True)
+class Problem:
+    """Each row's target is its score plus an independent error, of variance `errors`."""
 
-    def __init__(self, terms: Terms, rows: Rows) -> None:
-        cells = terms.cells(rows.codes).ravel()
-        starts = np.arange(len(rows) + 1, dtype=np.int32) * len(terms)
-        self.cells = csr_array((np.ones(len(cells)), cells, starts), (len(rows), terms.size))
-        self.transposed = self.cells.T
-        self.numbers = rows.numbers
+    rows: Rows
+    targets: Floats
+    errors: Floats
 
-    def scores(self, parameters: Floats) -> Floats:
-        dim = self.numbers.shape[1]
-        scores: Floats = self.cells @ parameters[dim:] + self.numbers @ parameters[:dim]
-        return scores
+    def __len__(self) -> int:
+        return len(self.targets)
 
-    def totals(self, values: Floats, power: int = 1) -> Floats:
-        """The transpose, with each entry raised to `power`, times rows × n `values`."""
-        numbers = self.numbers if power == 1 else self.numbers**power
-        return np.concatenate([numbers.T @ values, self.transposed @ values])
+    def __getitem__(self, which: slice | Ints) -> "Problem":
+        return Problem(self.rows[which], self.targets[which], self.errors[which])
 
 
 class Solution(ABC):
-    """The effects, given rows whose scores differ from them by independent `errors` (variances)."""
+    """A Gaussian on the weights of a `Basis`."""
 
-    mean: Floats
-    """parameters × 1."""
-    fitted: Floats
-    """The mean score of each given row."""
+    basis: Basis
 
     @abstractmethod
-    def deviations(self, stream: Stream, n: int) -> Floats:
-        """Coarse parameters × n: draws from the posterior, less its mean."""
+    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+        """n draws. Their spread is times `near`, but for the curve between knots `between`."""
 
     @abstractmethod
+    def _variance(self, rows: Encoded) -> Floats: ...
+
+    def mean(self) -> Effects:
+        return self.draw(Stream(0, 0), 1, 0.0, 0.0)
+
     def variance(self, rows: Rows) -> Floats:
-        """The posterior variance of each row's score, without its residual."""
+        """Of each row's score, without its own effect."""
+        parts = (
+            rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)
+        )
+        variances = [self._variance(self.basis.prior.encode(part)) for part in parts]
+        return np.maximum(np.concatenate([np.empty(0), *variances]), 0)
 
 
-def solve(effects: Effects, rows: Rows, scores: Floats, errors: Floats) -> Solution:
-    kind = Exact if 0 < len(rows) <= MOST_EXACT else Iterative
-    return kind(effects, rows, scores, errors)
+def solve(prior: Prior, problem: Problem) -> Solution:
+    """The cheaper of the exact solvers that can hold the problem, or else the sparse one."""
+    size = Basis(prior, np.empty((0, 0))).size + prior.curved * min(len(problem), MOST_KNOTS)
+    if 0 < len(problem) <= min(size, MOST_DUAL) and size > 2:
+        return Dual(prior, problem)
+    knots = np.empty((0, len(prior.stretch)))
+    if prior.curved and len(problem):
+        some = problem[:: -(-len(problem) // (2 * MOST_KNOTS))]
+        places = prior.encode(some.rows).positions * prior.stretch
+        knots = places[spread_knots(places, 1 / some.errors, MOST_KNOTS)]
+    return (Dense.of if size <= MOST_DENSE else Sparse)(Basis(prior, knots), problem)
 
 
-class Exact(Solution):
-    """Solves in function space, and draws by Matheron's rule."""
+@dataclass(frozen=True)
+class Dual(Solution):
+    """Exact, in the space of the rows. Draws follow Matheron's rule (Wilson et al., 2020)."""
 
-    def __init__(self, effects: Effects, rows: Rows, scores: Floats, errors: Floats) -> None:
-        self._effects, self._rows = effects, rows
-        covariance = effects.covariance(rows, rows)
-        covariance.flat[:: len(rows) + 1] += errors
-        self._root = cholesky(covariance)
-        solved = self._solve(scores[:, None])
-        self.mean = self._effects_of(Features(effects.terms, rows), solved)
-        self.fitted = scores - errors * solved[:, 0]
-        self._error_sd = np.sqrt(errors + effects.fine_variance)[:, None]
+    prior: Prior
+    problem: Problem
 
     @cached_property
-    def _coarse(self) -> Features:
-        return Features(self._effects.coarse, self._rows)
+    def basis(self) -> Basis:  # type: ignore[override]
+        return Basis(self.prior, np.empty((0, 0)))
 
-    def _solve(self, values: Floats) -> Floats:
-        solved: Floats = lapack.dpotrs(self._root, values, lower=True)[0]
-        return solved
+    @cached_property
+    def _rows(self) -> Encoded:
+        return self.prior.encode(self.problem.rows)
 
-    def _effects_of(self, features: Features, solved: Floats) -> Floats:
-        return self._effects.root(self._effects.root(features.totals(solved), transposed=True))
-
-    def deviations(self, stream: Stream, n: int) -> Floats:
-        size = self._effects.dim + self._effects.coarse.size
-        noise = np.ascontiguousarray(normals(stream, n, size + len(self._rows)).T)
-        prior = self._effects.root(noise[:size])
-        imagined = self._coarse.scores(prior) + self._error_sd * noise[size:]
-        return prior - self._effects_of(self._coarse, self._solve(imagined))
+    @cached_property
+    def _root(self) -> Floats:
+        covariance = self.prior.covariance(self._rows, self._rows)
+        covariance.flat[:: len(covariance) + 1] += self.problem.errors
+        return cholesky(covariance)
 
     @cached_property
     def _whitener(self) -> Floats:
         return np.asfortranarray(whitener(self._root))
 
-    def explained(self, rows: Rows) -> Floats:
-        """E, a row per row, such that the posterior covariance is the prior's less E Eᵀ."""
-        cross = self._effects.covariance(rows, self._rows).T
+    def _solved(self, values: Floats) -> Floats:
+        solved: Floats = lapack.dpotrs(self._root, values, lower=True)[0]
+        return solved
+
+    def _weights(self, design: Design, solved: Floats) -> Floats:
+        return self.basis.root(self.basis.root(design.totals(solved), transposed=True))
+
+    @cached_property
+    def _mean(self) -> tuple[Floats, Floats]:
+        """The weights, and the coefficients of the rows."""
+        solved = self._solved(self.problem.targets[:, None])
+        return self._weights(self.basis.design(self._rows)[0], solved), solved
+
+    @cached_property
+    def _imagining(self) -> tuple[Design, Floats, Floats]:
+        """What a draw from the prior needs to give the rows their targets."""
+        prior, rows = self.prior, self._rows
+        heights = waves(rows.positions * prior.stretch) if prior.curved else rows.positions
+        sds = np.sqrt(self.problem.errors + prior.fine_variance)[:, None]
+        return Design(rows.polynomial, prior.factors.drawn, rows), heights, sds
+
+    @property
+    def fitted(self) -> Floats:
+        return self.problem.targets - self.problem.errors * self._mean[1][:, 0]
+
+    def surprises(self) -> Floats:
+        """Each target's error in standard deviations, as predicted from those before it."""
+        surprises: Floats = lapack.dtrtrs(self._root, self.problem.targets, lower=True)[0]
+        return surprises
+
+    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+        basis, prior, (mean, solved) = self.basis, self.prior, self._mean
+        weights, heights = mean[: basis.drawn_size], np.empty((0, n))
+        if near or between:
+            design, at_rows, sds = self._imagining
+            noise = normals(stream, n, len(weights) + basis.waves + len(sds)).T
+            edges = [len(weights), len(weights) + basis.waves]
+            drawn, heights = near * basis.root(noise[: edges[0]].copy()), noise[edges[0] : edges[1]]
+            heights = between * prior.signal**0.5 * heights
+            imagined = design.scores(drawn) + at_rows @ heights + near * sds * noise[edges[1] :]
+            correction = self._solved(imagined)
+            weights, solved = (
+                weights + drawn - self._weights(design, correction),
+                solved - correction,
+            )
+        elif n > 1:
+            weights, solved = weights.repeat(n, axis=1), solved.repeat(n, axis=1)
+        curve = None
+        if prior.curved:
+            knots = self._rows.positions * prior.stretch
+            curve = Curve(prior.stretch, knots, prior.signal * solved.T, heights.T)
+        return basis.effects(weights, mean, curve)
+
+    def _explained(self, rows: Encoded) -> Floats:
+        """E, a row for each row, such that the posterior covariance is the prior's less E Eᵀ."""
+        cross = self.prior.covariance(rows, self._rows).T
         explained: Floats = blas.dtrmm(1.0, self._whitener, cross, lower=True, overwrite_b=True).T
         return explained
 
-    def variance(self, rows: Rows) -> Floats:
-        variance = self._effects.variance(rows)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            variance[part] -= (self.explained(rows[part]) ** 2).sum(axis=1)
-        return np.maximum(variance, 0)
+    def _variance(self, rows: Encoded) -> Floats:
+        explained = self._explained(rows)
+        return self.prior.variance(rows) - np.einsum("ij,ij->i", explained, explained)
+
+    def covariance(self, rows: Rows) -> Floats:
+        explained = self._explained(encoded := self.prior.encode(rows))
+        return self.prior.covariance(encoded, encoded) - explained @ explained.T
 
 
-class Iterative(Solution):
-    """Finds the mean by conjugate gradients in weight space, and draws each parameter alone."""
+class Primal(Solution):
+    """In the space of the weights. Beyond its knots the curve counts as error, as in FITC."""
 
-    def __init__(self, effects: Effects, rows: Rows, scores: Floats, errors: Floats) -> None:
-        self._effects = effects
-        features, precision = Features(effects.terms, rows), 1 / errors[:, None]
+    @abstractmethod
+    def _weights(self, noise: Floats) -> tuple[Floats, Floats]:
+        """The mean, weights × 1, and the deviations that go with drawn weights × n normals."""
+
+    @cached_property
+    def _waves_at_knots(self) -> Floats:
+        at_knots: Floats = self.basis.whitening @ waves(self.basis.knots)
+        return at_knots
+
+    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+        basis, prior, size = self.basis, self.basis.prior, self.basis.drawn_size
+        noise = normals(stream, n, size + (basis.waves if between else 0)).T
+        mean, deviations = self._weights(noise[:size])
+        weights, curve = mean[:size] + near * deviations, None
+        if prior.curved:
+            bumps, heights = weights[basis.bumps], between * prior.signal**0.5 * noise[size:]
+            if between:
+                bumps = bumps - self._waves_at_knots @ heights
+            curve = Curve(prior.stretch, basis.knots, bumps.T @ basis.whitening, heights.T)
+        return basis.effects(weights, mean, curve)
+
+
+@dataclass(frozen=True)
+class Dense(Primal):
+    """Exact, and the only solver that takes results one at a time."""
+
+    basis: Basis
+    belief: Floats
+    """See `manyarms.kernels.gaussian`."""
+
+    @classmethod
+    def of(cls, basis: Basis, problem: Problem) -> "Dense":
+        size = cls._size(basis)
+        gram, pull = np.zeros((size, size)), np.zeros(size)
+        for start in range(0, len(problem), _ROWS_AT_ONCE):
+            part = problem[start : start + _ROWS_AT_ONCE]
+            features, missed = cls._features(basis, basis.prior.encode(part.rows))
+            sds = np.sqrt(part.errors + missed)
+            features = features / sds[:, None]
+            gram += features.T @ features
+            pull += part.targets / sds @ features
+        precision = basis.root(basis.root(gram, transposed=True).T.copy(), transposed=True)
+        root = basis.root(whitener(cholesky(precision + np.eye(size))).T.copy()).T
+        return cls(basis, new_belief(root @ pull @ root, root))
+
+    @staticmethod
+    def _size(basis: Basis) -> int:
+        return basis.size if basis.prior.columns.levels else int(basis.bumps.stop)
+
+    @staticmethod
+    def _features(basis: Basis, rows: Encoded) -> tuple[Floats, Floats]:
+        dense, missed = basis.dense(rows)
+        if terms := basis.prior.factors.terms:
+            cells = np.zeros((len(dense), terms.size))
+            np.put_along_axis(cells, terms.cells(rows.codes), 1.0, axis=1)
+            dense = np.hstack([dense, cells])
+        return dense, missed
+
+    def absorb(self, rows: Rows, changes: Floats) -> None:
+        """Take up the changes that `manyarms.kernels.adaptive.pool.record` reported."""
+        features, missed = self._features(self.basis, self.basis.prior.encode(rows))
+        absorb_changes(self.belief, features, missed, changes)
+
+    @property
+    def moments(self) -> tuple[Floats, Floats]:
+        """Views of the mean, and of a root R of the covariance RᵀR."""
+        return mean_and_root(self.belief, self._size(self.basis))
+
+    def _weights(self, noise: Floats) -> tuple[Floats, Floats]:
+        mean, root = self.moments
+        return mean[:, None], root.T @ noise[: len(root)]
+
+    def _variance(self, rows: Encoded) -> Floats:
+        features, missed = self._features(self.basis, rows)
+        variance: Floats = np.square(features @ self.moments[1].T).sum(axis=1) + missed
+        return variance
+
+
+@dataclass(frozen=True)
+class Sparse(Primal):
+    """The exact mean by conjugate gradients. Each weight is drawn alone, given the others."""
+
+    basis: Basis
+    problem: Problem
+
+    @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        """The mean of the weights, and the variance of each before the prior's root."""
+        basis, problem = self.basis, self.problem
+        design, missed = basis.design(basis.prior.encode(problem.rows))
+        precision = 1 / (problem.errors + missed + JITTER)[:, None]
 
         def pulled(values: Floats) -> Floats:
-            return effects.root(features.totals(precision * values), transposed=True)
+            return basis.root(design.totals(precision * values), transposed=True)
 
-        self._variances = 1 / (1 + effects.root(features.totals(precision, 2), True, 2))
-        remainder = pulled(scores[:, None])
-        white, direction = np.zeros_like(remainder), self._variances * remainder
+        variances = 1 / (1 + basis.root(design.totals(precision, 2), transposed=True, power=2))
+        remainder = pulled(problem.targets[:, None])
+        white, direction = np.zeros_like(remainder), variances * remainder
         size = np.vdot(remainder, direction)
         for _ in range(_MOST_ITERATIONS):
-            if size <= _TOLERANCE * len(rows):
+            if size <= _TOLERANCE * len(problem):
                 break
-            image = direction + pulled(features.scores(effects.root(direction)))
+            image = direction + pulled(design.scores(basis.root(direction)))
             step = size / np.vdot(direction, image)
             white += step * direction
             remainder -= step * image
-            before, size = size, np.vdot(remainder, self._variances * remainder)
-            direction = self._variances * remainder + size / before * direction
-        self.mean = effects.root(white)
-        self.fitted = features.scores(self.mean)[:, 0]
-        self._coarse_sd = np.sqrt(self._variances[: effects.dim + effects.coarse.size])
+            before, size = size, np.vdot(remainder, variances * remainder)
+            direction = variances * remainder + size / before * direction
+        return basis.root(white), variances
 
-    def deviations(self, stream: Stream, n: int) -> Floats:
-        noise = np.ascontiguousarray(normals(stream, n, len(self._coarse_sd)).T)
-        return self._effects.root(self._coarse_sd * noise)
+    @cached_property
+    def _sds(self) -> Floats:
+        return np.sqrt(self._moments[1][: self.basis.drawn_size])
 
-    def variance(self, rows: Rows) -> Floats:
-        features = Features(self._effects.terms, Rows(rows.numbers**2, rows.codes, rows.index))
-        return features.scores(self._effects.root(self._variances, power=2))[:, 0]
+    def _weights(self, noise: Floats) -> tuple[Floats, Floats]:
+        return self._moments[0], self.basis.root(np.multiply(self._sds, noise, order="C"))
+
+    def _variance(self, rows: Encoded) -> Floats:
+        design, missed = self.basis.design(rows)
+        return design.scores(self.basis.root(self._moments[1], power=2), 2)[:, 0] + missed

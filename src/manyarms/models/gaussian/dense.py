@@ -27,6 +27,7 @@ from manyarms.protocols import (
     Stream,
     WeightPosterior,
 )
+from manyarms.protocols.overrides import trusted
 from manyarms.scores.shifted import Shifted
 from manyarms.threads import one_blas_thread
 
@@ -181,6 +182,7 @@ class DenseWeightPosterior(DensePosterior, WeightPosterior):
         steps = _direct_steps(state["likelihood"], state["design"].context == 0)
         self.__dict__.update(state, _steps=steps)
 
+    @trusted
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
         _DRAW_ONE[context is None](self.array, key, number, context, self._weights)
         return self._weights

@@ -22,13 +22,16 @@ from manyarms.protocols import (
     Space,
     State,
 )
+from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
+from manyarms.scores.actions import ActionScores
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible
 from manyarms.spaces.catalogue.search import EVERY_ROW, ColdPacks, LinearSearch, top_of_list
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
+from manyarms.spaces.shortlist import listed_rows, needs_shortlist, rescore
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
@@ -156,6 +159,7 @@ class Catalogue(Space):
     def rows(self, found: Any) -> Rows:
         return self._store.rows(found)
 
+    @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         store = self._store
         if type(action) is int and store.names.numbered and 0 <= action < store.names.count:
@@ -204,6 +208,7 @@ class Catalogue(Space):
             raise UnsupportedError("argmax needs a catalogue whose features are all numeric")
         return self.pick(finite_array("weights", weights, (schema.dim,)))[1]
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[int, Any]:
         store, search = self._store, self._search or self.search
         row = -1 if store.removed.rows else search.first_try(weights)
@@ -236,9 +241,17 @@ class Catalogue(Space):
                 return self.search.top(weights, k, EVERY_ROW if mask is None else mask)
             return top_of_list(store.numbers, listed, weights, k)
         if listed is None:
+            count = len(store) if mask is None else np.count_nonzero(mask)
+            if isinstance(scores, ActionScores) and needs_shortlist(scores, count, k):
+                return rescore(scores, listed_rows(store.all_rows(), mask, self._best_of), k)
             return scores.top(store.all_rows(), k, mask)
         found = scores.top(store.rows(listed), k)
         return replace(found, index=np.append(listed, -1)[found.index])
+
+    def _best_of(self, scores: Scores, k: int, mask: Bools) -> Found:
+        if isinstance(scores, Weights):
+            return self.search.top(scores.over(self.schema.dim), k, mask)
+        return scores.top(self._store.all_rows(), k, mask)
 
     def allows(self, index: Ints, among: Any = None) -> Bools:
         listed, mask = eligible(self._store, among, None)

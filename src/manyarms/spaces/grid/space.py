@@ -9,6 +9,8 @@ import numpy as np
 from manyarms.checks import finite_array
 from manyarms.errors import ExhaustedError, InputError
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
+from manyarms.protocols.overrides import trusted
+from manyarms.scores.actions import ActionScores
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
 from manyarms.spaces.grid.additive import rank_additive
@@ -18,6 +20,7 @@ from manyarms.spaces.grid.layout import Layout, Level
 from manyarms.spaces.grid.region import Count, Region, can_list
 from manyarms.spaces.masks import as_mask
 from manyarms.spaces.norms import as_root
+from manyarms.spaces.shortlist import Eligible, needs_shortlist, rescore
 
 # Below this many rows, scoring them all is quicker than merging the factors' rankings.
 _FEW_ROWS = 8192
@@ -102,6 +105,7 @@ class Grid(Space):
     def rows(self, found: Ints | Floats) -> Rows:
         return self._layout.rows(np.asarray(found, np.int64))
 
+    @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         layout = self._layout
         row = layout.row_of(action, "action")
@@ -116,6 +120,7 @@ class Grid(Space):
         dim, levels = self.schema.dim, self.schema.levels
         return Lookups.main_effects(matrix, dim, levels) if levels else Weights(matrix)
 
+    @trusted
     def pick(self, weights: Floats) -> tuple[int, dict[str, Level]]:
         if self.where is not None:
             row = self._best_row(Weights(weights[None]))
@@ -152,6 +157,24 @@ class Grid(Space):
             region = self._region_among(among)
         else:
             return self._top_listed(scores, self._rows_among(among), k, barred)
+        if isinstance(scores, ActionScores) and needs_shortlist(scores, region.ceiling, k):
+            return rescore(scores, self._eligible(region, barred), k)
+        return self._top_in(region, scores, k, barred)
+
+    def _eligible(self, region: Region, barred: RowSet | None) -> Eligible:
+        excluded = barred.array() if barred else np.empty(0, np.int64)
+
+        def best_except(scores: Scores, k: int, index: Ints) -> Found:
+            return self._top_in(region, scores, k, RowSet(np.union1d(excluded, index).tolist()))
+
+        return Eligible(
+            self._layout.rows,
+            lambda index: region.holds(index) & ~np.isin(index, excluded),
+            lambda rng, count: rng.choice(region.rows.index, count),
+            best_except,
+        )
+
+    def _top_in(self, region: Region, scores: Scores, k: int, barred: RowSet | None) -> Found:
         quick_to_list = region.ceiling <= _FEW_ROWS or bool(region.loose) or not scores.additive
         if region.listable and quick_to_list:
             return self._top_listed(scores, region.rows, k, barred)

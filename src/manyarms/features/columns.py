@@ -1,0 +1,133 @@
+"""An action's columns as the default model reads them: factors, and continuous numbers."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from manyarms.features.scale import Scale
+from manyarms.kernels.random import normals
+from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
+
+MOST_CURVED = 512
+"""Beyond this many continuous columns, no amount of data tells a curve from a line."""
+_SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
+_MOST_STEPS, _MOST_STEPPED = 32, 64
+_AXES, _CORNERS = 8, 256
+# Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
+_LIKENESS = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
+
+
+@cache
+def _corners() -> Floats:
+    """A point for each code: at right angles for the first few, then nearly so. The last is 0."""
+    points = normals(Stream(0, 0), _CORNERS + 1, _AXES)
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    points[:_AXES], points[-1] = np.eye(_AXES), 0
+    return points
+
+
+def _likeness(steps: Floats) -> Floats:
+    """Levels are placed half way between rank and value, which suits even and log steps alike."""
+    places = ((steps - steps[0]) / (steps[-1] - steps[0]) + np.linspace(0, 1, len(steps))) / 2
+    gaps = places[:, None] - places
+    likeness: Floats = sum(
+        share * np.exp(-((gaps / length) ** 2) / 2) for share, length in _LIKENESS
+    )  # type: ignore[assignment]
+    return likeness
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A numeric column with a few repeated values is *stepped*: a factor whose near levels are alike.
+
+    Every other numeric column is continuous. The factors are the categories, then the stepped ones.
+    """
+
+    scale: Scale
+    """Of every numeric column."""
+    stepped: Ints
+    steps: tuple[Floats, ...]
+    """The values of each stepped column."""
+    category_levels: tuple[int, ...]
+    affine: bool
+    """Whether no row is wild, so that standard values are linear in the raw ones."""
+    size: int
+    """How many actions the space had; 0 if they are points."""
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Columns":
+        numbers = schema.sample().numbers if schema.dim else np.empty((1, 0))
+        ends = np.array([numbers.min(axis=0), numbers.max(axis=0)])
+        most = min(_SURVEYED_ROWS, _SURVEYED_CELLS // max(schema.dim, 1))
+        if len(numbers) > most:
+            numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=most)]
+        counts = 1 + np.count_nonzero(np.diff(np.sort(numbers, axis=0), axis=0), axis=0)
+        few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
+        stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))
+        steps = tuple(np.unique(numbers[:, column]).astype(np.float64) for column in stepped)
+        scale = Scale.of(numbers, ranked=schema.size is not None and schema.dim <= MOST_CURVED)
+        affine = not (scale.cuts(ends) * scale.factor).any()
+        return cls(scale, stepped, steps, schema.levels, affine, schema.size or 0)
+
+    @cached_property
+    def continuous(self) -> Ints:
+        """Those that vary and are not stepped."""
+        return np.setdiff1d(np.flatnonzero(self.scale.factor), self.stepped)
+
+    @cached_property
+    def continuous_scale(self) -> Scale:
+        return self.scale[self.continuous]
+
+    @cached_property
+    def levels(self) -> tuple[int, ...]:
+        """Of each factor."""
+        return (*self.category_levels, *map(len, self.steps))
+
+    @cached_property
+    def likeness(self) -> dict[int, Floats]:
+        """By factor, the correlation between levels, where they are more than equal or not."""
+        first = len(self.category_levels)
+        return {first + n: _likeness(steps) for n, steps in enumerate(self.steps) if len(steps) > 2}
+
+    @cached_property
+    def sources(self) -> Ints:
+        """For each coordinate of `positions`, its column: the numeric ones, then the categories."""
+        dim = len(self.scale)
+        categories = np.repeat(dim + np.arange(len(self.category_levels)), _AXES)
+        return np.concatenate([np.arange(dim), categories])
+
+    def polynomial(self, rows: Rows, *, squares: bool) -> Floats:
+        """1, the continuous columns in standard units, and perhaps their squares."""
+        numbers = rows.numbers
+        if len(self.continuous) < numbers.shape[1]:
+            numbers = numbers[:, self.continuous]
+        return self.continuous_scale.polynomial(numbers, squares=squares)
+
+    def positions(self, rows: Rows) -> Floats:
+        """Coordinates of every column, each with a variance of about 1."""
+        positions = self.scale.positions(rows.numbers)
+        if not rows.codes.size:
+            return positions if len(rows) else np.empty((0, len(self.sources)))
+        corners = _corners()[np.where(rows.codes < 0, -1, rows.codes % _CORNERS)]
+        return np.hstack([positions, corners.reshape(len(rows), -1)])
+
+    def codes(self, rows: Rows) -> Codes:
+        """rows × factors. A stepped column's code is that of its nearest step."""
+        if not self.steps:
+            return rows.codes
+        # A search brings the same rows again and again.
+        seen, codes = self._latest
+        if seen is not rows:
+            nearest = (
+                np.searchsorted((steps[1:] + steps[:-1]) / 2, rows.numbers[:, column])
+                for column, steps in zip(self.stepped, self.steps, strict=True)
+            )
+            codes = np.column_stack([rows.codes, *nearest]).astype(np.int32, order="C")
+            if len(rows) == self.size:
+                self._latest[:] = rows, codes
+        return codes  # type: ignore[return-value]
+
+    @cached_property
+    def _latest(self) -> list[Rows | Codes | None]:
+        return [None, None]

@@ -1,0 +1,108 @@
+"""Numeric columns in standard units and by rank, so that units and wild values do no harm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyarms.kernels.adaptive import numbers as kernels
+from manyarms.kernels.adaptive.numbers import CENTRE, FACTOR, HIGH, LOW
+from manyarms.protocols import Floats
+from manyarms.tuning import TUNING
+
+_RANK_STEPS = 33
+_FEWEST_TAME = 4
+
+
+def tame_range(ordered: Floats, share: float) -> Floats:
+    """2 × columns: the least and greatest value that is not wild, in sorted columns.
+
+    Up to `share` of the rows at either end can be wild.
+    """
+    count = len(ordered)
+    inner = max(count - 1 - int(share * count), min(_FEWEST_TAME, count) - 1)
+    ends = []
+    for values in (-ordered[::-1], ordered):
+        outer = values[inner:]
+        body = outer - values[min(count // 4, max(inner + 1 - _FEWEST_TAME, 0))]
+        gaps = np.diff(outer, axis=0, append=np.full_like(outer[:1], np.inf))
+        wild = (gaps > TUNING.wild * body) & (body > 0)
+        wild[-1] = True
+        ends.append(np.take_along_axis(outer, wild.argmax(axis=0)[None], 0)[0])
+    return np.array([-ends[0], ends[1]], np.float64)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How some columns are measured. A missing number counts as a typical one."""
+
+    units: Floats
+    """4 × columns; see `manyarms.kernels.adaptive.numbers`."""
+    ranks: Floats
+    """columns × 2 × steps: standard values, and their ranks with a variance of 1."""
+    variances: Floats
+    """Of each column's standard values: 1, but 0 if it is constant and less for a rare flag."""
+
+    @classmethod
+    def of(cls, sample: Floats, *, ranked: bool = True) -> "Scale":
+        """From rows × columns of typical values. Unless `ranked`, a value is its own rank."""
+        if (missing := np.isnan(sample)).any():
+            sample = np.where(missing.all(axis=0), 0.0, sample)
+            sample = np.where(missing, np.nanmedian(sample, axis=0), sample)
+        ordered = np.sort(sample, axis=0)
+        low, high = tame_range(ordered, 0.1)
+        span = high - low
+        # A wild value is brought near the others. Beyond the rest there is room for new rows.
+        fences = (
+            low - span * np.where(low > ordered[0], 0.5, 3),
+            high + span * np.where(high < ordered[-1], 0.5, 3),
+        )
+        offsets = np.clip(ordered, *fences) - low
+        centre, sd = offsets.mean(axis=0), offsets.std(axis=0)
+        # Measured by its deviation, a rare flag would count for far more than a common one.
+        spread = np.where(((offsets == 0) | (offsets == span)).all(axis=0), span / 2, sd)
+        factor = np.divide(1, spread, np.zeros(len(sd)), where=spread > 0)
+        shares = np.linspace(0, 1, _RANK_STEPS)
+        ranks = np.tile((shares - 0.5) * 12**0.5, (len(sd), 2, 1))
+        if ranked:
+            steps = (
+                (offsets[(shares * (len(offsets) - 1)).round().astype(int)] - centre) * factor
+            ).T
+            tied = steps[:, :, None] == steps[:, None]
+            # Equal steps are spread a little about their value, which then gets the middle rank.
+            ranks[:, 0] = steps + 1e-9 * (shares - tied @ shares / tied.sum(axis=2))
+            ranks[spread == 0, 1] = 0
+        return cls(np.array([low + centre, factor, *fences]), ranks, (sd * factor) ** 2)
+
+    def __len__(self) -> int:
+        return len(self.variances)
+
+    def __getitem__(self, columns: "slice | np.typing.NDArray[np.int64]") -> "Scale":
+        units = np.ascontiguousarray(self.units[:, columns])
+        return Scale(units, self.ranks[columns], self.variances[columns])
+
+    @property
+    def centre(self) -> Floats:
+        centre: Floats = self.units[CENTRE]
+        return centre
+
+    @property
+    def factor(self) -> Floats:
+        factor: Floats = self.units[FACTOR]
+        return factor
+
+    def cuts(self, numbers: Floats) -> Floats:
+        """For each column, the share of these values that lie beyond its fences."""
+        beyond: Floats = ((numbers < self.units[LOW]) | (numbers > self.units[HIGH])).mean(axis=0)
+        return beyond
+
+    def polynomial(self, numbers: Floats, *, squares: bool = False) -> Floats:
+        """For each row: 1, its standard values, and perhaps their centred squares."""
+        out = np.empty((len(numbers), 1 + len(self) * (1 + squares)))
+        kernels.polynomial(np.require(numbers, requirements="CW"), self.units, out)
+        return out
+
+    def positions(self, numbers: Floats) -> Floats:
+        """Half way from each standard value to its rank, so that a long tail crowds nothing."""
+        out = np.empty(numbers.shape)
+        kernels.positions(np.require(numbers, np.float64, "CW"), self.units, self.ranks, out)
+        return out

@@ -1,0 +1,225 @@
+"""For each feature of an action, a Gaussian regression on the features of the context.
+
+The regressions are treated as independent, and learn by assumed density filtering (Opper, 1998).
+See `manyarms.models.adaptive.interactions` for the arrays.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from manyarms.kernels.adaptive import pool
+from manyarms.kernels.adaptive.index import combine, find, insert
+from manyarms.kernels.adaptive.pool import Entries
+from manyarms.kernels.compiler import inner, kernel, lean_kernel
+from manyarms.kernels.simd import dot
+from manyarms.protocols import Codes, Floats, Ints
+
+CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
+"""The kinds of action feature. A feature's key is its kind << `KIND_SHIFT`, plus its number."""
+KIND_SHIFT = 56
+MEAN, VARIANCE, VISITS, GROUP = range(4)
+"""The columns of a sparse weight."""
+UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
+"""The places in `learn`'s `scales`."""
+_VISITS_TO_MATTER = 2
+
+
+class Weights(NamedTuple):
+    features: Ints
+    mean: Floats
+    variance: Floats
+    covariance: Floats
+    prior: Floats
+    cells: Ints
+    sparse: Floats
+    sparse_prior: Floats
+
+
+@lean_kernel
+def indicate(codes: Codes, levels: Ints, out: Floats, rare: Ints) -> None:
+    """Add 1 to the column of `out` that `levels` gives each code, or put its key in `rare`.
+
+    A key is the column << 32, plus the code. `rare` gets -1 where there is a column.
+    """
+    for row in range(len(codes)):
+        for column in range(codes.shape[1]):
+            key = (column << 32) + (np.int64(codes[row, column]) & 0xFFFFFFFF)
+            slot = find(levels, key)
+            rare[row, column] = key if slot < 0 else -1
+            if slot >= 0:
+                out[row, slot] += 1.0
+
+
+@inner
+def _project(
+    weights: Weights, slot: int, contexts: Floats, row: int, reach: Floats, place: int
+) -> tuple[float, float]:
+    """One regression's mean and variance in a context. `reach[place]` gets Σ · the context."""
+    width, context = weights.covariance.shape[1], contexts[row]
+    own, spreads, block = reach[place], weights.variance[slot], weights.covariance[slot]
+    for feature in range(width):
+        own[feature] = dot(block, feature, contexts, row)
+    rest, tail, spread = own[width:], context[width:], spreads[width:]
+    for feature in range(len(rest)):
+        rest[feature] = spread[feature] * tail[feature]
+    return dot(contexts, row, weights.mean, slot), max(dot(contexts, row, reach, place), 0.0)
+
+
+@inner
+def _unmet_variance(weights: Weights, kind: int, context: Floats) -> float:
+    variance = 0.0
+    for feature in range(len(context)):
+        variance += weights.prior[kind, feature] * context[feature] ** 2
+    return variance
+
+
+@inner
+def _visits(weights: Weights, level: int) -> float:
+    cell = find(weights.cells, combine(level, 0))
+    return float(weights.sparse[cell, VISITS]) if cell >= 0 else 0.0
+
+
+@kernel
+def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience: float) -> Floats:
+    """2 × contexts × keys: the mean and variance of each action feature's effect.
+
+    A rare level's variance counts in full only once its visits are well over `patience`.
+    """
+    out = np.empty((2, len(contexts), len(keys)))
+    reach, unmet = np.empty((1, contexts.shape[1])), np.empty(KINDS)
+    for row in range(len(contexts)):
+        for kind in range(KINDS):
+            unmet[kind] = _unmet_variance(weights, kind, contexts[row])
+        for place, key in enumerate(keys):
+            mean, variance = 0.0, unmet[key >> KIND_SHIFT & 3]
+            slot = find(weights.features, key)
+            if slot >= 0:
+                mean, variance = _project(weights, slot, contexts, row, reach, 0)
+            out[0, row, place], out[1, row, place] = mean, variance
+        for column in range(rare.shape[1]):
+            level = rare[row, column]
+            if level < 0:
+                continue
+            visits = _visits(weights, level)
+            share = visits / (visits + patience) if patience else 1.0
+            for place, key in enumerate(keys if share else keys[:0]):
+                variance = weights.sparse_prior[key >> KIND_SHIFT & 3, column]
+                cell = find(weights.cells, combine(level, key)) if visits else -1
+                if cell >= 0:
+                    out[0, row, place] += weights.sparse[cell, MEAN]
+                    variance = weights.sparse[cell, VARIANCE]
+                out[1, row, place] += share * variance
+    return out
+
+
+@inner
+def _regression(weights: Weights, key: int) -> int:
+    """A feature's slot, opened at the prior if need be. -1 if there is no space."""
+    slot = find(weights.features, key)
+    if slot < 0 and weights.features[0, -1] < len(weights.mean):
+        slot, prior = insert(weights.features, key), weights.prior[key >> KIND_SHIFT]
+        for feature in range(len(prior)):
+            weights.variance[slot, feature] = prior[feature]
+        for feature in range(weights.covariance.shape[1]):
+            weights.covariance[slot, feature, feature] = prior[feature]
+    return slot
+
+
+@inner
+def _cell(weights: Weights, level: int, key: int, column: int, visits: float) -> int:
+    """A sparse weight's slot, opened at the prior if its level has been met often enough."""
+    cell = find(weights.cells, combine(level, key))
+    wanted = key == 0 or visits >= _VISITS_TO_MATTER
+    if cell < 0 and wanted and weights.cells[0, -1] < len(weights.sparse):
+        cell, kind = insert(weights.cells, combine(level, key)), key >> KIND_SHIFT
+        weights.sparse[cell, VARIANCE] = weights.sparse_prior[kind, column]
+        weights.sparse[cell, GROUP] = column * KINDS + kind
+    if cell >= 0:
+        weights.sparse[cell, VISITS] = visits
+    return cell
+
+
+@inner
+def _absorb(weights: Weights, slot: int, reach: Floats, step: float, shrink: float) -> None:
+    mean, variance, block = weights.mean[slot], weights.variance[slot], weights.covariance[slot]
+    for feature in range(len(reach)):
+        mean[feature] += step * reach[feature]
+        variance[feature] -= shrink * reach[feature] * reach[feature]
+    for feature in range(len(block)):
+        line, amount = block[feature], shrink * reach[feature]
+        for other in range(len(line)):
+            line[other] -= amount * reach[other]
+
+
+@kernel
+def learn(
+    weights: Weights,
+    feature_keys: Ints,
+    feature_values: Floats,
+    contexts: Floats,
+    rare: Ints,
+    scales: Floats,
+    entries: Entries,
+    keys: Ints,
+    numbers: Floats,
+    codes: Codes,
+    fitted: Floats,
+    rewards: Floats,
+    trials: Floats,
+    warp: Floats,
+    noise: Floats,
+    changes: Floats,
+) -> None:
+    """Filter each result in turn, and pool its reward less the context's part.
+
+    A result's action has the features `feature_keys`, with `feature_values`; a key of -1 is none.
+    `fitted` is its score under the shared effects, and the rest is as for `pool.record_all`.
+    """
+    active, unit = feature_keys.shape[1], scales[UNIT]
+    reach, slots = np.empty((active, contexts.shape[1])), np.empty(active, np.int64)
+    cells = np.empty((rare.shape[1], active), np.int64)
+    for row in range(len(keys)):
+        values, mean, variance = feature_values[row], 0.0, 0.0
+        for place, key in enumerate(feature_keys[row]):
+            slots[place] = _regression(weights, key) if key >= 0 else -1
+            if slots[place] >= 0:
+                effect, doubt = _project(weights, slots[place], contexts, row, reach, place)
+                mean, variance = (
+                    mean + values[place] * effect,
+                    variance + values[place] ** 2 * doubt,
+                )
+        for column, level in enumerate(rare[row]):
+            visits = _visits(weights, level) + 1 if level >= 0 else 0.0
+            for place, key in enumerate(feature_keys[row]):
+                cell = _cell(weights, level, key, column, visits) if visits and key >= 0 else -1
+                cells[column, place] = cell
+                if cell >= 0:
+                    mean += values[place] * weights.sparse[cell, MEAN]
+                    variance += values[place] ** 2 * weights.sparse[cell, VARIANCE]
+
+        slot = pool.entry_of(entries, keys[row], numbers[row], codes[row], noise[pool.RESIDUAL])
+        own = entries.statistics[slot]
+        own[pool.FITTED], shared = fitted[row], pool.shrinkage(own, noise[pool.RESIDUAL])
+        score = shared * (fitted[row] + own[pool.CARRIED]) + (1 - shared) * own[pool.TARGET]
+        adjusted = rewards[row] - unit * mean
+        miss = (adjusted - pool.interpolate(score, warp[1], warp[0])) / unit
+        error = scales[NOISE] / trials[row]
+        total = error + variance + scales[RATIO] * shared * own[pool.SHARE] * noise[pool.RESIDUAL]
+        if not math.isfinite(miss * miss / total):
+            miss = 0.0
+        scales[SQUARES] += scales[NOISE] * miss * miss / total
+        scales[COUNT] += 1
+        weight = trials[row] * error / (error + variance)
+        pool.record(own, adjusted, weight, warp, noise, changes[row])
+
+        for place in range(active):
+            step, shrink = values[place] * miss / total, values[place] ** 2 / total
+            if slots[place] >= 0:
+                _absorb(weights, slots[place], reach[place], step, shrink)
+            for cell in cells[:, place]:
+                if cell >= 0:
+                    doubt = weights.sparse[cell, VARIANCE]
+                    weights.sparse[cell, MEAN] += step * doubt
+                    weights.sparse[cell, VARIANCE] -= shrink * doubt * doubt

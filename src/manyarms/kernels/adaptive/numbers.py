@@ -1,0 +1,100 @@
+"""Numeric columns in standard units, and the Matérn correlation between points."""
+
+import math
+
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.protocols import Floats
+
+CENTRE, FACTOR, LOW, HIGH = range(4)
+"""The rows of a table of units: a value is cut to LOW..HIGH, less CENTRE, times FACTOR."""
+LARGEST_SQUARE = 20.0
+_HALF = 0.5**0.5
+
+
+@inner
+def _standard(value: float, units: Floats, column: int) -> float:
+    """A missing value lies at the centre."""
+    cut = min(max(value, units[LOW, column]), units[HIGH, column])
+    return float((cut - units[CENTRE, column]) * units[FACTOR, column]) if value == value else 0.0
+
+
+@lean_kernel
+def polynomial(numbers: Floats, units: Floats, out: Floats) -> None:
+    """Fill each row with 1, the standard values z and, if there is space, (z² − 1) ÷ √2."""
+    dim = numbers.shape[1]
+    for row in range(len(numbers)):
+        out[row, 0] = 1.0
+        for column in range(dim):
+            out[row, 1 + column] = _standard(float(numbers[row, column]), units, column)
+        for column in range(out.shape[1] - 1 - dim):
+            square = min(out[row, 1 + column] ** 2, LARGEST_SQUARE)
+            out[row, 1 + dim + column] = (square - 1) * _HALF
+
+
+@inner
+def interpolate(point: float, knots: Floats, values: Floats) -> float:
+    """The broken line through rising `knots`, carried on beyond both ends."""
+    low, high = 0, len(knots) - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if knots[middle] <= point else (low, middle)
+    rise = (values[high] - values[low]) * ((point - knots[low]) / (knots[high] - knots[low]))
+    return float(values[low] + rise)
+
+
+@lean_kernel
+def interpolate_all(points: Floats, knots: Floats, values: Floats, out: Floats) -> None:
+    for place in range(len(points)):
+        out[place] = interpolate(points[place], knots, values)
+
+
+@lean_kernel
+def positions(numbers: Floats, units: Floats, ranks: Floats, out: Floats) -> None:
+    """Each value's mean of its standard value, cut at ±3, and its rank in standard units.
+
+    `ranks` is columns × 2 × steps: rising standard values, and their ranks.
+    """
+    for row in range(len(numbers)):
+        for column in range(numbers.shape[1]):
+            value = _standard(float(numbers[row, column]), units, column)
+            rank = interpolate(value, ranks[column, 0], ranks[column, 1])
+            out[row, column] = (min(max(value, -3.0), 3.0) + min(max(rank, -3.0), 3.0)) / 2
+
+
+@inner
+def _falling(reach: float) -> float:
+    """exp(−reach) to 13 digits, in arithmetic that compiles to vector code."""
+    step = min(reach, 40.0) * (-1 / 256)
+    value = 1.0
+    for power in (9, 8, 7, 6, 5, 4, 3, 2, 1):
+        value = 1 + value * step * (1 / power)
+    for _ in range(8):
+        value *= value
+    return value
+
+
+@lean_kernel
+def matern(points: Floats, knots: Floats, products: Floats, decay: Floats) -> None:
+    """Turn `products`, points @ knots.T, into Matérn 5/2 correlations.
+
+    `decay` is as large, or one row of scratch. A correlation's gradient at its point is its decay
+    times (knot − point).
+    """
+    last = decay[-1]
+    for knot in range(len(knots)):
+        last[knot] = 0.0
+        for column in range(knots.shape[1]):
+            last[knot] += knots[knot, column] ** 2
+    for row in range(len(points)):
+        own, line = 0.0, products[row]
+        for column in range(points.shape[1]):
+            own += points[row, column] ** 2
+        for knot in range(len(knots)):
+            line[knot] = math.sqrt(5 * abs(own + last[knot] - 2 * line[knot]))
+        if len(decay) == len(points):
+            slopes = decay[row]
+            for knot in range(len(knots)):
+                slopes[knot] = 5 / 3 * (1 + line[knot]) * _falling(line[knot])
+        for knot in range(len(knots)):
+            reach = line[knot]
+            line[knot] = (1 + reach + reach * reach * (1 / 3)) * _falling(reach)

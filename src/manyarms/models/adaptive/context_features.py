@@ -1,0 +1,106 @@
+"""A context's features: its numbers, its common levels, and Matérn bumps over both."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from manyarms.features.matern import matern, spread_knots
+from manyarms.features.scale import Scale
+from manyarms.kernels.adaptive.contexts import indicate
+from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
+from manyarms.protocols import Contexts, Floats, Ints
+
+_COMMON_LEVELS, _FEW_LEVELS = 128, 16
+_KNOTS = 256
+_LEAST_BUMP = 1e-4
+_STRAY_SHARE = 0.1
+
+
+def common_levels(contexts: Contexts) -> Ints:
+    """An index of the levels that get a feature. The others are rare, and get sparse weights."""
+    keys, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for column, codes in enumerate(contexts.codes.T):
+        levels, count = np.unique(codes, return_counts=True)
+        often = (count > max(1, len(codes) / _COMMON_LEVELS)) | (len(levels) <= _FEW_LEVELS)
+        kept = often & (levels >= 0) & (len(levels) > 1)
+        keys.append((column << 32) + levels[kept].astype(np.int64))
+        counts.append(count[kept])
+    commonest = np.sort(np.argsort(-np.concatenate(counts), kind="stable")[:_COMMON_LEVELS])
+    return new_index(np.concatenate(keys)[commonest], 2 * len(commonest))
+
+
+@dataclass(frozen=True)
+class ContextFeatures:
+    """Features are in this order: standard values, indicators of common levels, then bumps."""
+
+    scale: Scale
+    levels: Ints
+    stretch: Floats
+    """1 ÷ the length scale of each number and indicator."""
+    knots: Floats
+    projection: Floats
+    """knots × bumps. The bumps are the principal components of the Matérn term (Nyström)."""
+    centre: Floats
+    """Subtracted from the features, so that an action's own effect is that in a typical context."""
+
+    @classmethod
+    def linear(cls, scale: Scale, levels: Ints) -> "ContextFeatures":
+        """With no bumps."""
+        width = len(scale) + key_count(levels)
+        return cls(
+            scale, levels, np.ones(width), np.empty((0, width)), np.empty((0, 0)), np.zeros(width)
+        )
+
+    def with_bumps(self, stretch: Floats, sample: Contexts, most: int) -> "ContextFeatures":
+        places = self._inputs(sample)[1] * stretch
+        knots = places[spread_knots(places, np.ones(len(places)), min(2 * most, _KNOTS))]
+        correlation = matern(knots, knots)
+        correlation -= correlation.mean(axis=0)
+        strengths, directions = np.linalg.eigh(correlation - correlation.mean(axis=1)[:, None])
+        kept = np.flatnonzero(strengths > _LEAST_BUMP * len(knots))[::-1][:most]
+        projection = directions[:, kept] / np.sqrt(strengths[kept])
+        centre = np.zeros(len(stretch) + len(kept))
+        return replace(self, stretch=stretch, knots=knots, projection=projection, centre=centre)
+
+    def centred_on(self, reference: Contexts) -> "ContextFeatures":
+        return replace(self, centre=self.centre + self.encode(reference)[0].mean(axis=0))
+
+    @cached_property
+    def sources(self) -> Ints:
+        """The column of each number and indicator: the numbers, then the categories."""
+        categories = self.levels[KEYS, : key_count(self.levels)] >> 32
+        return np.concatenate([np.arange(len(self.scale)), len(self.scale) + categories])
+
+    def _inputs(self, contexts: Contexts) -> tuple[Floats, Floats, Ints]:
+        numbers, count = contexts.numbers[:, : len(self.scale)], len(contexts)
+        marks, rare = (
+            np.zeros((count, key_count(self.levels))),
+            np.empty(contexts.codes.shape, np.int64),
+        )
+        indicate(np.require(contexts.codes, np.int32, "CW"), self.levels, marks, rare)
+        line = np.concatenate([self.scale.polynomial(numbers)[:, 1:], marks], axis=1)
+        return line, np.concatenate([self.scale.positions(numbers), marks], axis=1), rare
+
+    def inputs(self, contexts: Contexts) -> tuple[Floats, Floats]:
+        """The centred linear features, and the coordinates of the Matérn term."""
+        line, positions, _ = self._inputs(contexts)
+        return line - line.mean(axis=0), positions
+
+    def encode(self, contexts: Contexts) -> tuple[Floats, Ints]:
+        """The features, and the key of each category's level if that is rare, or else -1."""
+        line, positions, rare = self._inputs(contexts)
+        bumps = matern(positions * self.stretch, self.knots) @ self.projection
+        return np.concatenate([line, bumps], axis=1) - self.centre, rare
+
+    def missed(self, contexts: Contexts) -> float:
+        """The share of the Matérn term's variance over `contexts` that the bumps leave out."""
+        places = self._inputs(contexts)[1] * self.stretch
+        bumps = matern(places, self.knots) @ self.projection
+        return max(1 - matern(places, places[::4]).mean() - bumps.var(axis=0).sum(), 0.0)
+
+    def outgrown(self, recent: Contexts) -> bool:
+        """Whether there are new numbers, or numbers that have left the range that it measures."""
+        if recent.numbers.shape[1] > len(self.scale):
+            return True
+        return bool((self.scale.cuts(recent.numbers) > _STRAY_SHARE).any())

@@ -1,0 +1,127 @@
+"""The exact joint fit of the context's terms and the others, to a few hundred results."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from manyarms.kernels.adaptive.contexts import KINDS
+from manyarms.kernels.adaptive.pool import JITTER
+from manyarms.models.adaptive.context_features import ContextFeatures
+from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth, cholesky, most_probable
+from manyarms.models.adaptive.prior import Prior
+from manyarms.protocols import Floats, Observations
+from manyarms.scores.actions import keys_of
+from manyarms.tuning import TUNING
+
+_NOISE, _SHARED, _OWN, _KIND = range(4)
+_LINE, _CURVE, _STRETCH, _RELEVANCE = range(_KIND + KINDS, _KIND + KINDS + 4)
+
+
+@dataclass(frozen=True)
+class ContextVariances:
+    """In units of the rewards' variance."""
+
+    logs: Floats
+    noise: float
+    kinds: Floats
+    """Of one action feature of each kind. It multiplies those below."""
+    columns: Floats
+    """Of the weight of a number or a level, for each column of the context."""
+    curve: float
+    stretch: Floats
+
+
+class JointFit:
+    """Two results have covariance  shared + own + A × C,  with A for actions and C for contexts.
+
+    A is a sum over the kinds of action feature. C is a line plus a Matérn term.
+    """
+
+    def __init__(
+        self, results: Observations, targets: Floats, prior: Prior, features: ContextFeatures
+    ) -> None:
+        assert results.contexts is not None
+        rows, columns, keys = results.rows, prior.columns, keys_of(results.rows)
+        self._targets, self._trials, self._sources = targets, results.weights, features.sources
+        self._count = results.contexts.numbers.shape[1] + results.contexts.codes.shape[1]
+        self._line, self._positions = features.inputs(results.contexts)
+        self._spreads = [max(part.var(axis=0).sum(), 0.1) for part in (self._line, self._positions)]
+
+        encoded = prior.encode(rows)
+        shared = prior.covariance(encoded, encoded) - 1
+        self._shared = shared / max(shared.diagonal().mean(), 1e-300)
+        self._same = (keys[:, None] == keys) * float(columns.size > 0)
+        values = columns.scale.polynomial(rows.numbers)[:, 1:]
+        agreeing = sum((codes[:, None] == codes for codes in rows.codes.T), 0 * self._same)
+        self._kinds = np.ones_like(shared), values @ values.T, agreeing, self._same
+        self._sizes = np.array(
+            [1, columns.scale.variances.sum(), rows.codes.shape[1], columns.size > 0]
+        )
+
+    def _variances(self, logs: Floats) -> ContextVariances:
+        variances = np.exp(logs)
+        relevance = variances[_RELEVANCE:]
+        return ContextVariances(
+            logs,
+            variances[_NOISE] + self._least,
+            variances[_KIND:_LINE] / np.maximum(self._sizes, 1) * (self._sizes > 0),
+            variances[_LINE] * relevance / self._spreads[0],
+            variances[_CURVE],
+            np.sqrt(variances[_STRETCH] * relevance[self._sources] / self._spreads[1]),
+        )
+
+    def _others(self, logs: Floats) -> list[Floats]:
+        noise, shared, own = np.exp(logs[:_KIND])
+        return [noise / self._trials, shared * self._shared, own * self._same]
+
+    def _covariance(self, found: ContextVariances, contexts: Floats, actions: Floats) -> Floats:
+        _, shared, own = self._others(found.logs)
+        covariance: Floats = 1 + shared + own + actions * contexts
+        covariance.flat[:: len(covariance) + 1] += found.noise / self._trials
+        return covariance
+
+    def _actions(self, found: ContextVariances) -> list[Floats]:
+        return [variance * kind for variance, kind in zip(found.kinds, self._kinds, strict=True)]
+
+    def _marginal(self, logs: Floats) -> Covariance:
+        found = self._variances(logs)
+        actions = np.sum(kinds := self._actions(found), axis=0)
+        line = found.columns[self._sources]
+        smooth = Smooth(self._line, line, self._positions * found.stretch, found.curve)
+        contexts, smooth_slopes = smooth.covariance(actions)
+        # From the slopes of `Smooth` to those of the line, curve, stretch and relevances.
+        width, chain = len(line), np.zeros((len(logs) - _LINE, 2 * len(line) + 1))
+        chain[0, :width] = chain[1, width] = chain[2, width + 1 :] = 1
+        chain[3 + np.tile(self._sources, 2), np.delete(np.arange(2 * width + 1), width)] = 1
+
+        def slopes(inverse: Floats, solved: Floats) -> Slopes:
+            terms = [*self._others(logs), *(kind * contexts for kind in kinds)]
+            own = smooth_slopes(inverse, solved)
+            own = Slopes(*(chain[:, : len(part)] @ part for part in own))
+            return Slopes.joined(Slopes.of_terms(inverse, solved, *terms), own)
+
+        return self._covariance(found, contexts, actions), slopes
+
+    def variances(self, signal: float, least: float, last: Floats | None) -> ContextVariances:
+        """The most probable. `signal` guesses the share of the rewards' variance that is not noise."""
+        self._least = least + JITTER
+        t, third = TUNING, signal / 3
+        kinds = [1 / np.count_nonzero(self._sizes)] * KINDS
+        medians = [max(1 - signal / 2, 0.25), third, third, *kinds, signal * t.context_line]
+        medians += [signal * (1 - t.context_line), t.context_length**-2, *[1.0] * self._count]
+        sds = [t.noise_sd] * _KIND + [t.variance_sd] * (_RELEVANCE - _KIND)
+        mean, sd = np.log(medians), np.array(sds + [t.factor_sd] * self._count)
+        start = mean if last is None or last.shape != mean.shape else (3 * last + mean) / 4
+        return self._variances(most_probable(self._marginal, self._targets, mean, sd, start).logs)
+
+    def action_variance(self, found: ContextVariances) -> float:
+        """The mean of A's diagonal."""
+        return float(found.kinds @ self._sizes)
+
+    def coefficients(self, found: ContextVariances, contexts: Floats) -> Floats:
+        """A⁻¹ y, when `contexts` is the results' C."""
+        actions = np.sum(self._actions(found), axis=0)
+        root = cholesky(self._covariance(found, contexts, actions))
+        solved: Floats = lapack.dpotrs(root, self._targets, lower=True)[0]
+        return solved

@@ -1,1 +1,0 @@
-"""Effects of action features crossed with context features, with learned variances."""

@@ -1,0 +1,156 @@
+"""Variances and length scales by marginal likelihood, under log-normal priors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from manyarms.features.matern import matern
+from manyarms.protocols import Floats
+
+_MOST_STEPS = 6
+_LONGEST_STEP = 1.5
+_SETTLED = 0.5
+_SMALL = 32
+
+
+class Slopes(NamedTuple):
+    """For a covariance A, targets y, and the derivative D of A by each of p parameters:"""
+
+    traces: Floats
+    """p: the trace of A⁻¹ D."""
+    pulls: Floats
+    """p × n: D A⁻¹ y."""
+
+    @classmethod
+    def joined(cls, *parts: "Slopes") -> "Slopes":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def of_terms(cls, inverse: Floats, solved: Floats, *terms: Floats) -> "Slopes":
+        """By the log variance of each term, given as a matrix or as its diagonal."""
+        traces = [np.vdot(inverse if term.ndim > 1 else inverse.diagonal(), term) for term in terms]
+        pulls = [term @ solved if term.ndim > 1 else term * solved for term in terms]
+        return cls(np.array(traces), np.array(pulls))
+
+
+Covariance = tuple[Floats, Callable[[Floats, Floats], Slopes]]
+"""A, and a function from A⁻¹ and A⁻¹ y to its slopes."""
+
+
+class Evidence(NamedTuple):
+    logs: Floats
+    cost: float
+    """Minus the log of the likelihood times the prior, up to a constant."""
+    inverse: Floats
+    """A⁻¹."""
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A covariance of numbers: independent weights on some features, plus a Matérn term."""
+
+    features: Floats
+    """n × f."""
+    variances: Floats
+    """Of the f weights."""
+    places: Floats
+    """n × coordinates, in length scales. With no coordinates there is no Matérn term."""
+    signal: float
+
+    def covariance(self, mask: Floats | None = None) -> Covariance:
+        """Its slopes are by the log of each variance, of the signal and of each squared stretch.
+
+        They are those of its entrywise product with `mask`.
+        """
+        features, places = self.features, self.places
+        covariance = (features * self.variances) @ features.T
+        if places.size:
+            correlation = self.signal * matern(places, places, decay := np.empty_like(covariance))
+            covariance += correlation
+
+        def slopes(inverse: Floats, solved: Floats) -> Slopes:
+            inverse = inverse if mask is None else inverse * mask
+            weighted = solved[:, None] * features
+            sums = weighted.sum(axis=0) if mask is None else mask @ weighted
+            traces = np.einsum("ij,ij->j", inverse @ features, features)
+            linear = Slopes(self.variances * traces, (self.variances * sums * features).T)
+            if not places.size:
+                return linear
+            pull = (correlation if mask is None else correlation * mask) @ solved
+            whole = Slopes(np.array([np.vdot(inverse, correlation)]), pull[None])
+            # A correlation's derivative by a log squared stretch is −decay × gap² ÷ 2.
+            powers = np.hstack([np.ones((len(places), 1)), places, places**2])
+            count, first = (
+                (both := (inverse * decay) @ powers[:, : 1 + places.shape[1]])[:, :1],
+                both[:, 1:],
+            )
+            traces = self.signal * np.einsum("ij,ij->j", places, first - count * places)
+            moments = (decay if mask is None else decay * mask) @ (solved[:, None] * powers)
+            count, first, second = np.split(moments, [1, 1 + places.shape[1]], axis=1)
+            pulls = self.signal / 2 * (places * (2 * first - count * places) - second)
+            return Slopes.joined(linear, whole, Slopes(traces, pulls.T))
+
+        return covariance, slopes
+
+
+def cost_of(covariance: Floats, targets: Floats) -> tuple[float, Floats]:
+    """Minus the log likelihood, and the Cholesky factor, which overwrites `covariance`."""
+    root = cholesky(covariance)
+    whitened = lapack.dtrtrs(root, targets, lower=True)[0]
+    return float(np.log(root.diagonal()).sum() + whitened @ whitened / 2), root
+
+
+def most_probable(
+    model: Callable[[Floats], Covariance], targets: Floats, mean: Floats, sd: Floats, start: Floats
+) -> Evidence:
+    """The log parameters that best explain `targets`, by Newton steps on the average information.
+
+    That curvature, ½ (D A⁻¹y)ᵀ A⁻¹ (D′ A⁻¹y) from Gilmour, Thompson and Cullis (1995), needs no
+    product of two matrices and is never indefinite. Each step is one factorisation.
+    """
+    logs, best = start, None
+    for _ in range(_MOST_STEPS):
+        covariance, slopes = model(logs)
+        cost, root = cost_of(covariance, targets)
+        cost += float(np.square((logs - mean) / sd).sum()) / 2
+        if best is not None and not cost < best.cost:
+            logs = (logs + 2 * best.logs) / 3
+            continue
+        whitening = whitener(root)
+        best = Evidence(logs, cost, whitening.T @ whitening)
+        solved = best.inverse @ targets
+        traces, pulls = slopes(best.inverse, solved)
+        gradient = (pulls @ solved - traces) / 2 - (logs - mean) / sd**2
+        curvature = pulls @ best.inverse @ pulls.T / 2 + np.diag(sd**-2)
+        step = np.linalg.solve(curvature, gradient)
+        logs = logs + step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1e-300))
+        if gradient @ step < _SETTLED:
+            return best._replace(logs=logs)
+    assert best is not None
+    return best
+
+
+def cholesky(covariance: Floats) -> Floats:
+    """The lower factor, in Fortran order. Rounding may need more on the diagonal to allow one."""
+    for boost in 10.0 ** np.arange(-12, 3, 2):
+        root, failed = lapack.dpotrf(covariance.T, lower=True)
+        if not failed:
+            break
+        covariance.flat[:: len(covariance) + 1] += boost * np.abs(covariance).max()
+    return np.asarray(root)
+
+
+def whitener(root: Floats) -> Floats:
+    """The inverse of a lower triangular matrix, by halves, since products run far faster."""
+    half = len(root) // 2
+    if half < _SMALL:
+        small: Floats = lapack.dtrtri(root, lower=True)[0] if len(root) else root
+        return small
+    inverse = np.zeros_like(root)
+    first, second = whitener(root[:half, :half]), whitener(root[half:, half:])
+    inverse[:half, :half], inverse[half:, half:] = first, second
+    inverse[half:, :half] = -(second @ (root[half:, :half] @ first))
+    return inverse

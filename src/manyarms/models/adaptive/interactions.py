@@ -1,0 +1,183 @@
+"""How the context changes an action's reward: a weight for each pair of their features."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyarms.kernels.adaptive import contexts as kernels
+from manyarms.kernels.adaptive.contexts import GROUP, KIND_SHIFT, KINDS, MEAN, VARIANCE, VISITS
+from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
+from manyarms.protocols import Floats, Ints
+
+_COVARIANCES, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 20, 1 << 22, 1 << 20
+_GUESS_WORTH = 2.0
+"""How many well-measured weights the first guess at a group's variance counts for."""
+
+
+@dataclass
+class Interactions:
+    """Each action feature met so far has a regression on the F features of the context.
+
+    The leading weights of each have a full covariance, as many as the budget allows. A rare level
+    has a sparse weight for each action feature that it has met.
+    """
+
+    features: Ints
+    """An index of the action features."""
+    mean: Floats
+    variance: Floats
+    """Both are action features × F."""
+    covariance: Floats
+    """action features × width × width."""
+    cells: Ints
+    """An index of the sparse weights."""
+    sparse: Floats
+    guess: Floats
+    """`KINDS` × (F + categories): the first prior variances, of dense and then sparse weights."""
+    groups: Ints
+    """For each of those, which weights share a learnt variance."""
+    prior: Floats
+    """As `guess`, but as learnt."""
+
+    @classmethod
+    def start(cls, guess: Floats, groups: Ints, size: int) -> "Interactions":
+        """With `size` features of the context."""
+        none, dense = np.empty(0, np.int64), np.empty((0, size))
+        arrays = dense, dense, np.empty((0, size, size)), new_index(none, 0), np.empty((0, 4))
+        return cls(new_index(none, 0), *arrays, guess, groups, guess)
+
+    @property
+    def size(self) -> int:
+        return int(self.mean.shape[1])
+
+    def __post_init__(self) -> None:
+        dense, sparse = (part.copy() for part in np.split(self.prior, [self.size], axis=1))
+        arrays = self.mean, self.variance, self.covariance, dense, self.cells, self.sparse, sparse
+        self.weights = kernels.Weights(self.features, *arrays)
+
+    def with_categories(self, count: int) -> "Interactions":
+        """With sparse weights for `count` categories. New ones start with a typical variance."""
+        more = self.size + count - self.guess.shape[1]
+        fresh = np.tile(self.guess.mean(axis=1, keepdims=True), more) if self.guess.size else 0.1
+        guess, prior = (
+            np.hstack([part, np.broadcast_to(fresh, (KINDS, more))])
+            for part in (self.guess, self.prior)
+        )
+        groups = np.append(self.groups, self.groups.max(initial=-1) + 1 + np.arange(more))
+        return replace(self, guess=guess, groups=groups, prior=prior)
+
+    def with_room(self, features: int, cells: int) -> "Interactions":
+        """With space for so many more of each, as far as the budgets allow."""
+        grown, count, most = self, key_count(self.features), _DENSE_WEIGHTS // max(self.size, 16)
+        if len(self.mean) < min(count + features, most):
+            rows = min(count + features + count // 4, most)
+            width = min(math.isqrt(_COVARIANCES // rows), self.covariance.shape[1])
+            grown = replace(
+                grown,
+                features=new_index(self.features[KEYS, :count], 2 * rows),
+                mean=_padded(self.mean[:count], rows),
+                variance=_padded(self.variance[:count], rows),
+                covariance=_padded(self.covariance[:count, :width, :width], rows),
+            )
+        if (count := key_count(self.cells)) + cells > len(self.sparse):
+            # Past the budget, the weights of the levels that were least often met are dropped.
+            kept = np.argsort(self.sparse[:count, VISITS], kind="stable")
+            kept = np.sort(kept[count // 2 :] if count + cells > _SPARSE_WEIGHTS else kept)
+            rows = min(2 * (len(kept) + cells), _SPARSE_WEIGHTS)
+            index = new_index(self.cells[KEYS, kept], rows)
+            grown = replace(grown, cells=index, sparse=_padded(self.sparse[kept], rows))
+        return grown
+
+    @property
+    def kinds(self) -> Ints:
+        """Of each action feature met."""
+        return np.asarray(self.features[KEYS, : key_count(self.features)] >> KIND_SHIFT)
+
+    def _sparse_places(self) -> tuple[Ints, Ints]:
+        """Each sparse weight's row and column of `prior`."""
+        columns, kinds = np.divmod(self.sparse[: key_count(self.cells), GROUP].astype(int), KINDS)
+        return kinds, self.size + columns
+
+    def likelier_prior(self) -> Floats:
+        """One step of MacKay's (1992) iteration towards the most marginal likelihood."""
+        kinds, sparse = self.kinds, self.sparse[: key_count(self.cells)]
+        count = int(self.groups.max(initial=0)) + 1
+        squares, measured = np.full((2, KINDS * count), _GUESS_WORTH)
+        for places, mean, variance in (
+            ((kinds[:, None], np.arange(self.size)), self.mean, self.variance),
+            (self._sparse_places(), sparse[:, MEAN], sparse[:, VARIANCE]),
+        ):
+            group, used = (places[0] * count + self.groups[places[1]]).ravel(), len(places[0])
+            guess, prior = (np.maximum(part[places], 1e-300) for part in (self.guess, self.prior))
+            shares = np.clip(1 - variance[:used] / prior, 0, 1)
+            squares += np.bincount(group, (mean[:used] ** 2 / guess).ravel(), len(squares))
+            measured += np.bincount(group, shares.ravel(), len(squares))
+        return np.asarray(self.guess * (squares / measured).reshape(KINDS, -1)[:, self.groups])
+
+    def with_prior(self, prior: Floats, keep: float = 1.0) -> "Interactions":
+        """Under other prior variances, and with the weight of all data times `keep`."""
+        kinds, width = self.kinds, self.covariance.shape[1]
+        count, sparse, places = (
+            len(kinds),
+            self.sparse[: key_count(self.cells)],
+            self._sparse_places(),
+        )
+        old, new = self.prior[kinds, : self.size], prior[kinds, : self.size]
+        if width:
+            sds = np.sqrt(np.maximum(old[:, :width], 1e-300))
+            scaled = self.covariance[:count] / sds[:, :, None] / sds[:, None]
+            # With S the covariance and D the change in precision, the new S is (keep + S D)⁻¹ S.
+            change = old[:, None, :width] / np.maximum(new[:, None, :width], 1e-300) - keep
+            known = np.concatenate(
+                [scaled, keep * (self.mean[:count, :width] / sds)[..., None]], axis=2
+            )
+            solved = np.linalg.solve(keep * np.eye(width) + scaled * change, known)
+            self.covariance[:count] = (
+                (solved[..., :-1] + solved[..., :-1].mT) / 2 * sds[:, :, None] * sds[:, None]
+            )
+            self.mean[:count, :width] = solved[..., -1] * sds
+            self.variance[:count, :width] = self.covariance[:count].diagonal(axis1=1, axis2=2)
+        for mean, variance, before, after in (
+            (
+                self.mean[:count, width:],
+                self.variance[:count, width:],
+                old[:, width:],
+                new[:, width:],
+            ),
+            (sparse[:, MEAN], sparse[:, VARIANCE], self.prior[places], prior[places]),
+        ):
+            left = np.clip(variance / np.maximum(before, 1e-300), 1e-12, 1)
+            ratio = np.maximum(after, 1e-300) / np.maximum(before, 1e-300)
+            shrink = ratio / (keep * (1 - left) * ratio + left)
+            mean *= keep * shrink
+            variance *= shrink
+        return replace(self, prior=prior)
+
+    def carried_to(self, fresh: "Interactions", before: Floats, after: Floats) -> "Interactions":
+        """What it has learnt, under the prior of `fresh` and on other features of the context.
+
+        `before` and `after` are the old and the new features of some past contexts.
+        """
+        kinds = self.kinds
+        count, moved = len(kinds), fresh.with_room(len(kinds), 0)
+        old = np.maximum(self.prior[kinds, : self.size], 1e-300)
+        precision = np.maximum(1 / np.maximum(self.variance[:count], 1e-300) - 1 / old, 0)
+        precision = precision @ np.linalg.lstsq(before, after, rcond=1e-3)[0] ** 2
+        new = fresh.prior[kinds, : fresh.size]
+        count, width = min(count, len(moved.mean)), moved.covariance.shape[1]
+        moved.variance[:count] = (new / (1 + new * precision))[:count]
+        moved.mean[:count] = self.mean[:count] @ np.linalg.lstsq(after, before, rcond=1e-3)[0].T
+        moved.covariance[:count] = moved.variance[:count, :width, None] * np.eye(width)
+        sparse = self.prior[:, self.size :]
+        return replace(
+            moved,
+            features=new_index(self.features[KEYS, :count], 2 * len(moved.mean)),
+            cells=self.cells,
+            sparse=self.sparse,
+            prior=np.hstack([fresh.prior[:, : fresh.size], sparse]),
+        )
+
+
+def _padded(array: Floats, rows: int) -> Floats:
+    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]))])

@@ -1,0 +1,111 @@
+"""All that the default model keeps of its results: a bounded summary by distinct action."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyarms.kernels.adaptive import pool as kernels
+from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
+from manyarms.kernels.adaptive.pool import FITTED, MEAN, STATISTICS, TARGET, WEIGHT, Entries
+from manyarms.protocols import Codes, Floats, Ints, Rows
+
+_MOST_ENTRIES, _MOST_CELLS, _FEWEST_ENTRIES = 1 << 16, 1 << 22, 4096
+_FORGOTTEN = 1e-4
+
+
+@dataclass
+class Pool:
+    """An entry for each action, in the order of their first results, with space for more.
+
+    An entry's statistics are the WEIGHT and MEAN of its rewards; their SCATTER about that mean,
+    with REPEATS degrees of freedom; the prior of its own effect, which has the mean CARRIED and a
+    SHARE of the usual variance; its mean as a TARGET on the model's scale, with NOISE of that
+    variance; and its score as last FITTED by the shared effects, or NaN.
+    """
+
+    index: Ints
+    numbers: Floats
+    codes: Codes
+    statistics: Floats
+
+    @classmethod
+    def empty(cls, dim: int, categories: int) -> "Pool":
+        arrays = np.empty((0, dim)), np.empty((0, categories), np.int32), np.empty((0, STATISTICS))
+        return cls(new_index(np.empty(0, np.int64), 0), *arrays)
+
+    def __len__(self) -> int:
+        return key_count(self.index)
+
+    def __getitem__(self, statistic: int) -> Floats:
+        """A view of one statistic of every entry."""
+        return self.statistics[: len(self), statistic]
+
+    @property
+    def capacity(self) -> int:
+        width = self.numbers.shape[1] + self.codes.shape[1] + 1
+        return max(min(_MOST_ENTRIES, _MOST_CELLS // width), _FEWEST_ENTRIES)
+
+    @property
+    def entries(self) -> Entries:
+        return Entries(self.index, self.numbers, self.codes, self.statistics)
+
+    def rows(self) -> Rows:
+        count = len(self)
+        keys = np.maximum(self.index[KEYS, :count], -1)
+        return Rows(self.numbers[:count], self.codes[:count], keys)
+
+    def numbered(self) -> tuple[Rows, Floats]:
+        rows, fitted = self.rows(), np.where(np.isnan(self[FITTED]), self[TARGET], self[FITTED])
+        known = rows.index >= 0
+        return (rows, fitted) if known.all() else (rows[known], fitted[known])
+
+    def slots(self, keys: Ints) -> Ints:
+        """Each action's entry, or -1."""
+        slots = np.empty(len(keys), np.int64)
+        kernels.find_all(self.index, keys, slots)
+        return slots
+
+    def take(self, slots: Ints, room: int = 0) -> "Pool":
+        """A pool of these entries alone, with space for `room` more."""
+        size = len(slots) + room
+        arrays = (
+            np.concatenate([array[slots], np.zeros((room, array.shape[1]), array.dtype)])
+            for array in (self.numbers, self.codes, self.statistics)
+        )
+        return Pool(new_index(self.index[KEYS, slots], 2 * size), *arrays)
+
+    def with_room(self, more: int) -> "Pool":
+        """With space for `more` entries. Past its capacity it drops the least tried."""
+        count = len(self)
+        if count + more <= len(self.statistics):
+            return self
+        kept = self.leading(self.capacity * 3 // 4) if count > self.capacity else np.arange(count)
+        return self.take(kept, more + min(count // 2 + 16, self.capacity // 4))
+
+    def leading(self, most: int) -> Ints:
+        """Up to `most` slots: the most tried, the highest and lowest hundredth, and the newest."""
+        priority, extreme = self[WEIGHT].copy(), most // 100
+        if len(self) <= most:
+            return np.arange(len(self))
+        ranking = np.argsort(self[MEAN], kind="stable")
+        priority[ranking[:extreme]] = priority[ranking[len(self) - extreme :]] = np.inf
+        return np.sort(np.argsort(priority, kind="stable")[-most:])
+
+    def sample(self, most: int) -> Ints:
+        """Up to `most` slots with results: half evenly spread over all, and half the leading."""
+        slots = np.flatnonzero(self[WEIGHT] > 0)
+        if len(slots) <= most:
+            return slots
+        even = slots[np.linspace(0, len(slots) - 1, most).astype(np.int64)]
+        leading = self.leading(most // 2)
+        leading = leading[self[WEIGHT][leading] > np.median(self[WEIGHT])]
+        rest = np.setdiff1d(even, leading)
+        return np.union1d(
+            leading, rest[np.linspace(0, len(rest) - 1, most - len(leading), dtype=int)]
+        )
+
+    def faded(self, keep: float) -> "Pool":
+        """With every result's weight times `keep`."""
+        self.statistics[:, [WEIGHT, kernels.SCATTER, kernels.REPEATS]] *= keep
+        forgotten = (self[WEIGHT] > 0) & (self[WEIGHT] < _FORGOTTEN)
+        return self.take(np.flatnonzero(~forgotten)) if forgotten.any() else self

@@ -1,0 +1,249 @@
+"""The default model's posterior: draws and predictions from what it has learnt."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from manyarms.errors import UnsupportedError
+from manyarms.kernels.adaptive import contexts as context_kernels
+from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT
+from manyarms.kernels.adaptive.pool import MEAN, NOISE, SHARE, WEIGHT
+from manyarms.kernels.random import normals, substream
+from manyarms.models.adaptive import arrays
+from manyarms.models.adaptive.contextual import shared_keys
+from manyarms.models.adaptive.learning import Learning
+from manyarms.models.adaptive.line import Line
+from manyarms.models.adaptive.solvers import MOST_DUAL
+from manyarms.protocols import (
+    Contexts,
+    EffectsPosterior,
+    Experience,
+    Floats,
+    Ints,
+    Observations,
+    Prediction,
+    Rows,
+    Schema,
+    Scores,
+    Spread,
+    State,
+    Stream,
+    WeightPosterior,
+)
+from manyarms.protocols.overrides import trusted
+from manyarms.scores.actions import ActionScores, Shared, keys_of
+from manyarms.scores.shifted import Shifted
+from manyarms.threads import one_blas_thread
+from manyarms.tuning import TUNING
+
+_WEIGHTS_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 4096
+_NODES = ndtri((np.arange(64) + 0.5) / 64)[:, None]
+_STILL = Spread(0.0, 0.0, 0.0, 0.0, 0.0)
+_ONE_CONTEXT = np.zeros(1, np.int64)
+
+
+class AdaptivePosterior(EffectsPosterior, WeightPosterior):
+    """Scores are rewards after the likelihood's warp."""
+
+    def __init__(self, schema: Schema, binary: bool) -> None:
+        with one_blas_thread():
+            self._schema, self._learning = schema, Learning.start(schema, binary)
+        self._line: Line | None = None
+
+    @property
+    def draws_at_once(self) -> int:  # type: ignore[override]
+        shared = self._learning.shared
+        size = shared.solution.basis.drawn_size + sum(self._schema.levels)
+        return min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
+
+    def check(self, observations: Observations) -> None:
+        bare = not self._schema.dim and not self._schema.levels
+        if bare and observations.rows.index.min(initial=0) < 0:
+            raise UnsupportedError("a list of names has no features to learn from; add() new ones")
+
+    def update(self, observations: Observations) -> None:
+        self.seen += len(observations)
+        self._change(self._learning.update, observations, self._schema)
+
+    def fade(self, keep: float) -> None:
+        self._change(self._learning.fade, keep, self._schema)
+
+    def resize(self, schema: Schema) -> None:
+        self._change(self._learning.resize, self._schema, schema)
+        self._schema = schema
+
+    def _change(self, change: Callable[..., None], *arguments: Any) -> None:
+        with one_blas_thread():
+            if self._line is not None and len(queued := self._line.queued()):
+                self._learning.take_absorbed(queued)
+            change(*arguments)
+        self._line = Line.of(self._learning, self._schema, self._line)
+
+    def state(self) -> State:
+        return arrays.to_state([self._learning, self._line, self.seen])
+
+    def restore(self, state: State) -> None:
+        self._learning, self._line, self.seen = arrays.from_state(state)
+
+    # The quick way, while the model is a line and nothing more
+
+    @property
+    def linear(self) -> bool:  # type: ignore[override]
+        return self._line is not None
+
+    def draw_line(self, scale: float, key: int, number: int) -> Floats | None:
+        return None if self._line is None else self._line.draw(scale, key, number)
+
+    @trusted
+    def draw_one(self, key: int, number: int, context: Floats | None) -> Floats | None:
+        return self.draw_line(self.honest.effects, key, number)
+
+    def update_one(self, row: int, numbers: Floats, reward: float, context: Floats | None) -> None:
+        if self._line is not None and self._line.learn(row, numbers, reward):
+            self.seen += 1
+            return
+        none = np.empty((1, 0), np.int32)
+        contexts = None if context is None else Contexts(context[None].copy(), none)
+        rows = Rows(numbers[None].copy(), none, np.array([row]))
+        self.update(Observations(rows, np.array([reward]), np.ones(1), contexts))
+
+    def ellipsoid(self) -> tuple[Floats, Floats]:
+        assert self._line is not None
+        return self._line.ellipsoid()
+
+    # Draws
+
+    @property
+    def honest(self) -> Spread:
+        wider = 1 + TUNING.caution / (1 + len(self._learning.shared.pool) / MOST_DUAL)
+        return Spread(wider, wider, 1.0, wider, 1.0)
+
+    def experience(self) -> Experience:
+        learning = self._learning
+        likelihood = learning.shared.likelihood
+        noise = likelihood.noise.pooled / likelihood.unit**2 + likelihood.noise.unseen
+        return Experience(
+            learning.count, len(learning.shared.pool), likelihood.noise.residual, noise
+        )
+
+    def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+        return self.draw_with(self.honest, stream, n, contexts)
+
+    def expected(self, contexts: Contexts | None) -> Scores:
+        return self.draw_with(_STILL, Stream(0, 0), 1, contexts)
+
+    def draw_with(
+        self, spread: Spread, stream: Stream, n: int, contexts: Contexts | None
+    ) -> Scores:
+        shared = self._learning.shared
+        with one_blas_thread():
+            effects = shared.solution.draw(stream, n, spread.effects, spread.between)
+            if self.linear and not spread.doubt and (weights := Shared(effects).as_weights()):
+                return Shifted(
+                    weights, effects.polynomial[:, 0] - weights.matrix @ shared.columns.scale.centre
+                )
+            residual = shared.prior.residual + spread.doubt * (shared.columns.size > 0)
+            fine = shared.prior.fine_variance if spread.patience == 0 else 0.0
+            settings = np.array(
+                [residual, fine, spread.tried, spread.untried, spread.lift, spread.context]
+            )
+            own = shared.pool, settings, substream(stream, 1)
+            if contexts is None or self._learning.contextual is None:
+                return ActionScores(Shared(effects), *own, _ONE_CONTEXT.repeat(n))
+            moments, context_of = self._moments_in(contexts, spread.patience)
+        context_of = context_of if len(context_of) == n else context_of.repeat(n)
+        mean, variance = moments(shared_keys(shared.columns))
+        deviates = normals(substream(stream, 2), n, mean.shape[1])
+        shift = mean[context_of] + spread.context * np.sqrt(variance)[context_of] * deviates
+        items = (
+            (lambda rows: moments(rows.index | ITEM << KIND_SHIFT)) if shared.columns.size else None
+        )
+        return ActionScores(Shared(effects, shift), *own, context_of, items)
+
+    def _moments_in(self, contexts: Contexts, patience: float):  # type: ignore[no-untyped-def]
+        """A function from action features' keys to the moments of their effects, on the scale of
+        scores, in each distinct context; and which of those each of `contexts` is."""
+        contextual, context_of = self._learning.contextual, _ONE_CONTEXT
+        assert contextual is not None
+        if len(contexts) > 1:
+            codes = contexts.codes.copy()
+            if "slot" in (names := self._schema.context_category_names):
+                # A slate's position moves all actions much alike, so one evaluation serves all.
+                codes[:, names.index("slot")] = codes[0, names.index("slot")]
+            table = np.hstack([contexts.numbers, codes])
+            whole = table.view(f"V{table[0].nbytes}").ravel()
+            _, first, context_of = np.unique(whole, return_index=True, return_inverse=True)
+            contexts = Contexts(contexts.numbers[first], codes[first])
+        features, rare = contextual.features.encode(contexts)
+        ratio = contextual.unit / self._learning.shared.likelihood.unit
+        scales = np.array([ratio, ratio * ratio])[:, None, None]
+        weights = contextual.table.weights
+
+        def moments(keys: Ints) -> Floats:
+            return scales * context_kernels.moments(weights, keys, features, rare, float(patience))
+
+        return moments, context_of
+
+    # Moments
+
+    def _own(self, rows: Rows) -> tuple[Floats, Floats]:
+        """For each row, the share of its score that the shared effects give, and its own variance."""
+        shared = self._learning.shared
+        slots = shared.pool.slots(keys_of(rows))
+        own = shared.pool.statistics[slots[slots >= 0]]
+        share, variance = np.ones(len(rows)), np.full(len(rows), shared.prior.residual)
+        variance[slots >= 0] *= own[:, SHARE]
+        share[slots >= 0] = own[:, NOISE] / (own[:, NOISE] + variance[slots >= 0] + 1e-300)
+        return share, share * variance
+
+    def _context_variance(self, rows: Rows, contexts: Contexts | None) -> Floats | float:
+        if contexts is None or self._learning.contextual is None:
+            return 0.0
+        from manyarms.models.adaptive.contextual import action_features
+
+        keys, values = action_features(self._learning.shared.columns, rows)
+        distinct, places = np.unique(keys, return_inverse=True)
+        variances = self._moments_in(contexts, 0.0)[0](distinct)[1, 0]
+        variance: Floats = np.vecdot(values**2 * (keys >= 0), variances[places.reshape(keys.shape)])
+        return variance
+
+    def variance(self, rows: Rows, contexts: Contexts | None, spread: Spread) -> Floats:
+        with one_blas_thread():
+            share, own = self._own(rows)
+            effects = self._learning.shared.solution.variance(rows)
+            scale = spread.tried + (spread.untried - spread.tried) * share**2
+            variance = (spread.effects * share) ** 2 * effects + scale**2 * own
+            return variance + spread.context**2 * self._context_variance(rows, contexts)
+
+    def covariance(self, rows: Rows) -> Floats:
+        shared = self._learning.shared
+        with one_blas_thread():
+            if (local := shared.local()) is not None:
+                return local.covariance(rows)
+            encoded = shared.prior.encode(rows)
+            return shared.prior.covariance(encoded, encoded)
+
+    def to_reward(self, values: Floats) -> Floats:
+        shared = self._learning.shared
+        rewards = shared.likelihood.reward(values)
+        if self._learning.counts:
+            return rewards.clip(0, 1)
+        # An extreme that several actions share exactly, such as no yield, is a limit.
+        means = shared.pool[MEAN][shared.pool[WEIGHT] > 0]
+        ends = means.min(initial=np.inf), means.max(initial=-np.inf)
+        low, high = (end if 2 < (means == end).sum() < len(means) else None for end in ends)
+        return rewards.clip(low, high)
+
+    def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
+        expected, parts = self.expected(contexts), []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            mean, sd = expected.values(part)[0], np.sqrt(self.variance(part, contexts, self.honest))
+            reach = ndtri((1 + level) / 2) * sd
+            low, high = self.to_reward(np.array([mean - reach, mean + reach]))
+            parts.append(
+                [self.to_reward(mean + _NODES * sd).mean(axis=0).clip(low, high), low, high]
+            )
+        return Prediction(*np.concatenate(parts, axis=1))

@@ -1,0 +1,118 @@
+"""The terms that do not depend on the context: shared effects, and each action's own."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyarms.features.columns import Columns
+from manyarms.kernels.adaptive.pool import (
+    CARRIED,
+    FITTED,
+    JITTER,
+    NOISE,
+    SHARE,
+    TARGET,
+    WEIGHT,
+    record_all,
+)
+from manyarms.models.adaptive import fitting
+from manyarms.models.adaptive.factors import Factors
+from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
+from manyarms.models.adaptive.pool import Pool
+from manyarms.models.adaptive.prior import Prior
+from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
+from manyarms.protocols import Floats, Observations, Rows, Schema
+from manyarms.scores.actions import keys_of
+
+
+@dataclass
+class SharedEffects:
+    """An entry's own effect is always up to date. The shared ones are as of the last `solve`,
+    unless the solver takes results one at a time."""
+
+    pool: Pool
+    prior: Prior
+    likelihood: Likelihood
+    solution: Solution
+
+    @classmethod
+    def start(cls, schema: Schema, rate: float | None) -> "SharedEffects":
+        pool, columns = Pool.empty(schema.dim, len(schema.levels)), Columns.of(schema)
+        prior, likelihood = fitting.fit(pool, columns, likelihoods(pool, rate, None), None)
+        shared = cls(pool, prior, likelihood, None)  # type: ignore[arg-type]
+        shared.solve()
+        return shared
+
+    @property
+    def columns(self) -> Columns:
+        return self.prior.columns
+
+    @property
+    def full_prior(self) -> Prior:
+        """With the terms that were left out as negligible."""
+        return replace(Prior.start(self.prior.factors), logs=self.prior.logs)
+
+    def record(self, results: Observations) -> Floats:
+        """Pool results. Gives the changes, for `absorb`."""
+        rows = results.rows
+        self.pool, changes = self.pool.with_room(len(rows)), np.empty((len(rows), 4))
+        record_all(
+            self.pool.entries,
+            keys_of(rows),
+            np.array(rows.numbers, np.float64, order="C"),
+            np.array(rows.codes, np.int32, order="C"),
+            np.array(results.rewards, np.float64),
+            np.array(results.weights, np.float64),
+            *self.likelihood.arrays,
+            changes,
+        )
+        return changes
+
+    def absorb(self, rows: Rows, changes: Floats) -> None:
+        if isinstance(self.solution, Dense):
+            self.solution.absorb(rows, changes)
+
+    def fitted(self, rows: Rows) -> Floats:
+        """The mean of the shared effects."""
+        if isinstance(self.solution, Dense) and self.solution.basis.size == 2:
+            return np.full(len(rows), self.solution.moments[0][0])
+        fitted: Floats = self.solution.mean().values(rows)[0]
+        return fitted
+
+    def refit(self, columns: Columns, rate: float | None, noise: float | None) -> None:
+        """Choose the warp and the variances afresh, and solve."""
+        options = likelihoods(self.pool, rate, noise)
+        self.prior, self.likelihood = fitting.fit(
+            self.pool, columns, options, (self.prior, self.likelihood)
+        )
+        self.solve()
+        # A sample of the entries says little of own effects when each has few, noisy results.
+        if self.prior.own and len(self.pool) > max(fitting.SAMPLE, 8 * self.solution.basis.size):
+            self.prior = fitting.with_residual_of(self.pool, self.prior, self.pool[FITTED])
+            self.solve()
+
+    def adopt(self, columns: Columns) -> None:
+        """Take up more levels, keeping the variances."""
+        factors = Factors.choose(columns, columns.codes(self.pool.rows()), self.pool[TARGET])
+        self.prior = replace(self.prior, factors=factors)
+        self.solve()
+
+    def problem(self) -> Problem:
+        pool = self.pool
+        errors = pool[NOISE] + pool[SHARE] * self.prior.residual + JITTER
+        problem = Problem(pool.rows(), pool[TARGET] - pool[CARRIED], errors)
+        return problem[np.flatnonzero(pool[WEIGHT] > 0)]
+
+    def solve(self) -> None:
+        self.likelihood = fitting.finished(self.likelihood, self.prior)
+        self.likelihood.apply(self.pool)
+        self.solution = solve(self.prior, self.problem())
+        if len(self.pool):
+            exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
+            self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
+
+    def local(self) -> Dual | None:
+        """The exact solution on all entries or the latest, whose covariance is right near those."""
+        if isinstance(self.solution, Dual):
+            return self.solution
+        return Dual(self.prior, self.problem()[-MOST_DUAL:]) if self.pool[WEIGHT].any() else None

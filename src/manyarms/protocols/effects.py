@@ -1,0 +1,69 @@
+"""What a rule can ask of a posterior whose scores are shared effects plus each action's own."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+from manyarms.protocols.data import Contexts, Floats, Rows, Stream
+from manyarms.protocols.model import Posterior
+from manyarms.protocols.score import Scores
+
+
+class Spread(NamedTuple):
+    """How far each part of a draw strays from its mean, in that part's standard deviations."""
+
+    effects: float
+    """Those that actions share."""
+    between: float
+    """A curve, away from all results."""
+    tried: float
+    """An action's own effect, once its results outweigh the prior."""
+    untried: float
+    """The same, before."""
+    context: float
+    lift: float = 0.0
+    """Standard deviations added to the own effect of an action that is barely tried."""
+    doubt: float = 0.0
+    """A variance added to the prior of own effects."""
+    patience: float = 0.0
+    """A rare level of a context, such as a user, strays fully only after more visits than this."""
+
+
+class Experience(NamedTuple):
+    """How much a posterior has learnt. Variances are on the scale of its scores."""
+
+    results: float
+    """Less what has been forgotten."""
+    tried: int
+    residual: float
+    """The prior variance of an action's own effect."""
+    noise: float
+    """The variance of one trial."""
+
+
+class EffectsPosterior(Posterior):
+    """Scores are jointly Gaussian, and rules may draw each part with a spread of their choosing."""
+
+    @property
+    @abstractmethod
+    def honest(self) -> Spread:
+        """The spread of `draw`."""
+
+    @abstractmethod
+    def experience(self) -> Experience: ...
+
+    @abstractmethod
+    def draw_with(
+        self, spread: Spread, stream: Stream, n: int, contexts: Contexts | None
+    ) -> Scores: ...
+
+    @abstractmethod
+    def variance(self, rows: Rows, contexts: Contexts | None, spread: Spread) -> Floats:
+        """Of each row's score in `draw_with`, under one context if any."""
+
+    @abstractmethod
+    def covariance(self, rows: Rows) -> Floats:
+        """Of the effects that `rows` share."""
+
+    @abstractmethod
+    def draw_line(self, scale: float, key: int, number: int) -> Floats | None:
+        """A quick draw with `scale` for every spread, or None unless it is just linear weights."""

@@ -1,0 +1,160 @@
+"""Upper confidence bounds: the action whose mean plus some standard deviations is best."""
+
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyarms.checks import positive
+from manyarms.errors import ExhaustedError, InputError
+from manyarms.protocols import (
+    Contexts,
+    EffectsPosterior,
+    Floats,
+    Ints,
+    Posterior,
+    Rows,
+    RowSet,
+    Scores,
+    Spread,
+    Stream,
+)
+from manyarms.rules.rule import Request, Rule, Scorer, Search
+from manyarms.scores.blend import stacked
+from manyarms.threads import one_blas_thread
+from manyarms.tuning import TUNING
+
+_WIDEST = 8
+# Rows, and rows per choice: with the best means; and of those, with the best upper bounds.
+_SHORTLIST, _FINALISTS = (270, 10), (100, 5)
+_PLANNED_TOGETHER = 384
+"""The finalists' covariance grows with the square of this."""
+_TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
+_SHARED_ONLY = Spread(1.0, 1.0, 0.0, 0.0, 1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds(Scores):
+    """One score: an end of each action's credible interval."""
+
+    posterior: Posterior
+    contexts: Contexts | None
+    width: float
+    """In standard deviations. Below 0, it is the lower end."""
+    sign: float = 1.0
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, which: slice) -> "Bounds":
+        return self
+
+    def __neg__(self) -> "Bounds":
+        return replace(self, sign=-self.sign)
+
+    def values(self, rows: Rows) -> Floats:
+        level = 2 * NormalDist().cdf(abs(self.width)) - 1
+        _, low, high = self.posterior.predict(rows, self.contexts, level)
+        return self.sign * (high if self.width > 0 else low)[None]
+
+
+@dataclass(frozen=True)
+class UpperBound(Rule):
+    """Under the default model, a distinct batch is spread over what is unknown.
+
+    Args:
+        width: in standard deviations, at most 8. By default it is 2; but when no action is
+            repeated and there is a `horizon`, it falls from 6.5 to 0 in the last batch.
+    """
+
+    width: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.width is not None and positive("width", self.width) > _WIDEST:
+            raise InputError(
+                f"width must be at most {_WIDEST} standard deviations, not {self.width!r}"
+            )
+
+    def _width(self, request: Request) -> float:
+        if self.width is not None:
+            return self.width
+        if request.left is None or request.horizon is None or not request.once:
+            return TUNING.width
+        return TUNING.first_width * request.left / max(request.horizon - request.n, 1)
+
+    def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
+        return False
+
+    def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
+        width = request.sign * max(self._width(request), 1e-9)
+
+        def bounds(_: Stream, n: int, contexts: Contexts | None) -> Scores:
+            if contexts is None or len(contexts) == 1:
+                return stacked([Bounds(posterior, contexts, width)] * n)
+            return stacked([Bounds(posterior, contexts[i : i + 1], width) for i in range(n)])
+
+        return bounds
+
+    def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
+        if not (isinstance(posterior, EffectsPosterior) and can_plan(search, request)):
+            return super().choose(posterior, search, request)
+        chosen: list[int] = []
+        with one_blas_thread():
+            while len(chosen) < request.n:
+                chosen += _plan(posterior, search, request, self._width(request), chosen).tolist()
+        return np.array(chosen)
+
+
+def can_plan(search: Search, request: Request) -> bool:
+    """Whether the request is for distinct rows in one context, which can be planned together."""
+    one_context = request.contexts is None or len(request.contexts) == 1
+    return (request.once or request.distinct) and one_context and search.listed
+
+
+def _plan(
+    posterior: EffectsPosterior, search: Search, request: Request, width: float, chosen: list[int]
+) -> Ints:
+    """The next places of a batch. Only a shortlist competes: the best means, and others by lot."""
+    stream, n, contexts = request.draws(
+        len(chosen), min(request.n - len(chosen), _PLANNED_TOGETHER)
+    )
+    rng, size = stream.generator(), _SHORTLIST[0] + _SHORTLIST[1] * n
+    means = posterior.draw_with(_TIES_BY_LOT, stream, 1, contexts)
+    best = search.top(means, size, RowSet(chosen) if chosen else None).index[0]
+    if (best >= 0).sum() < n:
+        raise ExhaustedError.of(request.n, len(chosen) + int((best >= 0).sum()))
+    short = np.setdiff1d(np.append(best, search.at_random(rng, size // 2)), [-1, *chosen])
+    rows = search.rows(short)
+    mean = request.sign * means.values(rows)[0]
+    bounds = mean + width * np.sqrt(posterior.variance(rows, contexts, _SHARED_ONLY))
+    final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
+    waiting = [
+        search.rows(np.array(chosen, np.int64)),
+        *([request.pending()] if request.pending else []),
+    ]
+    pending = Rows.joined(waiting)[-_PLANNED_TOGETHER:]
+    covariance = posterior.covariance(Rows.joined([pending, rows[final]]))
+    experience = posterior.experience()
+    places = _in_turn(mean[final], covariance, experience.residual + experience.noise / 2, width, n)
+    return np.asarray(short[final[places]])
+
+
+def _in_turn(mean: Floats, covariance: Floats, error: float, width: float, n: int) -> Ints:
+    """n places in `mean`, each with the best bound as if the results of those before it were in.
+
+    Those results are not needed for that (Desautels, Krause and Burdick, 2014). The first rows of
+    `covariance` are of pending actions, which count as before all.
+    """
+    first = len(covariance) - len(mean)
+    mean, batch = np.append(np.full(first, -np.inf), mean), np.arange(first + n)
+    roots, variance = np.zeros((len(batch), len(mean))), covariance.diagonal().copy()
+    for turn in range(len(batch)):
+        if turn >= first:
+            batch[turn] = (mean + width * np.sqrt(np.abs(variance))).argmax()
+        mean[best := batch[turn]] = -np.inf
+        shared = covariance[best] - roots[:turn, best] @ roots[:turn]
+        roots[turn] = shared / np.sqrt(abs(variance[best]) + error + 1e-9)
+        variance -= roots[turn] ** 2
+    return batch[first:] - first

@@ -1,0 +1,163 @@
+"""The default model's score: shared effects, their change with the context, and an own effect."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from manyarms.kernels.adaptive.pool import add_own_effects, hash_rows
+from manyarms.protocols import Bools, Floats, Found, Ints, Rows, Scores, Stream
+from manyarms.scores.effects import Effects
+from manyarms.scores.lookups import Lookups
+from manyarms.scores.scan import scan
+from manyarms.scores.weights import Weights
+from manyarms.threads import one_blas_thread
+
+_NO_MOMENTS = np.empty((2, 0, 0))
+
+
+def keys_of(rows: Rows) -> Ints:
+    """Each row's number, or a negative hash of its features if it has none."""
+    keys = np.array(rows.index, np.int64)
+    if len(keys) and keys[keys.argmin()] < 0:
+        bits = np.ascontiguousarray(rows.numbers + 0.0, np.float64).view(np.int64)
+        hash_rows(bits, np.array(rows.codes, np.int32, order="C"), keys)
+    return keys
+
+
+class Tried(Protocol):
+    """The actions that have results; see `manyarms.kernels.adaptive.pool`."""
+
+    index: Ints
+    statistics: Floats
+
+    def rows(self) -> Rows: ...
+
+    def numbered(self) -> tuple[Rows, Floats]:
+        """Those that have row numbers, and their latest known scores under the shared effects."""
+
+
+@dataclass(frozen=True)
+class Shared(Scores):
+    """`Effects`, plus weights that depend on each draw's context."""
+
+    effects: Effects
+    shift: Floats | None = None
+    """n × (a constant, the standard value of each numeric column, each category's levels)."""
+
+    def __len__(self) -> int:
+        return len(self.effects)
+
+    def __getitem__(self, which: slice) -> "Shared":
+        return Shared(self.effects[which], None if self.shift is None else self.shift[which])
+
+    def __neg__(self) -> "Shared":
+        return Shared(-self.effects, None if self.shift is None else -self.shift)
+
+    @property
+    def additive(self) -> bool:
+        return self.effects.additive
+
+    def shifts(self, rows: Rows) -> Floats | float:
+        if self.shift is None:
+            return 0.0
+        scale, levels = self.effects.columns.scale, self.effects.columns.category_levels
+        end = 1 + len(scale)
+        values = (
+            self.shift[:, :end] @ scale.polynomial(rows.numbers).T if end > 1 else self.shift[:, :1]
+        )
+        if levels:
+            values = values + Lookups.main_effects(self.shift[:, end:], 0, levels).values(rows)
+        return values
+
+    def values(self, rows: Rows) -> Floats:
+        return self.effects.values(rows) + self.shifts(rows)
+
+    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
+        return (self.effects.top if self.shift is None else lambda *a: scan(self, *a))(
+            rows, k, eligible
+        )
+
+    def as_weights(self) -> Weights | None:
+        """Weights on the raw columns that rank the rows alike, if there are any."""
+        effects, columns = self.effects, self.effects.columns
+        if columns.levels or effects.squares or effects.curve or not columns.affine:
+            return None
+        weights = np.zeros((len(self), len(columns.scale)))
+        weights[:, columns.continuous] = effects.polynomial[:, 1:]
+        if self.shift is not None:
+            weights += self.shift[:, 1:]
+        return Weights(weights * columns.scale.factor) if weights.size else None
+
+
+@dataclass(frozen=True)
+class ActionScores(Scores):
+    """n draws. An action's own effect is keyed by the draw and the action, and never stored."""
+
+    shared: Shared
+    tried: Tried
+    settings: Floats
+    """As `add_own_effects` takes them."""
+    stream: Stream
+    context_of: Ints
+    """Which of the distinct contexts each draw is in."""
+    in_contexts: Callable[[Rows], Floats] | None = None
+    """Gives 2 × contexts × rows: the mean and variance that each context adds to an own effect."""
+    sign: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.context_of)
+
+    def __getitem__(self, which: slice) -> "ActionScores":
+        stream = Stream(self.stream.key, self.stream.first + which.indices(len(self))[0])
+        return replace(
+            self, shared=self.shared[which], stream=stream, context_of=self.context_of[which]
+        )
+
+    def __neg__(self) -> "ActionScores":
+        return replace(self, sign=-self.sign)
+
+    @property
+    def cost(self) -> int:
+        """About how many weights it takes to score a row."""
+        return self.shared.effects.cost + 8
+
+    def values(self, rows: Rows) -> Floats:
+        with one_blas_thread():
+            return self.completed(rows, self.shared.effects.values(rows))
+
+    def completed(self, rows: Rows, values: Floats) -> Floats:
+        """Turn n × rows `values` of the shared effects into whole scores, in place."""
+        moments = _NO_MOMENTS if self.in_contexts is None else self.in_contexts(rows)
+        own = keys_of(rows), self.tried.index, self.tried.statistics, self.settings
+        add_own_effects(values, *own, moments, self.context_of, *self.stream)
+        if self.shared.shift is not None:
+            values += self.shared.shifts(rows)
+        return values if self.sign > 0 else -values
+
+    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
+        return scan(self, rows, k, eligible)
+
+    def outline(self) -> Scores | None:
+        """Quicker scores that rank untried actions much as these do; None if all are alike.
+
+        They leave out own effects, curves and fine tables.
+        """
+        effects = replace(self.shared.effects, curve=None)
+        if effects.tables is not None:
+            effects = replace(effects, fine=None)
+        outline = replace(self.shared, effects=effects)
+        scores = outline.as_weights() or outline
+        alike = effects.cost == 1 and (outline.shift is None or outline.shift.shape[1] == 1)
+        return None if alike else scores if self.sign > 0 else -scores
+
+    def slopes(self, points: Floats) -> tuple[Floats, Floats]:
+        """Each draw's values and gradients at its own points, n × points × dim."""
+        values, gradients = self.shared.effects.slopes(points)
+        if (shift := self.shared.shift) is not None:
+            scale = self.shared.effects.columns.scale
+            weights = shift[:, None, 1:] * scale.factor
+            values += shift[:, :1] + np.vecdot(points - scale.centre, weights)
+            gradients += weights
+        return self.sign * values, self.sign * gradients

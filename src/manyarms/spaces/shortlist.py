@@ -1,0 +1,72 @@
+"""The search of many rows under a score that is dear to work out: rescore a shortlist."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from manyarms.protocols import Bools, Found, Ints, Rows, Scores
+from manyarms.scores.actions import ActionScores
+from manyarms.scores.scan import scan
+from manyarms.threads import one_blas_thread
+
+_FULL_SCAN_ROWS, _FULL_SCAN_WEIGHTS = 1024, 1 << 19
+_RUNNERS_UP = 32
+_AT_RANDOM, _MOST_AT_RANDOM = 256, 8192
+
+
+class Eligible(NamedTuple):
+    """What a space tells the search of its eligible rows."""
+
+    rows: Callable[[Ints], Rows]
+    holds: Callable[[Ints], Bools]
+    at_random: Callable[[np.random.Generator, int], Ints]
+    """About so many row numbers, not all of them eligible."""
+    best_except: Callable[[Scores, int, Ints], Found]
+    """The best k under each of some scores, of all but the given rows."""
+
+
+def listed_rows(
+    rows: Rows, mask: Bools | None, best_of: Callable[[Scores, int, Bools], Found]
+) -> Eligible:
+    """For rows whose numbers are their positions. `best_of` searches them through a mask."""
+
+    def best_except(scores: Scores, k: int, index: Ints) -> Found:
+        others = np.ones(len(rows), np.bool_) if mask is None else mask.copy()
+        others[index] = False
+        return best_of(scores, k, others)
+
+    return Eligible(
+        rows.__getitem__,
+        lambda index: np.ones(len(index), np.bool_) if mask is None else mask[index],
+        lambda rng, count: rng.integers(len(rows), size=count),
+        best_except,
+    )
+
+
+def needs_shortlist(scores: ActionScores, count: int, k: int) -> bool:
+    """Whether it would be slow to score `count` rows in full."""
+    if count <= _FULL_SCAN_ROWS + 2 * k:
+        return False
+    return count * scores.cost * (4 + len(scores)) > _FULL_SCAN_WEIGHTS * (
+        4 + len(scores) + min(k, 32)
+    )
+
+
+def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
+    """The best k of the leading tried rows, the leaders under an outline, and rows at random."""
+    tried, fitted = scores.tried.numbered()
+    allowed = eligible.holds(tried.index)
+    leading, depth = tried.index[allowed], k + _RUNNERS_UP
+    with one_blas_thread():
+        if len(leading) > _FULL_SCAN_ROWS // 4 + depth:
+            guesses = scores.completed(tried, np.tile(fitted, (len(scores), 1)))[:, allowed]
+            leading = leading[np.argpartition(-guesses, depth)[:, :depth]]
+        count = min(_AT_RANDOM * len(scores) + 4 * k, _MOST_AT_RANDOM + 4 * k)
+        others = eligible.at_random(scores.stream.generator(), count)
+        parts = [leading.ravel(), others[eligible.holds(others)]]
+        if (outline := scores.outline()) is not None or len(np.unique(parts[1])) < k:
+            parts.append(eligible.best_except(outline or scores, depth, tried.index).index.ravel())
+        index = np.unique(np.concatenate(parts))
+        found = scan(scores, eligible.rows(index := index[index >= 0]), k)
+    return Found(np.append(index, -1)[found.index], found.values, exact=False)

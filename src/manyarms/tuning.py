@@ -1,0 +1,87 @@
+"""Every tuned number of the default model and of the rule that plays it, with its reason.
+
+Variances are shares of the variance of the mean rewards. `docs/adaptive.md` has the formulas.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The prior. Each variance has a log-normal prior with this median.
+    residual: float = 0.1
+    """Columns explain most of a table, and never all of it."""
+    line: float = 0.4
+    """A trend is the likeliest effect of a number."""
+    squares: float = 0.2
+    """A best value often lies inside a range."""
+    curve: float = 0.5
+    """The Matérn term takes whatever else is smooth."""
+    length: float = 1.3
+    """Its length scale, in typical distances from the centre: one or two bends across a range."""
+    main_effects: float = 0.4
+    pairs: float = 0.3
+    triples: float = 0.15
+    """Each order of interaction between factors explains less than the one before."""
+    noise: float = 0.05
+    """Until repeats measure it, noise is taken to be half of a residual."""
+    variance_sd: float = 1.3
+    """The log standard deviation of those priors: a hundredfold error is possible."""
+    noise_sd: float = 2.0
+    """Rewards range from exact to mostly noise."""
+    factor_sd: float = 0.7
+    """Of a factor's log relevance. Factors are chosen because they matter."""
+    column_sd: float = 1.4
+    """Of a numeric column's log relevance. Columns are often there because they were to hand."""
+    context_line: float = 0.3
+    """The share of a context's effect that is linear. The rest is a Matérn term."""
+    context_length: float = 1.3
+    """As `length`."""
+    rarity: float = 1.5
+    """Rates p differ by about (p (1 − p)) to half this power: between log odds and the noise."""
+    least_noise: float = 0.12
+    """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
+
+    # Fitting.
+    growth: float = 1.25
+    """Variances are refitted when the results have grown by this factor, which bounds the cost."""
+    staleness: float = 0.02
+    """Solvers that cannot take one result at a time are rerun once this share is new."""
+    negligible: float = 2.0
+    """A term is left out if the log evidence falls by less than this without it."""
+    wild: float = 20.0
+    """A value is wild if a gap of this many times the range of the rest sets it apart."""
+    caution: float = 0.6
+    """Chosen rows are those that a fit overrates, so honest spreads start this much wider."""
+
+    # Auto, when actions can be repeated. Scales are multiples of the posterior's spread.
+    effects_scale: float = 0.7
+    """Full draws explore more than a finite run can repay."""
+    between_scale: float = 0.4
+    """Most of a space is far from every result, so some part of it is always drawn high."""
+    tried_scale: float = 0.7
+    """For an action's own effect, once its results outweigh the prior."""
+    untried_scale: float = 0.25
+    """Enough to spread a batch. The luckiest of many would win on any more."""
+    lift: float = 1.0
+    """Times an index like Gittins's: what trying an action is worth, in standard deviations."""
+    context_scale: float = 0.4
+    """New contexts explore by themselves."""
+    usual_rounds: int = 1000
+    """The least number of rounds that are taken to be left when no horizon is known."""
+    rounds_to_doubt: float = 20.0
+    """After this many rounds for each action, columns no longer rule any action out."""
+
+    # Auto and UpperBound, when each action is tried once. Widths are standard deviations.
+    first_width: float = 6.5
+    """At the start of a known budget. It falls to 0 in the last batch."""
+    width: float = 2.0
+    """With no budget."""
+    screening_scale: float = 0.5
+    """Of the draws that screen a grid too large to list."""
+    x1: float = 1.0
+    x2: float = 1.0
+    x3: float = 1.0
+
+
+TUNING = Tuning()
