@@ -4,8 +4,11 @@ A suite is a module of this package with a `TITLE`, a `METHOD` paragraph and a g
 `measure(data)` of `Line`s, where `data` is the folder of public data sets or None.
 """
 
+import multiprocessing
 import statistics
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 
@@ -35,23 +38,37 @@ def duration(seconds):
     raise AssertionError
 
 
-def seconds(work):
-    start = time.perf_counter()
+def seconds(work, clock=time.perf_counter):
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def side_by_side(*contenders, repeats=5):
+def side_by_side(*contenders, repeats=5, clock=time.perf_counter):
     """Each contender's median seconds, taking turns after one untimed call each.
 
     A contender does its set-up and returns the function to time.
     """
     for contender in contenders:
         contender()()
-    turns = [[seconds(contender()) for contender in contenders] for _ in range(repeats)]
+    turns = [[seconds(contender(), clock) for contender in contenders] for _ in range(repeats)]
     return [statistics.median(column) for column in zip(*turns, strict=True)]
 
 
 def speed(work, ours, against, theirs, target=None):
     """A line for two times in seconds: how many times faster ours is."""
     return Line(work, duration(ours), against, duration(theirs), theirs / ours, target)
+
+
+def _result_and_peak(work, arguments, options):
+    import resource
+
+    result, unit = work(*arguments, **options), 1 if sys.platform == "darwin" else 1024
+    return result, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def with_peak_memory(work, *arguments, **options):
+    """The result of a call in a process of its own, and that process's peak bytes."""
+    # A process that is spawned or forked from this one would start with this one's peak.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_result_and_peak, work, arguments, options).result()
