@@ -53,7 +53,7 @@ def choose(
     else:
         search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
         if among is None and not distinct and contexts is None:
-            engine.review_if_due(n)
+            engine.prune_if_due(n)
     request = _request(engine, n, Stream(engine.key, engine.decisions), contexts, distinct)
     found = engine.rule.choose(learner.posterior, search, request)
     own = None if engine.counted else Rows.of_points(found)

@@ -9,9 +9,9 @@ from manyarms.bandit import log
 from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
-from manyarms.bandit.pacing import review_plan, stream_keys
 from manyarms.bandit.quick import checked_draw, has_quick_way
-from manyarms.bandit.searching import reusable
+from manyarms.bandit.searching import pruning_plan, reusable
+from manyarms.bandit.streams import stream_keys
 from manyarms.bandit.summary import Outlook
 from manyarms.errors import UnsupportedError
 from manyarms.protocols import (
@@ -64,14 +64,14 @@ class Engine:
         if plan.once:
             self.require_rows("once=True")
         self.key, self.rehearsal_key, self._look_key = stream_keys(seed)
-        self.decisions = self.next_review = self._seen_at_review = 0
+        self.decisions = self.next_pruning = self._seen_at_pruning = 0
         self.tried, self.log = RowSet(), log.Log()
         self.pending: dict[int, None] = {}
         """Under `once`, the rows that were chosen and have neither a result nor a failure."""
         self.settled = False
         """Whether the contexts' shape is fixed, as it is by any context or observation."""
         self._adopt(*self._started(ContextCoder()))
-        self.review(0)
+        self.prune(0)
 
     def _started(self, coder: ContextCoder) -> tuple[ContextCoder, Learner]:
         # A model suits itself to the space as it first was, whenever it is started.
@@ -127,12 +127,12 @@ class Engine:
             return self.space.decode(rows.numbers)
         return self.catalogue("a row of features").describe(rows)
 
-    def review(self, n: int) -> None:
-        """Let the space prepare for the searches to come."""
-        searches, self.next_review = review_plan(self.decisions, n)
+    def prune(self, n: int) -> None:
+        """Let the space set aside the actions that the next draws are unlikely to prefer."""
+        searches, self.next_pruning = pruning_plan(self.decisions, n)
         posterior = self.learner.posterior
         if isinstance(posterior, WeightPosterior) and posterior.linear:
-            self._seen_at_review = posterior.seen
+            self._seen_at_pruning = posterior.seen
 
             def ellipsoid() -> tuple[Floats, Floats]:
                 mean, covariance = posterior.ellipsoid()
@@ -145,14 +145,14 @@ class Engine:
         posterior = self.learner.posterior
         return posterior.seen if isinstance(posterior, WeightPosterior) and posterior.linear else 0
 
-    def review_if_due(self, n: int) -> None:
-        if self.decisions + n > self.next_review or self._seen > 1.25 * self._seen_at_review + 32:
-            self.review(n)
+    def prune_if_due(self, n: int) -> None:
+        if self.decisions + n > self.next_pruning or self._seen > 1.25 * self._seen_at_pruning + 32:
+            self.prune(n)
 
-    def review_if_moved(self, count: int) -> None:
-        """Review before the next choice, if `count` new results are many."""
-        if count > self._seen_at_review // 4 + 32:
-            self.next_review = 0
+    def prune_if_moved(self, count: int) -> None:
+        """Prune before the next choice, if `count` new results are many."""
+        if count > self._seen_at_pruning // 4 + 32:
+            self.next_pruning = 0
 
     def spend(self, index: Ints, *, pending: bool) -> None:
         """Note rows that were chosen, or else that have ended in a result or a failure."""
@@ -228,5 +228,5 @@ class Engine:
         self.pending = dict.fromkeys(state["pending"].tolist())
         self.log = log.Log(**{key: int(count) for key, count in _part(state, "log.").items()})
         # Pruning pays only over many searches, and this process may make few.
-        self.next_review = self.decisions + 32
-        self._seen_at_review = self._seen
+        self.next_pruning = self.decisions + 32
+        self._seen_at_pruning = self._seen

@@ -44,6 +44,11 @@ class ContextShape(NamedTuple):
     def slates(self) -> bool:
         return self.slots is not None
 
+    @property
+    def needed(self) -> bool:
+        """Whether the best action depends on a context."""
+        return bool(self.length or self.categories)
+
 
 def context_shape(bandit: Bandit) -> ContextShape:
     coder = bandit.engine.coder

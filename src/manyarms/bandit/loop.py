@@ -143,8 +143,8 @@ class Bandit:
                 numbers = None if context is None else engine.coder.vector(context)
                 if numbers is not None or (context is None and not engine.coder.length):
                     number = engine.decisions
-                    if number >= engine.next_review:
-                        engine.review(1)
+                    if number >= engine.next_pruning:
+                        engine.prune(1)
                     if (weights := quick(engine.key, number, numbers)) is not None:
                         weights = -weights if self.minimize else weights
                         if among is None:

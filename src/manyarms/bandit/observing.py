@@ -92,7 +92,7 @@ def observe(
         learner.observe(batch, ahead)
         engine.settle(coder, learner)
         engine.spend(rows.index, pending=False)
-        engine.review_if_moved(count)
+        engine.prune_if_moved(count)
     if record:
         own = engine.own_features(actions, rows)
         engine.log.many(log.OBSERVED, rows.index, own, coded, totals, counts)

@@ -19,6 +19,11 @@ def reusable(among: Any) -> Any:
     return [*among] if isinstance(among, Iterator) else among
 
 
+def pruning_plan(decisions: int, n: int = 1) -> tuple[int, int]:
+    """Before n more decisions: how many searches to prune for, and when to prune again."""
+    return n + decisions // 2, n + decisions + max(32, decisions // 4)
+
+
 @dataclass(slots=True)
 class SpaceSearch(Search):
     """Of the actions in `among` and not in `barred`."""

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import MethodType
 
 from manyarms.errors import ManyarmsError
 
@@ -23,7 +24,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
     try:
         command, given, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-        if command.__module__.startswith("manyarms"):  # not help, which must stay quick
+        if not isinstance(command, MethodType):  # help is the app's method, and must stay quick
             announce_compilation()
         status = command(*given.args, **given.kwargs)
         sys.stdout.flush()

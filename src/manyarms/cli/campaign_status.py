@@ -1,21 +1,20 @@
 """What `manyarms campaign status` says."""
 
 import shlex
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.events import context_shape
+from manyarms.bandit.inspecting import best_few
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import Campaign
 from manyarms.campaign.sheets import described
 from manyarms.checks import whole_number
 from manyarms.cli.console import note, print_json
 from manyarms.cli.outputs import Destination
-from manyarms.errors import ExhaustedError
 from manyarms.tables.table import listing
 
 _MOST_SHOWN = 1000
@@ -74,14 +73,11 @@ def show(
 
 
 def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFrame | None:
-    space, coder = bandit.space, bandit.engine.coder
-    if context is None and (coder.length or coder.levels.keys() - {SLOT}):
+    if context is None and context_shape(bandit).needed:
         note("The best action depends on the context. Give one with --context.")
         return None
-    for n in reversed(range(1, min(count, space.schema.size or 1) + 1)):
-        with suppress(ExhaustedError):  # fewer may be eligible than the space has rows
-            return described(space, bandit.best(n, context=context, exclude=exclude))
-    return None
+    best = best_few(bandit, count, context, exclude)
+    return None if best is None else described(bandit.space, best)
 
 
 def _aligned(frame: pl.DataFrame) -> str:

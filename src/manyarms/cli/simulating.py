@@ -17,7 +17,7 @@ from manyarms.errors import InputError
 if TYPE_CHECKING:
     from manyarms.protocols import Model, Space
     from manyarms.simulation import Result, Sweep
-    from manyarms.simulation.workers import Progress
+    from manyarms.simulation.jobs import Progress
 
 
 @Parameter(name="*")

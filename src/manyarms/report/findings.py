@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.events import context_shape
+from manyarms.bandit.inspecting import best_few
 from manyarms.bandit.loop import Bandit
 from manyarms.protocols import Floats, Ints, Rows, Space
 from manyarms.simulation import Result, Thompson
@@ -75,13 +76,9 @@ def _name(space: Space, action: Any) -> list[tuple[str, str]]:
 
 
 def _leaders(bandit: Bandit, context: Any, exclude: Any, truth: Floats | None) -> list[Leader]:
-    space, count = bandit.space, 1
-    if space.schema.size is not None:
-        outlook, contexts = bandit.engine.outlook(context, None, exclude)
-        found = outlook.top(outlook.posterior.expected(contexts), _LEADERS)
-        if not (count := int((found.index >= 0).sum())):
-            return []
-    best = bandit.best(count, context=context, exclude=exclude, level=LEVEL)
+    space, best = bandit.space, best_few(bandit, _LEADERS, context, exclude, LEVEL)
+    if best is None:
+        return []
     return [
         Leader(
             _name(space, action),
@@ -124,15 +121,14 @@ def _groupings(space: Space, rows: Rows) -> Iterator[tuple[str, bool, list[str],
 
 def _effects(bandit: Bandit, context: Any) -> list[Effect]:
     """From posterior draws on the space's rows, or on a random part of them."""
-    space, (outlook, contexts) = bandit.space, bandit.engine.outlook(context)
-    rows = space.schema.sample()
-    if not (columns := rows.numbers.shape[1] + rows.codes.shape[1]):
+    space, rows = bandit.space, bandit.space.offered()
+    if not (columns := rows.numbers.shape[1] + rows.codes.shape[1]) or not len(rows):
         return []
     count = min(len(rows), _ROWS, max(500, _CELLS // columns))
     rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
+    actions = space.decode(rows.numbers if space.schema.size is None else rows.index)
     with one_blas_thread():
-        values = [scores.values(rows) for _, scores in outlook.worlds(_DRAWS, contexts)]
-    rewards = outlook.posterior.to_reward(np.concatenate(values))
+        rewards = bandit.sample(actions, _DRAWS, context=context)
     rewards = rewards - rewards.mean(axis=1, keepdims=True)
     expected, ranked = rewards.mean(axis=0), []
     for grouping in _groupings(space, rows):
@@ -159,8 +155,7 @@ def findings(
     bandit: Bandit, context: Any = None, exclude: Any = None, truth: Floats | None = None
 ) -> Findings:
     """Nothing, for a bandit whose best action depends on a context that is not given."""
-    coder = bandit.engine.coder
-    if context is None and (coder.length or coder.levels.keys() - {SLOT}):
+    if context is None and context_shape(bandit).needed:
         return Findings([], [])
     return Findings(_leaders(bandit, context, exclude, truth), _effects(bandit, context))
 

@@ -9,8 +9,8 @@ from typing import Any
 from distributed import Client, WorkerPlugin, get_worker
 
 from manyarms.errors import InputError
+from manyarms.simulation.jobs import Job, Played, Workers, play_job
 from manyarms.simulation.problem import Problem
-from manyarms.simulation.workers import Job, Played, Workers, play_job
 
 _CONNECT_SECONDS = 10
 

@@ -56,7 +56,7 @@ def play_compiled(run: Run, player: CompiledPlayer, tick: Callable[[int], None])
     truth, outcomes = _truth(run, player.playable)
     joint = max(schedule.batch, schedule.refresh) + schedule.refresh > player.joint_rows
     cells = (1 + dim) * ((schema.size or 0) + dim * (1 + schema.context_numbers) ** 2)
-    pace, review, known = max(1, int(_CELLS_AT_FIRST / (cells + 1))), 0, 0
+    pace, next_pruning, known = max(1, int(_CELLS_AT_FIRST / (cells + 1))), 0, 0
     for first in range(0, run.rounds, STRETCH):
         last = min(first + STRETCH, run.rounds)
         visible, (means, optimism) = schedule.visible(first, last), np.empty((2, last - first))
@@ -69,9 +69,9 @@ def play_compiled(run: Run, player: CompiledPlayer, tick: Callable[[int], None])
             if joint and (due := int(visible[start - first])) - known >= player.joint_rows:
                 player.teach(_results(run, pending, known, due))
                 known = due
-            if start >= review:
-                review = player.review(start, run.rounds)
-            end = min(last, review, start + pace)
+            if start >= next_pruning:
+                next_pruning = player.prune(start, run.rounds)
+            end = min(last, next_pruning, start + pace)
             if joint:
                 end = min(end, first + int(visible.searchsorted(visible[start - first], "right")))
             began = time.perf_counter()

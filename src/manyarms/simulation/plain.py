@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from manyarms.bandit import inspecting
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 from manyarms.kernels.simulation.loop import respond
-from manyarms.protocols import Floats, Rows, Stream
+from manyarms.protocols import Floats, Rows
 from manyarms.simulation.baselines import Baseline
 from manyarms.simulation.policies import Custom, Thompson
 from manyarms.simulation.run import Run
@@ -63,7 +64,9 @@ class PlainLoop:
                 rows = self._rows_of(actions, len(contexts[part]))
                 chosen[part], means[part] = rows.index, run.world.means(rows, contexts[part])
                 if run.problem.scores_optimism(run.policy):
-                    optimism += self._optimism(first + start, rows, contexts[part])
+                    optimism += inspecting.optimism(
+                        self.agent, first + start, rows, as_contexts(contexts[part])
+                    )
                 outcomes, laws = run.problem.truth.noise.outcomes, run.world.laws
                 for step, action in enumerate(actions, start):
                     reward = respond(outcomes, laws, chosen[step], means[step], noise[step])
@@ -103,13 +106,3 @@ class PlainLoop:
         elif count:
             actions, rewards, contexts = map(list, zip(*results, strict=True))
             agent.observe_many(actions, rewards, **self._given("contexts", np.array(contexts)))
-
-    def _optimism(self, first: int, rows: Rows, contexts: Floats) -> float:
-        """Σ a·(draw − posterior mean) over a batch. Each draw is made again from its number."""
-        engine, total = self.agent.engine, 0.0
-        posterior = engine.learner.posterior
-        for step in range(len(rows)):
-            row, context = rows[step : step + 1], as_contexts(contexts[step : step + 1])
-            drawn = posterior.draw(Stream(engine.key, first + step), 1, context)
-            total += (drawn.values(row) - posterior.expected(context).values(row)).item()
-        return total

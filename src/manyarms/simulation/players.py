@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.pacing import review_plan, stream_keys
+from manyarms.bandit.searching import pruning_plan
+from manyarms.bandit.streams import stream_keys
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
@@ -52,8 +53,8 @@ class CompiledPlayer:
     joint_rows = np.inf
     """This many results at once go to `teach`, which updates jointly as `Bandit` does."""
 
-    def review(self, rounds_played: int, rounds: int) -> int:
-        """Prepare for the rounds to come, and return the round at which to do so again."""
+    def prune(self, rounds_played: int, rounds: int) -> int:
+        """Prune the search for the rounds to come, and return the round at which to do so again."""
         return rounds
 
     def teach(self, observations: Observations) -> None:
@@ -107,17 +108,17 @@ class _Gaussian(CompiledPlayer):
         mean, root = self._posterior.moments()
         return self._problem.sign * mean, root.T @ root
 
-    def review(self, rounds_played: int, rounds: int) -> int:
+    def prune(self, rounds_played: int, rounds: int) -> int:
         space, contextual = self._space, self._problem.contexts is not None
         if not isinstance(space, Catalogue) or contextual:
             return rounds
         if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // self.parts.search.numbers.size):
             return int(soonest)
-        searches, next_review = review_plan(rounds_played)
+        searches, next_pruning = pruning_plan(rounds_played)
         searches = min(searches, rounds - rounds_played)
         space.search.anticipate(self._ellipsoid, searches, self._eligible)
         self.parts = self.parts._replace(search=self._search())
-        return next_review
+        return next_pruning
 
     def teach(self, observations: Observations) -> None:
         belief = self._posterior.array
@@ -150,7 +151,7 @@ class _LinUCB(_Gaussian):
     def _search(self) -> Any:
         return kernels.NoSearch(self._space.schema.sample().numbers)
 
-    def review(self, rounds_played: int, rounds: int) -> int:
+    def prune(self, rounds_played: int, rounds: int) -> int:
         return rounds
 
 

@@ -17,6 +17,7 @@ from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Bound, Floats
 from manyarms.simulation.betting import betting_bound
 from manyarms.simulation.bounds import CertificateTerms, certificate_terms, guarantee
+from manyarms.simulation.jobs import Job, Progress, Workers
 from manyarms.simulation.loops import check_playable, obstacle
 from manyarms.simulation.plain import PlainLoop
 from manyarms.simulation.policies import NAMED, Policy, Thompson, as_policies
@@ -24,7 +25,7 @@ from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
 from manyarms.simulation.tally import Tally
 from manyarms.simulation.wording import headline
-from manyarms.simulation.workers import Job, Progress, Workers, hire
+from manyarms.simulation.workers import hire
 
 
 def checked_ratio(within: float) -> float:

@@ -13,11 +13,11 @@ from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Floats, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
+from manyarms.simulation.jobs import Progress
 from manyarms.simulation.policies import as_policy
 from manyarms.simulation.problem import Entry, Problem, Schedule, lists_all
 from manyarms.simulation.result import Result
 from manyarms.simulation.truths import TableTruth, Truth, as_truth, noise_of, outcomes_of
-from manyarms.simulation.workers import Progress
 from manyarms.spaces.catalogue import Catalogue
 
 _PENDING_CELLS = 200_000_000

@@ -11,12 +11,13 @@ import polars as pl
 from manyarms import limits
 from manyarms.checks import whole_number
 from manyarms.errors import InputError, UnknownError
+from manyarms.simulation.jobs import Job, Progress
 from manyarms.simulation.policies import as_policies
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.result import Result
 from manyarms.simulation.starting import checked_seed, simulated_problem
 from manyarms.simulation.store import Store, cell_key, open_store, problem_digest
-from manyarms.simulation.workers import Job, Progress, hire
+from manyarms.simulation.workers import hire
 from manyarms.wording import counted, figure
 
 

@@ -1,111 +1,19 @@
 """Runs shared out among threads, processes or a cluster. No result depends on who played it."""
 
-import math
 import pickle
 import tempfile
 import threading
-import time
 import uuid
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from manyarms.errors import InputError
-from manyarms.protocols import Floats
-from manyarms.simulation.loops import play
-from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.jobs import Job, Played, Workers, play_job
+from manyarms.simulation.problem import Problem
 from manyarms.threads import thread_count
-
-Progress = Callable[[int, int], None]
-"""Hears how many rounds have been played, and how many there are in all."""
-
-_JOB_SECONDS = 0.25
-_RUNS_PER_JOB = 1000
-_FOREIGN_JOBS = 64
-
-
-class Job(NamedTuple):
-    """Some runs of one policy. `problem` is a position in the workers' list."""
-
-    problem: int
-    entry: Entry
-    runs: range
-
-
-class Played(NamedTuple):
-    """A record for each run of a job, and the time that the quickest took."""
-
-    records: Floats
-    seconds: float
-
-
-def play_job(
-    problems: Sequence[Problem], job: Job, tick: Callable[[int], None] = lambda rounds: None
-) -> Played:
-    """Play the runs in turn. `tick` hears of each stretch of rounds, and may raise to stop."""
-    records, quickest = [], math.inf
-    for number in job.runs:
-        start = time.perf_counter()
-        records.append(play(problems[job.problem], job.entry, number, tick))
-        quickest = min(quickest, time.perf_counter() - start)
-    return Played(np.array(records), quickest)
-
-
-class Workers(ABC):
-    """Whoever plays jobs, holding the problems."""
-
-    width = _FOREIGN_JOBS
-    """How many jobs to keep in hand."""
-    rounds_played = 0
-
-    @abstractmethod
-    def submit(self, job: Job) -> futures.Future[Any]: ...
-
-    def collect(self, job: Job, future: futures.Future[Any]) -> Played:
-        played: Played = future.result()
-        self.rounds_played += len(job.runs) * job.entry.rounds
-        return played
-
-    def play(
-        self, orders: Sequence[Job], progress: Progress | None
-    ) -> Iterator[tuple[Job, Floats]]:
-        """Cut the orders into jobs of a fraction of a second, and yield each as it ends."""
-        total = sum(len(order.runs) * order.entry.rounds for order in orders)
-        before, waiting = self.rounds_played, [order for order in reversed(orders) if order.runs]
-        unsent = sum(len(order.runs) for order in orders)
-        pace: dict[tuple[int, str, int], float] = {}
-        running: dict[futures.Future[Any], Job] = {}
-        try:
-            while waiting or running:
-                while waiting and len(running) < self.width:
-                    order = waiting.pop()
-                    affordable = _JOB_SECONDS / pace.get(_kind(order), math.inf)
-                    # Jobs shrink towards the end, so that all workers finish together.
-                    size = max(1, int(min(affordable, unsent / self.width, _RUNS_PER_JOB)))
-                    job = order._replace(runs=order.runs[:size])
-                    running[self.submit(job)] = job
-                    unsent -= len(job.runs)
-                    if order.runs[size:]:
-                        waiting.append(order._replace(runs=order.runs[size:]))
-                for future in futures.wait(running, 0.1, futures.FIRST_COMPLETED).done:
-                    job = running.pop(future)
-                    records, seconds = self.collect(job, future)
-                    pace[_kind(job)] = max(seconds, 1e-6)
-                    yield job, records
-                if progress:
-                    progress(self.rounds_played - before, total)
-        finally:
-            for future in running:
-                future.cancel()
-
-
-def _kind(job: Job) -> tuple[int, str, int]:
-    return job.problem, str(job.entry.policy), job.entry.rounds
 
 
 class _Threads(Workers):
@@ -179,7 +87,7 @@ def hire(executor: Any, problems: Sequence[Problem]) -> Iterator[Workers]:
     with ExitStack() as stack:
         if executor is None or isinstance(executor, futures.ThreadPoolExecutor):
             count = thread_count()
-            width = _FOREIGN_JOBS if executor else 2 * count
+            width = Workers.width if executor else 2 * count
             pool = executor or stack.enter_context(futures.ThreadPoolExecutor(count))
             threads = _Threads(pool, problems, width)
             stack.callback(threads.stop)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from manyarms.protocols import Floats, Found, Rows, Scores
+from manyarms.protocols import Bools, Floats, Found, Rows, Scores
 from manyarms.scores.actions import ActionScores
-from manyarms.spaces.points import PointSpace
 from manyarms.threads import one_blas_thread
 
 _CLIMBERS = 4
@@ -21,7 +21,18 @@ _NUDGE = 1e-5
 Slopes = Callable[[Floats], tuple[Floats, Floats]]
 
 
-def ascend(scores: Scores, space: PointSpace) -> Found:
+class Climbable(Protocol):
+    """What a climb needs of a `PointSpace`."""
+
+    dim: int
+    convex: bool
+
+    def sample(self) -> Rows: ...
+    def contains(self, points: Floats) -> Bools: ...
+    def argmax_many(self, weights: Floats) -> Floats: ...
+
+
+def ascend(scores: Scores, space: Climbable) -> Found:
     """The highest point found under each score. It is a local peak, so `exact` is False."""
     sample = space.sample().numbers
     span = np.ptp(sample, axis=0)
@@ -74,7 +85,7 @@ def _differences(scores: Scores, unit: Floats, points: Floats) -> tuple[Floats, 
 
 
 def _climb(
-    slopes: Slopes, space: PointSpace, points: Floats, unit: Floats, relief: Floats
+    slopes: Slopes, space: Climbable, points: Floats, unit: Floats, relief: Floats
 ) -> tuple[Floats, Floats]:
     """Gradient ascent, with each step's length set by the curvature met in the last."""
     relief = np.where(relief > 0, relief, 1.0)
@@ -104,7 +115,7 @@ def _climb(
     return points, values
 
 
-def _step(space: PointSpace, points: Floats, wishes: Floats, unit: Floats) -> Floats:
+def _step(space: Climbable, points: Floats, wishes: Floats, unit: Floats) -> Floats:
     """An action near each point plus its wish, which is in units of `unit`."""
     wanted = points + wishes * unit
     if project := getattr(space, "project", None):
@@ -120,7 +131,7 @@ def _step(space: PointSpace, points: Floats, wishes: Floats, unit: Floats) -> Fl
     return wanted
 
 
-def _mix(space: PointSpace, points: Floats, wishes: Floats, unit: Floats) -> Floats:
+def _mix(space: Climbable, points: Floats, wishes: Floats, unit: Floats) -> Floats:
     """Frank and Wolfe's step: part of the way to the best vertex, or to a sample better aligned."""
     sample = space.sample().numbers
     vertices = space.argmax_many(wishes / unit)[:, None]

@@ -1,12 +1,12 @@
 """The posterior of a `Finite` model, kept in logs."""
 
 import copy
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.kernels import finite as kernels
+from manyarms.models.finite.parameters import FiniteParameters
 from manyarms.models.gaussian.design import context_terms
 from manyarms.protocols import (
     Contexts,
@@ -24,9 +24,6 @@ from manyarms.protocols import (
 from manyarms.scores.values import Values
 from manyarms.scores.weights import Weights
 
-if TYPE_CHECKING:
-    from manyarms.models.finite.model import Finite
-
 _ENTRIES_AT_ONCE = 1 << 20
 _SAME_REWARD = 1e-6
 
@@ -34,7 +31,7 @@ _SAME_REWARD = 1e-6
 class _Mixture(Scores):
     """One score: the posterior mean reward, which a link makes nonlinear."""
 
-    def __init__(self, model: "Finite", worlds: Scores, masses: Floats) -> None:
+    def __init__(self, model: FiniteParameters, worlds: Scores, masses: Floats) -> None:
         self.model, self.worlds, self.masses = model, worlds, masses
 
     def __len__(self) -> int:
@@ -61,7 +58,7 @@ def _parts(count: int, width: int) -> list[slice]:
 class FinitePosterior(Posterior):
     """`evidence` holds each parameter's log-likelihood, and `cumulative` the running masses."""
 
-    def __init__(self, model: "Finite", schema: Schema) -> None:
+    def __init__(self, model: FiniteParameters, schema: Schema) -> None:
         self.model, self.listed = model, schema.listed
         self._adopt(np.zeros(len(model.prior)))
         if model.thetas is None:
