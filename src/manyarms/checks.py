@@ -42,9 +42,12 @@ def probability(name: str, value: object) -> float:
 
 
 def finite_array(
-    name: str, value: Any, shape: tuple[int | None, ...] | None = None
+    name: str, value: Any, shape: tuple[int | None, ...] | None = None, *, missing: bool = False
 ) -> NDArray[np.float64]:
-    """A fresh float64 array of finite numbers. `None` in `shape` allows any length."""
+    """A fresh float64 array of finite numbers, and of NaN if `missing`.
+
+    `None` in `shape` allows any length.
+    """
     try:
         if type(value) is not float and np.iscomplexobj(value):
             raise TypeError("they are complex")
@@ -57,7 +60,7 @@ def finite_array(
     ):
         wanted = ", ".join("any" if length is None else str(length) for length in shape)
         raise InputError(f"{name} must have shape ({wanted}), not {array.shape}")
-    check_finite(name, array)
+    check_finite(name, np.where(np.isnan(array), 0.0, array) if missing else array)
     return array
 
 

@@ -30,7 +30,7 @@ class Bounds(NamedTuple):
 
     def check(self, name: str, rewards: Floats) -> None:
         """Name the first result that it refuses."""
-        if (wrong := self.refuses(rewards)).any():
+        if self.high - self.low < math.inf and (wrong := self.refuses(rewards)).any():
             row = int(wrong.argmax())
             raise InputError(
                 f"{name}{f'[{row}]' if len(rewards) > 1 else ''} is {rewards[row]:g}, far outside "

@@ -1,228 +1,191 @@
-"""Contexts as users give them, to numbers and category codes."""
+"""Contexts as a model takes them: the numbers and category codes of the keys that have results."""
 
 import json
 import math
-from collections.abc import Collection, Mapping
+import zlib
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from manyarms import limits
-from manyarms.checks import finite_array
+from manyarms.bandit.context_keys import SLOT, Keys, Reading, as_records, is_missing
 from manyarms.errors import InputError
 from manyarms.protocols import Contexts, Floats, Schema
 
-SLOT = "slot"
-_NUMBERS = (float, int, Real, np.bool_)
+LISTED_LEVELS = 1024
+"""Under a flexible model, a category's first levels are numbered, and later ones are hashed."""
+_CODES = 2**31 - 1
 
-
-def _records(name: str, given: Any) -> list[Mapping[Any, Any]] | Floats:
-    """A list of dicts, or a matrix with a row for each context."""
-    if type(given) is dict or isinstance(given, Mapping):
-        return [given]
-    if hasattr(given, "columns"):
-        import narwhals
-
-        return [*narwhals.from_native(given, eager_only=True).iter_rows(named=True)]
-    if isinstance(given, list | tuple) and any(isinstance(item, Mapping) for item in given[:1]):
-        if not all(isinstance(item, Mapping) for item in given):
-            raise InputError(f"{name} mixes dicts with other things")
-        return [*given]
-    matrix = np.atleast_2d(finite_array(name, given))
-    if matrix.ndim > 2:
-        raise InputError(f"{name} must be numbers or rows of numbers, not of shape {matrix.shape}")
-    return matrix
-
-
-def as_column(contexts: Any, count: int) -> Any:
-    """A flat list of as many numbers as there are actions is one context for each."""
-    flat = not isinstance(contexts, Mapping) and not hasattr(contexts, "columns")
-    if flat and isinstance(contexts, Collection) and len(contexts) == count:  # noqa: SIM102
-        if isinstance(next(iter(contexts)), Real):
-            return finite_array("contexts", contexts, (count,))[:, None]
-    return contexts
-
-
-def _category(name: str, key: str, value: Any) -> str:
-    """A missing category is a category too."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, str | Real | np.bool_):
-        raise InputError(f"{name}[{key!r}] must be a number or text, not {value!r}")
-    return str(value)
+Levels = dict[str, int]
 
 
 class ContextCoder:
-    """The shape of a bandit's contexts, and the categories that it has observed.
+    """Reads contexts by `keys`, and gives the model those that it has columns for.
 
-    Contexts are arrays of one length, or dicts in which text is a category and all else a number.
+    A flexible model gets a key's columns with its first result; any other gets them all at once.
+    Only the levels change in place. New keys make a new coder.
+
+    Args:
+        columns: for each of the model's numbers, its place among those of `keys`.
+        levels: for each of the model's categories, the codes of its levels.
     """
 
-    def __init__(self, length: int = 0, numbers: Any = (), categories: Any = ()) -> None:
-        self.length = length
-        self.number_names: tuple[str, ...] = tuple(numbers)
-        self.levels: dict[str, dict[str, int]] = {name: {} for name in categories}
+    def __init__(
+        self, keys: Keys, columns: Any = (), levels: dict[str, Levels] | None = None
+    ) -> None:
+        self.keys, self.levels, self.flexible = keys, levels or {}, keys.flexible
+        self._columns, self.length = np.array(columns, np.int64), len(columns)
+        self.empty = not self.length and not self.levels
+        places = {key: at for at, key in enumerate(keys.categories)}
+        self._places = [(places[key], known) for key, known in self.levels.items()]
+        self._whole = self.length == keys.length and len(self.levels) == len(places)
 
     @classmethod
     def shaped_like(cls, name: str, given: Any, slots: bool) -> "ContextCoder":
-        """The coder for contexts like these, with a slate's slot if `slots`."""
-        records = np.empty((1, 0)) if given is None else _records(name, given)
-        extra = [SLOT] if slots else []
-        if isinstance(records, np.ndarray):
-            limits.check_limit(f"length of {name}", records.shape[1], limits.COLUMNS)
-            return cls(records.shape[1], (), extra)
-        numeric: dict[str, bool] = {}
-        for record in records:
-            for key, value in record.items():
-                if not isinstance(key, str):
-                    raise InputError(f"{name} must have text for keys, not {key!r}")
-                if value is not None and value == value:
-                    numeric[key] = numeric.get(key, True) and isinstance(value, _NUMBERS)
-        keys = sorted({key for record in records for key in record})
-        limits.check_limit(f"keys of {name}", len(keys), limits.COLUMNS)
-        numbers = [key for key in keys if numeric.get(key) and key != SLOT]
-        return cls(len(numbers), numbers, sorted({*keys, *extra} - {*numbers}))
+        """The coder of a model that is not flexible, with a slate's slot if `slots`."""
+        records = as_records(name, given, gaps=False)
+        keys = Keys(False).widened(name, records, slots)
+        if isinstance(records, list):  # a key with no value yet is a category
+            blank = {key: "" for it in records for key in it if is_missing(it[key])}
+            keys = keys.widened(name, [blank], slots)
+        return cls(keys, range(keys.length), {key: {} for key in sorted(keys.categories)})
 
-    @property
-    def empty(self) -> bool:
-        return not self.length and not self.levels
+    def unused(self) -> "ContextCoder":
+        """With the same columns, and no levels."""
+        return ContextCoder(self.keys, self._columns, {key: {} for key in self.levels})
 
     def schema(self, space: Schema) -> Schema:
         """The space's schema with the contexts' shape."""
+        counts = (_CODES if self.flexible else len(known) for known in self.levels.values())
         return replace(
             space,
             context_numbers=self.length,
-            context_levels=tuple(map(len, self.levels.values())),
+            context_levels=tuple(counts),
             context_category_names=tuple(self.levels),
         )
 
     def vector(self, context: Any) -> Floats | None:
         """One context, if it is a sound float64 array of the right length: the quick case."""
-        if not self.length:
-            return None
         if (
             type(context) is np.ndarray
+            and self.keys.array
             and context.shape == (self.length,)
-            and not self.number_names
+            and context.dtype.kind in "fiu"
         ):
-            numbers = (
-                context.astype(np.float64, casting="same_kind")
-                if context.dtype.kind in "fiu"
-                else None
-            )
-            if numbers is not None and math.hypot(*numbers.tolist()) <= limits.MAGNITUDE:
+            numbers = context.astype(np.float64, casting="same_kind")
+            if self.length and math.hypot(*numbers.tolist()) <= limits.MAGNITUDE:
                 return numbers
         return None
 
     def read(
-        self, name: str, given: Any, count: int, slots: list[int] | None, *, learn: bool = False
-    ) -> Contexts | None:
-        """One context for all, or `count` of them. New categories get codes only if `learn`."""
-        if given is None and (self.length or self.levels.keys() - {SLOT}):
-            raise InputError(f"{name} is missing: this bandit's earlier calls had one")
-        if slots is not None and SLOT not in self.levels:
-            raise InputError("this bandit began without slates; start one with choose_slate")
-        records = np.empty((1, 0)) if given is None else _records(name, given)
-        texts: dict[str, list[str]] = {}
-        if isinstance(records, np.ndarray):
-            if self.length == 1 and records.shape == (1, count):
-                records = records.T
-            numbers = self._from_matrix(name, records)
-        else:
-            numbers, texts = self._from_dicts(name, records)
-        if len(numbers) not in (1, count):
-            raise InputError(f"{name} holds {len(numbers)} contexts; give one, or {count}")
-        if self.empty:
+        self, name: str, given: Any, count: int, slots: list[int] | None, stored: bool = False
+    ) -> Reading | None:
+        """Check one context for all, or `count` of them. None while there are no keys at all.
+
+        Contexts that are `stored` were accepted once, so a flexible model refuses none of them.
+        """
+        keys = self.keys
+        if given is None and slots is None and not (keys.length or keys.blank):
             return None
-        if slots is not None:
-            texts[SLOT] = [*map(str, slots)]
-            numbers = np.broadcast_to(numbers, (count, self.length)).copy()
-        codes = []
-        for key, known in self.levels.items():
-            values = texts.get(key, [""])
-            values = values if len(values) == len(numbers) else values * len(numbers)
-            if learn:
-                codes.append([known.setdefault(value, len(known)) for value in values])
-                if len(known) > limits.LEVELS:
-                    limits.check_limit(f"categories of {name}[{key!r}]", len(known), limits.LEVELS)
-            else:
-                codes.append([known.get(value, -1) for value in values])
-        table = np.array(codes, np.int32).reshape(len(codes), len(numbers))
-        return Contexts(numbers, np.ascontiguousarray(table.T))
+        if not self.flexible:
+            if given is None and (self.length or self.levels.keys() - {SLOT}):
+                raise InputError(f"{name} is missing: this bandit's earlier calls had one")
+            if slots is not None and SLOT not in self.levels:
+                raise InputError("this bandit began without slates; start one with choose_slate")
+        elif slots is not None and SLOT not in keys.blank:
+            keys = keys.widened(name, [], True)
+        try:
+            records = as_records(name, given, self.flexible)
+            if keys.array == 1 and isinstance(records, np.ndarray) and records.shape == (1, count):
+                records = records.T
+            reading = keys.read(name, records)
+        except InputError:
+            if not (stored and self.flexible):
+                raise
+            return self.read(name, keys.without_clashes(given), count, slots)
+        keys, numbers, texts = reading
+        if len(texts) != 1 and len(texts) != count:
+            raise InputError(f"{name} holds {len(texts)} contexts; give one, or {count}")
+        if slots is None:
+            return reading if keys.length or keys.blank else None
+        at, repeats = keys.categories.index(SLOT), count // len(texts)
+        pairs = zip(texts * repeats, slots, strict=True)
+        texts = [[*row[:at], str(slot), *row[at + 1 :]] for row, slot in pairs]
+        return Reading(keys, numbers.repeat(repeats, axis=0), texts)
 
-    def _expected(self) -> str:
-        if keys := [*self.number_names, *(key for key in self.levels if key != SLOT)]:
-            return f"this bandit's contexts are dicts of {', '.join(keys)}"
-        if self.length:
-            return f"this bandit's contexts are arrays of length {self.length}"
-        return "this bandit began without contexts"
+    def having_read(self, reading: Reading | None) -> "ContextCoder":
+        """With any new keys, whose later values must be of the same kind. The model gets none."""
+        if reading is None or reading.keys is self.keys:
+            return self
+        return ContextCoder(reading.keys, self._columns, self.levels)
 
-    def _from_matrix(self, name: str, matrix: Floats) -> Floats:
-        if matrix.shape[1] != self.length or self.number_names or self.levels.keys() - {SLOT}:
-            raise InputError(f"{name} has length {matrix.shape[1]}, but {self._expected()}")
-        return matrix
+    def having_observed(self, reading: Reading | None) -> "ContextCoder":
+        """With columns, last, for each key that has its first value in these results."""
+        coder = self.having_read(reading)
+        if reading is None or coder._whole:
+            return coder
+        keys, fresh = coder.keys, ~np.isnan(reading.numbers).all(axis=0)
+        fresh[self._columns] = False
+        # Sorted, so that the columns' order owes nothing to the order of earlier choices.
+        spans = [keys.spans[key] for key in sorted(keys.spans)] if fresh.any() else []
+        spans = [it for it in spans or [slice(0, keys.array)] if fresh[it].any()]
+        categories = [
+            key
+            for at, key in enumerate(keys.categories)
+            if key not in self.levels and any(row[at] is not None for row in reading.texts)
+        ]
+        if not spans and not categories:
+            return coder
+        levels = self.levels | {key: {} for key in sorted(categories)}
+        return ContextCoder(keys, np.r_[(self._columns, *spans)], levels)
 
-    def _from_dicts(
-        self, name: str, records: list[Mapping[Any, Any]]
-    ) -> tuple[Floats, dict[str, list[str]]]:
-        known = {*self.number_names, *self.levels}
-        if self.length != len(self.number_names):
-            raise InputError(f"{name} is a dict, but {self._expected()}")
-        numbers = []
-        for row, record in enumerate(records):
-            where = name if len(records) == 1 else f"{name}[{row}]"
-            if unknown := record.keys() - known:
-                raise InputError(f"{where} has {unknown.pop()!r}, but {self._expected()}")
-            for key in self.number_names:
-                value: Any = record.get(key)
-                real = isinstance(value, _NUMBERS)
-                if not real or not -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
-                    raise InputError(f"{where}[{key!r}] must be a finite number, not {value!r}")
-                numbers.append(value)
-        texts = {
-            key: [
-                value if type(value := record.get(key)) is str else _category(name, key, value)
-                for record in records
-            ]
-            for key in self.levels
-        }
-        return np.array(numbers, np.float64).reshape(len(records), self.length), texts
+    def has_more_than(self, other: "ContextCoder") -> bool:
+        """Whether the model gets more columns from it."""
+        return self.length > other.length or len(self.levels) > len(other.levels)
 
-    def sizes(self) -> list[int]:
-        """How many levels each category has."""
-        return [*map(len, self.levels.values())]
+    def code(self, reading: Reading | None, added: list[Levels] | None = None) -> Contexts | None:
+        """The model's columns. With `added`, a new level gets a code, and its table is noted there.
 
-    def truncate(self, sizes: list[int]) -> None:
-        """Forget the levels met since `sizes` was taken."""
-        for known, size in zip(self.levels.values(), sizes, strict=True):
-            while len(known) > size:
-                known.popitem()
+        A missing category is a level too.
+        """
+        if reading is None or self.empty:
+            return None
+        _, numbers, texts = reading
+        codes = [known.get(row[at] or "", -1) for row in texts for at, known in self._places]
+        if -1 in codes:
+            for cell in [cell for cell, code in enumerate(codes) if code < 0]:
+                row, column = divmod(cell, len(self._places))
+                at, known = self._places[column]
+                codes[cell] = self._unlisted(known, at, texts[row][at] or "", added)
+        table = np.array(codes, np.int32).reshape(len(texts), len(self._places))
+        return Contexts(numbers.take(self._columns, 1), table)
 
-    def decode(self, contexts: Contexts) -> tuple[list[Any] | None, list[int] | None]:
-        """The contexts and slots that `read` would take. An unmet category comes back as None."""
-        columns: dict[str, list[Any]] = dict(
-            zip(self.number_names, contexts.numbers.T.tolist(), strict=False)
-        )
-        for (key, known), codes in zip(self.levels.items(), contexts.codes.T, strict=True):
-            columns[key] = np.array([*known, None], object)[codes].tolist()
-        if self.length == len(self.number_names):
-            rows = zip(*columns.values(), strict=True)
-            return [dict(zip(columns, row, strict=True)) for row in rows], None
-        slots = columns.get(SLOT, [None])
-        return [*contexts.numbers], [*map(int, slots)] if all(slots) else None
+    def _unlisted(self, known: Levels, at: int, text: str, added: list[Levels] | None) -> int:
+        if text in known:  # from earlier in the same batch
+            return known[text]
+        if self.flexible and len(known) >= LISTED_LEVELS:
+            # A hash needs no memory and never changes. Of a million levels, 1 in 2,000 shares one.
+            digest = zlib.crc32(text.encode(errors="surrogatepass"))
+            return LISTED_LEVELS + digest % (_CODES - LISTED_LEVELS)
+        if added is None:
+            return -1
+        what = f"categories of context[{self.keys.categories[at]!r}]"
+        limits.check_limit(what, len(known) + 1, limits.LEVELS)
+        added.append(known)
+        return known.setdefault(text, len(known))
 
     def dumps(self) -> str:
-        return json.dumps(
-            [self.length, self.number_names, {k: [*v] for k, v in self.levels.items()}]
-        )
+        levels = {key: [*known] for key, known in self.levels.items()}
+        return json.dumps([self.keys.arguments(), self._columns.tolist(), levels])
 
     @classmethod
     def loads(cls, text: str) -> "ContextCoder":
-        length, numbers, levels = json.loads(text)
-        coder = cls(length, numbers)
-        coder.levels = {k: {level: code for code, level in enumerate(v)} for k, v in levels.items()}
-        return coder
+        keys, columns, levels = json.loads(text)
+        codes = {key: {level: at for at, level in enumerate(it)} for key, it in levels.items()}
+        return cls(Keys(*keys), columns, codes)
+
+    def learnt(self, key: str) -> bool:
+        """Whether the model has columns for a key."""
+        span = self.keys.spans.get(key)
+        return key in self.levels if span is None else span.start in self._columns

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import log
+from manyarms.bandit.context_keys import Reading
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.searching import CandidateSearch, SpaceSearch, reusable
 from manyarms.errors import InputError
@@ -38,7 +39,8 @@ def choose(
     coder, learner = engine.shaped("context", context, slots)
     if not n:
         return []
-    contexts = coder.read("context", context, n, slots)
+    reading = coder.read("context", context, n, slots)
+    contexts = coder.code(reading)
     if distinct := (distinct or engine.plan.once) and n > 1:
         engine.require_rows("a distinct batch")
     barred, offered = engine.barred(exclude, tried=True), None
@@ -59,13 +61,13 @@ def choose(
     own = None if engine.counted else Rows.of_points(found)
     if offered is not None:
         own = offered[found]
-    if contexts is not None:
-        engine.settle(coder, learner)
-    _note_choices(engine, found if own is None else own.index, own, contexts)
+    if reading is not None:
+        engine.settle(coder.having_read(reading), learner)
+    _note_choices(engine, found if own is None else own.index, own, reading)
     return engine.space.decode(found) if offered is None else found.tolist()
 
 
-def _note_choices(engine: Engine, index: Ints, own: Rows | None, contexts: Contexts | None) -> None:
+def _note_choices(engine: Engine, index: Ints, own: Rows | None, contexts: Reading | None) -> None:
     engine.log.many(log.CHOSE, index, own, contexts)
     engine.decisions += len(index)
     engine.spend(index, pending=True)
@@ -75,8 +77,8 @@ def replay_choices(engine: Engine, actions: Any, context: Any, slots: list[int] 
     """Take up choices that were made before, without searching again."""
     coder, learner = engine.shaped("context", context, slots)
     rows = engine.space.encode(actions)
-    if (contexts := coder.read("context", context, len(rows), slots)) is not None:
-        engine.settle(coder, learner)
+    if (contexts := coder.read("context", context, len(rows), slots, stored=True)) is not None:
+        engine.settle(coder.having_read(contexts), learner)
     _note_choices(engine, rows.index, engine.own_features(actions, rows), contexts)
 
 
@@ -93,7 +95,7 @@ def rehearse(
     """n batches of `size` rows that might be chosen now. Nothing changes."""
     engine.require_rows("rehearse")
     coder, learner = engine.shaped("context", context, slots)
-    contexts = coder.read("context", context, size, slots)
+    contexts = coder.code(coder.read("context", context, size, slots))
     first = engine.decisions * n * size if first is None else first
     barred, stream = engine.barred(exclude, tried=True), Stream(engine.rehearsal_key, first)
     search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)

@@ -7,6 +7,7 @@ import numpy as np
 
 from manyarms.bandit import log
 from manyarms.bandit.bounds import Bounds
+from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.quick import checked_draw, has_quick_way
@@ -65,17 +66,18 @@ class Engine:
             self.require_rows("once=True")
         self.key, self.rehearsal_key, self._look_key = stream_keys(seed)
         self.decisions = self.next_pruning = self._seen_at_pruning = 0
-        self.tried, self.log = RowSet(), log.Log()
+        coder = ContextCoder(Keys(model.flexible_contexts))
+        self.tried, self.log = RowSet(), log.Log(coder)
         self.pending: dict[int, None] = {}
         """Under `once`, the rows that were chosen and have neither a result nor a failure."""
         self.settled = False
-        """Whether the contexts' shape is fixed, as it is by any context or observation."""
-        self._adopt(*self._started(ContextCoder()))
+        """Whether it has had a context or a result."""
+        self._adopt(*self._started(coder))
         self.prune(0)
 
     def _started(self, coder: ContextCoder) -> tuple[ContextCoder, Learner]:
         # A model suits itself to the space as it first was, whenever it is started.
-        first = ContextCoder(coder.length, coder.number_names, coder.levels)
+        first = coder.unused()
         posterior = self.model.start(first.schema(self._first_schema), self.plan)
         schema = coder.schema(self.space.schema)
         if schema != first.schema(self._first_schema) or self.space.altered:
@@ -83,7 +85,7 @@ class Engine:
         return coder, Learner(posterior, *self._learning)
 
     def _adopt(self, coder: ContextCoder, learner: Learner) -> None:
-        self.coder, self.learner = coder, learner
+        self.coder, self.log.coder, self.learner = coder, coder, learner
         posterior, schema = learner.posterior, self.space.schema
         self.quick_draw, self.quick_learner = None, None
         plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
@@ -93,9 +95,14 @@ class Engine:
             )
             self.quick_learner = posterior if self._learning == (1, None) else None
 
+    @property
+    def fixed(self) -> bool:
+        """Whether contexts must keep the shape that they have."""
+        return self.settled and not self.coder.flexible
+
     def shaped(self, name: str, contexts: Any, slots: Any) -> tuple[ContextCoder, Learner]:
-        """The coder and learner for these contexts: new ones, if they are the first."""
-        if self.settled or (contexts is None and slots is None):
+        """The coder and learner for these contexts: new ones, if they are to fix the shape."""
+        if self.settled or self.coder.flexible or (contexts is None and slots is None):
             return self.coder, self.learner
         return self._started(ContextCoder.shaped_like(name, contexts, slots is not None))
 
@@ -184,7 +191,11 @@ class Engine:
     ) -> tuple[Outlook, Contexts | None]:
         """The posterior on all results, and one context, which may be None if `optional`."""
         coder, learner = self.shaped("context", context, None)
-        contexts = None if optional and context is None else coder.read("context", context, 1, None)
+        contexts = (
+            None
+            if optional and context is None
+            else coder.code(coder.read("context", context, 1, None))
+        )
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
         posterior = learner.informed([self._first_schema, self.space.schema])
         eligible = reusable(among), self.barred(exclude, tried=False)
@@ -226,7 +237,7 @@ class Engine:
         self.decisions, self.settled = int(state["decisions"]), bool(state["settled"])
         self.tried = RowSet(state["tried"].tolist())
         self.pending = dict.fromkeys(state["pending"].tolist())
-        self.log = log.Log(**{key: int(count) for key, count in _part(state, "log.").items()})
+        self.log = log.Log(coder, **{key: int(it) for key, it in _part(state, "log.").items()})
         # Pruning pays only over many searches, and this process may make few.
         self.next_pruning = self.decisions + 32
         self._seen_at_pruning = self._seen

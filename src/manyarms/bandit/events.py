@@ -1,11 +1,12 @@
 """A bandit's log in the user's own terms, playing it back, and what a store needs to do so."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from manyarms.bandit import changing, deciding, log, observing
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.context_keys import SLOT
+from manyarms.bandit.contexts import LISTED_LEVELS
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 
@@ -28,15 +29,17 @@ class Event:
 
 
 class ContextShape(NamedTuple):
-    """The contexts that a bandit takes. The first context or result makes this `fixed`."""
+    """The contexts that a bandit has had."""
 
     fixed: bool
+    """Whether it takes no others. Unless it is `flexible`, a first context or result fixes them."""
+    flexible: bool
     length: int
-    """How many numbers a context has."""
-    numbers: tuple[str, ...]
-    """Their keys, if contexts are dicts."""
+    """That of its contexts if they are arrays, or else 0."""
+    numbers: dict[str, int]
+    """For each key of numbers, the length of its list, or 0 for a lone number."""
     categories: dict[str, Collection[str]]
-    """The levels of each category that it has results for."""
+    """The levels of each category that it has results for, or none if they are too many to list."""
     slots: Collection[str] | None
     """The slots that it has results for, or None if it fills no slates."""
 
@@ -50,11 +53,17 @@ class ContextShape(NamedTuple):
         return bool(self.length or self.categories)
 
 
-def context_shape(bandit: Bandit) -> ContextShape:
-    coder = bandit.engine.coder
-    levels: dict[str, Collection[str]] = {name: it.keys() for name, it in coder.levels.items()}
-    slots = levels.pop(SLOT, None)
-    return ContextShape(bandit.engine.settled, coder.length, coder.number_names, levels, slots)
+def context_shape(bandit: Bandit, *, learnt: bool = False) -> ContextShape:
+    """With `learnt`, only the keys that bear on its choices."""
+    coder, keys = bandit.engine.coder, bandit.engine.coder.keys
+    levels: dict[str, Collection[str]] = {}
+    for key in keys.categories:
+        if not learnt or key in coder.levels or key == SLOT:
+            known = coder.levels.get(key, {})
+            levels[key] = () if coder.flexible and len(known) >= LISTED_LEVELS else known.keys()
+    numbers = {key: size for key, size in keys.sizes.items() if not learnt or coder.learnt(key)}
+    length, slots = keys.array if coder.length or not learnt else 0, levels.pop(SLOT, None)
+    return ContextShape(bandit.engine.fixed, coder.flexible, length, numbers, levels, slots)
 
 
 def row_numbers(bandit: Bandit, actions: Any, purpose: str) -> list[int]:
@@ -73,9 +82,7 @@ def events(bandit: Bandit) -> Iterator[Event]:
         actions = (
             engine.space.decode(call.index) if call.own is None else engine.described(call.own)
         )
-        contexts, slots = (
-            (None, None) if call.contexts is None else engine.coder.decode(call.contexts)
-        )
+        contexts, slots = (None, None) if call.contexts is None else call.contexts.as_given()
         yield Event(
             KINDS[call.kind], actions, call.totals, call.trials, contexts, slots, call.change
         )
@@ -97,6 +104,7 @@ def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
                 event.slots,
                 event.trials,
                 accepted=accepted,
+                stored=True,
             )
         case "failed":
             observing.fail(engine, event.actions)
@@ -115,35 +123,39 @@ def expect_slates(bandit: Bandit, event: Event) -> None:
         engine.settle(*engine.shaped("contexts", event.contexts, [0]))
 
 
-def skip_choices(bandit: Bandit, count: int) -> bool:
-    """Count choices without reading them, if that is their only effect. Return whether it is."""
-    if skipped := bandit.engine.settled and not bandit.once:
+def skip_choices(bandit: Bandit, count: int, plain: Callable[[], bool]) -> bool:
+    """Count choices without reading them, if that is their only effect. Return whether it is.
+
+    `plain` tells whether they have neither contexts nor slots, which could bring new keys.
+    """
+    if skipped := not bandit.once and (bandit.engine.fixed or plain()):
         bandit.engine.decisions += count
     return skipped
 
 
 def clear(bandit: Bandit) -> None:
     """Drop the events so far, which are stored elsewhere. Only the count of results is kept."""
-    bandit.engine.log = log.Log(bandit.log.results, bandit.log.trials)
+    bandit.engine.log = log.Log(bandit.log.coder, bandit.log.results, bandit.log.trials)
 
 
 def check(bandit: Bandit, event: Event) -> None:
     """Raise if an "observed" event would be refused. Nothing changes."""
     given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-    observing.observe(bandit.engine, "rewards", *given, learn=False, record=False)
+    observing.observe(bandit.engine, "rewards", *given, learn=False, record=False, stored=True)
 
 
 def recall(bandit: Bandit, history: Iterable[Event]) -> None:
     """Replace the log of a restored bandit, whose state already reflects these events."""
     engine = bandit.engine
-    engine.log = log.Log()
+    engine.log = log.Log(engine.coder)
     for event in history:
         if event.kind == "observed":
             given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-            observing.observe(engine, "rewards", *given, learn=False, accepted=True)
+            observing.observe(engine, "rewards", *given, learn=False, accepted=True, stored=True)
             continue
         rows, contexts = engine.space.encode(event.actions), None
         if event.contexts is not None or event.slots is not None:
-            contexts = engine.coder.read("contexts", event.contexts, len(rows), event.slots)
+            contexts = engine.coder.read("contexts", event.contexts, len(rows), event.slots, True)
+            engine.settle(engine.coder.having_read(contexts), engine.learner)
         own = engine.own_features(event.actions, rows)
         engine.log.many(KINDS.index(event.kind), rows.index, own, contexts, change=event.rows)

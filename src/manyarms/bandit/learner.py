@@ -25,10 +25,20 @@ def _from_columns(columns: list[Any]) -> Observations:
     return Observations(Rows(*columns[:3]), columns[3], columns[4], contexts)
 
 
+def _widened(batch: Observations, like: Contexts) -> Observations:
+    """With the columns that contexts have gained while it waited."""
+    shape, count = (like.numbers.shape[1], like.codes.shape[1]), len(batch)
+    own = batch.contexts or Contexts(np.empty((count, 0)), np.empty((count, 0), np.int32))
+    same = (own.numbers.shape[1], own.codes.shape[1]) == shape
+    return batch if same else replace(batch, contexts=own.widened(*shape))
+
+
 def _joined(batches: list[Observations]) -> Observations:
     if len(batches) == 1:
         return batches[0]
-    return _from_columns([*map(np.concatenate, zip(*map(_columns, batches), strict=True))])
+    if (last := batches[-1].contexts) is not None:
+        batches = [_widened(batch, last) for batch in batches]
+    return Observations.joined(batches)
 
 
 class Learner:

@@ -1,5 +1,7 @@
 """The ordered record of a bandit's events, at some 10 to 20 bytes each."""
 
+import io
+import marshal
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows, Space, State
+from manyarms.bandit.context_keys import Keys, Reading
+from manyarms.bandit.contexts import ContextCoder
+from manyarms.protocols import Floats, Ints, Observations, Rows, Space, State
 
 CHOSE, OBSERVED, FAILED, ADDED, EDITED, REMOVED = range(6)
 _KIND = 7
@@ -24,7 +28,7 @@ class Call:
     index: Ints
     own: Rows | None
     """The features that came with the actions, if the row numbers do not give them."""
-    contexts: Contexts | None
+    contexts: Reading | None
     totals: Floats | None
     trials: Floats | None
     change: Any
@@ -40,19 +44,57 @@ def _table(column: bytearray, dtype: Any, rows: Any) -> Any:
     return values.reshape(rows, len(values) // max(rows, 1))
 
 
+class _Contexts:
+    """Entries' contexts as they were read. New keys come last, so earlier ones are only shorter."""
+
+    def __init__(self) -> None:
+        self.count, self._texts = 0, bytearray()
+        self._runs: list[tuple[int, int, bytearray]] = []
+        """For each stretch with as many numbers: its first entry, that width, and the numbers."""
+        self._width, self._numbers = -1, bytearray()
+
+    def add(self, numbers: Floats, texts: Any, count: int, repeats: int) -> None:
+        """`count` entries, which are these contexts `repeats` times over."""
+        if numbers.shape[-1] != self._width:
+            self._width, self._numbers = numbers.shape[-1], bytearray()
+            self._runs.append((self.count, self._width, self._numbers))
+        self._numbers += numbers.tobytes() * repeats
+        if texts:
+            # Bytes take a fraction of the memory of Python's strings.
+            self._texts += marshal.dumps((self.count, repeats, texts))
+        self.count += count
+
+    def read(self, keys: Keys) -> Reading:
+        """All of them, and then one more in which everything is missing."""
+        numbers = np.full((self.count + 1, keys.length), np.nan)
+        for first, width, data in self._runs:
+            if width:
+                part = np.frombuffer(data).reshape(-1, width)
+                numbers[first : first + len(part), :width] = part
+        blank: list[str | None] = [None] * len(keys.categories)
+        texts, stream = [blank] * len(numbers), io.BytesIO(self._texts)
+        while stream.tell() < len(self._texts):
+            first, repeats, rows = marshal.load(stream)
+            rows = [row + blank[len(row) :] for row in rows] * repeats
+            texts[first : first + len(rows)] = rows
+        return Reading(keys, numbers, texts)
+
+
 class Log:
     """Columns that only grow. An entry is one action of one call.
 
     After a restore it lacks the `results` that came before, and knows only their `trials` in all.
     """
 
-    def __init__(self, results: int = 0, trials: int = 0) -> None:
+    def __init__(self, coder: ContextCoder, results: int = 0, trials: int = 0) -> None:
+        self.coder = coder
+        """The bandit's present one, which has every key in the log."""
         self.earlier_results, self.earlier_trials = results, trials
         self._flags = bytearray()
         self._index = array("q")
         self._rewards, self._trials = array("d"), array("d")
         self._numbers, self._codes = bytearray(), bytearray()
-        self._context_numbers, self._context_codes = bytearray(), bytearray()
+        self._contexts = _Contexts()
         self._changes: list[Any] = []
 
     def __len__(self) -> int:
@@ -103,7 +145,7 @@ class Log:
             self._numbers += found.tobytes()
             flag = _FEATURES + _UNNUMBERED
         if context is not None:
-            self._context_numbers += context.tobytes()
+            self._contexts.add(context, None, 1, 1)
             flag += _CONTEXT
         if reward is None:
             self._flags.append(flag + CHOSE)
@@ -116,7 +158,7 @@ class Log:
         kind: int,
         index: Ints,
         own: Rows | None = None,
-        contexts: Contexts | None = None,
+        contexts: Reading | None = None,
         rewards: Floats | None = None,
         trials: Floats | None = None,
         change: Any = None,
@@ -135,15 +177,16 @@ class Log:
             self._codes += _bytes(own.codes, np.int32)
         if contexts is not None:
             kind += _CONTEXT
-            repeats = count // len(contexts)
-            self._context_numbers += contexts.numbers.tobytes() * repeats
-            self._context_codes += contexts.codes.tobytes() * repeats
+            keys, numbers, texts = contexts
+            self._contexts.add(numbers, keys.categories and texts, count, count // len(texts))
         if trials is not None:
             kind += _TRIALS
             self._trials.frombytes(_bytes(trials, np.float64))
-        self._flags += bytes([kind]) + bytes([kind + _SAME_CALL]) * (count - 1)
+        self._flags.append(kind)
+        if count > 1:
+            self._flags += bytes([kind + _SAME_CALL]) * (count - 1)
 
-    def _columns(self) -> tuple[Any, Ints, Rows, Contexts]:
+    def _columns(self) -> tuple[Any, Ints, Rows, Reading]:
         flags, index = np.array(self._flags), np.full(len(self), -1)
         index[flags & _UNNUMBERED == 0] = self._index
         featured = index[flags & _FEATURES > 0]
@@ -152,12 +195,7 @@ class Log:
             _table(self._codes, np.int32, len(featured)),
             featured,
         )
-        contextual = np.count_nonzero(flags & _CONTEXT)
-        contexts = Contexts(
-            _table(self._context_numbers, np.float64, contextual),
-            _table(self._context_codes, np.int32, contextual),
-        )
-        return flags, index, own, contexts
+        return flags, index, own, self._contexts.read(self.coder.keys)
 
     def observations(self, space: Space) -> list[Observations]:
         """Every observation: those of the space's rows, and those with features of their own."""
@@ -165,20 +203,13 @@ class Log:
         observed = flags & _KIND == OBSERVED
         trials, rewards = np.ones(len(self._rewards)), np.array(self._rewards)
         trials[flags[observed] & _TRIALS > 0] = self._trials
-        groups = []
+        contextual, groups = flags & _CONTEXT > 0, []
+        places, coded = np.where(contextual, contextual.cumsum() - 1, -1), self.coder.code(contexts)
         for featured in (0, _FEATURES):
             if (group := observed & (flags & _FEATURES == featured)).any():
                 rows = own[group[flags & _FEATURES > 0]] if featured else space.rows(index[group])
-                seen = contexts[group[flags & _CONTEXT > 0]]
-                part = group[observed]
-                groups.append(
-                    Observations(
-                        rows,
-                        rewards[part] / trials[part],
-                        trials[part],
-                        seen if len(seen) else None,
-                    )
-                )
+                part, seen = group[observed], None if coded is None else coded[places[group]]
+                groups.append(Observations(rows, rewards[part] / trials[part], trials[part], seen))
         return groups
 
     def calls(self) -> Iterator[Call]:
@@ -201,11 +232,13 @@ class Log:
             kind = flag & _KIND
             totals = take(rewards, OBSERVED, count * (kind == OBSERVED))
             counts = take(trials, _TRIALS, count * bool(flag & _TRIALS))
+            at = take(range(len(contexts.texts)), _CONTEXT, count * bool(flag & _CONTEXT))
+            part = at and slice(at.start, at.stop)
             yield Call(
                 kind,
                 index[start:end],
                 take(own, _FEATURES, count * bool(flag & _FEATURES)),
-                take(contexts, _CONTEXT, count * bool(flag & _CONTEXT)),
+                part and Reading(contexts.keys, contexts.numbers[part], contexts.texts[part]),
                 totals,
                 counts,
                 next(changes) if kind in (ADDED, EDITED) else None,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import log
-from manyarms.bandit.contexts import ContextCoder, as_column
+from manyarms.bandit.context_keys import as_column
+from manyarms.bandit.contexts import ContextCoder, Levels
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.rewards import read_rewards
@@ -44,58 +45,69 @@ def observe(
     learn: bool = True,
     record: bool = True,
     accepted: bool = False,
+    stored: bool = False,
 ) -> None:
     """Check a batch; then learn from it and record it in the log, unless told not to.
 
     A batch that was `accepted` before, and is read back from a log, is not rehearsed again.
+    For `stored`, see `ContextCoder.read`.
     """
     rows = engine.space.encode(actions)
     count = len(rows)
     totals, counts = read_rewards(name, totals, trials, count, engine.binary)
     if not count:
         return
-    engine.bounds.check(name, totals if counts is None else totals / counts)
+    means = totals if counts is None else totals / counts
+    engine.bounds.check(name, means)
     if slots is not None:
         slots = [whole_number("slot", slot, 0) for slot in slots]
         if len(slots) != count:
             raise InputError(f"slots has {len(slots)} entries, but there are {count} actions")
     context_name = "context" if name == "reward" else "contexts"
-    if not engine.settled and context_name == "contexts":
+    if context_name == "contexts" and not engine.fixed and not engine.coder.keys.length:
         contexts = as_column(contexts, count)
-    coder, learner = engine.shaped(context_name, contexts, slots)
-    sizes, ahead = coder.sizes(), None
+    before, learner = engine.shaped(context_name, contexts, slots)
+    reading = before.read(context_name, contexts, count, slots, stored)
+    coder, ahead = before.having_observed(reading), None
+    added: list[Levels] = []
+    learnt = False
     try:
-        coded = coder.read(context_name, contexts, count, slots, learn=True)
-        if coded is not None and len(coded) != count:
+        coded = coder.code(reading, added)
+        if coded is not None and len(coded.numbers) != count:
             coded = coded[np.zeros(count, np.int64)]
-        weights = np.ones(count) if counts is None else counts
-        batch = Observations(rows, totals if counts is None else totals / counts, weights, coded)
+        weights = np.array([1.0]).repeat(count) if counts is None else counts
+        batch = Observations(rows, means, weights, coded)
         learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
-        one_step = not unmet and coder.sizes() == sizes and learner.is_one_step(count)
-        if not accepted and not (learn and one_step):
+        grown = coder.has_more_than(before) if coder.flexible else bool(added)
+        if not accepted and (unmet or grown or not learn or not learner.is_one_step(count)):
             ahead = _rehearse(engine, coder, learner, actions, batch, unmet)
-        if learn and coder.sizes() != sizes:
-            learner.posterior.resize(coder.schema(engine.space.schema))
-    except BaseException:
-        coder.truncate(sizes)
-        raise
-    if not learn:
-        coder.truncate(sizes)
-    else:
-        if unmet:
-            engine.catalogue("a new category").widen(
-                actions, lambda schema: learner.posterior.resize(coder.schema(schema))
-            )
-            rows = engine.space.encode(actions)
-            batch = Observations(rows, batch.rewards, weights, coded)
-        learner.observe(batch, ahead)
+        if learn:
+            if grown:
+                learner.posterior.resize(coder.schema(engine.space.schema))
+                # The model now has room for them, even if it is interrupted.
+                engine.settle(coder, learner)
+                added.clear()
+            if unmet:
+                engine.catalogue("a new category").widen(
+                    actions, lambda schema: learner.posterior.resize(coder.schema(schema))
+                )
+                rows = engine.space.encode(actions)
+                batch = Observations(rows, batch.rewards, weights, coded)
+            learner.observe(batch, ahead)
+            learnt = True
+    finally:
+        for levels in () if learnt else added:
+            levels.popitem()
+    if learn:
         engine.settle(coder, learner)
         engine.spend(rows.index, pending=False)
         engine.prune_if_moved(count)
+    elif record and reading is not None:
+        engine.settle(before.having_read(reading), learner)
     if record:
         own = engine.own_features(actions, rows)
-        engine.log.many(log.OBSERVED, rows.index, own, coded, totals, counts)
+        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts)
 
 
 def fail(engine: Engine, actions: Any) -> None:

@@ -105,11 +105,9 @@ def _digest(*request: Any) -> bytes:
 
 def check_shape(session: Session, shaped: bool) -> None:
     """Refuse a first context or slate after plain decisions, which could then not be learnt."""
-    if (
-        shaped
-        and not context_shape(session.replica.bandit).fixed
-        and session.store.last("decisions")
-    ):
+    bandit = session.replica.bandit
+    stated = shaped and not bandit.model.flexible_contexts
+    if stated and not context_shape(bandit).fixed and session.store.last("decisions"):
         raise InputError(
             "this campaign began without contexts or slates. Use them from its first decision"
         )

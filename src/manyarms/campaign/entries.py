@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.events import Event, Kind, context_shape
+from manyarms.bandit.context_keys import as_records, is_list, is_missing
+from manyarms.bandit.events import Event, Kind
 from manyarms.bandit.loop import Bandit
-from manyarms.checks import finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
@@ -37,34 +37,37 @@ def context_texts(bandit: Bandit, given: Any, count: int) -> list[str | None]:
     """One context for all, or one for each, as `count` texts. Equal contexts get equal text."""
     if given is None:
         return [None] * count
-    if hasattr(given, "columns"):
-        import narwhals
-
-        given = narwhals.from_native(given, eager_only=True).rows(named=True)
-    records = [given] if isinstance(given, Mapping) else given
-    if isinstance(records, list | tuple) and all(isinstance(it, Mapping) for it in records):
-        # JSON has no NaN, and a bandit takes it for a missing value.
-        records = [
-            {key: None if _is_nan(value) else value for key, value in record.items()}
-            for record in records
-        ]
-    else:
-        matrix = np.atleast_2d(finite_array("context", given))
-        one_each = context_shape(bandit).length == 1 and matrix.shape == (1, count)
-        records = (matrix.T if one_each else matrix).tolist()
+    keys = bandit.engine.coder.keys
+    records: Any = as_records("context", given, keys.flexible)
+    if isinstance(records, np.ndarray) and keys.array == 1 and records.shape == (1, count):
+        records = records.T
     if len(records) not in (1, count):
         raise InputError(f"context holds {len(records)} contexts; give one, or {count}")
-    texts = [as_json("context", record) if record else None for record in records]
+    if keys.flexible:
+        keys.read("context", records)  # once it is stored, a clash would count as missing
+    texts = [context_text(record) if len(record) else None for record in records]
     return texts * count if len(texts) == 1 else texts
 
 
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+def context_text(context: Any) -> str:
+    """JSON has no NaN, so a missing value is null."""
+
+    def plain(value: Any) -> Any:
+        if type(value) in (str, int, float):
+            return value if value == value else None
+        if is_list(value) and len(value):
+            return [it if it == it else None for it in np.asarray(value).tolist()]
+        return None if is_missing(value) else value
+
+    named = isinstance(context, Mapping)
+    return as_json(
+        "context", {key: plain(context[key]) for key in context} if named else plain(context)
+    )
 
 
 def parsed(texts: Sequence[str | None]) -> Any:
     """The values in these texts, or None if there are none."""
-    if not texts or texts[0] is None:
+    if not any(texts):
         return None
     return json.loads(f"[{','.join(text or 'null' for text in texts)}]")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import ContextShape, context_shape
 from manyarms.campaign import entries
 from manyarms.campaign.session import Session
@@ -84,22 +84,38 @@ def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
     return action_series(space.decode(rows)).gather(places)
 
 
+def number_columns(key: str, size: int) -> list[str]:
+    """The names of a key's columns, after `CONTEXT`: `age`, or for a list `taste.0` and so on."""
+    return [f"{key}.{at}" for at in range(size)] or [key]
+
+
 def _contexts(texts: pl.Series, shape: ContextShape) -> list[pl.Series]:
-    """A column for each number and category of the contexts."""
-    names = [*shape.numbers, *shape.categories]
+    """A column for each number and category of the contexts. What a bandit cannot read is null."""
+    if shape.length:
+        lists = texts.set(texts.str.starts_with("{").fill_null(False), None)
+        names = [f"{CONTEXT}{at}" for at in range(shape.length)]
+        return _unnested(lists.str.json_decode(pl.List(pl.Float64)), names)
+    types: dict[str, Any] = dict.fromkeys([*shape.numbers, *shape.categories], pl.String)
     if shape.slates and texts.str.contains(f'[{{,]"{SLOT}":').any():  # a key of the user's own
-        names.append(SLOT)
-    types: dict[str, Any] = dict.fromkeys(names, pl.String)
+        types[SLOT] = pl.String
     if not types:
-        numbers = texts.str.json_decode(pl.List(pl.Float64))
-        return [numbers.list.get(at).alias(f"{CONTEXT}{at}") for at in range(shape.length)]
-    lines = texts.fill_null("{}").str.join("\n").item().encode()
-    parts = pl.read_ndjson(io.BytesIO(lines), schema=types) if lines else pl.DataFrame(None, types)
-    # A bandit takes true and false for numbers.
-    columns = [
-        part.replace({"true": "1", "false": "0"}).cast(pl.Float64)
-        if part.name in shape.numbers
-        else part
-        for part in parts
-    ]
-    return [column.alias(CONTEXT + column.name) for column in columns]
+        return []
+    types |= {key: pl.List(pl.Float64) for key, size in shape.numbers.items() if size}
+    dicts = texts.set(texts.str.starts_with("[").fill_null(False), None).fill_null("{}")
+    lines, columns = dicts.str.join("\n").item().encode(), []
+    for part in (
+        pl.read_ndjson(io.BytesIO(lines), schema=types, ignore_errors=True)
+        if lines
+        else pl.DataFrame(None, types)
+    ):
+        size = shape.numbers.get(part.name)
+        names = [CONTEXT + name for name in number_columns(part.name, size or 0)]
+        if size == 0:  # a bandit takes true and false for numbers
+            part = part.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
+        columns += _unnested(part, names) if size else [part.alias(names[0])]
+    return columns
+
+
+def _unnested(lists: pl.Series, names: list[str]) -> list[pl.Series]:
+    whole = pl.select(pl.when(lists.list.len() == len(names)).then(lists)).to_series()
+    return [whole.list.get(at, null_on_oob=True).alias(name) for at, name in enumerate(names)]

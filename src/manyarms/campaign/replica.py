@@ -70,7 +70,9 @@ class Replica:
     def _apply(self, event: StoredEvent) -> None:
         if event.kind == "stocked":
             self.unavailable = None
-        elif event.kind != "chose" or not events.skip_choices(self.bandit, event.size):
+        elif event.kind != "chose" or not events.skip_choices(
+            self.bandit, event.size, lambda: self._store.are_plain(event.first, event.size)
+        ):
             for call in self.calls(event):
                 if self._slates:
                     events.expect_slates(self.bandit, call)

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from pathlib import Path
 from types import EllipsisType
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import events
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
@@ -57,14 +57,15 @@ def create(
     if bandit.space.altered:
         raise _altered()
     settings = Settings.of(bandit, window=seconds, default_reward=default, propensity_draws=draws)
-    with creating(path, settings.plain(), replace=False):
-        pass
+    with creating(path, settings.plain(), replace=False) as store:
+        store.mark_in_use()
 
 
 def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
-    """Write a bandit and its log, for `load` or `Campaign.open`. A file is replaced atomically.
+    """Write a bandit and its log, for `load` or `Campaign.open`.
 
-    A file in which a `Campaign` has made decisions is refused, since its ids would be lost.
+    An earlier save is replaced atomically, unless a `Campaign` has changed it since. Any other
+    file is refused.
     """
     if not isinstance(bandit, Bandit):
         raise InputError(
@@ -74,19 +75,20 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
     _check_replaceable(Path(path))
     with bandit.lock, creating(Path(path), Settings.of(bandit).plain(), replace=True) as store:
         _Transcript(bandit, store).write()
-        try:
+        with suppress(UnsupportedError):  # a user's model with no state: `load` replays the log
             state = pack(bandit.state())
-        except UnsupportedError:  # a user's model with no state: `load` replays the log
-            return
-        checkpoints.write(store, [Checkpoint(store.last("events"), len(bandit.log), state)])
+            checkpoints.write(store, [Checkpoint(store.last("events"), len(bandit.log), state)])
+        _check_replaceable(Path(path))  # a campaign may have written to it meanwhile
 
 
 def _check_replaceable(path: Path) -> None:
-    if not is_campaign(path):
+    if not path.is_file() or not path.stat().st_size:
         return
+    if not is_campaign(path):
+        raise InputError(f"{path} is not a saved bandit. Save under another name, or delete it")
     with closing(open_store(path)) as store, store.transaction(write=False):
-        dated = store.last_time()
-    if dated is not None:
+        in_use = store.in_use()
+    if in_use:
         raise InputError(f"{path} is a running campaign. Save under another name, or delete it")
 
 
@@ -104,9 +106,9 @@ def _altered() -> UnsupportedError:
 
 def _take_slot(context: dict[str, Any]) -> int | None:
     """Take the slot out of a logged context. Other text under that key is the user's, and stays."""
-    text = context[SLOT] or ""
+    text = context.get(SLOT, "")
     slot = int(text) if text.isdecimal() and str(int(text)) == text else None
-    if slot is not None or not text:
+    if slot is not None:
         del context[SLOT]
     return slot
 
@@ -141,15 +143,11 @@ class _Transcript:
         count = len(event.actions)
         contexts = event.contexts or [None] * count
         slots: Sequence[int | None] | None = event.slots
-        if event.contexts is not None and events.context_shape(self._bandit).slates:
-            if isinstance(contexts[0], dict):
-                slots = [*map(_take_slot, contexts)]
-            if event.kind == "chose":  # the log knows no slot that has yet to be observed
-                slots = [*range(count)]
-        texts = [
-            entries.as_json("context", it) if it is not None and len(it) else None
-            for it in contexts
-        ]
+        if isinstance(contexts[0], dict):
+            slots = [*map(_take_slot, contexts)]
+        # Beside others an empty context is text too, so that the call is replayed in one piece.
+        given = any(it is not None and len(it) for it in contexts)
+        texts = [entries.context_text(it) if given else None for it in contexts]
         space = self._bandit.space
         if isinstance(space, Catalogue) and isinstance(event.actions[0], dict):
             # These came with features of their own, which an id beside them does not give.

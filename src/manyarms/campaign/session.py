@@ -81,6 +81,8 @@ class Session:
                     if outermost:
                         self._catch_up()
                     yield
+                    if outermost and database.rows_written != written:
+                        self.store.mark_in_use()
                     if outermost and write and self._replica and self._replica.unsaved:
                         checkpoints.write(self.store, self._replica.unsaved)
                         self._replica.unsaved = []

@@ -7,7 +7,7 @@ import polars as pl
 
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign.export import CONTEXT
+from manyarms.campaign.export import CONTEXT, number_columns
 from manyarms.protocols import Ints, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.tables import Table, read_numbers
@@ -63,23 +63,40 @@ def action_name(action: object) -> str:
     return str(int(action) if isinstance(action, float) and action.is_integer() else action)
 
 
-def read_contexts(bandit: Bandit, table: Table) -> Any:
-    """Each row's context as the bandit takes it, from columns such as `hour` or `context_hour`."""
-    shape = context_shape(bandit)
+def read_contexts(bandit: Bandit, table: Table, *, learnt: bool = False) -> Any:
+    """Each row's context as the bandit takes it, from columns such as `hour` or `context_hour`.
 
-    def column(name: str) -> str:
-        return table.find(CONTEXT + name) or table.column(name)
+    The keys that bear on its choices must have columns. With `learnt`, no others are read.
+    """
+    needed, shape = context_shape(bandit, learnt=True), context_shape(bandit, learnt=learnt)
+    used: set[str] = set()
 
-    parts: dict[str, Any] = {name: read_numbers(table, column(name)) for name in shape.numbers}
-    parts |= {name: as_text(table.cells[column(name)]) for name in shape.categories}
-    if parts:
-        return pl.DataFrame(parts)
-    if shape.length:
-        return np.column_stack(
-            [read_numbers(table, f"{CONTEXT}{at}") for at in range(shape.length)]
-        )
-    given = [name for name in table.cells.columns if folded(name).startswith(CONTEXT)]
-    if given and not shape.fixed:
-        frame = typed(table)[0].select(given).rename(lambda name: name[len(CONTEXT) :])
-        return frame.to_numpy() if all(map(str.isdecimal, frame.columns)) else frame
-    return None
+    def columns(key: str) -> list[str]:
+        names = number_columns(key, shape.numbers.get(key, 0))
+        if key not in needed.numbers | needed.categories and not (
+            table.find(CONTEXT + names[0]) or table.find(names[0])
+        ):
+            return []
+        used.update(found := [table.find(CONTEXT + name) or table.column(name) for name in names])
+        return found
+
+    def numbers(names: list[str]) -> Any:
+        return np.column_stack([read_numbers(table, it, blanks=shape.flexible) for it in names])
+
+    if needed.length or (shape.length and table.find(f"{CONTEXT}0")):
+        return numbers([f"{CONTEXT}{at}" for at in range(shape.length)])
+    parts = [
+        pl.Series(key, numbers(names) if size else numbers(names)[:, 0])
+        for key, size in shape.numbers.items()
+        if (names := columns(key))
+    ]
+    parts += [
+        as_text(table.cells[it]).alias(key) for key in shape.categories for it in columns(key)
+    ]
+    new = [it for it in table.cells.columns if folded(it).startswith(CONTEXT) and it not in used]
+    if new and not (shape.fixed or learnt):
+        frame = typed(table)[0].select(new).rename(lambda name: name[len(CONTEXT) :])
+        if not parts and all(map(str.isdecimal, frame.columns)):
+            return frame.to_numpy()
+        parts += frame.get_columns()
+    return pl.DataFrame(parts) if parts else None

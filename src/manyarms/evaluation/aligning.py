@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.export import CONTEXT
@@ -61,12 +61,10 @@ def _first_slot(log: Log, column: str, given: Any, known: Collection[str]) -> in
 
 def contexts(bandit: Bandit, log: Log) -> Any:
     """Each row's context as the bandit takes it, or None."""
-    shape = context_shape(bandit)
-    if not shape.fixed:
-        return None
+    shape = context_shape(bandit, learnt=True)
     unnested = [column for column in log.contexts if column.name not in log.table.cells.columns]
     table = replace(log.table, cells=log.table.cells.with_columns(unnested))
-    given = read_contexts(bandit, table)
+    given = read_contexts(bandit, table, learnt=True)
     if shape.slates and log.from_campaign and (own := table.find(CONTEXT + SLOT)):
         given = pl.DataFrame([*pl.DataFrame(given), as_text(table.cells[own]).alias(SLOT)])
     for name, known in shape.categories.items():

@@ -118,6 +118,7 @@ class Schema:
     """Whether `sample` gives every row, in order."""
     context_numbers: int = 0
     context_levels: tuple[int, ...] = ()
+    """Each category's codes lie below this."""
     context_category_names: tuple[str, ...] = ()
     """A slate's position comes as the category "slot"."""
 

@@ -124,6 +124,8 @@ class Model(ABC):
     """Whether its posterior is exact under its own assumptions. Read it through `is_exact`."""
     learns_prior = False
     """Whether its prior comes from the results, and is not stated. It is then played by `Auto`."""
+    flexible_contexts = False
+    """Whether it takes missing numbers, columns that `resize` adds, and any int32 as a code."""
     binary = False
     """Whether each trial's reward must be 0 or 1."""
 

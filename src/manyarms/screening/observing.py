@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyarms.bandit.contexts import SLOT
+from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import context_shape
 from manyarms.campaign import choosing, entries, export, results
 from manyarms.campaign.outcomes import FAILED

@@ -20,7 +20,7 @@ Among = Annotated[
 ]
 Context = Annotated[
     list[JsonValue] | dict[str, JsonValue] | None,
-    Field(description="A list of numbers, or an object of values."),
+    Field(description="A list of numbers, or an object of text, numbers and lists of numbers."),
 ]
 DecisionId = Annotated[int, Field(description="The `id` that /choose gave.")]
 Key = Annotated[str | None, Field(description="Makes a retry of this request harmless.")]

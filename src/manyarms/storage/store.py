@@ -280,9 +280,27 @@ class Store:
         first = self._one("SELECT min(id + 0) FROM decisions WHERE status = 'pending'")
         return first or self.last("decisions") + 1
 
-    def last_time(self) -> float | None:
-        """When the last decision was made. Those of a saved bandit have no time."""
-        return cast(float | None, self._one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1"))
+    def are_plain(self, first: int, count: int) -> bool:
+        """Whether none of these decisions has a context or a slot."""
+        query = (
+            "SELECT 1 FROM decisions WHERE id >= ? AND id < ? AND coalesce(context, slot) NOTNULL"
+        )
+        return not self._one(f"{query} LIMIT 1", first, first + count)
+
+    def mark_in_use(self) -> None:
+        """Note that a campaign has made or changed the file."""
+        if not self._has("in use"):
+            self._put("in use", pack({}))
+
+    def in_use(self) -> bool:
+        """Whether a campaign has made or changed the file.
+
+        Release 0.1 left no mark. But a saved bandit's decisions have no time, and its checkpoint
+        comes after all its events.
+        """
+        dated = self._one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1") is not None
+        saved = self._one("SELECT max(event) FROM checkpoints")
+        return self._has("in use") or dated or saved not in (None, self.last("events"))
 
     def outcomes(self, ids: Iterable[int]) -> dict[int, Outcome]:
         """The outcomes of those of these decisions that exist."""
