@@ -20,7 +20,7 @@ HISTORY = [
     {"age": 41.5, "taste": np.array([0.5, -1.0], np.float32), "device": np.str_("laptop")},
     {"taste": [None, 2], "device": 7, "member": True},
     {},
-    {"taste": None, "user": "ü\0\"1"},
+    {"taste": None, "user": 'ü,"1'},
 ]
 
 
@@ -206,7 +206,7 @@ def test_the_log_gives_back_contexts_that_have_no_results():
             *(None, None, {"hour": 9}, {"device": "phone"}, None),
             {"age": 41.5, "taste": [0.5, -1.0], "device": "laptop"},
             {"taste": [NAN, 2], "device": "7", "member": 1},
-            *(None, {"user": "ü\0\"1"}),
+            *(None, {"user": 'ü,"1'}),
         ],
     )
 

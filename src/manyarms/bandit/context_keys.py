@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -32,8 +33,9 @@ def as_records(name: str, given: Any, gaps: bool) -> Records | Floats:
 
         return [*narwhals.from_native(given, eager_only=True).iter_rows(named=True)]
     if isinstance(given, list | tuple):
-        present = (item for item in given if item is not None)
-        if isinstance(first := next(present, None), Mapping):
+        present: Iterator[Any] = (item for item in given if item is not None)
+        first: Any = next(present, None)
+        if isinstance(first, Mapping):
             if not all(isinstance(item, Mapping) for item in present):
                 raise InputError(f"{name} mixes dicts with other things")
             return [item or {} for item in given]
@@ -67,6 +69,8 @@ def is_missing(value: Any) -> bool:
 
 
 def _category(name: str, key: str, value: Any) -> str | None:
+    if type(value) is str:
+        return value
     if is_missing(value):
         return None
     if isinstance(value, float) and value.is_integer():
@@ -194,10 +198,12 @@ class Keys:
                     return keys.read(name, records)
                 surveyed = True  # the unknown keys have no values
             data += self._packed(where, values[:split])
-            pairs = zip(self.categories, values[split:], strict=False)
-            texts.append(
-                [it if type(it) is str else _category(where, key, it) for key, it in pairs]
-            )
+            own = values[split:end]
+            for value in own:
+                if type(value) is not str and value is not None:
+                    own = [*map(partial(_category, where), self.categories, own)]
+                    break
+            texts.append(own)
         return Reading(self, np.ndarray((count, self.length), np.float64, data), texts)
 
     def _packed(self, name: str, values: list[Any]) -> bytes:
@@ -209,20 +215,21 @@ class Keys:
             pass
         return b"".join(
             _ONE_NUMBER(value)
-            if type(value) is float and not size and abs(value) <= limits.MAGNITUDE
+            if type(value) in (float, int) and not size and abs(value) <= limits.MAGNITUDE
             else self._numbers(f"{name}[{key!r}]", size, value)
             for (key, size), value in zip(self.sizes.items(), values, strict=True)
         )
 
     def _numbers(self, name: str, size: int, value: Any) -> bytes:
         value = value.item() if isinstance(value, np.number | np.bool_) else value
-        if not size and isinstance(value, Real) and abs(value) <= limits.MAGNITUDE:
+        real: bool = isinstance(value, Real)
+        if not size and real and abs(value) <= limits.MAGNITUDE:
             return _ONE_NUMBER(value)
         if self.flexible and is_missing(value):
             return _ONE_NUMBER(math.nan) * max(size, 1)
         if not size:
             remedy = ". Its earlier values were numbers; give None if it is missing"
-            remedy *= self.flexible and not isinstance(value, _NUMBERS)
+            remedy *= self.flexible and not real
             raise InputError(f"{name} must be a finite number, not {value!r:.80}{remedy}")
         if not is_list(value) or len(value) != size:
             got = f"of {len(value)}" if is_list(value) else f"{value!r:.80}"

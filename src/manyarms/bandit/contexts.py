@@ -125,7 +125,7 @@ class ContextCoder:
         coder = self.having_read(reading)
         if reading is None or coder._whole:
             return coder
-        keys, fresh = coder.keys, ~np.isnan(reading.numbers).all(axis=0)
+        keys, fresh = coder.keys, np.asarray(~np.isnan(reading.numbers).all(axis=0))
         fresh[self._columns] = False
         # Sorted, so that the columns' order owes nothing to the order of earlier choices.
         spans = [keys.spans[key] for key in sorted(keys.spans)] if fresh.any() else []
@@ -137,7 +137,7 @@ class ContextCoder:
         ]
         if not spans and not categories:
             return coder
-        levels = self.levels | {key: {} for key in sorted(categories)}
+        levels = self.levels | {key: Levels() for key in sorted(categories)}
         return ContextCoder(keys, np.r_[(self._columns, *spans)], levels)
 
     def has_more_than(self, other: "ContextCoder") -> bool:

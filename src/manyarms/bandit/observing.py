@@ -15,6 +15,8 @@ from manyarms.checks import whole_number
 from manyarms.errors import InputError
 from manyarms.protocols import Observations, Posterior
 
+_ONE = np.ones(1)
+
 
 def _rehearse(
     engine: Engine,
@@ -75,7 +77,7 @@ def observe(
         coded = coder.code(reading, added)
         if coded is not None and len(coded.numbers) != count:
             coded = coded[np.zeros(count, np.int64)]
-        weights = np.array([1.0]).repeat(count) if counts is None else counts
+        weights = _ONE.repeat(count) if counts is None else counts
         batch = Observations(rows, means, weights, coded)
         learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
