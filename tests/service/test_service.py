@@ -204,3 +204,16 @@ def test_none_is_answered_if_the_commit_fails(campaign, monkeypatch):
         patch.setattr(SQLite, "_patiently", full_disk)
         assert {reply.status_code for reply in at_once(campaign, [("/choose", {})] * 5)} == {503}
     assert campaign.choose().id == 1
+
+
+def test_contexts_may_begin_late_and_gain_keys(tmp_path):
+    campaign = ma.Campaign.create(tmp_path / "shop", ma.Catalogue([*"abc"]), seed=0)
+    with serving(campaign) as client:
+        for context in (None, {"age": None}, {"age": 4, "taste": [1, 2]}, {"user": "u"}, {}):
+            (decision,) = post(client, "/choose", context=context)["decisions"]
+            post(client, "/observe", decision=decision["id"], reward=decision["id"])
+        assert len(post(client, "/choose", n=2, slate=True)["decisions"]) == 2
+        refused = client.post("/choose", json={"context": {"taste": [1, 2, 3]}})
+    assert refused.status_code == 422
+    assert "list of 2 numbers" in refused.json()["detail"]
+    assert campaign.export()["context_taste.1"][:4].to_list() == [None, None, 2, None]

@@ -38,7 +38,8 @@ def _comparable(
             group = group[group.rows.index >= 0]
         if len(group) and (seen := group.contexts) is not None:
             wanted = seen[:1] if context is None else context
-            equal = np.hstack([seen.numbers == wanted.numbers, seen.codes == wanted.codes])
+            numbers = np.isclose(seen.numbers, wanted.numbers, 0, 0, equal_nan=True)
+            equal = np.hstack([numbers, seen.codes == wanted.codes])
             same = np.asarray(equal.all(axis=1))
             if context is None and not same.all():
                 return None

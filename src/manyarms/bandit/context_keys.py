@@ -24,7 +24,7 @@ Records = list[Mapping[Any, Any]]
 
 def as_records(name: str, given: Any, gaps: bool) -> Records | Floats:
     """A list of dicts, or a matrix with a row for each context, which may hold NaN if `gaps`."""
-    if type(given) is dict or isinstance(given, Mapping):
+    if isinstance(given, Mapping):
         return [given]
     if given is None:
         return [{}]
@@ -172,6 +172,16 @@ class Keys:
             kinds.setdefault(key, 0)
         else:
             kinds[key] = None
+
+    def records(self, name: str, given: Any, count: int) -> Records | Floats:
+        """One context for all, or `count` of them. If each is one number, a flat list will do."""
+        records: Records | Floats
+        records = [given] if type(given) is dict else as_records(name, given, self.flexible)
+        if self.array == 1 and isinstance(records, np.ndarray) and records.shape == (1, count):
+            return records.T
+        if len(records) not in (1, count):
+            raise InputError(f"{name} holds {len(records)} contexts; give one, or {count}")
+        return records
 
     def read(self, name: str, records: Records | Floats) -> Reading:
         """Check contexts, with new keys if it is flexible."""

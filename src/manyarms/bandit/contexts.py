@@ -96,17 +96,12 @@ class ContextCoder:
         elif slots is not None and SLOT not in keys.blank:
             keys = keys.widened(name, [], True)
         try:
-            records = as_records(name, given, self.flexible)
-            if keys.array == 1 and isinstance(records, np.ndarray) and records.shape == (1, count):
-                records = records.T
-            reading = keys.read(name, records)
+            reading = keys.read(name, keys.records(name, given, count))
         except InputError:
             if not (stored and self.flexible):
                 raise
             return self.read(name, keys.without_clashes(given), count, slots)
         keys, numbers, texts = reading
-        if len(texts) != 1 and len(texts) != count:
-            raise InputError(f"{name} holds {len(texts)} contexts; give one, or {count}")
         if slots is None:
             return reading if keys.length or keys.blank else None
         at, repeats = keys.categories.index(SLOT), count // len(texts)

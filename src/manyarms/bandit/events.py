@@ -50,7 +50,7 @@ class ContextShape(NamedTuple):
     @property
     def needed(self) -> bool:
         """Whether the best action depends on a context."""
-        return bool(self.length or self.categories)
+        return bool(self.length or self.numbers or self.categories)
 
 
 def context_shape(bandit: Bandit, *, learnt: bool = False) -> ContextShape:
@@ -64,6 +64,15 @@ def context_shape(bandit: Bandit, *, learnt: bool = False) -> ContextShape:
     numbers = {key: size for key, size in keys.sizes.items() if not learnt or coder.learnt(key)}
     length, slots = keys.array if coder.length or not learnt else 0, levels.pop(SLOT, None)
     return ContextShape(bandit.engine.fixed, coder.flexible, length, numbers, levels, slots)
+
+
+def listed_contexts(bandit: Bandit, given: Any, count: int) -> Any:
+    """One context or `count`, as dicts or a matrix. Raise for clashes that `replay` lets pass."""
+    keys = bandit.engine.coder.keys
+    records = keys.records("context", given, count)
+    if keys.flexible:
+        keys.read("context", records)
+    return records
 
 
 def row_numbers(bandit: Bandit, actions: Any, purpose: str) -> list[int]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.context_keys import as_records, is_list, is_missing
-from manyarms.bandit.events import Event, Kind
+from manyarms.bandit.context_keys import is_list, is_missing
+from manyarms.bandit.events import Event, Kind, listed_contexts
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 from manyarms.protocols import Space
@@ -37,14 +37,7 @@ def context_texts(bandit: Bandit, given: Any, count: int) -> list[str | None]:
     """One context for all, or one for each, as `count` texts. Equal contexts get equal text."""
     if given is None:
         return [None] * count
-    keys = bandit.engine.coder.keys
-    records: Any = as_records("context", given, keys.flexible)
-    if isinstance(records, np.ndarray) and keys.array == 1 and records.shape == (1, count):
-        records = records.T
-    if len(records) not in (1, count):
-        raise InputError(f"context holds {len(records)} contexts; give one, or {count}")
-    if keys.flexible:
-        keys.read("context", records)  # once it is stored, a clash would count as missing
+    records = listed_contexts(bandit, given, count)
     texts = [context_text(record) if len(record) else None for record in records]
     return texts * count if len(texts) == 1 else texts
 
