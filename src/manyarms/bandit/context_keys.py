@@ -175,8 +175,9 @@ class Keys:
 
     def records(self, name: str, given: Any, count: int) -> Records | Floats:
         """One context for all, or `count` of them. If each is one number, a flat list will do."""
-        records: Records | Floats
-        records = [given] if type(given) is dict else as_records(name, given, self.flexible)
+        if type(given) is dict:  # far quicker than asking whether it is a Mapping
+            return [given]
+        records = as_records(name, given, self.flexible)
         if self.array == 1 and isinstance(records, np.ndarray) and records.shape == (1, count):
             return records.T
         if len(records) not in (1, count):

@@ -68,6 +68,8 @@ class Learner:
 
     def _split(self, batch: Observations) -> tuple[Observations | None, Observations | None]:
         """The results that a batch makes due, and those of its own that are left to wait."""
+        if self._refresh == 1:
+            return batch, None
         count = self._waiting_count + len(batch)
         if not (due := count - count % self._refresh):
             return None, batch

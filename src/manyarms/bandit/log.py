@@ -35,8 +35,7 @@ class Call:
 
 
 def _bytes(values: Any, dtype: Any) -> bytes:
-    data: bytes = values.astype(dtype, copy=False).tobytes()
-    return data
+    return np.asarray(values, dtype).tobytes()
 
 
 def _table(column: bytearray, dtype: Any, rows: Any) -> Any:
