@@ -11,9 +11,9 @@ class Tuning:
     # The prior. Each variance has a log-normal prior with this median.
     residual: float = 0.1
     """Columns explain most of a table, and never all of it."""
-    line: float = 0.4
+    line: float = 0.3
     """A trend is the likeliest effect of a number."""
-    squares: float = 0.2
+    squares: float = 0.3
     """A best value often lies inside a range."""
     curve: float = 0.5
     """The Matérn term takes whatever else is smooth."""
@@ -55,7 +55,7 @@ class Tuning:
     """Chosen rows are those that a fit overrates, so honest spreads start this much wider."""
 
     # Auto, when actions can be repeated. Scales are multiples of the posterior's spread.
-    effects_scale: float = 0.7
+    effects_scale: float = 0.6
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
     """Most of a space is far from every result, so some part of it is always drawn high."""
@@ -65,6 +65,12 @@ class Tuning:
     """Enough to spread a batch. The luckiest of many would win on any more."""
     lift: float = 1.0
     """Times an index like Gittins's: what trying an action is worth, in standard deviations."""
+    eagerness: float = 1.3
+    """Times what a new action may gain over what it costs. Above 1, exploring is eager."""
+    eager_lift: float = 3.0
+    """What that adds to the lift: enough that any plausible action beats the tried ones."""
+    dome: float = 1.5
+    """A range is usually drawn around a good guess, so its edges are likely to be worse."""
     context_scale: float = 0.4
     """New contexts explore by themselves."""
     usual_rounds: int = 1000

@@ -1,6 +1,7 @@
 """What a rule can ask of a posterior whose scores are shared effects plus each action's own."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from manyarms.protocols.data import Contexts, Floats, Rows, Stream
@@ -22,22 +23,28 @@ class Spread(NamedTuple):
     context: float
     lift: float = 0.0
     """Standard deviations added to the own effect of an action that is barely tried."""
+    dome: float = 0.0
+    """Standard deviations by which the prior favours the middle of each range over its ends."""
     doubt: float = 0.0
     """A variance added to the prior of own effects."""
     patience: float = 0.0
     """A rare level of a context, such as a user, strays fully only after more visits than this."""
 
 
-class Experience(NamedTuple):
-    """How much a posterior has learnt. Variances are on the scale of its scores."""
+@dataclass(frozen=True, eq=False)
+class Experience:
+    """What a posterior had learnt when it was last solved. It is a new object each time."""
 
     results: float
-    """Less what has been forgotten."""
-    tried: int
+    """How many, less what has been forgotten."""
     residual: float
-    """The prior variance of an action's own effect."""
+    """The prior variance of an action's own effect, on the scale of scores."""
     noise: float
-    """The variance of one trial."""
+    """The variance of one trial, on that scale."""
+    rewards: Floats
+    """The expected reward of each tried action, in the order of their first results."""
+    reward_noise: float
+    """The variance of one trial, in the reward's units. 0 until repeats have shown it."""
 
 
 class EffectsPosterior(Posterior):

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from manyarms.protocols import EffectsPosterior, Floats, Model, Posterior, Spread
+from manyarms.protocols import EffectsPosterior, Experience, Floats, Model, Posterior, Spread
 from manyarms.protocols.overrides import trusted
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
 from manyarms.rules.thompson import Thompson
@@ -15,6 +16,7 @@ from manyarms.rules.upper_bound import UpperBound, can_plan
 from manyarms.tuning import TUNING
 
 _VISITS_TO_EXPLORE = 10.0
+_LEADERS, _RECENT = 10, 50
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,13 @@ class Auto(Rule):
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         if not isinstance(posterior, EffectsPosterior):
             return posterior.draw
-        t, (results, tried, residual, noise) = TUNING, posterior.experience()
         if request.once:
-            scale = t.screening_scale
+            scale = TUNING.screening_scale
             return partial(
-                posterior.draw_with, Spread(scale, scale, 1.0, scale / 5, scale, 0, 0, 1)
+                posterior.draw_with, Spread(scale, scale, 1.0, scale / 5, scale, patience=1)
             )
-        left = max(2 * results, t.usual_rounds) if request.left is None else request.left + 1
-        doubt = _doubt(results / max(noise, 1), search.count())
-        lift = request.sign * t.lift * _index(left, residual + doubt, noise)
-        scales = t.effects_scale, t.between_scale, t.tried_scale, t.untried_scale, t.context_scale
-        return partial(posterior.draw_with, Spread(*scales, lift, doubt, _VISITS_TO_EXPLORE))
+        spread = _spread(posterior.experience(), request.sign, request.horizon, search.count())
+        return partial(posterior.draw_with, spread)
 
     def quick_draw(self, posterior: Posterior, size: float) -> QuickDraw | None:
         if not isinstance(posterior, EffectsPosterior):
@@ -61,6 +59,44 @@ def default_rule(model: Model) -> Rule:
 @trusted
 def _line(posterior: EffectsPosterior, last: float, key: int, number: int, _: Any) -> Floats | None:
     return posterior.draw_line(TUNING.effects_scale, key, number) if number < last else None
+
+
+@lru_cache(maxsize=8)
+def _spread(known: Experience, sign: float, horizon: int | None, actions: float) -> Spread:
+    t, results = TUNING, known.results
+    left = horizon - results if horizon and horizon > results else max(results, t.usual_rounds)
+    odds = min(t.eagerness * _worth(sign * known.rewards, known.reward_noise, left), 100.0) ** 4
+    eager = odds / (1 + odds)
+    doubt = _doubt(results / max(known.noise, 1), actions)
+    lift = t.lift * _index(left, known.residual + doubt, known.noise) + t.eager_lift * eager
+    effects = t.effects_scale + (t.x2 - t.effects_scale) * eager
+    scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), t.context_scale
+    return Spread(
+        *scales, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
+    )
+
+
+def _worth(rewards: Floats, noise: float, left: float) -> float:
+    """What one more untried action may gain over the `left` rounds, divided by what it costs now.
+
+    It beats the best of n with chance about 1/n, or less if the leaders all came long ago, and then
+    by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    """
+    if len(rewards) <= _LEADERS:
+        return 0.0
+    ranking = np.argsort(rewards, kind="stable")[-_LEADERS - 1 :]
+    leads = rewards[ranking] - rewards[ranking[0]]
+    if (excess := float(leads[1:].mean())) <= 0:
+        return 0.0
+    freshness = np.exp(-np.arange(len(rewards))[::-1] / max(_RECENT, len(rewards) / 8))
+    lately = np.average(freshness[ranking], weights=leads) / freshness.sum()
+    cost = max(float(rewards[ranking[-1]] - rewards[-_RECENT:].mean()), excess)
+    return (
+        min(1 / len(rewards), float(lately))
+        * left
+        * excess
+        / (cost * (1 + noise / excess / excess))
+    )
 
 
 def _doubt(rounds: float, actions: float) -> float:

@@ -20,14 +20,14 @@ from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Sparse
-from manyarms.protocols import Contexts, Observations, Rows, State
+from manyarms.protocols import Contexts, Experience, Observations, Rows, State
 
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Learning, Rewards, SharedEffects, Pool, Prior, Factors, Columns, Scale, Likelihood),
         *(Noise, Dual, Dense, Sparse, Basis, Problem, Contextual, ContextFeatures, Interactions),
-        *(Observations, Rows, Contexts, Line),
+        *(Observations, Rows, Contexts, Experience, Line),
     )
 } | {"list": lambda *items: [*items], "tuple": lambda *items: items}
 

@@ -58,6 +58,10 @@ class Basis:
         return slice(first, first + len(self.knots))
 
     @property
+    def squares(self) -> slice:
+        return slice(1 + len(self.prior.columns.continuous), self.bumps.start)
+
+    @property
     def size(self) -> int:
         return int(self.bumps.stop + self.prior.factors.terms.size)
 

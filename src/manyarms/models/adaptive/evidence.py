@@ -44,8 +44,6 @@ class Evidence(NamedTuple):
     logs: Floats
     cost: float
     """Minus the log of the likelihood times the prior, up to a constant."""
-    inverse: Floats
-    """A⁻¹."""
 
 
 @dataclass(frozen=True)
@@ -120,11 +118,11 @@ def most_probable(
             logs = (logs + 2 * best.logs) / 3
             continue
         whitening = whitener(root)
-        best = Evidence(logs, cost, whitening.T @ whitening)
-        solved = best.inverse @ targets
-        traces, pulls = slopes(best.inverse, solved)
+        best, inverse = Evidence(logs, cost), whitening.T @ whitening
+        solved = inverse @ targets
+        traces, pulls = slopes(inverse, solved)
         gradient = (pulls @ solved - traces) / 2 - (logs - mean) / sd**2
-        curvature = pulls @ best.inverse @ pulls.T / 2 + np.diag(sd**-2)
+        curvature = pulls @ inverse @ pulls.T / 2 + np.diag(sd**-2)
         step = np.linalg.solve(curvature, gradient)
         logs = logs + step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1e-300))
         if gradient @ step < _SETTLED:

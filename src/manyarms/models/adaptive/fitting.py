@@ -47,59 +47,49 @@ class Sample:
 
 
 def fit(
-    pool: Pool, columns: Columns, options: list[Likelihood], last: tuple[Prior, Likelihood] | None
+    pool: Pool, columns: Columns, options: list[Likelihood], last: Prior | None
 ) -> tuple[Prior, Likelihood]:
-    """The most probable prior, and likelihood among `options`, starting from the `last` ones."""
+    """The most probable prior, and likelihood among `options`, starting from the `last` one."""
     entries = pool.take(pool.sample(SAMPLE))
-    if last is not None and not last[1].ranked:
-        options = options[::-1]
-    sample = Sample(entries, options[0])
-    prior = Prior.start(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
-    if len(entries) > 2 and np.ptp(entries[MEAN]) > 0:
+    fits = []
+    # Tables can follow any warp, so only continuous columns can tell two warps apart.
+    for likelihood in options if len(columns.continuous) else options[:1]:
+        sample = Sample(entries, likelihood)
+        prior = Prior.start(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+        if len(entries) <= 2 or not np.ptp(entries[MEAN]):
+            return prior, sample.likelihood
         # The last fit may sit on a lesser peak, such as "all is noise", so it is only a hint.
-        warm = last is not None and last[0].logs.shape == prior.logs.shape
-        found = sample.fit(prior, (3 * last[0].logs + prior.logs) / 4 if last and warm else None)
-        if _better_warp(options, entries[MEAN], found.inverse) is not options[0]:
-            sample = Sample(entries, options[1])
-            found = sample.fit(prior, found.logs)
-        prior = _simplified(replace(prior, logs=found.logs), sample)
-    return prior, sample.likelihood
+        hint = last is not None and last.logs.shape == prior.logs.shape
+        found = sample.fit(prior, (3 * last.logs + prior.logs) / 4 if last and hint else None)
+        cost = found.cost - likelihood.log_slopes(entries[MEAN])
+        fits.append((cost, found.cost, replace(prior, logs=found.logs), sample))
+    _, cost, prior, sample = min(fits, key=lambda fit: fit[0])
+    return _simplified(prior, cost, sample), sample.likelihood
 
 
-def _better_warp(options: list[Likelihood], rewards: Floats, inverse: Floats) -> Likelihood:
-    """The one under which the rewards are likeliest, given a covariance up to its scale."""
-
-    def cost(option: Likelihood) -> float:
-        targets = option.score(rewards)
-        misfit = len(rewards) / 2 * np.log(targets @ inverse @ targets + 1e-300)
-        return float(misfit - option.log_slopes(rewards) - TUNING.negligible * option.ranked)
-
-    return min(options, key=cost) if len(options) > 1 else options[0]
-
-
-def _simplified(prior: Prior, sample: Sample) -> Prior:
+def _simplified(prior: Prior, cost: float, sample: Sample) -> Prior:
     """Without the curves, and then own effects, if there are results enough to do without them.
 
     A line alone can use a catalogue's exact search.
     """
-    count = _RESULTS_A_WEIGHT * len(prior.variances[1])
-    if not len(prior.columns.continuous) or not prior.own or len(sample.targets) < count:
+    count = _RESULTS_A_WEIGHT * (1 + len(prior.columns.continuous))
+    results = len(sample.targets) + sample.likelihood.repeats
+    if (
+        not len(prior.columns.continuous)
+        or not prior.own
+        or min(results, 2 * len(sample.targets)) < count
+    ):
         return prior
-    # The fit has been free to choose relevances for the curves, and pays their prior for it.
-    freedom = np.square((prior.logs - prior.guess[0]) / prior.guess[1])[SQUARES:].sum() / 2
-    cost = sample.cost(prior) + TUNING.negligible
     if prior.curved:
         line = replace(prior, curved=False)
-        logs = prior.logs.copy()
-        logs[LINE] = np.logaddexp(logs[LINE], logs[CURVE] - 2)
-        simpler = sample.cost(line := replace(line, logs=logs))
-        if simpler > cost + freedom:
+        found = sample.fit(line, prior.logs)
+        if found.cost > cost + TUNING.negligible:
             return prior
-        prior, cost = line, simpler + TUNING.negligible
+        prior = replace(line, logs=np.where(line.idle, prior.logs, found.logs))
     if prior.columns.levels or sample.likelihood.repeats < count:
         return prior
     plain = replace(prior, own=False)
-    return plain if sample.cost(plain) < cost else prior
+    return plain if sample.cost(plain) < sample.cost(prior) + TUNING.negligible else prior
 
 
 def with_residual_of(pool: Pool, prior: Prior, fitted: Floats) -> Prior:

@@ -121,12 +121,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         return Spread(wider, wider, 1.0, wider, 1.0)
 
     def experience(self) -> Experience:
-        learning = self._learning
-        likelihood = learning.shared.likelihood
-        noise = likelihood.noise.pooled / likelihood.unit**2 + likelihood.noise.unseen
-        return Experience(
-            learning.count, len(learning.shared.pool), likelihood.noise.residual, noise
-        )
+        return self._learning.shared.experience
 
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         return self.draw_with(self.honest, stream, n, contexts)
@@ -139,7 +134,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     ) -> Scores:
         shared = self._learning.shared
         with one_blas_thread():
-            effects = shared.solution.draw(stream, n, spread.effects, spread.between)
+            effects = shared.solution.draw(stream, n, spread.effects, spread.between, spread.dome)
             if self.linear and not spread.doubt and (weights := Shared(effects).as_weights()):
                 return Shifted(
                     weights, effects.polynomial[:, 0] - weights.matrix @ shared.columns.scale.centre

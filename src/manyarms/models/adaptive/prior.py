@@ -10,7 +10,7 @@ from manyarms.features.matern import matern
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
-from manyarms.protocols import Codes, Floats, Rows
+from manyarms.protocols import Bools, Codes, Floats, Rows
 from manyarms.tuning import TUNING
 
 UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, STRETCH, MAIN, PAIRS, TRIPLES, RELEVANCE = range(10)
@@ -110,6 +110,11 @@ class Prior:
             parts.append((1.0, unit[RELEVANCE:first]))
         scales = np.concatenate([np.full(len(rows), scale) for scale, rows in parts])
         return scales, np.vstack([rows for _, rows in parts])
+
+    @property
+    def idle(self) -> Bools:
+        """Which of `logs` no term uses."""
+        return np.asarray(~self._exponents[1].any(axis=0))
 
     def _variances(self, logs: Floats) -> list[Floats]:
         """Those of the entries, the polynomial, the curve and the factors."""

@@ -21,7 +21,7 @@ from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
-from manyarms.protocols import Floats, Observations, Rows, Schema
+from manyarms.protocols import Experience, Floats, Observations, Rows, Schema
 from manyarms.scores.actions import keys_of
 
 
@@ -34,12 +34,13 @@ class SharedEffects:
     prior: Prior
     likelihood: Likelihood
     solution: Solution
+    experience: Experience
 
     @classmethod
     def start(cls, schema: Schema, rate: float | None) -> "SharedEffects":
         pool, columns = Pool.empty(schema.dim, len(schema.levels)), Columns.of(schema)
         prior, likelihood = fitting.fit(pool, columns, likelihoods(pool, rate, None), None)
-        shared = cls(pool, prior, likelihood, None)  # type: ignore[arg-type]
+        shared = cls(pool, prior, likelihood, None, None)  # type: ignore[arg-type]
         shared.solve()
         return shared
 
@@ -82,9 +83,7 @@ class SharedEffects:
     def refit(self, columns: Columns, rate: float | None, noise: float | None) -> None:
         """Choose the warp and the variances afresh, and solve."""
         options = likelihoods(self.pool, rate, noise)
-        self.prior, self.likelihood = fitting.fit(
-            self.pool, columns, options, (self.prior, self.likelihood)
-        )
+        self.prior, self.likelihood = fitting.fit(self.pool, columns, options, self.prior)
         self.solve()
         # A sample of the entries says little of own effects when each has few, noisy results.
         if self.prior.own and len(self.pool) > max(fitting.SAMPLE, 8 * self.solution.basis.size):
@@ -110,6 +109,15 @@ class SharedEffects:
         if len(self.pool):
             exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
             self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
+        pool, likelihood, noise = self.pool, self.likelihood, self.likelihood.noise
+        shares = pool[NOISE] / (pool[NOISE] + pool[SHARE] * noise.residual + 1e-300)
+        rewards = likelihood.reward(
+            shares * (pool[FITTED] + pool[CARRIED]) + (1 - shares) * pool[TARGET]
+        )
+        trial = noise.pooled / likelihood.unit**2 + noise.unseen
+        self.experience = Experience(
+            float(pool[WEIGHT].sum()), noise.residual, trial, rewards, noise.pooled
+        )
 
     def local(self) -> Dual | None:
         """The exact solution on all entries or the latest, whose covariance is right near those."""

@@ -44,7 +44,9 @@ class Solution(ABC):
     basis: Basis
 
     @abstractmethod
-    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+    def draw(
+        self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
+    ) -> Effects:
         """n draws. Their spread is times `near`, but for the curve between knots `between`."""
 
     @abstractmethod
@@ -130,14 +132,21 @@ class Dual(Solution):
         surprises: Floats = lapack.dtrtrs(self._root, self.problem.targets, lower=True)[0]
         return surprises
 
-    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+    def draw(
+        self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
+    ) -> Effects:
         basis, prior, (mean, solved) = self.basis, self.prior, self._mean
         weights, heights = mean[: basis.drawn_size], np.empty((0, n))
         if near or between:
             design, at_rows, sds = self._imagining
             noise = normals(stream, n, len(weights) + basis.waves + len(sds)).T
             edges = [len(weights), len(weights) + basis.waves]
-            drawn, heights = near * basis.root(noise[: edges[0]].copy()), noise[edges[0] : edges[1]]
+            white, heights = (
+                np.multiply(near, noise[: edges[0]], order="C"),
+                noise[edges[0] : edges[1]],
+            )
+            white[basis.squares] -= dome
+            drawn = basis.root(white)
             heights = between * prior.signal**0.5 * heights
             imagined = design.scores(drawn) + at_rows @ heights + near * sds * noise[edges[1] :]
             correction = self._solved(imagined)
@@ -180,7 +189,9 @@ class Primal(Solution):
         at_knots: Floats = self.basis.whitening @ waves(self.basis.knots)
         return at_knots
 
-    def draw(self, stream: Stream, n: int, near: float, between: float) -> Effects:
+    def draw(
+        self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
+    ) -> Effects:
         basis, prior, size = self.basis, self.basis.prior, self.basis.drawn_size
         noise = normals(stream, n, size + (basis.waves if between else 0)).T
         mean, deviations = self._weights(noise[:size])
