@@ -59,11 +59,11 @@ class Tuning:
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
     """Most of a space is far from every result, so some part of it is always drawn high."""
-    tried_scale: float = 0.7
+    tried_scale: float = 0.55
     """For an action's own effect, once its results outweigh the prior."""
     untried_scale: float = 0.25
     """Enough to spread a batch. The luckiest of many would win on any more."""
-    lift: float = 1.0
+    lift: float = 0.6
     """Times an index like Gittins's: what trying an action is worth, in standard deviations."""
     eagerness: float = 1.3
     """Times what a new action may gain over what it costs. Above 1, exploring is eager."""
