@@ -113,3 +113,21 @@ def test_bounds_are_kept_and_name_the_row_that_breaks_them(bench):
     assert "r.csv, row 3" in bench.suggest("--results r.csv --bounds 0,100", status=2)
     bench.observe(bench.write("r.csv", HEAD, "dppf,CsF,60,95"))
     assert bench.run("campaign status c --json --tolerance 10")["progress"]["stop"]
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        ma.Grid({"on": [True, False], "time": [1, 2.5], "additive": ["salt", None]}),
+        ma.Catalogue(
+            {"reward": [1.5, 2, 3], "on": [True, False, True], "kind": [" a", None, "NA"]}
+        ),
+    ],
+)
+def test_a_sheet_never_contradicts_its_own_campaign(bench, space):
+    ma.Campaign.create("c", space, once=True).close()
+    bench.run("campaign choose c --batch 3")
+    head, *rows = bench.out.splitlines()
+    bench.run("campaign observe c", bench.write("r.csv", head, *(f"{row}9" for row in rows)))
+    bench.run("campaign observe c", bench.write("short.csv", "decision,reward", "1,9"))
+    assert bench.rewards() == [9, 9, 9]

@@ -78,6 +78,7 @@ class Pairing:
         self, new: Sequence[Result], earlier: Sequence[Result], fixed: Collection[str] = ()
     ) -> None:
         self._new, self._earlier, self._fixed = new, earlier, fixed
+        self._new_forms, self._earlier_forms = _by_form(new), _by_form(earlier)
         self.pairs: dict[int, int] = {}
         """The position of the earlier result for each new one that has been paired."""
 
@@ -93,9 +94,8 @@ class Pairing:
         """
         before, taken = set(self.pairs), {*skip, *self.pairs.values()}
         for by_file in (True, False) if certain else (False,):
-            earlier = _by_form(self._earlier, taken)
-            for form, rows in _by_form(self._new, self.pairs).items():
-                for other, olds in earlier.items():
+            for form, rows in self._new_forms.items():
+                for other, olds in self._earlier_forms.items():
                     theirs = dict(other)
                     shared = {
                         mark: style == theirs[mark]
@@ -113,38 +113,36 @@ class Pairing:
             cells = (_mark_key(mark, result.marks[mark], alike) for mark, alike in marks.items())
             return result.action, equal and result.value, *cells
 
+        if not (rows := [at for at in rows if at not in self.pairs]):
+            return
         waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
         for old in olds:
             if old not in taken:
                 waiting[key(self._earlier[old])].append(old)
         for at in rows:
-            if at not in self.pairs and (queue := waiting.get(key(self._new[at]))):
+            if queue := waiting.get(key(self._new[at])):
                 self.pairs[at] = queue.popleft()
                 taken.add(self.pairs[at])
 
 
-def _by_form(
-    results: Sequence[Result], skipped: Collection[int]
-) -> dict[tuple[tuple[str, str], ...], list[int]]:
+def _by_form(results: Sequence[Result]) -> dict[tuple[tuple[str, str], ...], list[int]]:
     """The positions of results, by which marks they have and how their dates are written."""
     groups = defaultdict(list)
     for at, result in enumerate(results):
-        if at not in skipped:
-            form = tuple((mark, _style(mark, cell)) for mark, cell in result.marks.items())
-            groups[form].append(at)
+        groups[tuple((mark, _style(mark, cell)) for mark, cell in result.marks.items())].append(at)
     return groups
 
 
-@lru_cache(maxsize=4096)
 def _style(mark: str, cell: str) -> str:
     """A date's punctuation, and the place of its year."""
-    return re.sub(r"\d{4}|(\w)", lambda it: "" if it[1] else "Y", cell) * mark.startswith("date")
+    return re.sub(r"\w+", "", re.sub(r"\d{4}", "@", cell)) if mark.startswith("date") else ""
 
 
 @lru_cache(maxsize=4096)
 def _mark_key(mark: str, cell: str, same_style: bool) -> Hashable:
     if same_style:
-        return meaning(re.sub(r"(?<!\d)0+(?=\d)", "", cell))
+        cell = re.sub(r"(?<!\d)0+(?=\d)", "", cell)
+        return cell if mark.startswith("date") else meaning(cell)
     # A spreadsheet respells a date, in an order that it does not state, and may drop the time.
     try:
         date = parser.parse(cell, default=datetime(2000, 1, 1), ignoretz=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,9 @@ class Factors:
         return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
     def _positions(self, results: Table, name: str) -> Any:
-        if isinstance(self.levels[name][0], str):
-            return match_levels(results.cells[results.column(name)], self.levels[name])
+        if not all(isinstance(level, Real) for level in self.levels[name]):
+            texts = ["" if level is None else str(level) for level in self.levels[name]]
+            return match_levels(results.cells[results.column(name)], texts)
         levels, shown = np.array(self.levels[name], float), read_numbers(results, name, blanks=True)
         order = np.argsort(levels)
         nearest = order[np.searchsorted((levels[order][1:] + levels[order][:-1]) / 2, shown)]

@@ -106,10 +106,15 @@ def _own_columns(space: Space, table: Table) -> Table:
     """The table with the space's columns under their own names: `action_time` is `time` again."""
     names = (*space.schema.number_names, *space.schema.category_names)
     moved = {found: name for name in names if (found := table.find(sheet_name(name)))}
-    taken = {*_NEVER_FEATURES, *map(folded, moved.values())}
-    kept = [it for it in table.cells if it.name in moved or folded(it.name) not in taken]
-    cells = pl.DataFrame(kept).rename(moved) if kept else table.cells.select(decision=pl.first())
-    return replace(table, cells=cells)
+    for name in names:
+        clash = table.find(name)
+        if (
+            clash
+            and clash not in moved
+            and (name in moved.values() or folded(name) in _NEVER_FEATURES)
+        ):
+            moved[clash] = f"decision_{clash}"
+    return replace(table, cells=table.cells.rename(moved))
 
 
 def _factors(space: Grid) -> Factors:

@@ -79,23 +79,21 @@ def _read(whole: Table, rewards: Rewards, reward: str, home: Home) -> ResultFile
     filled = np.flatnonzero(~rewards.pending)
     table, reward = whole.take(filled), whole.column(reward)
     marks = mark_columns(table, {*map(folded, home.features)})
-    known, ignored = _bare([*home.frame.columns, *home.features]), _bare(home.ignore)
+    known = {_bare(name): name for name in (*home.features, *home.frame.columns)}
+    skipped = {*map(_bare, (*home.ignore, *home.features))}
     extras: dict[str, str] = {}
     for column in table.cells.drop(reward, *marks):
-        name = column.name
-        if _bare([name]) <= ignored or column.dtype.is_nested() or column.dtype.is_object():
-            continue
-        if name in home.features or not may_be_a_factor(name, reward):
-            continue
-        if _bare([name]) <= known:
-            _check_constant(table, name, home)
-        else:
-            extras[name] = folded(name)
+        name, is_plain = column.name, not (column.dtype.is_nested() or column.dtype.is_object())
+        if is_plain and _bare(name) not in skipped and may_be_a_factor(name, reward):
+            if _bare(name) in known:
+                _check_constant(table, name, home.frame[known[_bare(name)]], home.name)
+            else:
+                extras[name] = folded(name)
     return ResultFile(whole, rewards, filled, table, _cells(table, marks), _cells(table, extras))
 
 
-def _bare(names: Iterable[str]) -> set[str]:
-    return {without_unit(folded(name)) for name in names}
+def _bare(name: str) -> str:
+    return without_unit(folded(name))
 
 
 def _cells(table: Table, columns: dict[str, str]) -> list[Marks]:
@@ -113,16 +111,13 @@ def _cells(table: Table, columns: dict[str, str]) -> list[Marks]:
     ]
 
 
-def _check_constant(table: Table, name: str, home: Home) -> None:
+def _check_constant(table: Table, name: str, column: pl.Series, home: str) -> None:
     """A number that all candidates share is no feature, but a result at another is not theirs."""
-    own = Table(home.frame).find(name)
-    if own is None or not (column := home.frame[own]).dtype.is_numeric():
-        return
-    if column.has_nulls() or column.min() != column.max():
+    if not column.dtype.is_numeric() or column.has_nulls() or column.min() != column.max():
         return
     shown = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
     for row in np.flatnonzero(~close(column[0], shown) & ~np.isnan(shown))[:1]:
         raise InputError(
-            f"{table.place(row, name)} is {shown[row]:g}, but every row of {home.name} has "
+            f"{table.place(row, name)} is {shown[row]:g}, but every row of {home} has "
             f'{column[0]:g}. Delete the row, or add --ignore "{name}" if that does not matter.'
         )
