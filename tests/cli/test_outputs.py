@@ -127,7 +127,7 @@ def test_a_folder_that_cannot_be_synced_fails_no_command(cli, monkeypatch):
     "command",
     [
         "suggest t.csv --reward y --batch 2.5",
-        "suggest t.csv --reward y --seed 1e-1",
+        "suggest t.csv --reward y --seed 1.5e-1",
         "campaign choose c --batch 2.5",
         "campaign observe c --retract 1 2.6",
         "campaign init new t.csv --once --horizon 9.9",

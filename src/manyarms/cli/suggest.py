@@ -26,7 +26,8 @@ def suggest(
     columns: Columns,
     reading: Reading = READING,
     results: Annotated[
-        tuple[Path, ...], Parameter(negative=(), show_default=False, consume_multiple=True)
+        tuple[Path, ...],
+        Parameter(negative=(), show_default=False, consume_multiple=True, json_list=False),
     ] = (),
     batch: int | None = None,
     where: str | None = None,
