@@ -8,14 +8,16 @@ import numpy as np
 
 from manyarms.bandit import gain
 from manyarms.bandit.certificates import certify
+from manyarms.bandit.coverage import too_narrow
 from manyarms.bandit.log import Log
 from manyarms.bandit.progress import GAP, Progress, regret_name
 from manyarms.bandit.summary import Outlook
 from manyarms.bandit.tested import Tested
-from manyarms.protocols import Bound, Contexts, Floats, Observations, RowSet
+from manyarms.protocols import Bound, Contexts, Observations, Rows, RowSet
 
 # Counting the untested actions takes a search for that many.
 _MOST_COUNTED = 100
+_SAMPLE = 2048
 
 
 class Setting(NamedTuple):
@@ -56,19 +58,26 @@ class Evidence:
     tested: Tested
     untested: float
     """Infinite, unless they are few enough to count."""
+    offered: Rows
+    """A sample of the eligible actions, tested or not."""
 
     @classmethod
-    def of(cls, outlook: Outlook, tested: Tested, scores_context: Contexts | None) -> "Evidence":
+    def of(cls, outlook: Outlook, tested: Tested, context: Contexts | None) -> "Evidence":
+        offered = outlook.space.offered()
+        if len(offered) > _SAMPLE:
+            offered = offered[np.random.default_rng(0).choice(len(offered), _SAMPLE, replace=False)]
         if outlook.space.schema.size is None:
-            return cls(outlook, tested, math.inf)
-        index = tested.rows.index
-        excluded = np.empty(0, np.int64) if outlook.barred is None else outlook.barred.array()
-        eligible = outlook.space.allows(index, outlook.among) & ~np.isin(index, excluded)
-        rest = replace(outlook, barred=RowSet([*index.tolist(), *excluded.tolist()]))
-        found = rest.top(outlook.posterior.expected(scores_context), _MOST_COUNTED)
-        count = int((found.index >= 0).sum())
-        untested = count if found.exact and count < _MOST_COUNTED else math.inf
-        return cls(outlook, tested.only(eligible), untested)
+            return cls(outlook, tested, math.inf, offered)
+        index, untested = tested.rows.index, math.inf
+        offered = offered[outlook.allows(offered.index)]
+        if np.isin(offered.index, index, invert=True).sum() < _MOST_COUNTED:
+            barred = RowSet() if outlook.barred is None else outlook.barred.copy()
+            barred.add(index)
+            rest = replace(outlook, barred=barred)
+            found = rest.top(outlook.posterior.expected(context), _MOST_COUNTED)
+            if found.exact and found.index.min() < 0:
+                untested = int((found.index >= 0).sum())
+        return cls(outlook, tested.only(outlook.allows(index)), untested, offered)
 
     def gap(self, confidence: float) -> tuple[Any, Bound] | None:
         """The best tested action and its gap, if a ceiling or the lack of rivals limits that."""
@@ -87,7 +96,7 @@ class Evidence:
             behind = rival - low[leader] if rival > low[leader] else 0
             if behind < value:
                 value, grounds = behind, "every eligible action has been tried"
-        if math.isinf(value):
+        if math.isinf(value) or (value >= ceiling - floor and not tested.exact):
             return None
         noise = "results are exact" if tested.exact else "repeated results show the noise"
         rows = tested.rows[leader : leader + 1]
@@ -95,19 +104,29 @@ class Evidence:
         level = None if tested.exact else confidence
         return action, Bound(float(value), "estimate", GAP, (grounds, noise), level)
 
-    def chance_of_gain(self, tolerance: float, batch: int) -> float | None:
+    def chance_of_gain(self, tolerance: float, batch: int, repeating: bool) -> float | None:
         """That `batch` more tests raise the best mean reward by more than `tolerance`."""
         tested = self.tested
         if not len(tested.means):
             return None
         if not self.untested:
             return 0.0 if tested.exact else None
-        cautious: Floats = tested.means - tested.errors
-        margin = tolerance - 2 * tested.errors[cautious.argmax()]
-        if margin < 0:
+        # Discounting each mean by its error, if measured, keeps one lucky result from leading.
+        errors = np.nan_to_num(tested.errors, posinf=0)
+        cautious = tested.means - errors
+        if 2 * errors[cautious.argmax()] > tolerance:
             return None
-        fresh = batch * len(tested.means) / tested.trials.sum()
-        return gain.chance_of_gain(cautious, margin, min(fresh, self.untested))
+        if len(self.offered) and too_narrow(tested.rows, self.offered):
+            return None
+        # Gains come from new actions, so repeats do not count towards the batch.
+        trials = tested.trials.sum()
+        new = batch * len(cautious) / trials
+        if repeating:
+            # Good and Turing's share of new actions, squared because play keeps narrowing.
+            new = max(batch * (np.count_nonzero(tested.trials == 1) / trials) ** 2, min(new, 1))
+        if tested.exact:
+            new = min(new, self.untested)
+        return gain.chance_of_gain(cautious, tolerance, new)
 
 
 def _evidence(
@@ -148,7 +167,9 @@ def advise(
         progress = Progress(log.trials, action, gap, regret, None, tolerance, stop)
     if tolerance is None:
         return replace(progress, batch=batch)
-    chance = None if evidence is None else evidence.chance_of_gain(tolerance, batch)
+    chance = (
+        None if evidence is None else evidence.chance_of_gain(tolerance, batch, setting.repeating)
+    )
     if progress.stop and not setting.exact:
         chance = 0.0
     stalled = chance is not None and chance < gain.STALLED_BELOW

@@ -52,7 +52,8 @@ class Progress:
             text += ", and the chance that an untested action beats the best one seen is "
             text += f"{share(chance)} (estimate)"
         if self.tolerance is None:
-            return f"{text}."
+            hint = "" if self.regret.known else " Give a tolerance for advice on whether to go on."
+            return f"{text}.{hint}"
         if self.stop or self.regret.known:
             verdict = "you can stop" if self.stop else "keep going"
             if not self.stop and gap.value <= self.tolerance:

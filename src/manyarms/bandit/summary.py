@@ -10,6 +10,7 @@ import polars as pl
 from manyarms.bandit.bounds import Bounds
 from manyarms.errors import ExhaustedError
 from manyarms.protocols import (
+    Bools,
     Contexts,
     Floats,
     Found,
@@ -53,6 +54,11 @@ class Outlook:
             return replace(found, values=found.values + scores.shifts[:, None])
         found = self.space.top(-scores if self.minimize else scores, k, self.among, self.barred)
         return replace(found, values=-found.values) if self.minimize else found
+
+    def allows(self, index: Ints) -> Bools:
+        """Which of these row numbers are eligible."""
+        allowed = self.space.allows(index, self.among)
+        return allowed & ~np.isin(index, self.barred.array()) if self.barred else allowed
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
         """`count` untempered draws, a batch at a time: the same ones in any context."""
