@@ -78,6 +78,9 @@ def test_slates_rewards_and_retries(client, campaign):
     assert campaign.export()["status"].to_list() == ["failed", "retracted", "observed"]
     status = client.get("/status", params={"progress": True}).json()
     assert (status["decisions"], status["progress"]["trials"]) == (3, 1)
+    now = client.get("/status", params={"progress": True, "tolerance": 1, "batch": 7}).json()
+    assert (now["progress"]["batch"], now["progress"]["stalled"]) == (7, False)
+    assert client.get("/status", params={"progress": True, "batch": 0}).is_client_error
     assert len(post(client, "/best", n=2, context={"hour": 1})["best"]) == 2
 
 

@@ -118,11 +118,13 @@ def _add_reports(app: FastAPI, campaign: Campaign) -> None:
 
     @app.get("/status")
     def status(
-        progress: Annotated[bool, Query(description="Add regret and gap; reads the log.")] = False,
+        progress: Annotated[bool, Query(description="Add the progress; reads the log.")] = False,
+        tolerance: Annotated[float | None, Query(description="For the progress's advice.")] = None,
+        batch: Annotated[int | None, Query(description="The tests it looks ahead.")] = None,
     ) -> Any:
         """How many decisions are pending, observed, defaulted, failed and retracted."""
         counts = {**campaign.status(), "unavailable": len(campaign.unavailable)}
-        extra = {"progress": campaign.progress()} if progress else {}
+        extra = {"progress": campaign.progress(tolerance, batch=batch)} if progress else {}
         return messages.reply(counts | extra)
 
     @app.get("/health")
