@@ -12,11 +12,11 @@ from manyarms.bandit import gain
 
 _TOLERANCES = (0.005, 0.02, 0.05, 0.1, 0.2, 0.4)
 # A table's usual search counts for more than its reverse, or than its shuffled rewards.
-_USUAL_WEIGHT = 4
+_USUAL_WEIGHT = 3
 
 
 def examples(case):
-    """The measures at each look of each run, whether a gain followed, and a weight."""
+    """The measures and floor at each look of each run, whether a gain followed, and a weight."""
     for seed, (size, start, policy) in enumerate(screens.designs(case) * 3):
         merits, _ = screens.screen(case, size, start, policy, seed, lambda bandit, size: None)
         for results, share in product(size * np.arange(1, screens.LOOKS + 1), _TOLERANCES):
@@ -24,16 +24,17 @@ def examples(case):
             for batch in (gain.default_batch(size, results), size, 3 * size, size // 4):
                 if (measured := gain.measures(merits[:results], tolerance, batch)) is not None:
                     outcome = screens.gained(merits, results, batch, tolerance)
-                    yield measured, outcome, _USUAL_WEIGHT if case.usual else 1
+                    floor = gain.poor_start(results, batch, size)
+                    yield measured, floor, outcome, _USUAL_WEIGHT if case.usual else 1
 
 
 def fit(data):
     """The weights of greatest likelihood."""
     rows = [row for case in screens.cases(data, screens.FITTED) for row in examples(case)]
-    measured, outcomes, counts = map(np.array, zip(*rows, strict=True))
+    measured, floors, outcomes, counts = map(np.array, zip(*rows, strict=True))
 
     def loss(weights):
-        chances = gain.chance_from(measured, weights)
+        chances = gain.chance_from(measured, floors, weights)
         return -np.average(np.log(np.where(outcomes, chances, 1 - chances)), weights=counts)
 
     return optimize.minimize(loss, gain.WEIGHTS).x

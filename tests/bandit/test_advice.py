@@ -60,29 +60,32 @@ def test_what_is_not_known_says_so():
 
 def test_a_plateau_stalls_but_does_not_stop_and_one_batch_is_not_enough():
     bandit = informed(PLATEAU, once=True)
-    now = bandit.progress(10, batch=32)
+    assert_keeps_going(bandit.progress(10))
+    assert_keeps_going(bandit.progress(10, batch=1))
+    bandit.choose_many(32)
+    now = bandit.progress(10)
     assert (now.stop, now.stalled, now.batch) == (False, True, 32)
     assert "32 more tests" in str(now)
     assert "stalled" in str(now)
-    assert_keeps_going(bandit.progress(10))
 
 
 def test_the_chance_ignores_order_units_and_direction():
     def chance(bandit, tolerance=3):
-        return bandit.progress(tolerance, batch=24).chance_of_gain
+        bandit.choose_many(24)
+        return bandit.progress(tolerance).chance_of_gain
 
-    singly = informed([])
+    singly = informed([], once=True)
     for row in np.random.default_rng(0).permutation(96).tolist():
         singly.observe(row, PLATEAU[row])
-    expected = pytest.approx(chance(informed(PLATEAU)))
+    expected = pytest.approx(chance(informed(PLATEAU, once=True)))
     assert chance(singly) == expected
-    assert chance(informed(-PLATEAU, minimize=True)) == expected
-    assert chance(informed(1e-9 * PLATEAU + 1e-6), 3e-9) == expected
+    assert chance(informed(-PLATEAU, once=True, minimize=True)) == expected
+    assert chance(informed(1e-9 * PLATEAU + 1e-6, once=True), 3e-9) == expected
 
 
 def test_the_chance_rises_with_the_batch_and_falls_with_the_tolerance():
-    means = np.random.default_rng(0).lognormal(size=200)
-    chances = [[gain.chance_of_gain(means, t, b) for b in (1, 50, 10**9)] for t in (0, 0.5, 2)]
+    ask = informed(np.random.default_rng(0).lognormal(size=200)).progress
+    chances = [[ask(t, batch=b).chance_of_gain for b in (1, 50, 10**4)] for t in (0, 0.5, 2)]
     assert (np.diff(chances, axis=1) > 0).all()
     assert (np.diff(chances, axis=0) < 0).all()
 
@@ -94,7 +97,7 @@ def test_random_tests_seldom_gain_after_a_stall(planted):
     for draw in (rng.standard_normal, rng.standard_exponential, rng.random) * 1000:
         rewards = draw(128)
         tolerance = rng.choice([0.02, 0.05, 0.1, 0.2, 0.4]) * np.ptp(rewards[:96])
-        if gain.chance_from(gain.measures(rewards[:96], tolerance, 32), weights) < 0.05:
+        if gain.chance_from(gain.measures(rewards[:96], tolerance, 32), 0, weights) < 0.05:
             gains.append(rewards[96:].max() > rewards[:96].max() + tolerance)
     assert len(gains) > 500
     holds = stats.binomtest(sum(gains), len(gains), 0.05, "greater").pvalue > ALPHA
@@ -107,8 +110,9 @@ def test_results_from_a_corner_say_nothing_of_the_rest(corner):
     inside = rng.permutation(ROWS.with_row_index().filter(pl.sql_expr(corner))["index"])[:48]
     bandit = ma.Bandit(ma.Catalogue(ROWS), seed=0, once=True)
     bandit.observe_many(inside, PLATEAU[::2])
-    assert bandit.progress(10, batch=8).chance_of_gain is None
-    assert bandit.progress(10, batch=8, among=corner).stalled
+    bandit.choose_many(8)
+    assert bandit.progress(10).chance_of_gain is None
+    assert bandit.progress(10, among=corner).stalled
 
 
 def test_the_default_batch():
@@ -243,7 +247,7 @@ def test_points_have_advice_too():
     bandit = ma.Bandit(ma.Box([0, 0], [1, 1]), seed=0, bounds=(0, 104))
     points = np.random.default_rng(0).random((96, 2))
     bandit.observe_many(points, PLATEAU)
-    assert bandit.progress(3, batch=24).chance_of_gain == gain.chance_of_gain(PLATEAU, 3, 24)
+    assert bandit.progress(3).chance_of_gain == informed(PLATEAU).progress(3).chance_of_gain
     assert bandit.progress(5).recommendation.tolist() == points[-1].tolist()
 
 

@@ -104,7 +104,9 @@ class Evidence:
         level = None if tested.exact else confidence
         return action, Bound(float(value), "estimate", GAP, (grounds, noise), level)
 
-    def chance_of_gain(self, tolerance: float, batch: int, repeating: bool) -> float | None:
+    def chance_of_gain(
+        self, tolerance: float, batch: int, last_batch: int, repeating: bool
+    ) -> float | None:
         """That `batch` more tests raise the best mean reward by more than `tolerance`."""
         tested = self.tested
         if not len(tested.means):
@@ -119,14 +121,17 @@ class Evidence:
         if len(self.offered) and too_narrow(tested.rows, self.offered):
             return None
         # Gains come from new actions, so repeats do not count towards the batch.
-        trials = tested.trials.sum()
+        trials = int(tested.trials.sum())
         new = batch * len(cautious) / trials
         if repeating:
             # Good and Turing's share of new actions, squared because play keeps narrowing.
             new = max(batch * (np.count_nonzero(tested.trials == 1) / trials) ** 2, min(new, 1))
         if tested.exact:
-            new = min(new, self.untested)
-        return gain.chance_of_gain(cautious, tolerance, new)
+            batch = int(min(batch, self.untested))
+            new, last_batch = min(new, batch), int(min(last_batch, self.untested))
+        if (measured := gain.measures(cautious, tolerance, new)) is None:
+            return None
+        return float(gain.chance_from(measured, gain.poor_start(trials, batch, last_batch)))
 
 
 def _evidence(
@@ -149,10 +154,11 @@ def advise(
     setting: Setting,
     tolerance: float | None,
     confidence: float,
-    batch: int,
+    batch: int | None,
 ) -> Progress:
     """An exact posterior's certificates, or else the gap that the results show, and the outlook."""
-    groups = log.observations(outlook.space)
+    groups, last_batch = log.observations(outlook.space), log.last_batch
+    batch = batch or gain.default_batch(last_batch, log.trials)
     # A restored bandit's log may lack the best results.
     needed = not log.earlier_results and (tolerance is not None or not setting.exact)
     evidence = _evidence(outlook, groups, context, setting) if needed else None
@@ -167,10 +173,10 @@ def advise(
         progress = Progress(log.trials, action, gap, regret, None, tolerance, stop)
     if tolerance is None:
         return replace(progress, batch=batch)
-    chance = (
-        None if evidence is None else evidence.chance_of_gain(tolerance, batch, setting.repeating)
-    )
+    chance = None
     if progress.stop and not setting.exact:
         chance = 0.0
+    elif evidence is not None:
+        chance = evidence.chance_of_gain(tolerance, batch, last_batch, setting.repeating)
     stalled = chance is not None and chance < gain.STALLED_BELOW
     return replace(progress, batch=batch, chance_of_gain=chance, stalled=stalled)

@@ -11,11 +11,12 @@ import numpy as np
 from manyarms.protocols import Floats
 
 STALLED_BELOW = 0.05
-WEIGHTS = np.array([-5.75, 0.69, 4.3, 3.88, 1.33, 1.1])
+WEIGHTS = np.array([-5.96, 0.73, 4.11, 3.93, 1.54, 0.96])
 _FEWEST_ACTIONS = 8
-# A poor first batch can look like a plateau. This keeps the chance that another of its size
-# gains above 5%, and adds under 1% once there are three.
+# A poor first plate can look like a plateau. This keeps the chance above 5% after one plate, and
+# adds under 1% after three.
 _POOR_START = 0.42
+_LARGEST_PLATE = 96
 
 
 def default_batch(last_batch: int, results: int) -> int:
@@ -37,15 +38,14 @@ def measures(means: Floats, tolerance: float, batch: float) -> Floats | None:
     return np.array([1, math.log(batch / count), count**-0.5, *leads, heavy_tail])
 
 
-def chance_from(measured: Floats, weights: Floats = WEIGHTS) -> Floats:
-    """The chance for one row of `measures`, or for each of many."""
-    usual = 1 / (1 + np.exp(-measured @ weights))
-    share_to_come = 1 / (1 + np.exp(-measured[..., 1]))
-    chance: Floats = usual + (1 - usual) * _POOR_START * share_to_come**3
+def poor_start(results: int, batch: int, last_batch: int) -> float:
+    """The part of the chance that allows for all the results being from an unlucky start."""
+    # A larger batch is a table of earlier work, and not one plate.
+    plate = max(batch, min(last_batch, _LARGEST_PLATE))
+    return _POOR_START * (plate / (plate + results)) ** 3
+
+
+def chance_from(measured: Floats, floor: float | Floats, weights: Floats = WEIGHTS) -> Floats:
+    """The chance for one row of `measures` and its `poor_start`, or for each of many."""
+    chance: Floats = floor + (1 - floor) / (1 + np.exp(-measured @ weights))
     return chance
-
-
-def chance_of_gain(means: Floats, tolerance: float, batch: float) -> float | None:
-    """That `batch` new actions beat the best of `means` by more than `tolerance`, if known."""
-    measured = measures(means, tolerance, batch)
-    return None if measured is None else float(chance_from(measured))

@@ -12,7 +12,6 @@ from manyarms.bandit import changing, deciding, log, observing
 from manyarms.bandit.advice import Setting, advise
 from manyarms.bandit.bounds import Bounds, read_bounds
 from manyarms.bandit.engine import Engine
-from manyarms.bandit.gain import default_batch
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Ints, Model, Plan, Space, State
@@ -334,11 +333,9 @@ class Bandit:
         """
         tolerance = None if tolerance is None else positive("tolerance", tolerance, zero=True)
         confidence = probability("confidence", confidence)
+        batch = None if batch is None else whole_number("batch", batch)
         with self.lock:
             history = self.log
-            if batch is None:
-                batch = default_batch(history.last_batch, history.trials)
-            batch = whole_number("batch", batch)
             # Looks are numbered by the results so far, so asking changes nothing.
             look, informed = history.results, history.results > history.earlier_results
             outlook, contexts = self.engine.outlook(context, among, exclude, look, informed)
