@@ -208,7 +208,7 @@ def test_two_plates_of_a_protein_library(suggest, real_data):
 
 def test_maximize_and_a_dash_for_stdout_spell_out_the_defaults(suggest, rows):
     save("t.csv", [*measured(rows[:8]), *rows[8:]])
-    assert suggest("--maximize", "--out", "-") == suggest() != suggest("--minimize")
+    assert suggest("--maximize", "--out=-") == suggest() != suggest("--minimize")
 
 
 def test_the_best_row_is_described_beside_its_id(suggest, rows):
