@@ -140,6 +140,15 @@ def _records(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
+def _from_record(text: str, separator: str, record: int) -> bytes:
+    """The text from a record on. Releases of Polars differ on whether blank lines are rows."""
+    reader: Any = _records(text, separator)
+    for _ in islice(reader, record):
+        pass
+    lines = int(reader.line_num)
+    return [*text.encode().split(b"\n", lines), b""][lines]
+
+
 def _find_separator(text: str, expect: Sequence[str]) -> tuple[str, list[list[str]]]:
     """The separator that splits the top rows most evenly, and those rows."""
     tops: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS}
@@ -210,12 +219,10 @@ def _read_numbers(
         key: pl.Float64 if key in starts else pl.String for key in map(str, range(len(titles)))
     }
     counts = {key: pl.Int64 for key, digits in starts.items() if digits.isdigit()}
-    source = text.encode()
+    source = _from_record(text, separator, start)
     for schema in [floats | counts, floats] if counts else [floats]:
         with suppress(pl.exceptions.PolarsError):
-            rows = pl.read_csv(
-                source, has_header=False, separator=separator, skip_rows=start, schema=schema
-            )
+            rows = pl.read_csv(source, has_header=False, separator=separator, schema=schema)
             return with_integers(rows.rechunk())
     return None
 
@@ -224,10 +231,9 @@ def _read_regular(text: str, separator: str, header: int, width: int) -> pl.Data
     """The rows below the header, as text, if none has too many cells."""
     try:
         rows = pl.read_csv(
-            io.BytesIO(text.encode()),
+            io.BytesIO(_from_record(text, separator, header)),
             has_header=False,
             separator=separator,
-            skip_rows=header,
             infer_schema=False,
         )
     except pl.exceptions.PolarsError:
