@@ -68,7 +68,7 @@ def test_a_spaces_own_features_never_reach_a_kernel_unchecked():
     for bandit in (plain, strided):
         bandit.observe(np.array([0.1, 0.5, -0.7]), 2.0)
     np.testing.assert_array_equal(strided.choose(), plain.choose())
-    with pytest.raises(ma.InputError, match="shape"):
+    with pytest.raises(ma.InputError, match="40 numeric columns"):
         wide.observe([0, 0, 0], 1.0)
     with pytest.raises(ma.InputError, match="40 numeric columns"):
         wide.observe_many([[0, 0, 0]], [1.0])

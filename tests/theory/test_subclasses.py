@@ -151,3 +151,13 @@ def test_a_subclass_may_state_its_claim_again():
     assert ma.Bandit(ROWS, Vouched()).progress().gap.kind == "certificate"
     with pytest.raises(UnsupportedError, match="overrides"):
         ma.guarantee(ROWS, Vouched(), 100)
+
+
+def test_a_round_searches_through_an_overridden_top():
+    class FirstTwo(ma.Catalogue):
+        def top(self, scores, k=1, among=None, barred=None):
+            return super().top(scores, k, [0, 1], barred)
+
+    bandit = ma.simulate(FirstTwo(FEATURES), LINEAR, rounds=30, runs=1, seed=0).replay()
+    assert {bandit.choose() for _ in range(30)} <= {0, 1}
+    assert {ma.Bandit(ROWS, LINEAR, seed=seed).choose() for seed in range(30)} - {0, 1}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.protocols import Floats, Posterior, Space, WeightPosterior
+from manyarms.protocols.space import replaced_search
 from manyarms.scores.weights import Weights
 
 
@@ -36,7 +37,7 @@ def _is_ours(method: Callable[..., Any]) -> bool:
 
 def quick_way(posterior: Posterior, space: Space) -> WeightPosterior | Checked | None:
     """What a quick round draws from and updates, or None if rounds must take the long way."""
-    if not (
+    if replaced_search(space) or not (
         isinstance(posterior, WeightPosterior) and all(map(_is_ours, (space.pick, space.locate)))
     ):
         return None
