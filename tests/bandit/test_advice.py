@@ -188,6 +188,13 @@ def test_it_stops_once_every_eligible_action_is_tried(kind):
     assert bandit.progress(0).stop
 
 
+@pytest.mark.parametrize("once", [True, False])
+def test_a_failed_action_counts_as_tried_if_it_cannot_be_tried_again(once):
+    bandit = informed([1, 9], size=3, once=once)
+    bandit.fail(2)
+    assert bandit.progress(0).stop == once
+
+
 def test_removed_and_added_actions_count():
     bandit = informed([1, 9, 5], size=4, once=True)
     bandit.remove([1, 3])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from manyarms.bandit.log import Log
 from manyarms.bandit.progress import GAP, Progress, regret_name
 from manyarms.bandit.summary import Outlook
 from manyarms.bandit.tested import Tested
-from manyarms.protocols import Bound, Contexts, Observations, Rows, RowSet
+from manyarms.protocols import Bound, Contexts, Ints, Observations, Rows, RowSet
 
 # Counting the untested actions takes a search for that many.
 _MOST_COUNTED = 100
@@ -26,6 +26,7 @@ class Setting(NamedTuple):
     exact: bool
     """Whether the posterior is."""
     binary: bool
+    once: bool
     repeating: bool
     """Whether it has made choices that it may make again."""
     half_life: float | None
@@ -62,22 +63,23 @@ class Evidence:
     """A sample of the eligible actions, tested or not."""
 
     @classmethod
-    def of(cls, outlook: Outlook, tested: Tested, context: Contexts | None) -> "Evidence":
+    def of(cls, outlook: Outlook, tested: Tested, lost: Ints, context: Contexts | None) -> Self:
+        """`lost` are rows that failed and cannot be tried again."""
         offered = outlook.space.offered()
         if len(offered) > _SAMPLE:
             offered = offered[np.random.default_rng(0).choice(len(offered), _SAMPLE, replace=False)]
         if outlook.space.schema.size is None:
             return cls(outlook, tested, math.inf, offered)
-        index, untested = tested.rows.index, math.inf
+        tried, untested = np.append(tested.rows.index, lost), math.inf
         offered = offered[outlook.allows(offered.index)]
-        if np.isin(offered.index, index, invert=True).sum() < _MOST_COUNTED:
+        if np.isin(offered.index, tried, invert=True).sum() < _MOST_COUNTED:
             barred = RowSet() if outlook.barred is None else outlook.barred.copy()
-            barred.add(index)
+            barred.add(tried)
             rest = replace(outlook, barred=barred)
             found = rest.top(outlook.posterior.expected(context), _MOST_COUNTED)
             if found.exact and found.index.min() < 0:
                 untested = int((found.index >= 0).sum())
-        return cls(outlook, tested.only(outlook.allows(index)), untested, offered)
+        return cls(outlook, tested.only(outlook.allows(tested.rows.index)), untested, offered)
 
     def gap(self, confidence: float) -> tuple[Any, Bound] | None:
         """The best tested action and its gap, if a ceiling or the lack of rivals limits that."""
@@ -135,7 +137,11 @@ class Evidence:
 
 
 def _evidence(
-    outlook: Outlook, groups: list[Observations], context: Contexts | None, setting: Setting
+    outlook: Outlook,
+    log: Log,
+    groups: list[Observations],
+    context: Contexts | None,
+    setting: Setting,
 ) -> Evidence | None:
     if setting.half_life is not None:
         # Rewards drift, so older results say little of today's.
@@ -144,7 +150,10 @@ def _evidence(
     if results is None:
         return None
     tested = Tested.of(results, outlook.minimize, setting.binary, setting.repeating)
-    return Evidence.of(outlook, tested, None if results.contexts is None else results.contexts[:1])
+    lost = log.failures() if setting.once else np.empty(0, np.int64)
+    return Evidence.of(
+        outlook, tested, lost, None if results.contexts is None else results.contexts[:1]
+    )
 
 
 def advise(
@@ -161,7 +170,7 @@ def advise(
     batch = batch or gain.default_batch(last_batch, log.trials)
     # A restored bandit's log may lack the best results.
     needed = not log.earlier_results and (tolerance is not None or not setting.exact)
-    evidence = _evidence(outlook, groups, context, setting) if needed else None
+    evidence = _evidence(outlook, log, groups, context, setting) if needed else None
     if setting.exact:
         progress = certify(outlook, log, groups, context, tolerance, confidence)
     else:

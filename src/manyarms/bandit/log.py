@@ -159,6 +159,11 @@ class Log:
         )
         return flags, index, own, contexts
 
+    def failures(self) -> Ints:
+        """The row number of each try that had no result."""
+        flags, index, _, _ = self._columns()
+        return np.compress(flags & _KIND == FAILED, index)
+
     def observations(self, space: Space) -> list[Observations]:
         """Every observation: those of the space's rows, and those with features of their own."""
         flags, index, own, contexts = self._columns()

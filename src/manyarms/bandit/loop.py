@@ -340,7 +340,7 @@ class Bandit:
             look, informed = history.results, history.results > history.earlier_results
             outlook, contexts = self.engine.outlook(context, among, exclude, look, informed)
             repeating = self.decisions > 0 and not self.once
-            setting = Setting(self._exact, self.model.binary, repeating, self.half_life)
+            setting = Setting(self._exact, self.model.binary, self.once, repeating, self.half_life)
             return advise(outlook, history, contexts, setting, tolerance, confidence, batch)
 
     def state(self) -> State:
