@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from manyarms.bandit import gain
 from manyarms.bandit.certificates import certify
+from manyarms.bandit.coverage import too_narrow
 from manyarms.bandit.log import Log
 from manyarms.bandit.progress import GAP, Progress, regret_name
 from manyarms.bandit.summary import Outlook
 from manyarms.bandit.tested import Tested
-from manyarms.protocols import Bound, Contexts, Floats, Observations, RowSet
+from manyarms.protocols import Bound, Contexts, Ints, Observations, Rows, RowSet
 
 # Counting the untested actions takes a search for that many.
 _MOST_COUNTED = 100
+_SAMPLE = 2048
 
 
 class Setting(NamedTuple):
@@ -24,6 +26,7 @@ class Setting(NamedTuple):
     exact: bool
     """Whether the posterior is."""
     binary: bool
+    once: bool
     repeating: bool
     """Whether it has made choices that it may make again."""
     half_life: float | None
@@ -57,19 +60,27 @@ class Evidence:
     tested: Tested
     untested: float
     """Infinite, unless they are few enough to count."""
+    offered: Rows
+    """A sample of the eligible actions, tested or not."""
 
     @classmethod
-    def of(cls, outlook: Outlook, tested: Tested, scores_context: Contexts | None) -> "Evidence":
+    def of(cls, outlook: Outlook, tested: Tested, lost: Ints, context: Contexts | None) -> Self:
+        """`lost` are rows that failed and cannot be tried again."""
+        offered = outlook.space.offered()
+        if len(offered) > _SAMPLE:
+            offered = offered[np.random.default_rng(0).choice(len(offered), _SAMPLE, replace=False)]
         if outlook.space.schema.size is None:
-            return cls(outlook, tested, math.inf)
-        index = tested.rows.index
-        excluded = np.empty(0, np.int64) if outlook.barred is None else outlook.barred.array()
-        eligible = outlook.space.allows(index, outlook.among) & ~np.isin(index, excluded)
-        rest = replace(outlook, barred=RowSet([*index.tolist(), *excluded.tolist()]))
-        found = rest.top(outlook.posterior.expected(scores_context), _MOST_COUNTED)
-        count = int((found.index >= 0).sum())
-        untested = count if found.exact and count < _MOST_COUNTED else math.inf
-        return cls(outlook, tested.only(eligible), untested)
+            return cls(outlook, tested, math.inf, offered)
+        tried, untested = np.append(tested.rows.index, lost), math.inf
+        offered = offered[outlook.allows(offered.index)]
+        if np.isin(offered.index, tried, invert=True).sum() < _MOST_COUNTED:
+            barred = RowSet() if outlook.barred is None else outlook.barred.copy()
+            barred.add(tried)
+            rest = replace(outlook, barred=barred)
+            found = rest.top(outlook.posterior.expected(context), _MOST_COUNTED)
+            if found.exact and found.index.min() < 0:
+                untested = int((found.index >= 0).sum())
+        return cls(outlook, tested.only(outlook.allows(tested.rows.index)), untested, offered)
 
     def gap(self, confidence: float) -> tuple[Any, Bound] | None:
         """The best tested action and its gap, if a ceiling or the lack of rivals limits that."""
@@ -88,7 +99,7 @@ class Evidence:
             behind = rival - low[leader] if rival > low[leader] else 0
             if behind < value:
                 value, grounds = behind, "every eligible action has been tried"
-        if math.isinf(value):
+        if math.isinf(value) or (value >= ceiling - floor and not tested.exact):
             return None
         noise = "results are exact" if tested.exact else "repeated results show the noise"
         rows = tested.rows[leader : leader + 1]
@@ -96,23 +107,42 @@ class Evidence:
         level = None if tested.exact else confidence
         return action, Bound(float(value), "estimate", GAP, (grounds, noise), level)
 
-    def chance_of_gain(self, tolerance: float, batch: int) -> float | None:
+    def chance_of_gain(
+        self, tolerance: float, batch: int, last_batch: int, repeating: bool
+    ) -> float | None:
         """That `batch` more tests raise the best mean reward by more than `tolerance`."""
         tested = self.tested
         if not len(tested.means):
             return None
         if not self.untested:
             return 0.0 if tested.exact else None
-        cautious: Floats = tested.means - tested.errors
-        margin = tolerance - 2 * tested.errors[cautious.argmax()]
-        if margin < 0:
+        # Discounting each mean by its error, if measured, keeps one lucky result from leading.
+        errors = np.nan_to_num(tested.errors, posinf=0)
+        cautious = tested.means - errors
+        if 2 * errors[cautious.argmax()] > tolerance:
             return None
-        fresh = batch * len(tested.means) / tested.trials.sum()
-        return gain.chance_of_gain(cautious, margin, min(fresh, self.untested))
+        if len(self.offered) and too_narrow(tested.rows, self.offered):
+            return None
+        # Gains come from new actions, so repeats do not count towards the batch.
+        trials = int(tested.trials.sum())
+        new = batch * len(cautious) / trials
+        if repeating:
+            # Good and Turing's share of new actions, squared because play keeps narrowing.
+            new = max(batch * (np.count_nonzero(tested.trials == 1) / trials) ** 2, min(new, 1))
+        if tested.exact:
+            batch = int(min(batch, self.untested))
+            new, last_batch = min(new, batch), int(min(last_batch, self.untested))
+        if (measured := gain.measures(cautious, tolerance, new)) is None:
+            return None
+        return float(gain.chance_from(measured, gain.poor_start(trials, batch, last_batch)))
 
 
 def _evidence(
-    outlook: Outlook, groups: list[Observations], context: Contexts | None, setting: Setting
+    outlook: Outlook,
+    log: Log,
+    groups: list[Observations],
+    context: Contexts | None,
+    setting: Setting,
 ) -> Evidence | None:
     if setting.half_life is not None:
         # Rewards drift, so older results say little of today's.
@@ -121,7 +151,10 @@ def _evidence(
     if results is None:
         return None
     tested = Tested.of(results, outlook.minimize, setting.binary, setting.repeating)
-    return Evidence.of(outlook, tested, None if results.contexts is None else results.contexts[:1])
+    lost = log.failures() if setting.once else np.empty(0, np.int64)
+    return Evidence.of(
+        outlook, tested, lost, None if results.contexts is None else results.contexts[:1]
+    )
 
 
 def advise(
@@ -131,13 +164,14 @@ def advise(
     setting: Setting,
     tolerance: float | None,
     confidence: float,
-    batch: int,
+    batch: int | None,
 ) -> Progress:
     """An exact posterior's certificates, or else the gap that the results show, and the outlook."""
-    groups = log.observations(outlook.space)
+    groups, last_batch = log.observations(outlook.space), log.last_batch
+    batch = batch or gain.default_batch(last_batch, log.trials)
     # A restored bandit's log may lack the best results.
     needed = not log.earlier_results and (tolerance is not None or not setting.exact)
-    evidence = _evidence(outlook, groups, context, setting) if needed else None
+    evidence = _evidence(outlook, log, groups, context, setting) if needed else None
     if setting.exact:
         progress = certify(outlook, log, groups, context, tolerance, confidence)
     else:
@@ -149,8 +183,10 @@ def advise(
         progress = Progress(log.trials, action, gap, regret, None, tolerance, stop)
     if tolerance is None:
         return replace(progress, batch=batch)
-    chance = None if evidence is None else evidence.chance_of_gain(tolerance, batch)
+    chance = None
     if progress.stop and not setting.exact:
         chance = 0.0
+    elif evidence is not None:
+        chance = evidence.chance_of_gain(tolerance, batch, last_batch, setting.repeating)
     stalled = chance is not None and chance < gain.STALLED_BELOW
     return replace(progress, batch=batch, chance_of_gain=chance, stalled=stalled)

@@ -6,6 +6,7 @@ import numpy as np
 
 from manyarms.protocols import Floats, Space
 from manyarms.protocols.overrides import is_trusted
+from manyarms.protocols.space import replaced_search
 from manyarms.rules.rule import QuickDraw
 from manyarms.scores.weights import Weights
 
@@ -20,7 +21,7 @@ def _checked(
 
 
 def has_quick_way(space: Space) -> bool:
-    return is_trusted(space.pick) and is_trusted(space.locate)
+    return is_trusted(space.pick) and is_trusted(space.locate) and not replaced_search(space)
 
 
 def checked_draw(draw: QuickDraw | None, space: Space) -> QuickDraw | None:

@@ -11,6 +11,7 @@ from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.searching import SpaceSearch
 from manyarms.errors import ExhaustedError
 from manyarms.protocols import (
+    Bools,
     Contexts,
     Floats,
     Found,
@@ -49,6 +50,11 @@ class Outlook:
     def top(self, scores: Scores, k: int = 1) -> Found:
         """The best k eligible actions, whichever way is best. Values are the scores' own."""
         return SpaceSearch(self.space, self.minimize, self.among, self.barred).top(scores, k)
+
+    def allows(self, index: Ints) -> Bools:
+        """Which of these row numbers are eligible."""
+        allowed = self.space.allows(index, self.among)
+        return allowed & ~np.isin(index, self.barred.array()) if self.barred else allowed
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
         """`count` draws, a batch at a time: the same ones in any context."""
