@@ -1,6 +1,6 @@
-"""What every model must do on every space, with and without contexts.
+"""What every model must do on every space, with and without contexts, and every rule on those.
 
-Models and spaces are found among the public names, so a new one fails here until it has an entry.
+Models, spaces and rules are found among the public names, so a new one needs an entry here.
 """
 
 import inspect
@@ -60,6 +60,8 @@ MODELS = {
     "adaptive": lambda *_: ma.Adaptive(),
     "adaptive binary": lambda *_: ma.Adaptive(binary=True),
 }
+
+RULES = [ma.rules.Thompson(0.5), ma.rules.UpperBound(), ma.rules.Greedy(), ma.rules.Auto()]
 
 
 def refusal(model, space, contextual):
@@ -158,6 +160,12 @@ def test_every_public_model_and_space_is_covered():
     assert kinds == covered | {type(shared_space(name)) for name in SPACES}
 
 
+def test_every_public_rule_is_covered():
+    public = {getattr(ma.rules, name) for name in ma.rules.__all__}
+    kinds = {kind for kind in public if inspect.isclass(kind) and issubclass(kind, ma.rules.Rule)}
+    assert kinds == {ma.rules.Rule, *map(type, RULES)}
+
+
 @pytest.mark.parametrize("case", REFUSED, ids=str)
 def test_a_pairing_that_makes_no_sense_is_refused_with_the_reason(case):
     with pytest.raises(UnsupportedError, match=refusal(*vars(case).values())):
@@ -252,3 +260,34 @@ def test_it_learns_and_reports(case):
     else:
         assert progress.gap.kind != "certificate"
         assert not progress.regret.known
+
+
+@every_case
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: type(rule).__name__)
+def test_every_rule_seeks_what_is_asked_of_it(case, rule):
+    turn = list(MODELS).index(case.model_name) + list(SPACES).index(case.space_name)
+    minimize, size = (turn + RULES.index(rule)) % 2, case.space.schema.size
+    bandit, better = case.bandit(rule=rule, minimize=minimize), -1 if minimize else 1
+    case.play(bandit, 2)
+    case.warm_start(bandit, 120)
+    signs = np.resize([1.0, -1.0], 6)
+    choices = bandit.choose_many(6, context=signs[:, None] if case.contextual else None)
+    peak = np.abs(space_means(case.space)).max()
+    assert better * case.scores(choices, signs).mean() > 0.3 * peak
+
+    context, sample = case.context(), case.space.schema.sample()[:3]
+    among = case.space.decode(sample.index if size else sample.numbers)
+    assert {*case.scores(bandit.choose_many(2, context=context, among=among))} <= {
+        *case.scores(among)
+    }
+    if case.space_name == "array" and case.model_name != "finite table":
+        offered = np.outer([-0.9, 0.1, 0.9], THETA)
+        assert bandit.choose(context=context, candidates=offered) == (0 if minimize else 2)
+        ranked = bandit.choose_many(3, distinct=True, context=context, candidates=offered)
+        assert sorted(ranked) == [0, 1, 2]
+    if size:
+        bandit = case.bandit(rule=rule, minimize=minimize, once=True, horizon=size)
+        rows = case.play(bandit, 1)[0] + case.play(bandit, 1, batch=size - 1)[0]
+        assert sorted(rows) == list(range(size))
+        with pytest.raises(ExhaustedError):
+            bandit.choose(context=context)

@@ -23,13 +23,13 @@ def rewrite_settings(path, change):
 
 
 @pytest.mark.parametrize("kind", settings._CLASSES)
-def test_every_argument_of_a_space_or_model_has_a_stored_key(kind):
+def test_every_argument_of_a_space_model_or_rule_has_a_stored_key(kind):
     stored = settings._CLASSES[kind][1].values()
-    assert {*inspect.signature(getattr(ma, kind)).parameters} == {*stored}
+    assert {*inspect.signature(settings._class(kind)).parameters} == {*stored}
 
 
 def test_every_option_has_a_stored_key():
-    parts = {"space", "model"}
+    parts = {"space", "model", "rule"}
     assert {*inspect.signature(ma.Bandit).parameters} - parts == {*settings._BANDIT.values()}
     own = {field.name for field in fields(settings.Settings)} - parts - {"options"}
     assert own == {*settings._CAMPAIGN.values()}

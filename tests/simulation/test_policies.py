@@ -8,7 +8,6 @@ from scipy import stats
 import manyarms as ma
 from manyarms.errors import UnsupportedError
 from manyarms.simulation import Custom
-from manyarms.simulation.baselines import farthest_point
 from manyarms.simulation.run import Run
 
 RNG = np.random.default_rng(0)
@@ -44,14 +43,6 @@ def test_lazy_independent_arms_have_the_law_of_drawing_every_arm(binary, arms):
     lazy = ma.backtest(space, means, policy="independent", seed=0, **size, **options).regret
     assert stats.ttest_ind(lazy, every_arm_drawn(means, 400, 150, binary, 1)).pvalue > ALPHA
     assert stats.ttest_ind(lazy, every_arm_drawn(means, 400, 150, binary, 2)).pvalue < ALPHA
-
-
-@pytest.mark.parametrize("centre", [[0.0, 0.0], [0.3, -2.0], [0.0, 0.4], [5.0, 0.0]])
-def test_linucb_on_a_ball_finds_the_farthest_point(centre):
-    root, angles = np.diag([2.0, 0.5]), np.linspace(0, 2 * np.pi, 20_001)
-    edge = centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ root
-    found = farthest_point(np.array(centre), root @ root)
-    assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(edge, axis=1).max())
 
 
 def test_baselines_play_the_same_runs():

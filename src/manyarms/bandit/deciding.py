@@ -10,19 +10,28 @@ from manyarms.bandit.context_keys import Reading
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.searching import CandidateSearch, SpaceSearch, reusable
 from manyarms.errors import InputError
-from manyarms.protocols import Contexts, Ints, Rows, RowSet, Stream
+from manyarms.protocols import Contexts, Ints, Posterior, Rows, RowSet, Stream
 from manyarms.rules import Request
 
 
 def _request(
-    engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool
+    engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool, made: int = 0
 ) -> Request:
-    plan, pending = engine.plan, None
-    spent = max(engine.decisions, len(engine.tried), engine.log.results) if plan.horizon else 0
+    """With `made`, the budget is as it was for that many choices, which have just been made."""
+    plan, pending, left = engine.plan, None, None
+    spent = max(engine.decisions - made, len(engine.tried), engine.log.results)
+    if plan.horizon is not None and spent < plan.horizon:
+        left = max(plan.horizon - spent - (made or n), 0)
     if engine.pending:
-        pending = partial(engine.space.rows, np.array([*engine.pending], np.int64))
+        pending = partial(_pending_rows, engine)
     sign = -1.0 if plan.minimize else 1.0
-    return Request(n, stream, contexts, distinct, plan.once, sign, spent, plan.horizon, pending)
+    return Request(
+        n, stream, contexts, distinct, plan.once, sign, spent, plan.horizon, left, pending
+    )
+
+
+def _pending_rows(engine: Engine) -> Rows:
+    return engine.space.rows(np.array([*engine.pending], np.int64))
 
 
 def choose(
@@ -57,7 +66,7 @@ def choose(
         if among is None and not distinct and contexts is None:
             engine.prune_if_due(n)
     request = _request(engine, n, Stream(engine.key, engine.decisions), contexts, distinct)
-    found = engine.rule.choose(learner.posterior, search, request)
+    found = engine.rule.checked_choice(learner.posterior, search, request)
     own = None if engine.counted else Rows.of_points(found)
     if offered is not None:
         own = offered[found]
@@ -82,22 +91,21 @@ def replay_choices(engine: Engine, actions: Any, context: Any, slots: list[int] 
     _note_choices(engine, rows.index, engine.own_features(actions, rows), contexts)
 
 
-def rehearse(
+def rehearsal(
     engine: Engine,
-    n: int,
     size: int,
+    first: int,
     context: Any,
-    slots: list[int] | None,
+    slate: bool,
     among: Any,
     exclude: Any,
-    first: int | None,
-) -> Ints:
-    """n batches of `size` rows that might be chosen now. Nothing changes."""
+    made: int = 0,
+) -> tuple[Posterior, SpaceSearch, Request]:
+    """What the rule needs to rehearse distinct batches of `size`, with draws from `first` on."""
     engine.require_rows("rehearse")
+    slots = [*range(size)] if slate else None
     coder, learner = engine.shaped("context", context, slots)
     contexts = coder.code(coder.read("context", context, size, slots))
-    first = engine.decisions * n * size if first is None else first
     barred, stream = engine.barred(exclude, tried=True), Stream(engine.rehearsal_key, first)
     search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
-    request = _request(engine, size, stream, contexts, size > 1)
-    return engine.rule.rehearse(learner.posterior, search, request, n)
+    return learner.posterior, search, _request(engine, size, stream, contexts, size > 1, made)

@@ -10,7 +10,7 @@ from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
-from manyarms.bandit.quick import checked_draw, has_quick_way
+from manyarms.bandit.quick import has_quick_way, quick_draw
 from manyarms.bandit.searching import pruning_plan, reusable
 from manyarms.bandit.streams import stream_keys
 from manyarms.bandit.summary import Outlook
@@ -90,9 +90,7 @@ class Engine:
         self.quick_draw, self.quick_learner = None, None
         plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
         if plain and isinstance(posterior, WeightPosterior):
-            self.quick_draw = checked_draw(
-                self.rule.quick_draw(posterior, schema.size or np.inf), self.space
-            )
+            self.quick_draw = quick_draw(self.rule, posterior, self.space)
             self.quick_learner = posterior if self._learning == (1, None) else None
 
     @property

@@ -17,8 +17,8 @@ from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Floats, Ints, Model, Plan, Space, State
 from manyarms.protocols.model import check_model, is_exact
 from manyarms.protocols.space import check_space, replaced_search
-from manyarms.rules import Rule, default_rule
-from manyarms.rules.rule import check_rule
+from manyarms.rules import Rule
+from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
 
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -70,10 +70,7 @@ class Bandit:
             model = Adaptive()
         check_space(space)
         check_model(model)
-        if rule is None:
-            rule = default_rule(model)
-        check_rule(rule)
-        self.model, self.rule = model, rule
+        self.model, self.rule = model, rule_for(model, rule)
         fresh = seed is None
         self.seed = whole_number("seed", np.random.SeedSequence().entropy if fresh else seed, 0)
         self.refresh = whole_number("refresh", refresh)
@@ -86,7 +83,7 @@ class Bandit:
         self.engine = Engine(
             space,
             model,
-            rule,
+            self.rule,
             plan,
             self.seed,
             self.refresh,
@@ -123,7 +120,7 @@ class Bandit:
     def choose(
         self, *, context: Any = None, among: Any = None, exclude: Any = None, candidates: Any = None
     ) -> Any:
-        """The best action under one draw from the posterior.
+        """The action that the rule picks: by default, the best under one draw from the posterior.
 
         Args:
             context: an array of numbers, or a dict of numbers and categories.
@@ -167,9 +164,9 @@ class Bandit:
         exclude: Any = None,
         candidates: Any = None,
     ) -> list[Any]:
-        """n actions, each from a draw of its own. `context` is one for all, or one for each.
+        """n actions, each from a draw if the rule draws. `context` is one for all, or one each.
 
-        With `distinct`, or under `once`, none repeats: each draw takes the best that is left.
+        With `distinct`, or under `once`, none repeats: each takes the best that is left.
         """
         n = whole_number("n", n, 0, limits.BATCH)
         with self.lock:
@@ -215,8 +212,9 @@ class Bandit:
         n, size = whole_number("n", n, 1, limits.BATCH), whole_number("size", size, 1, limits.BATCH)
         first = None if first is None else whole_number("first", first, 0, 2**62)
         with self.lock:
-            slots = [*range(size)] if slate else None
-            return deciding.rehearse(self.engine, n, size, context, slots, among, exclude, first)
+            first = self.decisions * n * size if first is None else first
+            asked = deciding.rehearsal(self.engine, size, first, context, slate, among, exclude)
+            return self.rule.rehearse(*asked, n)
 
     def observe(
         self,

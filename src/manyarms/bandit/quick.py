@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from manyarms.protocols import Floats, Space
-from manyarms.protocols.overrides import is_trusted
+from manyarms.protocols import Floats, Posterior, Space
+from manyarms.protocols.overrides import is_trusted, outdated_claim
 from manyarms.protocols.space import replaced_search
-from manyarms.rules.rule import QuickDraw
+from manyarms.rules.rule import QuickDraw, Rule
 from manyarms.scores.weights import Weights
 
 
@@ -24,6 +24,12 @@ def has_quick_way(space: Space) -> bool:
     return is_trusted(space.pick) and is_trusted(space.locate) and not replaced_search(space)
 
 
-def checked_draw(draw: QuickDraw | None, space: Space) -> QuickDraw | None:
-    """`draw`, with its weights checked before a kernel sees them unless it is trusted."""
+def quick_draw(rule: Rule, posterior: Posterior, space: Space) -> QuickDraw | None:
+    """The rule's quick draw, unless a subclass has changed what that is the twin of.
+
+    Its weights are checked before a kernel sees them, unless it is trusted.
+    """
+    if outdated_claim(rule, Rule, "quick_draw"):
+        return None
+    draw = rule.quick_draw(posterior, space.schema.size or np.inf)
     return draw if draw is None or is_trusted(draw) else partial(_checked, draw, space.schema.dim)

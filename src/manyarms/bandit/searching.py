@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from manyarms.protocols import Floats, Found, Ints, Rows, RowSet, Scores, Space
-from manyarms.rules import Search
+from manyarms.checks import finite_array
+from manyarms.errors import InputError, UnsupportedError
+from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Scores, Space
+from manyarms.rules import Request, Search
 from manyarms.scores.blend import Stacked
 from manyarms.scores.shifted import Shifted
 from manyarms.scores.weights import Weights
@@ -34,8 +37,16 @@ class SpaceSearch(Search):
     barred: RowSet | None = None
 
     @property
-    def listed(self) -> bool:  # type: ignore[override]
+    def listed(self) -> bool:
         return self.space.schema.listed
+
+    @property
+    def whole(self) -> bool:
+        return self.among is None and not self.barred
+
+    @property
+    def _size(self) -> int | None:
+        return self.space.schema.size
 
     def top(self, scores: Scores, k: int = 1, taken: RowSet | None = None) -> Found:
         if isinstance(scores, Shifted):
@@ -43,9 +54,7 @@ class SpaceSearch(Search):
             return replace(found, values=found.values + scores.shifts[:, None])
         if isinstance(scores, Stacked):
             # Each distinct score gets the search that suits it, once.
-            distinct = {id(part): part for part in scores.parts}
-            tops = {key: self.top(part, k, taken) for key, part in distinct.items()}
-            return Found.joined([tops[id(part)] for part in scores.parts])
+            return Found.joined(scores.each(lambda part: self.top(part, k, taken)))
         barred = self.barred
         if taken is not None:
             barred = RowSet() if barred is None else barred.copy()
@@ -68,11 +77,50 @@ class SpaceSearch(Search):
         some = np.arange(0, size, 1 + size // 4096)
         return size * max(float(self.space.allows(some, among).mean()), 1 / len(some))
 
-    def at_random(self, rng: np.random.Generator, count: int) -> Ints:
-        index = rng.integers(self.space.schema.size or 1, size=count)
-        index = index[self.space.allows(index, self.among)]
+    def _offers(self, index: Ints) -> Bools:
+        return self.space.allows(index, self.among)
+
+    def allows(self, index: Ints) -> Bools:
         barred = self.barred.rows if self.barred else ()
-        return np.array([row for row in index.tolist() if row not in barred], np.int64)
+        free = np.array([row not in barred for row in index.tolist()], np.bool_)
+        return np.asarray(self._offers(index) & free)
+
+    def at_random(self, rng: np.random.Generator, count: int) -> Ints:
+        if self._size is None:
+            raise UnsupportedError(f"a {type(self.space).__name__} has no rows to draw at random")
+        index = rng.integers(self._size, size=count)
+        return index[self.allows(index)]
+
+    def check(self, found: Any, request: Request) -> NDArray[Any]:
+        if self._size is None:
+            return self._check_points(found, request.n)
+        index = np.asarray(found if np.iterable(found) and all(map(np.isscalar, found)) else None)
+        if index.shape != (request.n,) or index.dtype.kind not in "iu":
+            raise InputError(f"return a list of {request.n} row numbers, not {found!r:.60}")
+        index = index.astype(np.int64)
+        eligible = (index >= 0) & (index < self._size)
+        if eligible.all():
+            # A space without an `allows` of its own cannot say what is in `among`.
+            tells = type(self.space).allows is not Space.allows
+            eligible = (self if tells else replace(self, among=None)).allows(index)
+        if not eligible.all():
+            raise InputError(
+                f"row {index[eligible.argmin()]} is not eligible; take rows from search.top or "
+                "search.at_random, or test them with search.allows"
+            )
+        rows, counts = np.unique(index, return_counts=True)
+        if request.distinct and counts.max() > 1:
+            raise InputError(f"row {rows[counts.argmax()]} comes twice in a distinct batch")
+        return index
+
+    def _check_points(self, found: Any, n: int) -> Floats:
+        points = finite_array("the points", found, (n, self.space.schema.dim))
+        self.space.encode(self.space.decode(points))
+        if self.among is not None:
+            listed = {*map(tuple, self.space.encode(self.among).numbers)}
+            if not listed.issuperset(map(tuple, points)):
+                raise InputError("a point is not in among; take points from search.top")
+        return points
 
 
 @dataclass(slots=True)
@@ -80,8 +128,15 @@ class CandidateSearch(SpaceSearch):
     """Of the rows in `among`, whose row numbers here are their positions."""
 
     @property
-    def listed(self) -> bool:  # type: ignore[override]
+    def listed(self) -> bool:
         return True
+
+    @property
+    def _size(self) -> int:
+        return len(self.among)
+
+    def _offers(self, index: Ints) -> Bools:
+        return np.ones(len(index), np.bool_)
 
     def _top(self, scores: Scores, k: int, barred: RowSet | None) -> Found:
         offered: Rows = self.among

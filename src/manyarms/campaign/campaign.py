@@ -22,6 +22,7 @@ from manyarms.campaign.outcomes import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
 from manyarms.protocols import Model, Space
+from manyarms.rules import Rule
 from manyarms.spaces.catalogue.source import as_list
 from manyarms.tables import read_table
 
@@ -56,11 +57,11 @@ class Campaign:
             window: seconds after which an unanswered decision gets `default_reward`. A campaign
                 of 0-or-1 rewards must give it; None says that every 0 will be reported.
             propensity_draws: the draws behind each logged propensity; 0 logs none.
-            options: those of `Bandit`: seed, refresh, once, minimize, horizon, half_life, bounds.
+            options: those of `Bandit`, such as rule, seed, once, minimize and horizon.
         """
         bandit = Bandit(space, model, **options)
         saving.create(Path(path), bandit, window, default_reward, propensity_draws)
-        return cls.open(path, space=space, model=bandit.model)
+        return cls.open(path, space=space, model=bandit.model, rule=bandit.rule)
 
     @classmethod
     def open(
@@ -69,13 +70,16 @@ class Campaign:
         *,
         space: Space | None = None,
         model: Model | None = None,
+        rule: Rule | None = None,
         link: Callable[..., Any] | None = None,
     ) -> Self:
         """Carry on with a file from `create` or `save`.
 
-        A file holds no code, so a `space`, `model` or `link` of your own is passed again.
+        A file holds no code, so pass a `space`, `model`, `rule` or `link` of your own again.
         """
-        return cls(Session(Path(path), {"space": space, "model": model, "link": link}))
+        return cls(
+            Session(Path(path), {"space": space, "model": model, "rule": rule, "link": link})
+        )
 
     def close(self) -> None:
         """Close the file. Nothing is lost if this is never called."""

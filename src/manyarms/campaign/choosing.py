@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit.events import context_shape
+from manyarms.bandit.inspecting import LastCall
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import entries
 from manyarms.campaign.errors import ConflictError
@@ -29,7 +30,7 @@ class Decision:
     id: int
     action: Any
     propensity: float | None
-    """The chance that this action had. None under `once`, and for points of a continuous space."""
+    """Its chance. None under `once` or a rule that is not random, and for points."""
     slot: int | None = None
 
 
@@ -137,8 +138,10 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
     event = store.append("chose", store.last("decisions") + 1, n)
     chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
     if draws and not bandit.once and chosen[0].row is not None:
-        shares = propensities(bandit, chosen, draws, request.distinct, **eligible)
-        chosen = [Entry(*entry[:4], share) for entry, share in zip(chosen, shares, strict=True)]
+        call = LastCall(bandit, n, request.distinct, request.slate, **eligible)
+        if call.was_random(context):
+            shares = zip(chosen, propensities(call, chosen, draws), strict=True)
+            chosen = [Entry(*entry[:4], share) for entry, share in shares]
     store.add_decisions(chosen, suggested=True)
     replica.advance_to(event)
     return _decisions(bandit, event.first, chosen, actions)

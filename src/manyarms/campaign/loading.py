@@ -14,6 +14,7 @@ from manyarms.campaign.session import Session
 from manyarms.campaign.settings import Settings
 from manyarms.errors import UnsupportedError
 from manyarms.protocols import Model, Space
+from manyarms.rules import Rule
 from manyarms.storage import Store, StoredEvent, open_store
 
 # Each page is a transaction of its own, so that writers never wait long.
@@ -25,14 +26,17 @@ def load(
     *,
     space: Space | None = None,
     model: Model | None = None,
+    rule: Rule | None = None,
     link: Callable[..., Any] | None = None,
 ) -> Bandit:
     """The bandit in a file from `save` or a `Campaign`. It makes the same choices from here on.
 
-    The file is only read. A `space`, `model` or `link` of your own is passed again.
+    The file is only read. A `space`, `model`, `rule` or `link` of your own is passed again.
     """
     with closing(open_store(Path(path))) as store, store.decoding():
-        settings = Settings.read(store, {"space": space, "model": model, "link": link})
+        settings = Settings.read(
+            store, {"space": space, "model": model, "rule": rule, "link": link}
+        )
         with store.transaction(write=False):
             applied, revisions = store.revisions_applied(), store.last("revisions")
             before = store.first_revised_event(applied) if revisions > applied else math.inf

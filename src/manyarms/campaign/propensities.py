@@ -11,33 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit.loop import Bandit
+from manyarms.bandit.inspecting import LastCall
 from manyarms.campaign.entries import parsed
 from manyarms.storage import Entry
 
 
-def propensities(
-    bandit: Bandit, chosen: Sequence[Entry], draws: int, distinct: bool, **eligible: Any
-) -> list[float]:
-    """For the choices that `bandit` has just made in one call, from at least `draws` draws each."""
+def propensities(call: LastCall, chosen: Sequence[Entry], draws: int) -> list[float]:
+    """For the choices of that call, from at least `draws` draws each."""
     size, rows = len(chosen), [entry.row for entry in chosen]
-    first = (bandit.decisions - size) * draws
+    first = (call.bandit.decisions - size) * draws
     texts = [entry.context for entry in chosen]
-    slate = chosen[0].slot is not None
-    if slate or (distinct and len(set(texts)) > 1):
+    if call.slate or (call.distinct and len(set(texts)) > 1):
         # Each position has its own distribution, so whole batches are drawn.
-        others = bandit.rehearse(
-            draws - 1, size, slate=slate, context=parsed(texts), first=first, **eligible
-        )
+        others = call.rehearse(draws - 1, size, first, parsed(texts))
         shares: list[float] = ((1 + (others == np.array(rows)).sum(axis=0)) / draws).tolist()
         return shares
     pools: dict[str | None, list[Any]] = {}
     for text, row in zip(texts, rows, strict=True):
         pools.setdefault(text, []).append(row)
-    batch = size if distinct else 1
+    batch = size if call.distinct else 1
     for text, pool in pools.items():
         if (more := math.ceil((draws - len(pool)) / batch)) > 0:
-            others = bandit.rehearse(more, batch, context=parsed([text]), first=first, **eligible)
+            others = call.rehearse(more, batch, first, parsed([text]))
             pool += others.ravel().tolist()
             first += others.size
     counts = {text: Counter(pool) for text, pool in pools.items()}

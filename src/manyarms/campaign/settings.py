@@ -1,4 +1,4 @@
-"""A campaign's space, model and options as plain data, and back.
+"""A campaign's space, model, rule and options as plain data, and back.
 
 The tables below fix the keys of the file, each with its name in Python. A key that a file lacks
 takes its default, so a new option needs one new key here and nothing else.
@@ -19,6 +19,8 @@ from manyarms.errors import InputError
 from manyarms.models.links import Link, as_link
 from manyarms.protocols import Model, Space
 from manyarms.protocols.format1 import Format1Condition
+from manyarms.rules import Rule
+from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_series
 from manyarms.storage import FormatError, Store
@@ -50,6 +52,10 @@ _CLASSES = {
         "models.finite",
         _keys("means prior noise_sd probs rewards thetas link slope actions"),
     ),
+    "Auto": ("rules", _keys("")),
+    "Greedy": ("rules", _keys("")),
+    "Thompson": ("rules", _keys("scale")),
+    "UpperBound": ("rules", _keys("width")),
 }
 # A link of the user's own is recognised by its values at these points.
 _PROBES = np.linspace(-3, 3, 13)
@@ -62,8 +68,9 @@ class Settings:
     space: Space
     """As it was at the start, before any action was added, edited or removed."""
     model: Model
+    rule: Rule
     options: dict[str, Any]
-    """The keywords of `Bandit`."""
+    """The other keywords of `Bandit`."""
     window: float | None = None
     default_reward: float = 0.0
     propensity_draws: int = 100
@@ -75,17 +82,20 @@ class Settings:
         space = bandit.space
         start = Catalogue(space.features) if type(space) is Catalogue else space
         options = {name: getattr(bandit, name) for name in _BANDIT.values()}
-        return cls(start, bandit.model, options, slates=context_shape(bandit).slates, **own)
+        return cls(
+            start, bandit.model, bandit.rule, options, slates=context_shape(bandit).slates, **own
+        )
 
     def start(self) -> Bandit:
         """A bandit with no history."""
-        return Bandit(self.space, self.model, **self.options)
+        return Bandit(self.space, self.model, rule=self.rule, **self.options)
 
     def plain(self) -> dict[str, Any]:
         space = self.space
         return {
             "space": _columns(space) if type(space) is Catalogue else _recipe(space),
             "model": _recipe(self.model),
+            "rule": _recipe(self.rule),
             "shape": _shape(space),
             **{key: self.options[name] for key, name in _BANDIT.items()},
             **{key: getattr(self, name) for key, name in _CAMPAIGN.items()},
@@ -93,7 +103,7 @@ class Settings:
 
     @classmethod
     def read(cls, store: Store, own: dict[str, Any]) -> "Settings":
-        """`own` has the caller's `space`, `model` and `link`, each None if not given."""
+        """`own` has the caller's `space`, `model`, `rule` and `link`, each None if not given."""
         with store.transaction(write=False), store.decoding():
             try:
                 return cls._from_plain(store.settings(), own)
@@ -104,14 +114,17 @@ class Settings:
 
     @classmethod
     def _from_plain(cls, plain: dict[str, Any], own: dict[str, Any]) -> "Settings":
-        given = _keywords(plain, _keys("space model shape") | _BANDIT | _CAMPAIGN)
+        given = _keywords(plain, _keys("space model rule shape") | _BANDIT | _CAMPAIGN)
         space, model = _made("space", plain["space"], own), _made("model", plain["model"], own)
         if plain["space"]["kind"] == "own" and _shape(space) != plain["shape"]:
             raise InputError("space has other columns or another size than this campaign's")
+        rule = rule_for(model, _made("rule", plain["rule"], own) if "rule" in plain else None)
+        if own.get("rule") not in (None, rule):
+            raise InputError(f"this campaign's rule is {rule!r}, which is fixed. Leave rule= out")
         defaults = Bandit.__init__.__kwdefaults__ or {}
         options = {name: given.get(name, defaults[name]) for name in _BANDIT.values()}
         rest = {name: given[name] for name in _CAMPAIGN.values() if name in given}
-        return cls(space, model, options, **rest)
+        return cls(space, model, rule, options, **rest)
 
 
 class _NewerError(Exception):
@@ -141,7 +154,7 @@ def _columns(catalogue: Catalogue) -> dict[str, Any]:
     return {"kind": "Catalogue", "columns": columns, "ids": held}
 
 
-def _recipe(part: Space | Model) -> dict[str, Any]:
+def _recipe(part: Space | Model | Rule) -> dict[str, Any]:
     """A class's name and arguments, or a mark that the user must pass this part again."""
     kind = type(part).__name__
     if kind in _CLASSES and type(part) is _class(kind):
@@ -169,7 +182,7 @@ def _argument(key: str, value: Any) -> list[Any]:
 
 
 def _made(role: str, recipe: dict[str, Any], own: dict[str, Any]) -> Any:
-    """The space or model that a recipe describes."""
+    """The space, model or rule that a recipe describes."""
     kind = recipe["kind"]
     if kind == "own":
         if type(own[role]).__name__ != recipe["name"]:

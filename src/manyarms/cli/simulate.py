@@ -57,7 +57,7 @@ def simulate(
     with playing("Playing every policy") as progress:
         result = simulation.simulate(
             space, model, runs=baseline_runs, baselines=read_policies(baselines),
-            executor=executor, progress=progress, **settings,
+            rule=None, executor=executor, progress=progress, **settings,
         )  # fmt: skip
     with playing("Playing Thompson sampling") as progress:
         if total > result.runs:

@@ -59,7 +59,7 @@ def sweep(
         with playing("Sweeping") as progress:
             done = simulation.sweep(
                 problems, rounds=horizons, policies=[name.strip() for name in policies.split(",")],
-                path=file, executor=output.scheduler, progress=progress, **settings,
+                rule=None, path=file, executor=output.scheduler, progress=progress, **settings,
             )  # fmt: skip
     except KeyboardInterrupt:
         note(f"Finished runs are kept in {file}. Run the command again to resume.")

@@ -52,6 +52,10 @@ class Posterior(ABC):
     def expected(self, contexts: Contexts | None) -> Scores:
         """One score that ranks actions by their expected reward."""
 
+    def mean_draw(self, contexts: Contexts | None) -> Scores:
+        """The mean of `draw`'s scores. Override it if `expected` is on another scale."""
+        return self.expected(contexts)
+
     def belief(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         """`draw`, with those constants. One stream gives the same n worlds in any context."""
         return self.draw(stream, n, contexts)

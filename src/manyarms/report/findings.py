@@ -9,7 +9,8 @@ from manyarms.bandit.events import context_shape
 from manyarms.bandit.inspecting import best_few
 from manyarms.bandit.loop import Bandit
 from manyarms.protocols import Floats, Ints, Rows, Space
-from manyarms.simulation import Result, Thompson
+from manyarms.simulation import Result
+from manyarms.simulation.policies import ByRule, Thompson
 from manyarms.simulation.truths import TableTruth
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
@@ -161,8 +162,8 @@ def findings(
 
 
 def backtest_findings(result: Result) -> Findings:
-    """What the first run of a backtest of Thompson sampling learnt."""
+    """What the first run of a backtest of a rule learnt."""
     truth = result.problem.truth
-    if not (isinstance(truth, TableTruth) and isinstance(result.entry.policy, Thompson)):
+    if not (isinstance(truth, TableTruth) and isinstance(result.entry.policy, Thompson | ByRule)):
         return Findings([], [])
     return findings(result.replay(0), truth=truth.table)

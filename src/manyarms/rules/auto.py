@@ -30,6 +30,7 @@ class Auto(Rule):
         screening = isinstance(posterior, EffectsPosterior) and request.once
         return not (screening and can_plan(search, request))
 
+    @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
         if self.is_random(posterior, search, request):
             return super().choose(posterior, search, request)

@@ -2,17 +2,31 @@
 
 from dataclasses import dataclass
 
-from manyarms.protocols import Posterior
+from manyarms.protocols import Contexts, Posterior, Scores, Stream
 from manyarms.rules.rule import Request, Rule, Scorer, Search
-from manyarms.scores.blend import expected_in
+from manyarms.scores.blend import for_each
+from manyarms.scores.weights import Weights
 
 
 @dataclass(frozen=True)
 class Greedy(Rule):
-    """It never explores. Ties go to the lowest row."""
+    """It never explores. Ties go to the lowest row; if all points tie, a draw decides."""
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
-        return lambda _, n, contexts: expected_in(posterior, n, contexts)
+        points = search.space.schema.size is None
+
+        def means(stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+            scores = for_each(posterior.expected, n, contexts)
+            # Weights of 0 would pick a ball's centre, from which nothing is ever learnt.
+            if points and all(scores.each(_is_zero)):
+                return posterior.draw(stream, n, contexts)
+            return scores
+
+        return means
 
     def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
         return False
+
+
+def _is_zero(scores: Scores) -> bool:
+    return isinstance(scores, Weights) and not scores.matrix.any()

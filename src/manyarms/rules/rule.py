@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from manyarms.errors import ExhaustedError, InputError
 from manyarms.protocols import (
+    Bools,
     Contexts,
     Floats,
     Found,
@@ -18,8 +19,10 @@ from manyarms.protocols import (
     Rows,
     RowSet,
     Scores,
+    Space,
     Stream,
 )
+from manyarms.protocols.overrides import is_trusted, trusted
 
 QuickDraw = Callable[[int, int, Floats | None], Floats | None]
 """(key, decision's number, context) to one score's weights, or None to take the long way."""
@@ -31,12 +34,21 @@ _DISTINCT_AT_ONCE = 128
 class Search(ABC):
     """The eligible actions. A higher score is better, or a lower one if the bandit minimises."""
 
-    listed: bool
-    """Whether every action can be scored in one pass."""
+    space: Space
+
+    @property
+    @abstractmethod
+    def listed(self) -> bool:
+        """Whether every action can be scored in one pass."""
+
+    @property
+    @abstractmethod
+    def whole(self) -> bool:
+        """Whether every action of `space` is eligible, and no other."""
 
     @abstractmethod
     def top(self, scores: Scores, k: int = 1, taken: RowSet | None = None) -> Found:
-        """The best k actions under each score, but for those `taken`. Values are the scores' own."""
+        """The best k actions under each score, less those `taken`. Values are the scores' own."""
 
     @abstractmethod
     def rows(self, found: Ints | Floats) -> Rows:
@@ -47,8 +59,16 @@ class Search(ABC):
         """About how many there are. Infinite if they are points."""
 
     @abstractmethod
+    def allows(self, index: Ints) -> Bools:
+        """Which of these row numbers are eligible. False where the space cannot tell."""
+
+    @abstractmethod
     def at_random(self, rng: np.random.Generator, count: int) -> Ints:
-        """Up to `count` row numbers."""
+        """The eligible ones of `count` row numbers drawn at random. They may repeat."""
+
+    @abstractmethod
+    def check(self, found: Any, request: "Request") -> NDArray[Any]:
+        """`found` as row numbers or points. Raise unless they are eligible and as requested."""
 
 
 @dataclass(slots=True)
@@ -71,14 +91,10 @@ class Request:
     """The rounds played before these."""
     horizon: int | None = None
     """The planned number of rounds in all."""
+    left: int | None = None
+    """The rounds planned after these. None if there is no plan, or it has been overrun."""
     pending: Callable[[], Rows] | None = None
     """Gives the actions that were chosen under `once` and have no result yet."""
-
-    @property
-    def left(self) -> int | None:
-        """The rounds planned after these. None if there is no plan, or it has been overrun."""
-        planned = self.horizon is not None and self.spent < self.horizon
-        return max(self.horizon - self.spent - self.n, 0) if self.horizon and planned else None
 
     def draws(self, start: int, count: int) -> tuple[Stream, int, Contexts | None]:
         """The stream, number and contexts of the choices from `start` on."""
@@ -92,48 +108,76 @@ Scorer = Callable[[Stream, int, Contexts | None], Scores]
 """(stream, n, contexts) to n scores, as `Posterior.draw` is."""
 
 
-class Rule(ABC):
-    """Frozen settings for deciding. A subclass defines `scorer`, or overrides `choose`."""
+class Rule:
+    """Frozen settings for deciding. A subclass defines `scorer`, or else overrides `choose`."""
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         """A source of scores. Each choice is the best eligible action under a score of its own."""
-        raise NotImplementedError(f"{type(self).__name__} must define scorer or choose")
+        raise InputError(f"the rule {type(self).__name__} must define scorer or choose")
 
+    @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
-        """`request.n` row numbers or points."""
+        """`request.n` row numbers or points. What an override returns is checked."""
         scorer, step = self.scorer(posterior, search, request), posterior.draws_at_once
-        if request.distinct:
-            return _distinct(scorer, search, request, min(step, _DISTINCT_AT_ONCE))
+        step = min(step, _DISTINCT_AT_ONCE) if request.distinct else step
         parts: list[NDArray[Any]] = []
         for start in range(0, request.n, step):
-            found = search.top(scorer(*request.draws(start, min(step, request.n - start))))
-            if found.points is None and found.index[-1, 0] < 0:
-                raise ExhaustedError.of(request.n, 0)
-            parts.append(found.winners)
+            scores = self._scores(scorer, request, start, min(step, request.n - start))
+            if request.distinct:
+                taken = RowSet(np.concatenate(parts).tolist()) if parts else None
+                rankings = search.top(scores, len(scores), taken).index
+                _require_full(rankings, request.n, start)
+                parts.append(np.array(_in_turn(rankings)))
+            else:
+                if (found := search.top(scores)).points is None:
+                    _require_full(found.index, request.n)
+                parts.append(found.winners)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _scores(self, scorer: Scorer, request: Request, start: int, count: int) -> Scores:
+        scores: object = scorer(*request.draws(start, count))
+        if not isinstance(scores, Scores) or len(scores) != count:
+            given = len(scores) if isinstance(scores, Scores) else f"a {type(scores).__name__}"
+            raise InputError(
+                f"the scorer of {type(self).__name__} was asked for {count} Scores but gave {given}"
+            )
+        return scores
+
+    def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
+        """Whether choices are random, each made in the same way, and so have propensities.
+
+        By default they are if they come from `scorer`.
+        """
+        return type(self).choose is Rule.choose
 
     def rehearse(self, posterior: Posterior, search: Search, request: Request, times: int) -> Ints:
         """`times` × `request.n` row numbers: what `choose` gives with successive randomness."""
-        size, step = request.n, min(posterior.draws_at_once, _DISTINCT_AT_ONCE)
-        if size > step or not self.is_random(posterior, search, request):
+        size = request.n
+        step = min(posterior.draws_at_once, _DISTINCT_AT_ONCE if size > 1 else times) // size * size
+        if not (step and is_trusted(self.choose) and self.is_random(posterior, search, request)):
             streams = (request.draws(turn * size, size)[0] for turn in range(times))
-            return np.array(
-                [self.choose(posterior, search, replace(request, stream=s)) for s in streams]
-            )
-        scorer, step = self.scorer(posterior, search, request), step // size * size
-        step, chosen = posterior.draws_at_once if size == 1 else step, []
+            again = (replace(request, stream=stream) for stream in streams)
+            return np.array([self.checked_choice(posterior, search, each) for each in again])
+        # The scores of several batches share one search.
+        scorer = self.scorer(posterior, search, request)
+        batches: list[list[int]] = []
         for start in range(0, times * size, step):
-            index = search.top(
-                scorer(*request.draws(start, min(step, times * size - start))), size
-            ).index
-            if index[-1, -1] < 0:
-                raise ExhaustedError.of(size, int((index[-1] >= 0).sum()))
-            chosen += map(_in_turn, index.reshape(-1, size, size))
-        return np.array(chosen)
+            scores = self._scores(scorer, request, start, min(step, times * size - start))
+            _require_full(rankings := search.top(scores, size).index, size)
+            batches += map(_in_turn, rankings.reshape(-1, size, size))
+        return np.array(batches)
 
-    def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
-        """Whether choices come from independent random scores, and so have propensities."""
-        return type(self).choose is Rule.choose
+    def checked_choice(
+        self, posterior: Posterior, search: Search, request: Request
+    ) -> NDArray[Any]:
+        """`choose`, refusing an override's answer unless it meets the request."""
+        found = self.choose(posterior, search, request)
+        if is_trusted(self.choose):
+            return found
+        try:
+            return search.check(found, request)
+        except InputError as error:
+            raise InputError(f"{type(self).__name__}.choose: {error}") from None
 
     def quick_draw(self, posterior: Posterior, size: float) -> QuickDraw | None:
         """A lean twin of `scorer`, for single choices from all of a space of `size` actions."""
@@ -148,22 +192,6 @@ def _in_turn(rankings: Ints) -> list[int]:
     return [*taken]
 
 
-def _distinct(scorer: Scorer, search: Search, request: Request, step: int) -> Ints:
-    """Each score takes the best action that is left."""
-    chosen: list[int] = []
-    for start in range(0, request.n, step):
-        count = min(step, request.n - start)
-        taken = RowSet(chosen) if chosen else None
-        index = search.top(scorer(*request.draws(start, count)), count, taken).index
-        if index[-1, -1] < 0:
-            raise ExhaustedError.of(request.n, start + int((index[-1] >= 0).sum()))
-        chosen += _in_turn(index)
-    return np.array(chosen)
-
-
-def check_rule(rule: object) -> None:
-    """Refuse an argument that is not a rule."""
-    if not isinstance(rule, Rule):
-        raise InputError(
-            f"rule must be a rule, such as manyarms.rules.Thompson(), not {rule!r:.60}"
-        )
+def _require_full(rankings: Ints, wanted: int, chosen: int = 0) -> None:
+    if rankings[-1, -1] < 0:
+        raise ExhaustedError.of(wanted, chosen + int((rankings[-1] >= 0).sum()))

@@ -14,7 +14,7 @@ from manyarms.protocols import (
     WeightPosterior,
 )
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
-from manyarms.scores.blend import blend, expected_in
+from manyarms.scores.blend import blend, for_each
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,12 @@ class Thompson(Rule):
             )
 
         def scaled(stream: Stream, n: int, contexts: Contexts | None) -> Scores:
-            means = expected_in(posterior, n, contexts)
-            return blend([means, posterior.draw(stream, n, contexts)], [1 - self.scale, self.scale])
+            means = for_each(posterior.mean_draw, n, contexts)
+            return blend(means, posterior.draw(stream, n, contexts), self.scale)
 
         return scaled
 
     def quick_draw(self, posterior: Posterior, size: float) -> QuickDraw | None:
-        exact = self.scale == 1 and isinstance(posterior, WeightPosterior)
-        return posterior.draw_one if exact else None  # type: ignore[attr-defined]
+        if self.scale == 1 and isinstance(posterior, WeightPosterior):
+            return posterior.draw_one
+        return None

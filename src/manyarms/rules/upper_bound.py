@@ -1,6 +1,8 @@
 """Upper confidence bounds: the action whose mean plus some standard deviations is best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
@@ -19,10 +21,13 @@ from manyarms.protocols import (
     RowSet,
     Scores,
     Spread,
-    Stream,
+    WeightPosterior,
 )
+from manyarms.protocols.overrides import trusted
 from manyarms.rules.rule import Request, Rule, Scorer, Search
-from manyarms.scores.blend import stacked
+from manyarms.scores.blend import for_each
+from manyarms.scores.weights import Weights
+from manyarms.spaces.ball import Ball
 from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
@@ -62,7 +67,7 @@ class Bounds(Scores):
 
 @dataclass(frozen=True)
 class UpperBound(Rule):
-    """Under the default model, a distinct batch is spread over what is unknown.
+    """The best end of a credible interval. Under the default model, a distinct batch is spread.
 
     Args:
         width: in standard deviations, at most 8. By default it is 2; but when no action is
@@ -88,15 +93,18 @@ class UpperBound(Rule):
         return False
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
-        width = request.sign * max(self._width(request), 1e-9)
+        width, sign = max(self._width(request), 1e-9), request.sign
+        bound: Callable[[Contexts | None], Scores] = partial(Bounds, posterior, width=sign * width)
+        whole_ball = search.whole and isinstance(search.space, Ball)
+        if (
+            whole_ball
+            and isinstance(posterior, WeightPosterior)
+            and not isinstance(posterior, EffectsPosterior)
+        ):
+            bound = partial(_on_ball, posterior, width, sign)
+        return lambda _, n, contexts: for_each(bound, n, contexts)
 
-        def bounds(_: Stream, n: int, contexts: Contexts | None) -> Scores:
-            if contexts is None or len(contexts) == 1:
-                return stacked([Bounds(posterior, contexts, width)] * n)
-            return stacked([Bounds(posterior, contexts[i : i + 1], width) for i in range(n)])
-
-        return bounds
-
+    @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
         if not (isinstance(posterior, EffectsPosterior) and can_plan(search, request)):
             return super().choose(posterior, search, request)
@@ -105,6 +113,37 @@ class UpperBound(Rule):
             while len(chosen) < request.n:
                 chosen += _plan(posterior, search, request, self._width(request), chosen).tolist()
         return np.array(chosen)
+
+
+def _on_ball(
+    posterior: WeightPosterior, width: float, sign: float, contexts: Contexts | None
+) -> Weights:
+    """The most hopeful weights within `width` deviations. Their best point has the best bound."""
+    mean, covariance = posterior.ellipsoid()
+    context = np.append(1.0, () if contexts is None else contexts.numbers)
+    terms = np.kron(context, np.eye(len(mean) // len(context)))
+    shape = width**2 * terms @ covariance @ terms.T
+    return Weights(sign * farthest_point(sign * terms @ mean, shape)[None])
+
+
+def farthest_point(centre: Floats, shape: Floats) -> Floats:
+    """The point farthest from the origin of the ellipsoid centre + shape^½ u, |u| ≤ 1."""
+    from scipy.optimize import brentq  # slow to import, and needed only here
+
+    with one_blas_thread():
+        squares, axes = np.linalg.eigh(shape)
+    if (longest := squares[-1]) <= 0:
+        return centre
+    squares, along = np.maximum(squares / longest, 0), axes.T @ centre / np.sqrt(longest)
+    # A nudge along the longest axis picks one of two equally far points.
+    along[-1] = along[-1] if abs(along[-1]) > 1e-12 else 1e-12
+
+    def excess(log_shift: float) -> float:
+        return float(np.log(squares @ (along / (np.exp(log_shift) + (1 - squares))) ** 2))
+
+    limits = np.log([abs(along[-1]) / 2, 2 * np.linalg.norm(along)])
+    shift = np.exp(brentq(excess, *limits))
+    return np.asarray(axes @ (along * (1 + shift) / (shift + (1 - squares))) * np.sqrt(longest))
 
 
 def can_plan(search: Search, request: Request) -> bool:

@@ -1,12 +1,16 @@
-"""Scores made from other scores: stacked, repeated, or summed with weights."""
+"""Scores made from other scores: one after another, or draws moved towards their mean."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from manyarms.protocols import Contexts, Floats, Posterior, Rows, Scores
+from manyarms.protocols import Contexts, Floats, Rows, Scores
 from manyarms.scores.weights import Weights
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,65 +22,63 @@ class Stacked(Scores):
     def __len__(self) -> int:
         return len(self.parts)
 
-    def __getitem__(self, which: slice) -> Scores:
-        return stacked(self.parts[which])
+    def __getitem__(self, which: slice) -> "Stacked":
+        return Stacked(self.parts[which])
 
     def __neg__(self) -> "Stacked":
-        negated = {id(part): -part for part in self.parts}
-        return Stacked(tuple(negated[id(part)] for part in self.parts))
+        return Stacked(tuple(self.each(operator.neg)))
+
+    def each(self, function: Callable[[Scores], Result]) -> list[Result]:
+        """`function` of every part, called once for a part that comes many times."""
+        distinct = {id(part): part for part in self.parts}
+        results = {key: function(part) for key, part in distinct.items()}
+        return [results[id(part)] for part in self.parts]
 
     @property
     def additive(self) -> bool:
         return all(part.additive for part in self.parts)
 
     def values(self, rows: Rows) -> Floats:
-        distinct = {id(part): part for part in self.parts}
-        values = {key: part.values(rows) for key, part in distinct.items()}
-        return np.concatenate([values[id(part)] for part in self.parts])
+        return np.concatenate(self.each(lambda part: part.values(rows)))
 
 
 @dataclass(frozen=True, slots=True)
 class Blend(Scores):
-    """A weighted sum of scores that are equally many."""
+    """`means[i]` + `scale` × (`draws[i]` − `means[i]`)."""
 
-    parts: tuple[Scores, ...]
-    shares: tuple[float, ...]
+    means: Scores
+    draws: Scores
+    scale: float
 
     def __len__(self) -> int:
-        return len(self.parts[0])
+        return len(self.draws)
 
     def __getitem__(self, which: slice) -> "Blend":
-        return Blend(tuple(part[which] for part in self.parts), self.shares)
+        return Blend(self.means[which], self.draws[which], self.scale)
 
     def __neg__(self) -> "Blend":
-        return Blend(self.parts, tuple(-share for share in self.shares))
+        return Blend(-self.means, -self.draws, self.scale)
 
     @property
     def additive(self) -> bool:
-        return all(part.additive for part in self.parts)
+        return self.means.additive and self.draws.additive
 
     def values(self, rows: Rows) -> Floats:
-        return np.tensordot(self.shares, [part.values(rows) for part in self.parts], 1)
+        return (1 - self.scale) * self.means.values(rows) + self.scale * self.draws.values(rows)
 
 
-def stacked(parts: Sequence[Scores]) -> Scores:
-    """Weights stay weights, which have the quickest search."""
-    if len(parts) == 1:
-        return parts[0]
-    matrices = [part.matrix for part in parts if isinstance(part, Weights)]
-    return Weights(np.vstack(matrices)) if len(matrices) == len(parts) else Stacked(tuple(parts))
+def blend(means: Stacked, draws: Scores, scale: float) -> Scores:
+    """`Blend`, but weights stay weights, which have the quickest search."""
+    centres = [part.matrix for part in means.parts if isinstance(part, Weights)]
+    if isinstance(draws, Weights) and len(centres) == len(draws):
+        return Weights((1 - scale) * np.vstack(centres) + scale * draws.matrix)
+    return Blend(means, draws, scale)
 
 
-def blend(parts: Sequence[Scores], shares: Sequence[float]) -> Scores:
-    """Likewise."""
-    matrices = [part.matrix for part in parts if isinstance(part, Weights)]
-    if len(matrices) == len(parts):
-        return Weights(np.tensordot(shares, matrices, 1))
-    return Blend(tuple(parts), tuple(shares))
-
-
-def expected_in(posterior: Posterior, n: int, contexts: Contexts | None) -> Scores:
-    """The posterior's mean n times, under one context or one for each."""
+def for_each(
+    score: Callable[[Contexts | None], Scores], n: int, contexts: Contexts | None
+) -> Stacked:
+    """n scores from a function of one context. `contexts` is one for all, or one for each."""
     if contexts is None or len(contexts) == 1:
-        return stacked([posterior.expected(contexts)] * n)
-    return stacked([posterior.expected(contexts[place : place + 1]) for place in range(n)])
+        return Stacked((score(contexts),) * n)
+    return Stacked(tuple(score(contexts[at : at + 1]) for at in range(n)))

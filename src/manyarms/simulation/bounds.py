@@ -97,11 +97,11 @@ def certificate_terms(problem: Problem, entry: Entry) -> CertificateTerms:
 
 def guarantee(problem: Problem, entry: Entry) -> Bound:
     """Raise `UnsupportedError`, with the reason, if no proved bound applies."""
-    if not isinstance(entry.policy, Thompson):
-        raise UnsupportedError(f"no guarantee: the bounds are for TS, not {entry.policy}")
     if not problem.model.exact:
         name = type(problem.model).__name__
         raise UnsupportedError(f"no guarantee: the draws of {name} are not from an exact posterior")
+    if not isinstance(entry.policy, Thompson):
+        raise UnsupportedError(f"no guarantee: the bounds are for TS, not {entry.policy}")
     if problem.mismatch:
         raise UnsupportedError(f"no guarantee: {problem.mismatch}")
     schedule = problem.schedule_of(entry.policy)

@@ -2,36 +2,62 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from manyarms import rules
 from manyarms.bandit import inspecting
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 from manyarms.kernels.simulation.loop import respond
-from manyarms.protocols import Floats, Rows
-from manyarms.simulation.baselines import Baseline
-from manyarms.simulation.policies import Custom, Thompson
+from manyarms.protocols import Floats, Posterior, Rows
+from manyarms.simulation.policies import BanditPolicy, Custom, Greedy
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import as_contexts
 
 _STRETCH = 1024
 
 
+@dataclass(frozen=True)
+class _Exploring(rules.Rule):
+    """The greedy rule, but for the rounds that a run plays at random, as its compiled loop does."""
+
+    run: Run
+
+    def choose(
+        self, posterior: Posterior, search: rules.Search, request: rules.Request
+    ) -> NDArray[Any]:
+        sample, end = self.run.problem.sample, request.stream.first + request.n
+        picks = self.run.explore(request.stream.first, end)
+        found = (sample.numbers if search.space.schema.size is None else sample.index)[picks]
+        if (greedy := picks < 0).any():
+            contexts = request.contexts
+            contexts = contexts[greedy] if contexts is not None and len(contexts) > 1 else contexts
+            rest = replace(request, n=int(greedy.sum()), contexts=contexts)
+            found[greedy] = rules.Greedy().choose(posterior, search, rest)
+        if request.once and not greedy.all():
+            untried = np.setdiff1d(sample.index[search.allows(sample.index)], found[greedy])
+            rng = np.random.default_rng([self.run.seed, end])
+            found[~greedy] = rng.choice(untried, (~greedy).sum(), replace=False)
+        return found
+
+
 def _start(run: Run) -> Any:
     problem = run.problem
-    if isinstance(run.policy, Thompson):
+    if isinstance(run.policy, BanditPolicy):
         return Bandit(
             problem.space,
             problem.model,
+            rule=_Exploring(run) if isinstance(run.policy, Greedy) else run.policy.rule,
             seed=run.seed,
             once=problem.once,
             minimize=problem.minimize,
             horizon=run.rounds,
         )
-    if not isinstance(run.policy, Custom):
-        return Baseline(run)
+    assert isinstance(run.policy, Custom)
     agent = run.policy.start(problem.space, run.seed)
     for name in ("choose", "observe"):
         if not (hasattr(agent, name) or hasattr(agent, f"{name}_many")):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from manyarms import rules
 from manyarms.bandit.searching import pruning_plan
 from manyarms.bandit.streams import stream_keys
 from manyarms.kernels.simulation import players as kernels
@@ -19,7 +20,7 @@ from manyarms.models.gaussian.design import Design
 from manyarms.protocols import Floats, Observations, Rows
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
-from manyarms.simulation.policies import Greedy, IndependentArms, LinUCB, Thompson
+from manyarms.simulation.policies import BanditPolicy, Greedy, IndependentArms, Thompson
 from manyarms.simulation.problem import Problem
 from manyarms.simulation.run import Run
 from manyarms.simulation.truths import GAUSSIAN_MODELS
@@ -28,6 +29,7 @@ from manyarms.spaces.ball import Ball
 from manyarms.spaces.box import Box
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.search import EVERY_ROW
+from manyarms.tuning import TUNING
 
 _MOST_CELLS = 30_000_000
 # Beyond this, a full covariance costs more a round than Python does.
@@ -65,6 +67,10 @@ def _player(chooser: Any, search: Any, learner: Any, dim: int) -> Player:
     return Player(chooser, search, learner, np.zeros(dim), np.zeros(dim))
 
 
+def _rule(run: Run) -> rules.Rule | None:
+    return run.policy.rule if isinstance(run.policy, BanditPolicy) else None
+
+
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     """The catalogue as a K × parameters design matrix, or None if that is too large."""
     space, schema = problem.space, problem.schema
@@ -92,7 +98,7 @@ class _Gaussian(CompiledPlayer):
 
     def _chooser(self, run: Run) -> Any:
         belief, mean = self._posterior.array, self._posterior.moments()[0]
-        key, greedy = stream_keys(run.seed)[0], isinstance(run.policy, Greedy)
+        key, greedy = stream_keys(run.seed)[0], isinstance(_rule(run), rules.Greedy)
         return kernels.GaussianChooser(belief, mean, key, greedy, run.problem.sign)
 
     def _search(self) -> Any:
@@ -131,12 +137,14 @@ class _LinUCB(_Gaussian):
     """LinUCB on a catalogue."""
 
     def _chooser(self, run: Run) -> Any:
-        assert isinstance(run.policy, LinUCB)
+        rule = _rule(run)
+        assert isinstance(rule, rules.UpperBound)
+        width = float(rule.width or TUNING.width)
         numbers, (mean, root) = self._search().numbers, self._posterior.moments()
         scales, lengths = run.problem.prepare("lengths", lambda: _scales_and_lengths(numbers))
         deviations = lengths * np.linalg.norm(root * scales, 2)
         shared = (
-            numbers, self._posterior.array, mean[None], run.problem.sign, float(run.policy.width),
+            numbers, self._posterior.array, mean[None], run.problem.sign, width,
             scales, lengths, deviations, np.empty(len(numbers)),
         )  # fmt: skip
         if not isinstance(self._posterior.likelihood, linear.GaussianNoise):
@@ -262,14 +270,18 @@ def compiled_player(run: Run) -> CompiledPlayer | None:
         return None
     if isinstance(policy, IndependentArms):
         return _Arms(run)
-    if not isinstance(policy, Thompson | Greedy | LinUCB) or not is_plain(model, *GAUSSIAN_MODELS):
-        return None
-    if problem.once and not isinstance(policy, Thompson):
+    bounds = is_plain(_rule(run), rules.UpperBound)
+    # Among points, the greedy rule alone breaks its first tie by a draw.
+    greedy = isinstance(policy, Greedy) or (
+        is_plain(_rule(run), rules.Greedy) and problem.schema.listed
+    )
+    known = isinstance(policy, Thompson) or ((bounds or greedy) and not problem.once)
+    if not known or not is_plain(model, *GAUSSIAN_MODELS):
         return None
     space = problem.space if is_plain(problem.space, Ball, Box) else _numeric_catalogue(problem)
     if space is None or (posterior := _dense_prior(run)) is None:
         return None
-    if not isinstance(policy, LinUCB):
+    if not bounds:
         return _Gaussian(run, space, posterior)
     fixed_features = isinstance(space, Catalogue) and problem.contexts is None
     return _LinUCB(run, space, posterior) if fixed_features else None

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from manyarms import rules
 from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError
-from manyarms.protocols import Space
+from manyarms.protocols import Model, Space
+from manyarms.rules.auto import default_rule
+from manyarms.rules.identity import check_rule, is_thompson
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Thompson:
     """Thompson sampling. A `refresh` here overrides the simulation's."""
 
     refresh: int | None = None
+    rule = rules.Thompson()
 
     def __post_init__(self) -> None:
         if self.refresh is not None:
@@ -39,6 +43,7 @@ class Greedy:
     """The action of highest posterior mean, or with chance `epsilon` one at random."""
 
     epsilon: float = 0.0
+    rule = rules.Greedy()
 
     def __post_init__(self) -> None:
         if self.epsilon != 0:
@@ -55,11 +60,32 @@ class LinUCB:
     width: float = 2.5
 
     def __post_init__(self) -> None:
-        if positive("width", self.width) > 8:
-            raise InputError(f"width must be at most 8 standard deviations, not {self.width!r}")
+        rules.UpperBound(positive("width", self.width))
+
+    @property
+    def rule(self) -> rules.UpperBound:
+        return rules.UpperBound(self.width)
 
     def __str__(self) -> str:
         return f"LinUCB (width {self.width:g})"
+
+
+@dataclass(frozen=True)
+class ByRule:
+    """A `Bandit` with this rule. A `refresh` here overrides the simulation's."""
+
+    rule: rules.Rule
+    refresh: int | None = None
+
+    def __str__(self) -> str:
+        rule = self.rule
+        # The default repr holds an address, which differs from one process to the next.
+        name = type(rule).__name__ if type(rule).__repr__ is object.__repr__ else repr(rule)
+        if type(rule) is rules.Auto:
+            name = "the default model"
+        elif rule == rules.Thompson():
+            name = str(Thompson())
+        return f"{name} with refresh {self.refresh:,}" if self.refresh else name
 
 
 @dataclass(frozen=True)
@@ -81,7 +107,9 @@ class Custom:
         return self.name
 
 
-Policy = Thompson | Uniform | Greedy | LinUCB | IndependentArms | Custom
+BanditPolicy = Thompson | Greedy | LinUCB | ByRule
+"""Those that a `Bandit` plays, with their `rule`."""
+Policy = BanditPolicy | Uniform | IndependentArms | Custom
 
 NAMED: dict[str, Policy] = {
     "ts": Thompson(),
@@ -94,32 +122,61 @@ NAMED: dict[str, Policy] = {
 }
 
 
-def as_policy(policy: Any) -> Policy:
-    """A policy from itself, its name, a function that starts one, or None for TS."""
+def as_policy(policy: Any, model: Model) -> Policy:
+    """A policy from itself, its name, a rule, a function that starts one, or None for "ts".
+
+    The answer is a `Thompson` just when it is Thompson sampling under a stated model.
+    """
+    read = _read(policy)
+    if isinstance(read, Thompson) and model.learns_prior:
+        return ByRule(default_rule(model), read.refresh)
+    if isinstance(read, ByRule) and not model.learns_prior and is_thompson(read.rule, model):
+        return Thompson(read.refresh)
+    return read
+
+
+def studied(policy: Any, rule: Any, model: Model) -> Policy:
+    """The policy that the arguments `policy` and `rule` describe."""
+    if policy is not None and rule is not None:
+        raise InputError("give policy or rule, not both; the other can be among the baselines")
+    return as_policy(policy if rule is None else check_rule(rule), model)
+
+
+def _read(policy: Any) -> Policy:
     if policy is None:
         return Thompson()
     if isinstance(policy, Policy):
         return policy
     if isinstance(policy, str) and policy in NAMED:
         return NAMED[policy]
+    if isinstance(policy, rules.Rule):
+        return ByRule(policy)
     if policy in (Thompson, Uniform, Greedy, LinUCB, IndependentArms):
-        return as_policy(policy())
+        return _read(policy())
+    if isinstance(policy, type) and issubclass(policy, rules.Rule):
+        raise InputError(f"give a rule, not its class: write {policy.__name__}()")
     if callable(policy):
         name = getattr(policy, "__name__", "<lambda>")
         return Custom(policy, "your policy" if name == "<lambda>" else name)
     raise InputError(
-        f"a policy must be one of {', '.join(NAMED)}, or a function of (space, seed) that returns "
-        f"an object with choose and observe, not {policy!r}"
+        f"a policy must be one of {', '.join(NAMED)}, a rule, or a function of (space, seed) that "
+        f"returns an object with choose and observe, not {policy!r}"
     )
 
 
-def as_policies(policies: Any) -> list[Policy]:
-    """One policy or several, each once."""
+def listed(policies: Any) -> list[Any]:
     several = isinstance(policies, Iterable) and not isinstance(policies, str)
+    return [*policies] if several else [policies]
+
+
+def as_policies(policies: Any, model: Model) -> list[Policy]:
+    """One policy or several, each once."""
     by_name: dict[str, Policy] = {}
-    for policy in map(as_policy, policies if several else [policies]):
+    for given in listed(policies):
+        policy = as_policy(given, model)
         if by_name.setdefault(str(policy), policy) != policy:
             raise InputError(
-                f"two policies are called {str(policy)!r}; name each with Custom(start, name)"
+                f"two policies are called {str(policy)!r}; name each with Custom(start, name), "
+                "or make a rule of your own a dataclass"
             )
     return list(by_name.values())

@@ -12,7 +12,7 @@ from manyarms.models.linear import Linear
 from manyarms.protocols import Bools, Floats, Ints, Model, Plan, Posterior, Rows, Schema, Space
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
-from manyarms.simulation.policies import Policy, Thompson
+from manyarms.simulation.policies import ByRule, Policy, Thompson
 from manyarms.simulation.truths import PriorTruth, TableTruth, Truth, stated_noise
 
 Prepared = TypeVar("Prepared")
@@ -154,7 +154,7 @@ class Problem:
 
     def schedule_of(self, policy: Policy) -> Schedule:
         """The problem's schedule, unless the policy has a refresh of its own."""
-        if isinstance(policy, Thompson) and policy.refresh:
+        if isinstance(policy, Thompson | ByRule) and policy.refresh:
             return self.schedule._replace(refresh=policy.refresh)
         return self.schedule
 

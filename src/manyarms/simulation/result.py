@@ -13,14 +13,13 @@ from manyarms import limits
 from manyarms.bandit.loop import Bandit
 from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError, LimitError, UnsupportedError
-from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Bound, Floats
 from manyarms.simulation.betting import betting_bound
 from manyarms.simulation.bounds import CertificateTerms, certificate_terms, guarantee
 from manyarms.simulation.jobs import Job, Progress, Workers
 from manyarms.simulation.loops import check_playable, obstacle
 from manyarms.simulation.plain import PlainLoop
-from manyarms.simulation.policies import NAMED, Policy, Thompson, as_policies
+from manyarms.simulation.policies import NAMED, BanditPolicy, Policy, Thompson, as_policies
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
 from manyarms.simulation.tally import Tally
@@ -44,8 +43,6 @@ class Result:
         check_playable(problem, entry.policy)
         self.problem, self.entry = problem, entry
         self.policy, self.rounds, self.seed = str(entry.policy), entry.rounds, problem.seed
-        if entry.policy == Thompson() and isinstance(problem.model, Adaptive):
-            self.policy = "the default model"  # it screens by upper bounds, and tempers its draws
         self.tally = Tally(len(entry.marks()))
         self.baselines: dict[str, Result] = {}
         """The other policies that have played the same runs, by name."""
@@ -183,7 +180,7 @@ class Result:
                 for policy in NAMED.values()
                 if not obstacle(problem, policy) and not (batched and policy == Thompson(2))
             ]
-        return as_policies([own, *as_policies(baselines or [])])[1:]
+        return as_policies([own, *as_policies(baselines or [], problem.model)], problem.model)[1:]
 
     def summary(self) -> pl.DataFrame:
         """A row for this policy and each baseline: its mean `regret`, and its `excess` over this
@@ -199,11 +196,9 @@ class Result:
         return pl.DataFrame(rows).with_columns(pl.col("^.*error$").cast(pl.Float64))
 
     def replay(self, run: int = 0) -> Bandit:
-        """The bandit of one run of Thompson sampling, after it has observed every result."""
-        if not isinstance(self.entry.policy, Thompson):
-            raise UnsupportedError(
-                f"only Thompson sampling is played by a Bandit, not {self.policy}"
-            )
+        """The bandit of one run, after it has observed every result."""
+        if not isinstance(self.entry.policy, BanditPolicy):
+            raise UnsupportedError(f"{self.policy} is not played by a Bandit")
         loop = PlainLoop(Run(self.problem, self.entry, whole_number("run", run, 0)))
         loop.play(lambda rounds: None)
         loop.show(self.rounds)

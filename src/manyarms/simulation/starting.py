@@ -13,8 +13,9 @@ from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Floats, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
+from manyarms.rules import Rule
 from manyarms.simulation.jobs import Progress
-from manyarms.simulation.policies import as_policy
+from manyarms.simulation.policies import studied
 from manyarms.simulation.problem import Entry, Problem, Schedule, lists_all
 from manyarms.simulation.result import Result
 from manyarms.simulation.truths import TableTruth, Truth, as_truth, noise_of, outcomes_of
@@ -100,6 +101,7 @@ def simulate(
     rounds: int,
     runs: int,
     refresh: int = 1,
+    rule: Rule | None = None,
     policy: Any = None,
     baselines: Any = (),
     truth: Any = None,
@@ -121,9 +123,10 @@ def simulate(
         rounds: actions tried in each run.
         runs: independent runs, each with a world of its own.
         refresh: the policy sees rewards only this many at a time; 2 is two-step TS.
-        policy: Thompson sampling by default. Otherwise a baseline or its name, or a function of
+        rule: how the `Bandit` that plays decides. The default is `Bandit`'s.
+        policy: in place of `rule`, a baseline or its name, or a whole agent: a function of
             (space, seed) that returns an object with `choose` and `observe`, as `Bandit` has.
-        baselines: policies to play on the same runs; True for every built-in one that can.
+        baselines: policies or rules to play on the same runs; True for every named one that can.
         truth: the model's prior by default. Otherwise another model, whose prior and noise are
             used; a fixed θ; or a function of a NumPy generator that returns θ, or returns a
             function from a catalogue's K × d features to K mean rewards.
@@ -143,7 +146,7 @@ def simulate(
         space, model, seed=seed, truth=truth, noise=noise, max_gap=max_gap, refresh=refresh,
         batch=batch, delay=delay, contexts=contexts, shared_noise=shared_noise,
     )  # fmt: skip
-    entry = Entry(as_policy(policy), whole_number("rounds", rounds, limit=limits.ROUNDS))
+    entry = Entry(studied(policy, rule, model), whole_number("rounds", rounds, limit=limits.ROUNDS))
     runs = whole_number("runs", runs)
     return Result(problem, entry).compare(
         baselines, runs=runs, executor=executor, progress=progress
@@ -172,6 +175,7 @@ def backtest(
     refresh: int = 1,
     delay: int = 0,
     shared_noise: float = 0.0,
+    rule: Rule | None = None,
     policy: Any = None,
     baselines: Any = (),
     seed: int | None = None,
@@ -204,5 +208,5 @@ def backtest(
         space, model, truth, seed, (batch, delay, refresh), shared_noise,
         once=bool(once), minimize=bool(minimize),
     )  # fmt: skip
-    result = Result(problem, Entry(as_policy(policy), rounds))
+    result = Result(problem, Entry(studied(policy, rule, model), rounds))
     return result.compare(baselines, runs=runs, executor=executor, progress=progress)

@@ -16,7 +16,7 @@ from manyarms import __version__
 from manyarms.errors import InputError
 from manyarms.files import check_writable
 from manyarms.protocols import Floats
-from manyarms.simulation.policies import Custom
+from manyarms.simulation.policies import ByRule, Custom
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.starting import checked_seed
 
@@ -56,8 +56,11 @@ def problem_digest(problem: Problem) -> str:
 
 
 def cell_key(digest: str, entry: Entry) -> str:
-    """A policy of your own is known by its name alone."""
+    """A policy of your own is known by its name alone, and a rule by its class and settings."""
     policy = entry.policy.name if isinstance(entry.policy, Custom) else repr(entry.policy)
+    if isinstance(entry.policy, ByRule):
+        _feed(settings := hashlib.sha256(), entry.policy)
+        policy = settings.hexdigest()[:32]
     return f"{digest[:32]} {entry.rounds} {policy}"
 
 

@@ -11,8 +11,10 @@ import polars as pl
 from manyarms import limits
 from manyarms.checks import whole_number
 from manyarms.errors import InputError, UnknownError
+from manyarms.rules import Rule
+from manyarms.rules.identity import check_rule
 from manyarms.simulation.jobs import Job, Progress
-from manyarms.simulation.policies import as_policies
+from manyarms.simulation.policies import as_policies, listed
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.result import Result
 from manyarms.simulation.starting import checked_seed, simulated_problem
@@ -117,7 +119,8 @@ def sweep(
     *,
     rounds: int | Iterable[int],
     runs: int,
-    policies: Any = "ts",
+    rule: Rule | None = None,
+    policies: Any = None,
     path: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     executor: Any = None,
@@ -130,7 +133,8 @@ def sweep(
         problems: for each name, (space, model) or a dict of `simulate`'s arguments.
         rounds: one horizon or several.
         runs: for each problem, horizon and policy.
-        policies: the first is the one that the others are compared with.
+        rule: a rule to play before `policies`.
+        policies: policies or rules; by default "ts" alone. The others are compared with the first.
         path: a file that keeps finished runs. Calling again plays only what is missing, whether
             the sweep was interrupted or has grown, and gives the same result as one unbroken call.
         seed: the default is the file's, or else a fresh one.
@@ -142,7 +146,9 @@ def sweep(
             for horizon in (rounds if isinstance(rounds, Iterable) else [rounds])
         }
     )
-    runs, policies = whole_number("runs", runs, limit=limits.RUNS), as_policies(policies)
+    runs = whole_number("runs", runs, limit=limits.RUNS)
+    leading = [] if rule is None else [check_rule(rule)]
+    policies = (leading or ["ts"]) if policies is None else [*leading, *listed(policies)]
     if not (isinstance(problems, Mapping) and problems and horizons and policies):
         raise InputError("give problems as {name: (space, model)}, with a horizon and a policy")
     with nullcontext() if path is None else open_store(path) as store:
@@ -153,8 +159,9 @@ def sweep(
         cells: dict[tuple[int, str], Result] = {}
         orders: list[Job] = []
         for place, (name, problem) in enumerate(zip(problems, made, strict=True)):
+            played = as_policies(policies, problem.model)
             for horizon in horizons:
-                first, *others = (Result(problem, Entry(policy, horizon)) for policy in policies)
+                first, *others = (Result(problem, Entry(policy, horizon)) for policy in played)
                 first.baselines = {other.policy: other for other in others}
                 results[name, horizon] = first
                 for result in (first, *others):

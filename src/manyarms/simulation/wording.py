@@ -1,11 +1,13 @@
 """A simulation's answer in words."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from manyarms.protocols import Bound
-from manyarms.simulation.policies import NAMED, Custom, Policy, Thompson
+from manyarms import rules
+from manyarms.protocols import Bound, Model
+from manyarms.simulation.policies import NAMED, ByRule, Custom, Policy, Thompson, as_policy
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.wording import counted, figure, with_error
 
@@ -16,7 +18,7 @@ def headline(
     """One sentence, from `Result.summary` and `Result.bounds`."""
     own, size = summary.row(0, named=True), problem.schema.size
     runs = f"estimate from {counted(own['runs'], 'run')}"
-    if problem.schedule.refresh > 1 and not own["policy"].endswith("-step TS"):
+    if problem.schedule.refresh > 1 and not re.search("-step TS| refresh ", own["policy"]):
         own["policy"] += f" with refresh {problem.schedule.refresh:,}"
     if problem.top is not None:
         top = int(problem.top.sum())
@@ -87,16 +89,21 @@ def call(problem: Problem, entry: Entry, runs: int, baselines: Sequence[Policy])
         given["noise"] = truth.noise.sd
     if problem.contexts is not None:
         given["contexts"] = "contexts"
-    if entry.policy != Thompson():
-        given["policy"] = _spelt(entry.policy)
+    if (spelt := _spelt(entry.policy, problem.model)) != "'ts'":
+        given["policy"] = spelt
     if baselines:
-        given["baselines"] = f"[{', '.join(map(_spelt, baselines))}]"
+        given["baselines"] = f"[{', '.join(_spelt(it, problem.model) for it in baselines)}]"
     arguments = "".join(f", {name}={value}" for name, value in given.items())
     return f"manyarms.{start}{arguments}, seed={problem.seed})"
 
 
-def _spelt(policy: Policy) -> str:
-    names = [repr(name) for name, named in NAMED.items() if named == policy]
+def _spelt(policy: Policy, model: Model) -> str:
+    names = [repr(name) for name in NAMED if as_policy(name, model) == policy]
     if isinstance(policy, Custom):
         return policy.name if policy.name.isidentifier() else "policy"
+    if isinstance(policy, ByRule) and not names:
+        if policy.refresh:
+            return _spelt(Thompson(policy.refresh), model)
+        ours = getattr(rules, type(policy.rule).__name__, None) is type(policy.rule)
+        return f"manyarms.rules.{policy.rule!r}" if ours else "rule"
     return names[0] if names else f"manyarms.simulation.{policy!r}"

@@ -11,6 +11,8 @@ from manyarms.models.linear import Linear
 from manyarms.protocols import Bound, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
+from manyarms.rules import Rule
+from manyarms.rules.identity import is_thompson, rule_for
 from manyarms.theory import published
 from manyarms.theory.bound_table import FIXED_SET, BoundTable, Terms, require
 from manyarms.theory.finite_bounds import FiniteBounds
@@ -72,7 +74,9 @@ def _finite(space: Space, model: Finite, terms: Terms) -> Evaluations:
     }
 
 
-def _evaluations(space: Space, model: Model | None, terms: Terms) -> tuple[Evaluations, str]:
+def _evaluations(
+    space: Space, model: Model | None, rule: Rule | None, terms: Terms
+) -> tuple[Evaluations, str]:
     """The bounds that suit this kind of model, and why the others do not."""
     check_space(space)
     if model is not None:
@@ -80,6 +84,8 @@ def _evaluations(space: Space, model: Model | None, terms: Terms) -> tuple[Evalu
     name = "the default model" if model is None else type(model).__name__
     if model is None or not model.exact:
         return {}, f"the draws of {name} do not come from an exact posterior"
+    if not is_thompson(rule_for(model, rule), model):
+        return {}, f"the proofs are for Thompson() as it is, not {rule!r}"
     if not isinstance(model, Linear | Finite):
         return {}, f"{name} is neither Linear nor Finite"
     try:
@@ -109,6 +115,7 @@ def guarantee(
     rounds: int,
     refresh: int = 1,
     *,
+    rule: Rule | None = None,
     fixed_set: bool = True,
     context_dim: int = 0,
     context_norm: float | None = None,
@@ -121,6 +128,7 @@ def guarantee(
     pass `fixed_set=False`.
 
     Args:
+        rule: the bandit's. Only `Thompson()` is covered, and `Auto()`, which is then the same.
         fixed_set: False if the eligible actions change from round to round, as with `among`.
         context_dim, context_norm: how many numbers a context has, and their largest norm.
 
@@ -128,7 +136,7 @@ def guarantee(
         UnsupportedError: if none of G0 to G3 applies. It names the assumptions that failed.
     """
     terms, table = _terms(rounds, refresh, fixed_set, context_dim, context_norm), BoundTable()
-    evaluations, otherwise = _evaluations(space, model, terms)
+    evaluations, otherwise = _evaluations(space, model, rule, terms)
     for name in filter(evaluations.__contains__, _OFFERED):
         table.add(name, evaluations[name])
     if all(bound.name == "trivial" for bound in table):
@@ -146,13 +154,14 @@ def all_bounds(
     rounds: int,
     refresh: int = 1,
     *,
+    rule: Rule | None = None,
     fixed_set: bool = True,
     context_dim: int = 0,
     context_norm: float | None = None,
 ) -> BoundTable:
     """Every bound, the papers' included, with its status or the reason why it does not apply."""
     terms, table = _terms(rounds, refresh, fixed_set, context_dim, context_norm), BoundTable()
-    evaluations, otherwise = _evaluations(space, model, terms)
+    evaluations, otherwise = _evaluations(space, model, rule, terms)
     for name, evaluate in evaluations.items():
         table.add(name, evaluate)
     return table.fill_rest(otherwise)

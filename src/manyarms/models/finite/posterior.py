@@ -177,15 +177,18 @@ class FinitePosterior(Posterior):
         possible = np.flatnonzero(masses)
         return self.worlds(possible, contexts), masses[possible]
 
-    def expected(self, contexts: Contexts | None) -> Scores:
+    def mean_draw(self, contexts: Contexts | None) -> Scores:
         worlds, masses = self._possible(contexts)
         if isinstance(worlds, Values):
             return Values(masses[None] @ worlds.table)
         assert isinstance(worlds, Weights)
+        return Weights(masses[None] @ worlds.matrix)
+
+    def expected(self, contexts: Contexts | None) -> Scores:
         if self.model.link == "identity" or not self.listed:
             # Where actions cannot be ranked one by one, the mean parameter stands in.
-            return Weights(masses[None] @ worlds.matrix)
-        return _Mixture(self.model, worlds, masses)
+            return self.mean_draw(contexts)
+        return _Mixture(self.model, *self._possible(contexts))
 
     def to_reward(self, values: Floats) -> Floats:
         return self.model.to_means(values)

@@ -50,10 +50,11 @@ class _Truncated(WeightPosterior):
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats:
         for attempt in count():
             weights = self.whole.draw_one(key, number, context)
+            assert weights is not None
             if weights @ weights <= RADIUS**2:
                 break
             key = substream(Stream(key, number), attempt).key
-        return weights
+        return np.asarray(weights)
 
     def draw(self, stream: Stream, n: int, contexts: Contexts | None) -> Scores:
         numbers = range(stream.first, stream.first + n)
