@@ -60,8 +60,12 @@ class Bounds(Scores):
         return replace(self, sign=-self.sign)
 
     def values(self, rows: Rows) -> Floats:
+        if isinstance(posterior := self.posterior, EffectsPosterior):
+            # Its predictions stop at the rewards' limits, where many actions would tie.
+            sd = np.sqrt(posterior.variance(rows, self.contexts, posterior.honest))
+            return self.sign * (posterior.expected(self.contexts).values(rows) + self.width * sd)
         level = 2 * NormalDist().cdf(abs(self.width)) - 1
-        _, low, high = self.posterior.predict(rows, self.contexts, level)
+        _, low, high = posterior.predict(rows, self.contexts, level)
         return self.sign * (high if self.width > 0 else low)[None]
 
 
