@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,10 +14,6 @@ from manyarms.errors import InputError
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
-
-_blas_lock = threading.Lock()
-_blas_users = 0
-_blas_limiter: Any = None
 
 
 def thread_count() -> int:
@@ -44,25 +40,40 @@ def in_parallel(work: Callable[[Job], Answer], jobs: Sequence[Job]) -> list[Answ
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas_libraries() -> list[Any]:
     # SciPy brings a BLAS of its own, and the controller sees only what is loaded.
     import scipy.linalg  # noqa: F401
 
-    return ThreadpoolController()
+    return [*ThreadpoolController().select(user_api="blas").lib_controllers]
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+class _OneBlasThread:
+    """Entered many times a round, so only the outermost use does any work."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._limited: list[tuple[Any, int]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                counts = ((library, library.get_num_threads()) for library in _blas_libraries())
+                self._limited = [(library, count) for library, count in counts if count != 1]
+                for library, _ in self._limited:
+                    library.set_num_threads(1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for library, count in self._limited:
+                    library.set_num_threads(count)
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
     """Keep BLAS on one thread, where its sums have one order."""
-    global _blas_users, _blas_limiter
-    with _blas_lock:
-        if _blas_users == 0:
-            _blas_limiter = _blas().limit(limits=1, user_api="blas")
-        _blas_users += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_users -= 1
-            if _blas_users == 0:
-                _blas_limiter.restore_original_limits()
+    return _ONE_BLAS_THREAD

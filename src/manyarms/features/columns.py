@@ -80,6 +80,12 @@ class Columns:
         return self.scale[self.continuous]
 
     @cached_property
+    def can_bend(self) -> bool:
+        """Whether squares would add anything. Those of very many flags, as in fingerprints, do not."""
+        count = len(self.continuous)
+        return count > 0 and (count <= MOST_CURVED or not self.scale.flags[self.continuous].all())
+
+    @cached_property
     def levels(self) -> tuple[int, ...]:
         """Of each factor."""
         return (*self.category_levels, *map(len, self.steps))

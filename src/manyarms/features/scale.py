@@ -6,7 +6,8 @@ import numpy as np
 
 from manyarms.kernels.adaptive import numbers as kernels
 from manyarms.kernels.adaptive.numbers import CENTRE, FACTOR, HIGH, LOW
-from manyarms.protocols import Floats
+from manyarms.kernels.compiler import plain
+from manyarms.protocols import Bools, Floats, Ints
 from manyarms.tuning import TUNING
 
 _RANK_STEPS = 33
@@ -41,6 +42,8 @@ class Scale:
     """columns × 2 × steps: standard values, and their ranks with a variance of 1."""
     variances: Floats
     """Of each column's standard values: 1, but 0 if it is constant and less for a rare flag."""
+    flags: Bools
+    """Which columns have at most two values."""
 
     @classmethod
     def of(cls, sample: Floats, *, ranked: bool = True) -> "Scale":
@@ -59,7 +62,8 @@ class Scale:
         offsets = np.clip(ordered, *fences) - low
         centre, sd = offsets.mean(axis=0), offsets.std(axis=0)
         # Measured by its deviation, a rare flag would count for far more than a common one.
-        spread = np.where(((offsets == 0) | (offsets == span)).all(axis=0), span / 2, sd)
+        flags = ((offsets == 0) | (offsets == span)).all(axis=0)
+        spread = np.where(flags, span / 2, sd)
         factor = np.divide(1, spread, np.zeros(len(sd)), where=spread > 0)
         shares = np.linspace(0, 1, _RANK_STEPS)
         ranks = np.tile((shares - 0.5) * 12**0.5, (len(sd), 2, 1))
@@ -71,14 +75,14 @@ class Scale:
             # Equal steps are spread a little about their value, which then gets the middle rank.
             ranks[:, 0] = steps + 1e-9 * (shares - tied @ shares / tied.sum(axis=2))
             ranks[spread == 0, 1] = 0
-        return cls(np.array([low + centre, factor, *fences]), ranks, (sd * factor) ** 2)
+        return cls(np.array([low + centre, factor, *fences]), ranks, (sd * factor) ** 2, flags)
 
     def __len__(self) -> int:
         return len(self.variances)
 
-    def __getitem__(self, columns: "slice | np.typing.NDArray[np.int64]") -> "Scale":
+    def __getitem__(self, columns: Ints) -> "Scale":
         units = np.ascontiguousarray(self.units[:, columns])
-        return Scale(units, self.ranks[columns], self.variances[columns])
+        return Scale(units, self.ranks[columns], self.variances[columns], self.flags[columns])
 
     @property
     def centre(self) -> Floats:
@@ -98,11 +102,11 @@ class Scale:
     def polynomial(self, numbers: Floats, *, squares: bool = False) -> Floats:
         """For each row: 1, its standard values, and perhaps their centred squares."""
         out = np.empty((len(numbers), 1 + len(self) * (1 + squares)))
-        kernels.polynomial(np.require(numbers, requirements="CW"), self.units, out)
+        kernels.polynomial(plain(numbers), self.units, out)
         return out
 
     def positions(self, numbers: Floats) -> Floats:
         """Half way from each standard value to its rank, so that a long tail crowds nothing."""
         out = np.empty(numbers.shape)
-        kernels.positions(np.require(numbers, np.float64, "CW"), self.units, self.ranks, out)
+        kernels.positions(plain(numbers, np.float64), self.units, self.ranks, out)
         return out

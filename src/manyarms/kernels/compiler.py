@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -75,3 +76,9 @@ class Direct(dict[Any, Callable[..., Any]]):
     def __missing__(self, key: Any) -> Callable[..., Any]:
         self[key] = self._kernel.compile(tuple(map(numba.typeof, self._examples(key))))
         return self[key]
+
+
+def plain(array: Any, dtype: Any = None) -> Any:
+    """In C order and writeable, so that one compiled form serves every caller."""
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.writeable else array.copy()

@@ -15,7 +15,7 @@ from manyarms.protocols.data import (
     State,
     Stream,
 )
-from manyarms.protocols.effects import EffectsPosterior, Experience, Spread
+from manyarms.protocols.effects import EffectsPosterior, Experience, Joint, Spread
 from manyarms.protocols.model import Model, Posterior, Prediction, WeightPosterior
 from manyarms.protocols.score import Found, Scores
 from manyarms.protocols.space import Space
@@ -30,6 +30,7 @@ __all__ = [
     "Floats",
     "Found",
     "Ints",
+    "Joint",
     "Model",
     "Observations",
     "Plan",

@@ -1,10 +1,11 @@
 """What a rule can ask of a posterior whose scores are shared effects plus each action's own."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from manyarms.protocols.data import Contexts, Floats, Rows, Stream
+from manyarms.protocols.data import Contexts, Floats, Ints, Rows, Stream
 from manyarms.protocols.model import Posterior
 from manyarms.protocols.score import Scores
 
@@ -21,6 +22,8 @@ class Spread(NamedTuple):
     untried: float
     """The same, before."""
     context: float
+    fine: float = 0.0
+    """Interactions too many to draw, which then stray as part of each action's own effect."""
     lift: float = 0.0
     """Standard deviations added to the own effect of an action that is barely tried."""
     dome: float = 0.0
@@ -47,6 +50,14 @@ class Experience:
     """The variance of one trial, in the reward's units. 0 until repeats have shown it."""
 
 
+class Joint(NamedTuple):
+    """The doubt about the effects that some rows share."""
+
+    variance: Floats
+    covariance: Callable[[Ints], Floats]
+    """Of the rows at these places."""
+
+
 class EffectsPosterior(Posterior):
     """Scores are jointly Gaussian, and rules may draw each part with a spread of their choosing."""
 
@@ -64,12 +75,8 @@ class EffectsPosterior(Posterior):
     ) -> Scores: ...
 
     @abstractmethod
-    def variance(self, rows: Rows, contexts: Contexts | None, spread: Spread) -> Floats:
-        """Of each row's score in `draw_with`, under one context if any."""
-
-    @abstractmethod
-    def covariance(self, rows: Rows) -> Floats:
-        """Of the effects that `rows` share."""
+    def joint(self, rows: Rows, contexts: Contexts | None) -> Joint:
+        """Under one context, if any."""
 
     @abstractmethod
     def draw_line(self, scale: float, key: int, number: int) -> Floats | None:

@@ -13,6 +13,7 @@ from manyarms.protocols.overrides import trusted
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
 from manyarms.rules.thompson import Thompson
 from manyarms.rules.upper_bound import UpperBound, can_plan
+from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
 _VISITS_TO_EXPLORE = 10.0
@@ -33,7 +34,8 @@ class Auto(Rule):
     @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
         if self.is_random(posterior, search, request):
-            return super().choose(posterior, search, request)
+            with one_blas_thread():
+                return super().choose(posterior, search, request)
         return UpperBound().choose(posterior, search, request)
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
@@ -73,7 +75,7 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     effects = t.effects_scale + (t.x2 - t.effects_scale) * eager
     scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), t.context_scale
     return Spread(
-        *scales, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
+        *scales, 0.0, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
     )
 
 

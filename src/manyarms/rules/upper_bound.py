@@ -37,7 +37,6 @@ _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
 """The finalists' covariance grows with the square of this."""
 _TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
-_SHARED_ONLY = Spread(1.0, 1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,16 +168,16 @@ def _plan(
     if (best >= 0).sum() < n:
         raise ExhaustedError.of(request.n, len(chosen) + int((best >= 0).sum()))
     short = np.setdiff1d(np.append(best, search.at_random(rng, size // 2)), [-1, *chosen])
-    rows = search.rows(short)
-    mean = request.sign * means.values(rows)[0]
-    bounds = mean + width * np.sqrt(posterior.variance(rows, contexts, _SHARED_ONLY))
-    final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
     waiting = [
         search.rows(np.array(chosen, np.int64)),
         *([request.pending()] if request.pending else []),
     ]
-    pending = Rows.joined(waiting)[-_PLANNED_TOGETHER:]
-    covariance = posterior.covariance(Rows.joined([pending, rows[final]]))
+    rows, pending = search.rows(short), Rows.joined(waiting)[-_PLANNED_TOGETHER:]
+    mean, first = request.sign * means.values(rows)[0], len(pending)
+    joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
+    bounds = mean + width * np.sqrt(joint.variance[first:])
+    final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
+    covariance = joint.covariance(np.append(np.arange(first), first + final))
     experience = posterior.experience()
     places = _in_turn(mean[final], covariance, experience.residual + experience.noise / 2, width, n)
     return np.asarray(short[final[places]])

@@ -119,6 +119,10 @@ class ActionScores(Scores):
         return replace(self, sign=-self.sign)
 
     @property
+    def is_random(self) -> bool:
+        return bool(self.settings[3])
+
+    @property
     def cost(self) -> int:
         """About how many weights it takes to score a row."""
         return self.shared.effects.cost + 8
@@ -139,18 +143,22 @@ class ActionScores(Scores):
     def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
         return scan(self, rows, k, eligible)
 
-    def outline(self) -> Scores | None:
-        """Quicker scores that rank untried actions much as these do; None if all are alike.
+    def outlines(self) -> list[Scores]:
+        """Quicker scores that rank untried actions much as these do; none if all are alike.
 
-        They leave out own effects, curves and fine tables.
+        They leave out own effects, curves and fine tables. A line alone has the quickest search.
         """
         effects = replace(self.shared.effects, curve=None)
-        if effects.tables is not None:
-            effects = replace(effects, fine=None)
-        outline = replace(self.shared, effects=effects)
-        scores = outline.as_weights() or outline
-        alike = effects.cost == 1 and (outline.shift is None or outline.shift.shape[1] == 1)
-        return None if alike else scores if self.sign > 0 else -scores
+        effects = effects if effects.tables is None else replace(effects, fine=None)
+        line = replace(
+            effects, polynomial=effects.polynomial[:, : 1 + len(effects.columns.continuous)]
+        )
+        weights, shift = Shared(line, self.shared.shift).as_weights(), self.shared.shift
+        outlines: list[Scores] = [] if weights is None else [weights]
+        differ = effects.cost > 1 or (shift is not None and shift.shape[1] > 1)
+        if differ and (weights is None or effects.squares):
+            outlines.append(Shared(effects, shift))
+        return outlines if self.sign > 0 else [-outline for outline in outlines]
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         """Each draw's values and gradients at its own points, n × points × dim."""

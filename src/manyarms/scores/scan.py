@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from manyarms.kernels.compiler import plain
 from manyarms.kernels.heap import empty_heaps, offer_block, ranked
 from manyarms.protocols import Bools, Found, Rows, Scores
 
@@ -17,9 +18,9 @@ def scan(scores: Scores, rows: Rows, k: int, eligible: Bools | None = None) -> F
         found = scan(scores, rows[positions], k)
         return Found(np.append(positions, -1)[found.index], found.values)
     values, index = empty_heaps(len(scores), k)
-    mask = _EVERY_ROW if eligible is None else np.require(eligible, requirements="CW")
+    mask = _EVERY_ROW if eligible is None else plain(eligible)
     step = max(_VALUES_AT_ONCE // (len(scores) + rows.numbers.shape[1]), _FEWEST_ROWS)
     for start in range(0, len(rows), step):
         block = scores.values(rows if len(rows) <= step else rows[start : start + step])
-        offer_block(np.require(block, np.float64, "CW"), start, mask, values, index)
+        offer_block(plain(block, np.float64), start, mask, values, index)
     return ranked(values, index, k)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from manyarms.protocols import Bools, Found, Ints, Rows, Scores
-from manyarms.scores.actions import ActionScores
+from manyarms.scores.actions import ActionScores, Shared
 from manyarms.scores.scan import scan
 from manyarms.threads import one_blas_thread
 
 _FULL_SCAN_ROWS, _FULL_SCAN_WEIGHTS = 1024, 1 << 19
+_OUTLINE_WEIGHTS = 1 << 19
 _RUNNERS_UP = 32
 _AT_RANDOM, _MOST_AT_RANDOM = 256, 8192
 
@@ -22,8 +23,11 @@ class Eligible(NamedTuple):
     holds: Callable[[Ints], Bools]
     at_random: Callable[[np.random.Generator, int], Ints]
     """About so many row numbers, not all of them eligible."""
-    best_except: Callable[[Scores, int, Ints], Found]
-    """The best k under each of some scores, of all but the given rows."""
+    best_except: Callable[[Scores, int, Ints, float | None], Found]
+    """The best k under each of some scores, of all but the given rows.
+
+    Given a random number from 0 to 1, it may look at only some rows, which that number picks.
+    """
 
 
 def listed_rows(
@@ -31,10 +35,16 @@ def listed_rows(
 ) -> Eligible:
     """For rows whose numbers are their positions. `best_of` searches them through a mask."""
 
-    def best_except(scores: Scores, k: int, index: Ints) -> Found:
+    def best_except(scores: Scores, k: int, index: Ints, lot: float | None) -> Found:
         others = np.ones(len(rows), np.bool_) if mask is None else mask.copy()
         others[index] = False
-        return best_of(scores, k, others)
+        width = scores.effects.polynomial.shape[1] - 1 if isinstance(scores, Shared) else 0
+        budget = _OUTLINE_WEIGHTS * len(scores) * (k - _RUNNERS_UP)
+        if lot is None or (stride := np.count_nonzero(others) * width // budget + 1) == 1:
+            return best_of(scores, k, others)
+        some = slice(int(lot * stride), None, stride)
+        found = scan(scores, rows[some], k, others[some])
+        return Found(np.where(found.index < 0, -1, some.start + stride * found.index), found.values)
 
     return Eligible(
         rows.__getitem__,
@@ -63,10 +73,13 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
             guesses = scores.completed(tried, np.tile(fitted, (len(scores), 1)))[:, allowed]
             leading = leading[np.argpartition(-guesses, depth)[:, :depth]]
         count = min(_AT_RANDOM * len(scores) + 4 * k, _MOST_AT_RANDOM + 4 * k)
-        others = eligible.at_random(scores.stream.generator(), count)
+        others = eligible.at_random(rng := scores.stream.generator(), count)
         parts = [leading.ravel(), others[eligible.holds(others)]]
-        if (outline := scores.outline()) is not None or len(np.unique(parts[1])) < k:
-            parts.append(eligible.best_except(outline or scores, depth, tried.index).index.ravel())
+        outlines = scores.outlines() or [scores] * (len(np.unique(parts[1])) < k)
+        for outline in outlines:
+            # A draw may look at only some rows, since the next draw will look at others.
+            lot = rng.random() if scores.is_random else None
+            parts.append(eligible.best_except(outline, depth, tried.index, lot).index.ravel())
         index = np.unique(np.concatenate(parts))
         found = scan(scores, eligible.rows(index := index[index >= 0]), k)
     return Found(np.append(index, -1)[found.index], found.values, exact=False)

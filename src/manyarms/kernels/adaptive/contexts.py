@@ -11,9 +11,10 @@ import numpy as np
 
 from manyarms.kernels.adaptive import pool
 from manyarms.kernels.adaptive.index import combine, find, insert
+from manyarms.kernels.adaptive.numbers import correlate, interpolate, position, standard
 from manyarms.kernels.adaptive.pool import Entries
-from manyarms.kernels.compiler import inner, kernel, lean_kernel
-from manyarms.kernels.simd import dot
+from manyarms.kernels.compiler import inner, kernel
+from manyarms.kernels.simd import LANES, dot, load, plus, splat, times, total
 from manyarms.protocols import Codes, Floats, Ints
 
 CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
@@ -37,19 +38,50 @@ class Weights(NamedTuple):
     sparse_prior: Floats
 
 
-@lean_kernel
-def indicate(codes: Codes, levels: Ints, out: Floats, rare: Ints) -> None:
-    """Add 1 to the column of `out` that `levels` gives each code, or put its key in `rare`.
+@kernel
+def encode(
+    numbers: Floats,
+    codes: Codes,
+    units: Floats,
+    ranks: Floats,
+    levels: Ints,
+    stretch: Floats,
+    knots: Floats,
+    projection: Floats,
+    centre: Floats,
+) -> tuple[Floats, Ints, Floats]:
+    """Each context's features, rare levels and coordinates; see `ContextFeatures`.
 
-    A key is the column << 32, plus the code. `rare` gets -1 where there is a column.
+    A level's key is its column << 32, plus its code. `knots` is coordinates × knots.
     """
-    for row in range(len(codes)):
+    count, dim, width = len(codes), units.shape[1], len(stretch)
+    features, places = np.zeros((count, len(centre))), np.zeros((count, width))
+    rare, near = np.empty(codes.shape, np.int64), np.empty(knots.shape[1])
+    for row in range(count):
+        own, bumps = features[row], features[row, width:]
+        for column in range(dim):
+            own[column] = standard(numbers[row, column], units, column)
+            places[row, column] = position(own[column], ranks, column) * stretch[column]
         for column in range(codes.shape[1]):
             key = (column << 32) + (np.int64(codes[row, column]) & 0xFFFFFFFF)
             slot = find(levels, key)
             rare[row, column] = key if slot < 0 else -1
             if slot >= 0:
-                out[row, slot] += 1.0
+                own[dim + slot], places[row, dim + slot] = 1.0, stretch[dim + slot]
+        for knot in range(len(near)):
+            near[knot] = 0.0
+        for column in range(width):
+            place, line = places[row, column], knots[column]
+            for knot in range(len(near)):
+                near[knot] += (line[knot] - place) * (line[knot] - place)
+        correlate(near)
+        for knot in range(len(near)):
+            share, line = near[knot], projection[knot]
+            for bump in range(len(bumps)):
+                bumps[bump] += share * line[bump]
+        for feature in range(len(own)):
+            own[feature] -= centre[feature]
+    return features, rare, places
 
 
 @inner
@@ -68,11 +100,21 @@ def _project(
 
 
 @inner
-def _unmet_variance(weights: Weights, kind: int, context: Floats) -> float:
-    variance = 0.0
-    for feature in range(len(context)):
-        variance += weights.prior[kind, feature] * context[feature] ** 2
-    return variance
+def _variance(weights: Weights, slot: int, contexts: Floats, row: int, squares: Floats) -> float:
+    """`_project`'s variance, from half of the covariance. `squares` is the context's."""
+    variance, block = dot(squares, 0, weights.variance, slot), weights.covariance[slot]
+    if len(block) > LANES:
+        for first in range(0, len(block) - LANES, LANES):
+            lanes = splat(0.0)
+            for feature in range(first + LANES, len(block)):
+                lanes = plus(
+                    lanes, times(splat(contexts[row, feature]), load(block, feature, first))
+                )
+            variance += 2 * total(times(lanes, load(contexts, row, first)))
+    for feature in range(len(block)):
+        for other in range(feature - feature % LANES, feature):
+            variance += 2 * block[feature, other] * contexts[row, feature] * contexts[row, other]
+    return max(variance, 0.0)
 
 
 @inner
@@ -88,15 +130,18 @@ def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience
     A rare level's variance counts in full only once its visits are well over `patience`.
     """
     out = np.empty((2, len(contexts), len(keys)))
-    reach, unmet = np.empty((1, contexts.shape[1])), np.empty(KINDS)
+    squares, unmet = np.empty((1, contexts.shape[1])), np.empty(KINDS)
     for row in range(len(contexts)):
+        for feature in range(contexts.shape[1]):
+            squares[0, feature] = contexts[row, feature] ** 2
         for kind in range(KINDS):
-            unmet[kind] = _unmet_variance(weights, kind, contexts[row])
+            unmet[kind] = dot(squares, 0, weights.prior, kind)
         for place, key in enumerate(keys):
             mean, variance = 0.0, unmet[key >> KIND_SHIFT & 3]
             slot = find(weights.features, key)
             if slot >= 0:
-                mean, variance = _project(weights, slot, contexts, row, reach, 0)
+                mean = dot(contexts, row, weights.mean, slot)
+                variance = _variance(weights, slot, contexts, row, squares)
             out[0, row, place], out[1, row, place] = mean, variance
         for column in range(rare.shape[1]):
             level = rare[row, column]
@@ -204,18 +249,18 @@ def learn(
         own[pool.FITTED], shared = fitted[row], pool.shrinkage(own, noise[pool.RESIDUAL])
         score = shared * (fitted[row] + own[pool.CARRIED]) + (1 - shared) * own[pool.TARGET]
         adjusted = rewards[row] - unit * mean
-        miss = (adjusted - pool.interpolate(score, warp[1], warp[0])) / unit
+        miss = (adjusted - interpolate(score, warp[1], warp[0])) / unit
         error = scales[NOISE] / trials[row]
-        total = error + variance + scales[RATIO] * shared * own[pool.SHARE] * noise[pool.RESIDUAL]
-        if not math.isfinite(miss * miss / total):
+        doubted = error + variance + scales[RATIO] * shared * own[pool.SHARE] * noise[pool.RESIDUAL]
+        if not math.isfinite(miss * miss / doubted):
             miss = 0.0
-        scales[SQUARES] += scales[NOISE] * miss * miss / total
+        scales[SQUARES] += scales[NOISE] * miss * miss / doubted
         scales[COUNT] += 1
         weight = trials[row] * error / (error + variance)
         pool.record(own, adjusted, weight, warp, noise, changes[row])
 
         for place in range(active):
-            step, shrink = values[place] * miss / total, values[place] ** 2 / total
+            step, shrink = values[place] * miss / doubted, values[place] ** 2 / doubted
             if slots[place] >= 0:
                 _absorb(weights, slots[place], reach[place], step, shrink)
             for cell in cells[:, place]:

@@ -6,7 +6,7 @@ slot's next in the same bucket, and each slot's key. The last column holds the n
 
 import numpy as np
 
-from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.kernels.compiler import inner, kernel, lean_kernel
 from manyarms.protocols import Ints
 
 _FIRST, _NEXT, KEYS = 0, 1, 2
@@ -61,3 +61,12 @@ def combine(key: int, other: int) -> int:
 def insert_all(index: Ints, keys: Ints) -> None:
     for key in keys:
         insert(index, key)
+
+
+@kernel
+def slots_of(index: Ints, keys: Ints) -> Ints:
+    """`find` on each key."""
+    slots = np.empty(len(keys), np.int64)
+    for place, key in enumerate(keys):
+        slots[place] = find(index, key)
+    return slots

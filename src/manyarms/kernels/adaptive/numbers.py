@@ -12,7 +12,7 @@ _HALF = 0.5**0.5
 
 
 @inner
-def _standard(value: float, units: Floats, column: int) -> float:
+def standard(value: float, units: Floats, column: int) -> float:
     """A missing value lies at the centre."""
     cut = min(max(value, units[LOW, column]), units[HIGH, column])
     return float((cut - units[CENTRE, column]) * units[FACTOR, column]) if value == value else 0.0
@@ -25,7 +25,7 @@ def polynomial(numbers: Floats, units: Floats, out: Floats) -> None:
     for row in range(len(numbers)):
         out[row, 0] = 1.0
         for column in range(dim):
-            out[row, 1 + column] = _standard(float(numbers[row, column]), units, column)
+            out[row, 1 + column] = standard(float(numbers[row, column]), units, column)
         for column in range(out.shape[1] - 1 - dim):
             square = min(out[row, 1 + column] ** 2, LARGEST_SQUARE)
             out[row, 1 + dim + column] = (square - 1) * _HALF
@@ -48,17 +48,29 @@ def interpolate_all(points: Floats, knots: Floats, values: Floats, out: Floats) 
         out[place] = interpolate(points[place], knots, values)
 
 
+@inner
+def position(value: float, ranks: Floats, column: int) -> float:
+    """The mean of a standard value and its rank, both cut at ±3.
+
+    `ranks` is columns × 2 × steps: rising standard values, and their ranks in standard units.
+    """
+    step = 0
+    for place in range(1, ranks.shape[2] - 1):
+        step += ranks[column, 0, place] <= value
+    low, high = ranks[column, 0, step], ranks[column, 0, step + 1]
+    rise = (ranks[column, 1, step + 1] - ranks[column, 1, step]) * (value - low) / (high - low)
+    return (
+        float(min(max(value, -3.0), 3.0) + min(max(ranks[column, 1, step] + rise, -3.0), 3.0)) / 2
+    )
+
+
 @lean_kernel
 def positions(numbers: Floats, units: Floats, ranks: Floats, out: Floats) -> None:
-    """Each value's mean of its standard value, cut at ±3, and its rank in standard units.
-
-    `ranks` is columns × 2 × steps: rising standard values, and their ranks.
-    """
     for row in range(len(numbers)):
         for column in range(numbers.shape[1]):
-            value = _standard(float(numbers[row, column]), units, column)
-            rank = interpolate(value, ranks[column, 0], ranks[column, 1])
-            out[row, column] = (min(max(value, -3.0), 3.0) + min(max(rank, -3.0), 3.0)) / 2
+            out[row, column] = position(
+                standard(numbers[row, column], units, column), ranks, column
+            )
 
 
 @inner
@@ -71,6 +83,14 @@ def _falling(reach: float) -> float:
     for _ in range(8):
         value *= value
     return value
+
+
+@inner
+def correlate(squares: Floats) -> None:
+    """Turn squared distances, in length scales, into Matérn 5/2 correlations."""
+    for place in range(len(squares)):
+        reach = math.sqrt(5 * squares[place])
+        squares[place] = (1 + reach + reach * reach * (1 / 3)) * _falling(reach)
 
 
 @lean_kernel
@@ -90,11 +110,10 @@ def matern(points: Floats, knots: Floats, products: Floats, decay: Floats) -> No
         for column in range(points.shape[1]):
             own += points[row, column] ** 2
         for knot in range(len(knots)):
-            line[knot] = math.sqrt(5 * abs(own + last[knot] - 2 * line[knot]))
+            line[knot] = abs(own + last[knot] - 2 * line[knot])
         if len(decay) == len(points):
             slopes = decay[row]
             for knot in range(len(knots)):
-                slopes[knot] = 5 / 3 * (1 + line[knot]) * _falling(line[knot])
-        for knot in range(len(knots)):
-            reach = line[knot]
-            line[knot] = (1 + reach + reach * reach * (1 / 3)) * _falling(reach)
+                reach = math.sqrt(5 * line[knot])
+                slopes[knot] = 5 / 3 * (1 + reach) * _falling(reach)
+        correlate(line)

@@ -213,12 +213,6 @@ def add_own_effects(
 
 
 @lean_kernel
-def find_all(index: Ints, keys: Ints, slots: Ints) -> None:
-    for row in range(len(keys)):
-        slots[row] = find(index, keys[row])
-
-
-@lean_kernel
 def hash_rows(bits: Ints, codes: Codes, keys: Ints) -> None:
     """Replace each key of -1 by a hash of its row's numbers, as `bits`, and codes."""
     for row in range(len(keys)):

@@ -17,7 +17,7 @@ from manyarms.models.adaptive.learning import Learning, Rewards
 from manyarms.models.adaptive.likelihood import Likelihood, Noise
 from manyarms.models.adaptive.line import Line
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import Prior
+from manyarms.models.adaptive.prior import Prior, Terms
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Sparse
 from manyarms.protocols import Contexts, Experience, Observations, Rows, State
@@ -25,7 +25,18 @@ from manyarms.protocols import Contexts, Experience, Observations, Rows, State
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(Learning, Rewards, SharedEffects, Pool, Prior, Factors, Columns, Scale, Likelihood),
+        *(
+            Learning,
+            Rewards,
+            SharedEffects,
+            Pool,
+            Prior,
+            Terms,
+            Factors,
+            Columns,
+            Scale,
+            Likelihood,
+        ),
         *(Noise, Dual, Dense, Sparse, Basis, Problem, Contextual, ContextFeatures, Interactions),
         *(Observations, Rows, Contexts, Experience, Line),
     )

@@ -54,7 +54,7 @@ class Basis:
 
     @cached_property
     def bumps(self) -> slice:
-        first = len(self.prior.variances[1])
+        first = len(self.prior.variances.polynomial)
         return slice(first, first + len(self.knots))
 
     @property
@@ -80,9 +80,9 @@ class Basis:
     @cached_property
     def _sds(self) -> Floats:
         prior = self.prior
-        cells = np.repeat(prior.term_variances, np.diff(prior.factors.terms.edges))
+        cells = np.repeat(prior.table_variances, np.diff(prior.factors.terms.edges))
         bumps = np.full(len(self.knots), prior.signal)
-        return np.sqrt(np.concatenate([prior.variances[1], bumps, [0.0], cells]))[:, None]
+        return np.sqrt(np.concatenate([prior.variances.polynomial, bumps, [0.0], cells]))[:, None]
 
     def root(self, vectors: Floats, *, transposed: bool = False, power: int = 1) -> Floats:
         """A root of the weights' prior covariance, each entry to `power`, times weights × n.
@@ -122,4 +122,4 @@ class Basis:
     @property
     def waves(self) -> int:
         """How many waves a draw has."""
-        return WAVES * self.prior.curved
+        return WAVES * self.prior.terms.curved

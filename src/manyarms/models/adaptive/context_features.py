@@ -7,8 +7,9 @@ import numpy as np
 
 from manyarms.features.matern import matern, spread_knots
 from manyarms.features.scale import Scale
-from manyarms.kernels.adaptive.contexts import indicate
+from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
+from manyarms.kernels.compiler import plain
 from manyarms.protocols import Contexts, Floats, Ints
 
 _COMMON_LEVELS, _FEW_LEVELS = 128, 16
@@ -39,6 +40,7 @@ class ContextFeatures:
     stretch: Floats
     """1 ÷ the length scale of each number and indicator."""
     knots: Floats
+    """coordinates × knots, in length scales."""
     projection: Floats
     """knots × bumps. The bumps are the principal components of the Matérn term (Nyström)."""
     centre: Floats
@@ -49,11 +51,11 @@ class ContextFeatures:
         """With no bumps."""
         width = len(scale) + key_count(levels)
         return cls(
-            scale, levels, np.ones(width), np.empty((0, width)), np.empty((0, 0)), np.zeros(width)
+            scale, levels, np.ones(width), np.empty((width, 0)), np.empty((0, 0)), np.zeros(width)
         )
 
     def with_bumps(self, stretch: Floats, sample: Contexts, most: int) -> "ContextFeatures":
-        places = self._inputs(sample)[1] * stretch
+        places = self._encoded(sample)[2] / self.stretch * stretch
         knots = places[spread_knots(places, np.ones(len(places)), min(2 * most, _KNOTS))]
         correlation = matern(knots, knots)
         correlation -= correlation.mean(axis=0)
@@ -61,7 +63,9 @@ class ContextFeatures:
         kept = np.flatnonzero(strengths > _LEAST_BUMP * len(knots))[::-1][:most]
         projection = directions[:, kept] / np.sqrt(strengths[kept])
         centre = np.zeros(len(stretch) + len(kept))
-        return replace(self, stretch=stretch, knots=knots, projection=projection, centre=centre)
+        return replace(
+            self, stretch=stretch, knots=plain(knots.T), projection=plain(projection), centre=centre
+        )
 
     def centred_on(self, reference: Contexts) -> "ContextFeatures":
         return replace(self, centre=self.centre + self.encode(reference)[0].mean(axis=0))
@@ -72,32 +76,29 @@ class ContextFeatures:
         categories = self.levels[KEYS, : key_count(self.levels)] >> 32
         return np.concatenate([np.arange(len(self.scale)), len(self.scale) + categories])
 
-    def _inputs(self, contexts: Contexts) -> tuple[Floats, Floats, Ints]:
-        numbers, count = contexts.numbers[:, : len(self.scale)], len(contexts)
-        marks, rare = (
-            np.zeros((count, key_count(self.levels))),
-            np.empty(contexts.codes.shape, np.int64),
+    def _encoded(self, contexts: Contexts) -> tuple[Floats, Ints, Floats]:
+        given, scale = (
+            (plain(contexts.numbers, np.float64), plain(contexts.codes, np.int32)),
+            self.scale,
         )
-        indicate(np.require(contexts.codes, np.int32, "CW"), self.levels, marks, rare)
-        line = np.concatenate([self.scale.polynomial(numbers)[:, 1:], marks], axis=1)
-        return line, np.concatenate([self.scale.positions(numbers), marks], axis=1), rare
-
-    def inputs(self, contexts: Contexts) -> tuple[Floats, Floats]:
-        """The centred linear features, and the coordinates of the Matérn term."""
-        line, positions, _ = self._inputs(contexts)
-        return line - line.mean(axis=0), positions
+        terms = self.levels, self.stretch, self.knots, self.projection, self.centre
+        return kernels.encode(*given, scale.units, scale.ranks, *terms)
 
     def encode(self, contexts: Contexts) -> tuple[Floats, Ints]:
         """The features, and the key of each category's level if that is rare, or else -1."""
-        line, positions, rare = self._inputs(contexts)
-        bumps = matern(positions * self.stretch, self.knots) @ self.projection
-        return np.concatenate([line, bumps], axis=1) - self.centre, rare
+        return self._encoded(contexts)[:2]
+
+    def inputs(self, contexts: Contexts) -> tuple[Floats, Floats]:
+        """The centred linear features, and the coordinates of the Matérn term."""
+        features, _, places = self._encoded(contexts)
+        line = features[:, : len(self.stretch)]
+        return line - line.mean(axis=0), places / self.stretch
 
     def missed(self, contexts: Contexts) -> float:
         """The share of the Matérn term's variance over `contexts` that the bumps leave out."""
-        places = self._inputs(contexts)[1] * self.stretch
-        bumps = matern(places, self.knots) @ self.projection
-        return max(1 - matern(places, places[::4]).mean() - bumps.var(axis=0).sum(), 0.0)
+        features, _, places = self._encoded(contexts)
+        kept = features[:, len(self.stretch) :].var(axis=0).sum()
+        return float(max(1 - matern(places, places[::4]).mean() - kept, 0.0))
 
     def outgrown(self, recent: Contexts) -> bool:
         """Whether there are new numbers, or numbers that have left the range that it measures."""

@@ -8,7 +8,15 @@ from scipy.linalg import lapack
 from manyarms.kernels.adaptive.contexts import KINDS
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.context_features import ContextFeatures
-from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth, cholesky, most_probable
+from manyarms.models.adaptive.evidence import (
+    COLD_STEPS,
+    WARM_STEPS,
+    Covariance,
+    Slopes,
+    Smooth,
+    cholesky,
+    most_probable,
+)
 from manyarms.models.adaptive.prior import Prior
 from manyarms.protocols import Floats, Observations
 from manyarms.scores.actions import keys_of
@@ -112,8 +120,13 @@ class JointFit:
         medians += [signal * (1 - t.context_line), t.context_length**-2, *[1.0] * self._count]
         sds = [t.noise_sd] * _KIND + [t.variance_sd] * (_RELEVANCE - _KIND)
         mean, sd = np.log(medians), np.array(sds + [t.factor_sd] * self._count)
-        start = mean if last is None or last.shape != mean.shape else (3 * last + mean) / 4
-        return self._variances(most_probable(self._marginal, self._targets, mean, sd, start).logs)
+        warm = last is not None and last.shape == mean.shape
+        start, steps = (
+            ((3 * last + mean) / 4, WARM_STEPS) if last is not None and warm else (mean, COLD_STEPS)
+        )
+        return self._variances(
+            most_probable(self._marginal, self._targets, np.array([mean, sd]), start, steps).logs
+        )
 
     def action_variance(self, found: ContextVariances) -> float:
         """The mean of A's diagonal."""

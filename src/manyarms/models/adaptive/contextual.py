@@ -10,8 +10,8 @@ from manyarms.features.columns import Columns
 from manyarms.features.scale import Scale
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, LEVEL, NUMBER
-from manyarms.kernels.adaptive.index import key_count
-from manyarms.kernels.adaptive.pool import find_all
+from manyarms.kernels.adaptive.index import key_count, slots_of
+from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
 from manyarms.models.adaptive.context_fit import JointFit
 from manyarms.models.adaptive.interactions import Interactions
@@ -115,8 +115,7 @@ class Contextual:
         new.scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * np.array(
             [new.scales[kernels.NOISE], 1]
         )
-        table, slots = new.table, np.empty(keys.size, np.int64)
-        find_all(table.features, keys.ravel(), slots)
+        table, slots = new.table, slots_of(new.table.features, keys.ravel())
         design = np.zeros((len(results), key_count(table.features) + 1))
         np.put_along_axis(design, slots.reshape(keys.shape), values, axis=1)
         coefficients = joint(encoded)
@@ -190,7 +189,7 @@ class Contextual:
         assert results.contexts is not None
         rows, (contexts, rare) = results.rows, self.features.encode(results.contexts)
         keys, values = action_features(shared.columns, rows)
-        fresh = keys.size if len(rows) == 1 else len(np.unique(keys))
+        fresh = self.table.unmet(keys)
         self.table = self.table.with_room(fresh, np.count_nonzero(rare >= 0) * keys.shape[1])
         self.scales[kernels.RATIO] = (shared.likelihood.unit / self.unit) ** 2
         shared.pool, changes = shared.pool.with_room(len(rows)), np.empty((len(rows), 4))
@@ -203,11 +202,11 @@ class Contextual:
             self.scales,
             shared.pool.entries,
             keys_of(rows),
-            np.array(rows.numbers, np.float64, order="C"),
-            np.array(rows.codes, np.int32, order="C"),
+            plain(rows.numbers, np.float64),
+            plain(rows.codes, np.int32),
             shared.fitted(rows),
-            np.array(results.rewards, np.float64),
-            np.array(results.weights, np.float64),
+            plain(results.rewards, np.float64),
+            plain(results.weights, np.float64),
             *shared.likelihood.arrays,
             changes,
         )

@@ -10,7 +10,8 @@ from scipy.linalg import lapack
 from manyarms.features.matern import matern
 from manyarms.protocols import Floats
 
-_MOST_STEPS = 6
+COLD_STEPS, WARM_STEPS = 6, 3
+"""The most Newton steps from the prior, and from an earlier fit."""
 _LONGEST_STEP = 1.5
 _SETTLED = 0.5
 _SMALL = 32
@@ -102,33 +103,39 @@ def cost_of(covariance: Floats, targets: Floats) -> tuple[float, Floats]:
 
 
 def most_probable(
-    model: Callable[[Floats], Covariance], targets: Floats, mean: Floats, sd: Floats, start: Floats
+    model: Callable[[Floats], Covariance], targets: Floats, guess: Floats, start: Floats, steps: int
 ) -> Evidence:
     """The log parameters that best explain `targets`, by Newton steps on the average information.
 
     That curvature, ½ (D A⁻¹y)ᵀ A⁻¹ (D′ A⁻¹y) from Gilmour, Thompson and Cullis (1995), needs no
-    product of two matrices and is never indefinite. Each step is one factorisation.
+    product of two matrices and is never indefinite. Each of up to `steps` is one factorisation.
+    `guess` holds the parameters' prior means, then their standard deviations.
     """
-    logs, best = start, None
-    for _ in range(_MOST_STEPS):
+    (mean, sd), logs, best = guess, start, Evidence(start, np.inf)
+    for _ in range(steps):
         covariance, slopes = model(logs)
         cost, root = cost_of(covariance, targets)
         cost += float(np.square((logs - mean) / sd).sum()) / 2
-        if best is not None and not cost < best.cost:
+        if not cost < best.cost:
             logs = (logs + 2 * best.logs) / 3
             continue
         whitening = whitener(root)
         best, inverse = Evidence(logs, cost), whitening.T @ whitening
-        solved = inverse @ targets
-        traces, pulls = slopes(inverse, solved)
-        gradient = (pulls @ solved - traces) / 2 - (logs - mean) / sd**2
-        curvature = pulls @ inverse @ pulls.T / 2 + np.diag(sd**-2)
-        step = np.linalg.solve(curvature, gradient)
-        logs = logs + step * min(1, _LONGEST_STEP / max(np.abs(step).max(), 1e-300))
+        traces, pulls = slopes(inverse, solved := inverse @ targets)
+        gradient = sd * (pulls @ solved - traces) / 2 - (logs - mean) / sd
+        step = _newton_step(gradient, (pulls * sd[:, None]) @ whitening.T / 2**0.5)
+        logs = logs + (sd * step).clip(-_LONGEST_STEP, _LONGEST_STEP)
         if gradient @ step < _SETTLED:
-            return best._replace(logs=logs)
-    assert best is not None
-    return best
+            break
+    return Evidence(logs, best.cost)
+
+
+def _newton_step(gradient: Floats, root: Floats) -> Floats:
+    """(I + root rootᵀ)⁻¹ gradient, through the smaller of the two Gram matrices."""
+    if len(root) <= root.shape[1]:
+        return np.linalg.solve(np.eye(len(root)) + root @ root.T, gradient)
+    inner = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, gradient @ root)
+    return np.asarray(gradient - root @ inner)
 
 
 def cholesky(covariance: Floats) -> Floats:

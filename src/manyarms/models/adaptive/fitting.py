@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import CARRIED, MEAN, NOISE, SHARE, TARGET, WEIGHT
-from manyarms.models.adaptive.evidence import Evidence, cost_of, most_probable
+from manyarms.kernels.adaptive.pool import CARRIED, FITTED, MEAN, NOISE, SHARE, TARGET, WEIGHT
+from manyarms.models.adaptive.evidence import COLD_STEPS, WARM_STEPS, Evidence, most_probable
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import CURVE, LINE, RESIDUAL, SQUARES, UNSEEN, Prior
+from manyarms.models.adaptive.prior import RESIDUAL, Prior, Terms
 from manyarms.protocols import Floats
 from manyarms.tuning import TUNING
 
@@ -25,87 +25,72 @@ class Sample:
     """Some entries of a pool as a regression problem, under one likelihood."""
 
     def __init__(self, pool: Pool, likelihood: Likelihood) -> None:
-        self.likelihood = likelihood.with_variances(0.0, 0.0)
-        self.likelihood.apply(pool)
+        self.likelihood = likelihood
+        likelihood.apply(pool)
         self.rows, self.targets = pool.rows(), pool[TARGET] - pool[CARRIED]
         unseen = 1 / (1 + likelihood.repeats) / pool[WEIGHT]
         self.errors = np.array([pool[NOISE], unseen, pool[SHARE]])
 
-    def fit(self, prior: Prior, start: Floats | None) -> Evidence:
-        rows = prior.encode(self.rows)
-        # Half the rows cost an eighth as much, and leave few steps to take on all.
-        for step in (2, 1) if start is None and len(self.targets) > _HALVED_ABOVE else (1,):
-            model = partial(prior.marginal, rows[::step], self.errors[:, ::step])
-            start = prior.guess[0] if start is None else start
-            found = most_probable(model, self.targets[::step], *prior.guess, start)
-            start = found.logs
+    def fit(self, terms: Terms, start: Floats | None) -> Evidence:
+        rows, steps = terms.encode(self.rows), COLD_STEPS if start is None else WARM_STEPS
+        found = Evidence(terms.guess[0] if start is None else start, np.inf)
+        # Half the rows cost an eighth as much, and leave one step to take on all.
+        halves = start is None and len(self.targets) > _HALVED_ABOVE
+        for stride, most in ((2, steps), (1, 1)) if halves else ((1, steps),):
+            model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride])
+            found = most_probable(model, self.targets[::stride], terms.guess, found.logs, most)
         return found
-
-    def cost(self, prior: Prior) -> float:
-        covariance, _ = prior.marginal(prior.encode(self.rows), self.errors, prior.logs)
-        return cost_of(covariance, self.targets)[0]
 
 
 def fit(
     pool: Pool, columns: Columns, options: list[Likelihood], last: Prior | None
 ) -> tuple[Prior, Likelihood]:
     """The most probable prior, and likelihood among `options`, starting from the `last` one."""
-    entries = pool.take(pool.sample(SAMPLE))
-    fits = []
+    entries, fits = pool.take(pool.sample(SAMPLE)), []
     # Tables can follow any warp, so only continuous columns can tell two warps apart.
-    for likelihood in options if len(columns.continuous) else options[:1]:
+    options = options if len(columns.continuous) else options[:1]
+    for likelihood in options:
         sample = Sample(entries, likelihood)
-        prior = Prior.start(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+        terms = Terms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
         if len(entries) <= 2 or not np.ptp(entries[MEAN]):
-            return prior, sample.likelihood
+            return Prior(terms, terms.guess[0]), likelihood
         # The last fit may sit on a lesser peak, such as "all is noise", so it is only a hint.
-        hint = last is not None and last.logs.shape == prior.logs.shape
-        found = sample.fit(prior, (3 * last.logs + prior.logs) / 4 if last and hint else None)
-        cost = found.cost - likelihood.log_slopes(entries[MEAN])
-        fits.append((cost, found.cost, replace(prior, logs=found.logs), sample))
-    _, cost, prior, sample = min(fits, key=lambda fit: fit[0])
-    return _simplified(prior, cost, sample), sample.likelihood
+        hint = last is not None and last.logs.shape == terms.guess[0].shape
+        hint = hint and last is not None and (last.logs != last.terms.guess[0]).any()
+        found = sample.fit(terms, (3 * last.logs + terms.guess[0]) / 4 if last and hint else None)
+        jacobian = likelihood.log_slopes(entries[MEAN]) if len(options) > 1 else 0.0
+        fits.append((found.cost - jacobian, found, terms, sample))
+    _, found, terms, sample = min(fits, key=lambda fit: fit[0])
+    return _simplified(terms, found, sample), sample.likelihood
 
 
-def _simplified(prior: Prior, cost: float, sample: Sample) -> Prior:
+def _simplified(terms: Terms, found: Evidence, sample: Sample) -> Prior:
     """Without the curves, and then own effects, if there are results enough to do without them.
 
     A line alone can use a catalogue's exact search.
     """
-    count = _RESULTS_A_WEIGHT * (1 + len(prior.columns.continuous))
-    results = len(sample.targets) + sample.likelihood.repeats
-    if (
-        not len(prior.columns.continuous)
-        or not prior.own
-        or min(results, 2 * len(sample.targets)) < count
-    ):
-        return prior
-    if prior.curved:
-        line = replace(prior, curved=False)
-        found = sample.fit(line, prior.logs)
-        if found.cost > cost + TUNING.negligible:
-            return prior
-        prior = replace(line, logs=np.where(line.idle, prior.logs, found.logs))
-    if prior.columns.levels or sample.likelihood.repeats < count:
-        return prior
-    plain = replace(prior, own=False)
-    return plain if sample.cost(plain) < sample.cost(prior) + TUNING.negligible else prior
+    columns, tried, repeats = terms.columns, len(sample.targets), sample.likelihood.repeats
+    enough = min(_RESULTS_A_WEIGHT * (1 + len(columns.continuous)), SAMPLE)
+    simpler = []
+    if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
+        simpler += [replace(terms, bent=False)] * terms.bent
+        simpler += [Terms(terms.factors, False, False)] * (not columns.levels and repeats >= enough)
+    for fewer in simpler:
+        plainer = sample.fit(fewer, found.logs)
+        if plainer.cost > found.cost + TUNING.negligible:
+            break
+        terms, found = fewer, Evidence(np.where(fewer.idle, found.logs, plainer.logs), plainer.cost)
+    return Prior(terms, found.logs)
 
 
-def with_residual_of(pool: Pool, prior: Prior, fitted: Floats) -> Prior:
+def with_residual_of(pool: Pool, prior: Prior) -> Prior:
     """With the likeliest variance of own effects on all of a pool, given the shared effects."""
-    misses, logs = (pool[TARGET] - pool[CARRIED] - fitted) ** 2, prior.logs.copy()
+    misses, logs = (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2, prior.logs.copy()
+    mean, sd = prior.terms.guess[:, RESIDUAL]
 
     def cost(log: float) -> float:
         variances = pool[NOISE] + pool[SHARE] * np.exp(log)
-        surprise = ((log - prior.guess[0, RESIDUAL]) / prior.guess[1, RESIDUAL]) ** 2
-        return float(np.log(variances).sum() + (misses / variances).sum() + surprise)
+        return float((np.log(variances) + misses / variances).sum() + ((log - mean) / sd) ** 2)
 
-    logs[RESIDUAL] = min(logs[RESIDUAL] + np.arange(-3, 3.1, 0.375), key=cost)
-    return replace(prior, logs=logs)
-
-
-def finished(likelihood: Likelihood, prior: Prior) -> Likelihood:
-    """With the prior's variances for noise and own effects."""
-    unseen = float(np.exp(prior.logs[UNSEEN])) / (1 + likelihood.repeats)
-    return likelihood.with_variances(unseen, prior.residual)
+    logs[RESIDUAL] = min(logs[RESIDUAL] + np.linspace(-3, 3, 17), key=cost)
+    return Prior(prior.terms, logs)

@@ -1,16 +1,15 @@
 """How the context changes an action's reward: a weight for each pair of their features."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import GROUP, KIND_SHIFT, KINDS, MEAN, VARIANCE, VISITS
-from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
+from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
 from manyarms.protocols import Floats, Ints
 
-_COVARIANCES, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 20, 1 << 22, 1 << 20
+_WIDTH_BUDGET, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 6000, 1 << 22, 1 << 20
 _GUESS_WORTH = 2.0
 """How many well-measured weights the first guess at a group's variance counts for."""
 
@@ -67,12 +66,17 @@ class Interactions:
         groups = np.append(self.groups, self.groups.max(initial=-1) + 1 + np.arange(more))
         return replace(self, guess=guess, groups=groups, prior=prior)
 
+    def unmet(self, keys: Ints) -> int:
+        """How many of these action features have no regression."""
+        unmet = keys.ravel()[slots_of(self.features, keys.ravel()) < 0]
+        return len(np.unique(unmet)) if len(unmet) else 0
+
     def with_room(self, features: int, cells: int) -> "Interactions":
         """With space for so many more of each, as far as the budgets allow."""
         grown, count, most = self, key_count(self.features), _DENSE_WEIGHTS // max(self.size, 16)
         if len(self.mean) < min(count + features, most):
-            rows = min(count + features + count // 4, most)
-            width = min(math.isqrt(_COVARIANCES // rows), self.covariance.shape[1])
+            rows = min(count + features + count // 8, most)
+            width = min(_WIDTH_BUDGET // rows, self.covariance.shape[1])
             grown = replace(
                 grown,
                 features=new_index(self.features[KEYS, :count], 2 * rows),

@@ -65,7 +65,9 @@ class Likelihood:
         return float(np.diff(self.reward(np.array([-0.5, 0.5])))[0])
 
     def with_variances(self, unseen: float, residual: float) -> "Likelihood":
-        return replace(self, noise=self.noise._replace(unseen=unseen, residual=residual))
+        return replace(
+            self, noise=self.noise._replace(unseen=unseen / (1 + self.repeats), residual=residual)
+        )
 
     def apply(self, pool: Pool) -> None:
         """Set each entry's TARGET and NOISE."""

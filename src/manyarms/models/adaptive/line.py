@@ -36,7 +36,12 @@ class Line:
             learning.shared.columns,
             learning.shared.solution,
         )
-        if shared.prior.own or shared.prior.curved or shared.likelihood.ranked or schema.contextual:
+        if (
+            shared.prior.terms.own
+            or shared.prior.terms.bent
+            or shared.likelihood.ranked
+            or schema.contextual
+        ):
             return None
         if not isinstance(solution, Dense) or columns.levels or not columns.affine or schema.levels:
             return None

@@ -59,12 +59,6 @@ class Pool:
         known = rows.index >= 0
         return (rows, fitted) if known.all() else (rows[known], fitted[known])
 
-    def slots(self, keys: Ints) -> Ints:
-        """Each action's entry, or -1."""
-        slots = np.empty(len(keys), np.int64)
-        kernels.find_all(self.index, keys, slots)
-        return slots
-
     def take(self, slots: Ints, room: int = 0) -> "Pool":
         """A pool of these entries alone, with space for `room` more."""
         size = len(slots) + room

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from manyarms.errors import UnsupportedError
 from manyarms.kernels.adaptive import contexts as context_kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT
+from manyarms.kernels.adaptive.index import slots_of
 from manyarms.kernels.adaptive.pool import MEAN, NOISE, SHARE, WEIGHT
 from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive import arrays
@@ -22,6 +23,7 @@ from manyarms.protocols import (
     Experience,
     Floats,
     Ints,
+    Joint,
     Observations,
     Prediction,
     Rows,
@@ -118,7 +120,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     @property
     def honest(self) -> Spread:
         wider = 1 + TUNING.caution / (1 + len(self._learning.shared.pool) / MOST_DUAL)
-        return Spread(wider, wider, 1.0, wider, 1.0)
+        return Spread(wider, wider, 1.0, wider, 1.0, 1.0)
 
     def experience(self) -> Experience:
         return self._learning.shared.experience
@@ -140,7 +142,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
                     weights, effects.polynomial[:, 0] - weights.matrix @ shared.columns.scale.centre
                 )
             residual = shared.prior.residual + spread.doubt * (shared.columns.size > 0)
-            fine = shared.prior.fine_variance if spread.patience == 0 else 0.0
+            fine = spread.fine**2 * shared.prior.fine_variance
             settings = np.array(
                 [residual, fine, spread.tried, spread.untried, spread.lift, spread.context]
             )
@@ -186,7 +188,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     def _own(self, rows: Rows) -> tuple[Floats, Floats]:
         """For each row, the share of its score that the shared effects give, and its own variance."""
         shared = self._learning.shared
-        slots = shared.pool.slots(keys_of(rows))
+        slots = slots_of(shared.pool.index, keys_of(rows))
         own = shared.pool.statistics[slots[slots >= 0]]
         share, variance = np.ones(len(rows)), np.full(len(rows), shared.prior.residual)
         variance[slots >= 0] *= own[:, SHARE]
@@ -212,13 +214,10 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             variance = (spread.effects * share) ** 2 * effects + scale**2 * own
             return variance + spread.context**2 * self._context_variance(rows, contexts)
 
-    def covariance(self, rows: Rows) -> Floats:
-        shared = self._learning.shared
+    def joint(self, rows: Rows, contexts: Contexts | None) -> Joint:
         with one_blas_thread():
-            if (local := shared.local()) is not None:
-                return local.covariance(rows)
-            encoded = shared.prior.encode(rows)
-            return shared.prior.covariance(encoded, encoded)
+            variance, covariance = self._learning.shared.local().joint(rows)
+            return Joint(variance + self._context_variance(rows, contexts), covariance)
 
     def to_reward(self, values: Floats) -> Floats:
         shared = self._learning.shared

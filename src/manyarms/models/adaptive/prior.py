@@ -1,22 +1,24 @@
 """The prior of the effects that actions share: a sum of terms, each with a learnt variance."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from manyarms.features.columns import MOST_CURVED, Columns
 from manyarms.features.matern import matern
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
-from manyarms.protocols import Bools, Codes, Floats, Rows
+from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 from manyarms.tuning import TUNING
 
-UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, STRETCH, MAIN, PAIRS, TRIPLES, RELEVANCE = range(10)
-"""Places in `Prior.logs`. The relevance of each factor follows, then that of each column."""
-_LEVEL = 1.0
-"""The variance of the constant. Targets are in standard units."""
+UNSEEN, RESIDUAL, _LINE, _SQUARES, _CURVE, _STRETCH, _MAIN, _, _, _RELEVANCE = range(10)
+"""Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
+factor, and then that of each column in the line and the curve."""
+_NONE = -1
 
 
 @dataclass(frozen=True)
@@ -27,173 +29,206 @@ class Encoded:
     positions: Floats
     codes: Codes
 
-    def __getitem__(self, which: slice) -> "Encoded":
+    def __getitem__(self, which: slice | Ints) -> "Encoded":
         return Encoded(self.polynomial[which], self.positions[which], self.codes[which])
 
 
+class Variances(NamedTuple):
+    entries: Floats
+    """Of noise that repeats have not measured, and of an action's own effect."""
+    polynomial: Floats
+    """Of each of its weights."""
+    curve: Floats
+    """Of the Matérn term, then 1 ÷ the squared length scale of each coordinate; or empty."""
+    tables: Floats
+    """As `Factors` takes them."""
+
+
 @dataclass(frozen=True)
-class Prior:
-    """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors."""
+class Terms:
+    """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors.
+
+    Each variance is a constant times the exponential of one or two *logs*, which are fitted.
+    """
 
     factors: Factors
-    logs: Floats
-    """The log of each variance and relevance."""
-    curved: bool
-    """Whether the squares and the curve are in."""
+    bent: bool
+    """Whether the squares are in, and with them the curve unless columns are very many."""
     own: bool
     """Whether actions have effects of their own."""
 
     @classmethod
-    def start(cls, factors: Factors) -> "Prior":
-        """With every term that the columns allow, at its median."""
-        columns = factors.columns
-        curved = 0 < len(columns.continuous) <= MOST_CURVED
-        prior = cls(factors, np.empty(0), curved, columns.size > 0)
-        return replace(prior, logs=prior.guess[0])
+    def all_of(cls, factors: Factors) -> "Terms":
+        return cls(factors, factors.columns.can_bend, factors.columns.size > 0)
 
     @property
     def columns(self) -> Columns:
         return self.factors.columns
 
     @cached_property
-    def _weighed(self) -> int:
-        """How many columns have a relevance in the line and the curve."""
-        columns = self.columns
-        return int(columns.sources[-1]) + 1 if 0 < len(columns.continuous) <= MOST_CURVED else 0
+    def curved(self) -> bool:
+        return self.bent and len(self.columns.continuous) <= MOST_CURVED
 
     @cached_property
     def guess(self) -> Floats:
         """2 × logs: their prior means and standard deviations."""
-        columns, t = self.columns, TUNING
-        count = len(columns.continuous)
-        # Curves give way smoothly to the line as columns grow too many to learn them.
-        bend = 1 / (1 + (4 * count / MOST_CURVED) ** 2)
-        medians = np.array([t.residual, t.line, bend * t.squares, bend * t.curve])
-        medians = np.append(medians, [t.main_effects, t.pairs, t.triples])
-        present = [
-            columns.size > 0,
-            count > 0,
-            *[self._weighed > 0] * 2,
-            *(self.factors.counts > 0),
-        ]
+        columns, t, count = self.columns, TUNING, len(self.columns.continuous)
+        # The curve gives way smoothly as columns grow too many to learn it.
+        curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
+        medians = np.array(
+            [t.residual, t.line, t.squares, curve, t.main_effects, t.pairs, t.triples]
+        )
+        present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ present or 1.0
-        means = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:]])
-        sds = [t.noise_sd, *[t.variance_sd] * (RELEVANCE - 1)]
-        sds += [t.factor_sd] * len(columns.levels) + [t.column_sd] * self._weighed
-        return np.array([np.pad(means, (0, len(sds) - len(means))), sds])
+        sds = (
+            [t.noise_sd] + [t.variance_sd] * (_RELEVANCE - 1) + [t.factor_sd] * len(columns.levels)
+        )
+        sds += (
+            [t.column_sd] * columns.can_bend * (len(columns.scale) + len(columns.category_levels))
+        )
+        guess = np.array([np.zeros(len(sds)), sds])
+        guess[0, :_RELEVANCE] = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:]])
+        return guess
 
     @cached_property
-    def _exponents(self) -> tuple[Floats, Floats]:
-        """The log of every variance that a term uses is a constant, plus a matrix times `logs`.
-
-        They are, in order: unseen noise, the residual, each polynomial weight, the curve and each
-        of its squared stretches, and those of `Factors`.
-        """
-        columns, unit = self.columns, np.eye(len(self.logs))
-        first = RELEVANCE + len(columns.levels)
+    def _recipe(self) -> tuple[Floats, Ints, Ints]:
+        """For every variance in turn: its constant, and the places of its two logs."""
+        columns, first = self.columns, _RELEVANCE + len(self.columns.levels)
         relevance = (
-            unit[first + columns.continuous]
-            if self._weighed
-            else 0 * unit[[0] * len(columns.continuous)]
+            first + columns.continuous if columns.can_bend else [_NONE] * len(columns.continuous)
         )
         spread = columns.continuous_scale.variances.sum() or 1.0
-        parts = [(1.0, unit[[UNSEEN]]), (float(self.own), unit[[RESIDUAL]]), (_LEVEL, 0 * unit[:1])]
-        parts.append((1 / spread, unit[LINE] + relevance))
+        none = [_NONE]
+        parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
+        parts += [(1 / spread, _LINE, relevance)] + [(1 / spread, _SQUARES, relevance)] * self.bent  # type: ignore[list-item]
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
-            parts += [(1 / spread, unit[SQUARES] + relevance), (1.0, unit[[CURVE]])]
-            parts.append((1 / reach, unit[STRETCH] + unit[first + columns.sources]))
+            parts += [(1.0, _CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]  # type: ignore[list-item]
         if columns.levels:
             parts += [
-                (1 / max(count, 1), unit[[MAIN + n]]) for n, count in enumerate(self.factors.counts)
+                (1 / max(n, 1), _MAIN + order, none) for order, n in enumerate(self.factors.counts)
             ]
-            parts.append((1.0, unit[RELEVANCE:first]))
-        scales = np.concatenate([np.full(len(rows), scale) for scale, rows in parts])
-        return scales, np.vstack([rows for _, rows in parts])
+            parts.append((1.0, _NONE, [*range(_RELEVANCE, first)]))
+        scales, firsts, seconds = zip(*parts, strict=True)
+        sizes = [*map(len, seconds)]
+        return (
+            np.repeat(scales, sizes),
+            np.repeat(firsts, sizes),
+            np.concatenate(seconds).astype(int),
+        )
+
+    @cached_property
+    def _chain(self) -> csr_array:
+        """logs × variances: which depends on which."""
+        places = np.concatenate(self._recipe[1:])
+        used, size = np.flatnonzero(places >= 0), len(places) // 2
+        used = used[np.argsort(places[used], kind="stable")]
+        starts = np.searchsorted(places[used], np.arange(self.guess.shape[1] + 1))
+        return csr_array((np.ones(len(used)), used % size, starts), (len(starts) - 1, size))
 
     @property
     def idle(self) -> Bools:
-        """Which of `logs` no term uses."""
-        return np.asarray(~self._exponents[1].any(axis=0))
+        """Which logs no term uses."""
+        return np.asarray(np.diff(self._chain.indptr) == 0)
 
-    def _variances(self, logs: Floats) -> list[Floats]:
-        """Those of the entries, the polynomial, the curve and the factors."""
-        scales, matrix = self._exponents
-        polynomial = 1 + len(self.columns.continuous) * (1 + self.curved)
-        curve = self.curved * (1 + len(self.columns.sources))
-        return np.split(scales * np.exp(matrix @ logs), np.cumsum([2, polynomial, curve]))
-
-    @cached_property
-    def variances(self) -> list[Floats]:
-        return self._variances(self.logs)
-
-    @property
-    def residual(self) -> float:
-        return float(self.variances[0][1])
-
-    @property
-    def signal(self) -> float:
-        """The curve's variance."""
-        return float(self.variances[2][:1].sum())
-
-    @cached_property
-    def stretch(self) -> Floats:
-        """1 ÷ the curve's length scale along each coordinate."""
-        return np.sqrt(self.variances[2][1:])
-
-    @cached_property
-    def term_variances(self) -> Floats:
-        """Of each table."""
-        return (
-            self.factors.term_variances(self.variances[3]) if self.columns.levels else np.empty(0)
-        )
-
-    @cached_property
-    def fine_variance(self) -> float:
-        """Of the tables that are not drawn."""
-        return float(self.term_variances[len(self.factors.drawn) :].sum())
+    def variances(self, logs: Floats) -> Variances:
+        scales, first, second = self._recipe
+        logs = np.append(logs, 0.0)
+        every = scales * np.exp(logs[first] + logs[second])
+        curve = 3 + len(self.columns.continuous) * (1 + self.bent)
+        tables = curve + self.curved * (1 + len(self.columns.sources))
+        return Variances(every[:2], every[2:curve], every[curve:tables], every[tables:])
 
     def encode(self, rows: Rows) -> Encoded:
         columns = self.columns
         positions = columns.positions(rows) if self.curved else np.empty((len(rows), 0))
-        return Encoded(
-            columns.polynomial(rows, squares=self.curved), positions, columns.codes(rows)
-        )
-
-    def variance(self, rows: Encoded) -> Floats:
-        """Of each row's score, without its own effect."""
-        linear: Floats = rows.polynomial**2 @ self.variances[1]
-        return linear + self.signal + float(self.term_variances.sum())
-
-    def covariance(self, rows: Encoded, others: Encoded) -> Floats:
-        """Of `rows` with `others`, without own effects."""
-        covariance = (rows.polynomial * self.variances[1]) @ others.polynomial.T
-        if self.curved:
-            places = rows.positions * self.stretch, others.positions * self.stretch
-            covariance += self.signal * matern(*places)
-        if self.columns.levels:
-            covariance += self.factors.covariance(rows.codes, others.codes, self.variances[3])
-        return covariance
+        return Encoded(columns.polynomial(rows, squares=self.bent), positions, columns.codes(rows))
 
     def marginal(self, rows: Encoded, errors: Floats, logs: Floats) -> Covariance:
-        """The covariance of targets under other `logs`.
+        """The covariance of targets.
 
         `errors` is 3 × rows: the known variance, and the multiples of unseen noise and of residual.
         """
-        entries, polynomial, curve, tables = self._variances(logs)
-        smooth = Smooth(
-            rows.polynomial, polynomial, rows.positions * np.sqrt(curve[1:]), curve[:1].sum()
-        )
-        covariance, smooth_slopes = smooth.covariance()
+        entries, polynomial, curve, tables = self.variances(logs)
+        places = rows.positions * np.sqrt(curve[1:])
+        covariance, smooth = Smooth(
+            rows.polynomial, polynomial, places, curve[:1].sum()
+        ).covariance()
         if len(tables):
             covariance += self.factors.covariance(rows.codes, rows.codes, tables)
         own = entries[:, None] * errors[1:]
         covariance.flat[:: len(covariance) + 1] += errors[0] + own.sum(axis=0) + JITTER
 
         def slopes(inverse: Floats, solved: Floats) -> Slopes:
-            parts = [Slopes.of_terms(inverse, solved, *own), smooth_slopes(inverse, solved)]
+            parts = [Slopes(own @ inverse.diagonal(), own * solved), smooth(inverse, solved)]
             if len(tables):
                 parts.append(self.factors.slopes(rows.codes, tables, inverse, solved))
-            return Slopes(*(self._exponents[1].T @ part for part in Slopes.joined(*parts)))
+            return Slopes(*(self._chain @ part for part in Slopes.joined(*parts)))
 
         return covariance, slopes
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Terms with their variances."""
+
+    terms: Terms
+    logs: Floats
+
+    @property
+    def factors(self) -> Factors:
+        return self.terms.factors
+
+    @property
+    def columns(self) -> Columns:
+        return self.terms.factors.columns
+
+    @cached_property
+    def variances(self) -> Variances:
+        return self.terms.variances(self.logs)
+
+    @cached_property
+    def residual(self) -> float:
+        """The variance of an action's own effect."""
+        return float(self.variances.entries[1])
+
+    @cached_property
+    def signal(self) -> float:
+        """The curve's variance."""
+        return float(self.variances.curve[:1].sum())
+
+    @cached_property
+    def stretch(self) -> Floats:
+        """1 ÷ the curve's length scale along each coordinate."""
+        return np.sqrt(self.variances.curve[1:])
+
+    @cached_property
+    def table_variances(self) -> Floats:
+        tables = self.variances.tables
+        return self.factors.term_variances(tables) if len(tables) else tables
+
+    @cached_property
+    def fine_variance(self) -> float:
+        """Of the tables that are not drawn."""
+        return float(self.table_variances[len(self.factors.drawn) :].sum())
+
+    def encode(self, rows: Rows) -> Encoded:
+        return self.terms.encode(rows)
+
+    def variance(self, rows: Encoded) -> Floats:
+        """Of each row's score, without its own effect."""
+        linear: Floats = np.einsum(
+            "ij,ij,j->i", rows.polynomial, rows.polynomial, self.variances.polynomial
+        )
+        return linear + self.signal + float(self.table_variances.sum())
+
+    def covariance(self, rows: Encoded, others: Encoded) -> Floats:
+        """Of `rows` with `others`, without own effects."""
+        covariance = rows.polynomial @ (others.polynomial * self.variances.polynomial).T
+        if self.terms.curved:
+            covariance += self.signal * matern(
+                rows.positions * self.stretch, others.positions * self.stretch
+            )
+        if self.columns.levels:
+            covariance += self.factors.covariance(rows.codes, others.codes, self.variances.tables)
+        return covariance

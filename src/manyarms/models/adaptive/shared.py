@@ -15,11 +15,12 @@ from manyarms.kernels.adaptive.pool import (
     WEIGHT,
     record_all,
 )
+from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive import fitting
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import Prior
+from manyarms.models.adaptive.prior import Prior, Terms
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
 from manyarms.protocols import Experience, Floats, Observations, Rows, Schema
 from manyarms.scores.actions import keys_of
@@ -51,7 +52,7 @@ class SharedEffects:
     @property
     def full_prior(self) -> Prior:
         """With the terms that were left out as negligible."""
-        return replace(Prior.start(self.prior.factors), logs=self.prior.logs)
+        return Prior(Terms.all_of(self.prior.factors), self.prior.logs)
 
     def record(self, results: Observations) -> Floats:
         """Pool results. Gives the changes, for `absorb`."""
@@ -60,10 +61,10 @@ class SharedEffects:
         record_all(
             self.pool.entries,
             keys_of(rows),
-            np.array(rows.numbers, np.float64, order="C"),
-            np.array(rows.codes, np.int32, order="C"),
-            np.array(results.rewards, np.float64),
-            np.array(results.weights, np.float64),
+            plain(rows.numbers, np.float64),
+            plain(rows.codes, np.int32),
+            plain(results.rewards, np.float64),
+            plain(results.weights, np.float64),
             *self.likelihood.arrays,
             changes,
         )
@@ -86,14 +87,16 @@ class SharedEffects:
         self.prior, self.likelihood = fitting.fit(self.pool, columns, options, self.prior)
         self.solve()
         # A sample of the entries says little of own effects when each has few, noisy results.
-        if self.prior.own and len(self.pool) > max(fitting.SAMPLE, 8 * self.solution.basis.size):
-            self.prior = fitting.with_residual_of(self.pool, self.prior, self.pool[FITTED])
+        if self.prior.terms.own and len(self.pool) > max(
+            fitting.SAMPLE, 8 * self.solution.basis.size
+        ):
+            self.prior = fitting.with_residual_of(self.pool, self.prior)
             self.solve()
 
     def adopt(self, columns: Columns) -> None:
         """Take up more levels, keeping the variances."""
         factors = Factors.choose(columns, columns.codes(self.pool.rows()), self.pool[TARGET])
-        self.prior = replace(self.prior, factors=factors)
+        self.prior = Prior(replace(self.prior.terms, factors=factors), self.prior.logs)
         self.solve()
 
     def problem(self) -> Problem:
@@ -103,7 +106,7 @@ class SharedEffects:
         return problem[np.flatnonzero(pool[WEIGHT] > 0)]
 
     def solve(self) -> None:
-        self.likelihood = fitting.finished(self.likelihood, self.prior)
+        self.likelihood = self.likelihood.with_variances(*self.prior.variances.entries)
         self.likelihood.apply(self.pool)
         self.solution = solve(self.prior, self.problem())
         if len(self.pool):
@@ -119,8 +122,11 @@ class SharedEffects:
             float(pool[WEIGHT].sum()), noise.residual, trial, rewards, noise.pooled
         )
 
-    def local(self) -> Dual | None:
+    def local(self) -> Dual:
         """The exact solution on all entries or the latest, whose covariance is right near those."""
-        if isinstance(self.solution, Dual):
-            return self.solution
-        return Dual(self.prior, self.problem()[-MOST_DUAL:]) if self.pool[WEIGHT].any() else None
+        solution = self.solution
+        return (
+            solution
+            if isinstance(solution, Dual)
+            else Dual(self.prior, self.problem()[-MOST_DUAL:])
+        )

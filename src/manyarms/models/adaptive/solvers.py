@@ -15,7 +15,7 @@ from manyarms.models.adaptive.basis import Basis, Design
 from manyarms.models.adaptive.evidence import cholesky, whitener
 from manyarms.models.adaptive.factors import MOST_DENSE
 from manyarms.models.adaptive.prior import Encoded, Prior
-from manyarms.protocols import Floats, Ints, Rows, Stream
+from manyarms.protocols import Floats, Ints, Joint, Rows, Stream
 from manyarms.scores.effects import Curve, Effects
 
 MOST_DUAL, MOST_KNOTS = 1000, 256
@@ -66,11 +66,11 @@ class Solution(ABC):
 
 def solve(prior: Prior, problem: Problem) -> Solution:
     """The cheaper of the exact solvers that can hold the problem, or else the sparse one."""
-    size = Basis(prior, np.empty((0, 0))).size + prior.curved * min(len(problem), MOST_KNOTS)
+    size = Basis(prior, np.empty((0, 0))).size + prior.terms.curved * min(len(problem), MOST_KNOTS)
     if 0 < len(problem) <= min(size, MOST_DUAL) and size > 2:
         return Dual(prior, problem)
     knots = np.empty((0, len(prior.stretch)))
-    if prior.curved and len(problem):
+    if prior.terms.curved and len(problem):
         some = problem[:: -(-len(problem) // (2 * MOST_KNOTS))]
         places = prior.encode(some.rows).positions * prior.stretch
         knots = places[spread_knots(places, 1 / some.errors, MOST_KNOTS)]
@@ -119,7 +119,7 @@ class Dual(Solution):
     def _imagining(self) -> tuple[Design, Floats, Floats]:
         """What a draw from the prior needs to give the rows their targets."""
         prior, rows = self.prior, self._rows
-        heights = waves(rows.positions * prior.stretch) if prior.curved else rows.positions
+        heights = waves(rows.positions * prior.stretch) if prior.terms.curved else rows.positions
         sds = np.sqrt(self.problem.errors + prior.fine_variance)[:, None]
         return Design(rows.polynomial, prior.factors.drawn, rows), heights, sds
 
@@ -157,7 +157,7 @@ class Dual(Solution):
         elif n > 1:
             weights, solved = weights.repeat(n, axis=1), solved.repeat(n, axis=1)
         curve = None
-        if prior.curved:
+        if prior.terms.curved:
             knots = self._rows.positions * prior.stretch
             curve = Curve(prior.stretch, knots, prior.signal * solved.T, heights.T)
         return basis.effects(weights, mean, curve)
@@ -165,6 +165,8 @@ class Dual(Solution):
     def _explained(self, rows: Encoded) -> Floats:
         """E, a row for each row, such that the posterior covariance is the prior's less E Eᵀ."""
         cross = self.prior.covariance(rows, self._rows).T
+        if not cross.size:
+            return cross.T
         explained: Floats = blas.dtrmm(1.0, self._whitener, cross, lower=True, overwrite_b=True).T
         return explained
 
@@ -172,9 +174,15 @@ class Dual(Solution):
         explained = self._explained(rows)
         return self.prior.variance(rows) - np.einsum("ij,ij->i", explained, explained)
 
-    def covariance(self, rows: Rows) -> Floats:
+    def joint(self, rows: Rows) -> Joint:
         explained = self._explained(encoded := self.prior.encode(rows))
-        return self.prior.covariance(encoded, encoded) - explained @ explained.T
+
+        def covariance(which: Ints) -> Floats:
+            some, part = encoded[which], explained[which]
+            return self.prior.covariance(some, some) - part @ part.T
+
+        variance = self.prior.variance(encoded) - np.einsum("ij,ij->i", explained, explained)
+        return Joint(np.maximum(variance, 0), covariance)
 
 
 class Primal(Solution):
@@ -196,7 +204,7 @@ class Primal(Solution):
         noise = normals(stream, n, size + (basis.waves if between else 0)).T
         mean, deviations = self._weights(noise[:size])
         weights, curve = mean[:size] + near * deviations, None
-        if prior.curved:
+        if prior.terms.curved:
             bumps, heights = weights[basis.bumps], between * prior.signal**0.5 * noise[size:]
             if between:
                 bumps = bumps - self._waves_at_knots @ heights

@@ -164,7 +164,7 @@ class Grid(Space):
     def _eligible(self, region: Region, barred: RowSet | None) -> Eligible:
         excluded = barred.array() if barred else np.empty(0, np.int64)
 
-        def best_except(scores: Scores, k: int, index: Ints) -> Found:
+        def best_except(scores: Scores, k: int, index: Ints, _: float | None) -> Found:
             return self._top_in(region, scores, k, RowSet(np.union1d(excluded, index).tolist()))
 
         return Eligible(
