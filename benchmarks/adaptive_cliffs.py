@@ -74,7 +74,7 @@ def bowl(seed, rows=3000, columns=10, context=None, values=None, factors=0):
         contexts = [_context(context, context_rng) for _ in range(20)] if context else None
         if batch:
             played.append(bandit.choose_many(20, context=contexts))
-        else:
+        else:  # from rows that every size shares, so that neighbours start alike
             played.append(rng.choice(min(rows, 1000), 20, replace=False).tolist())
         rewards = rng.normal(means[played[-1]], means.std() / 10)
         bandit.observe_many(played[-1], rewards, contexts=contexts)
@@ -123,13 +123,23 @@ class BetaThompson:
 
 
 def candidates(
-    seed, items=20_000, features=False, context=None, changing=False, beta=False, rounds=5000
+    seed,
+    items=20_000,
+    features=False,
+    context=None,
+    changing=False,
+    binary=False,
+    beta=False,
+    rounds=5000,
 ):
     """Expected clicks of the default model, or with `beta` of Beta Thompson sampling."""
     rng = np.random.default_rng(seed)
     names = [f"item {at}" for at in rng.choice(items, 100 if changing else 50, replace=False)]
     good, clicks = {*rng.choice(names, len(names) // 50, replace=False)}, 0.0
-    policy = BetaThompson(names, seed) if beta else ma.Bandit(_items(items, features), seed=seed)
+    if beta:
+        policy = BetaThompson(names, seed)
+    else:
+        policy = ma.Bandit(_items(items, features), ma.Adaptive(binary), seed=seed)
     for _ in range(rounds):
         among = [names[at] for at in rng.permutation(100)[:50]] if changing else names
         given = _context(context, rng)

@@ -21,7 +21,8 @@ found in 20 plates of 100. Generated grids have main effects and interactions, a
 Tables are screened as above. Rewards are exact, no row is repeated, the first plate is random, and
 there is no `horizon`. Coverage is the share of chosen rows whose reward is inside the 90% interval
 given just before their plate is measured. Its ratio is its distance from 90%, over 5 points.
-Seeds count up from 1,000: 5 on grids, and 10 on tables. Times are processor times.
+Seeds count up from 1,000: 5 on the library, 3 on generated grids and 10 on tables. Times are
+processor times.
 """
 _REACTION = "N[c:4][c:3]C(O)=O.[#6:1][NH2].[#6:2]C(=O)[OH]>>[C:2]c1n[c:4][c:3]c(=O)n1[C:1]"
 _QUERY = "CCc1cccc2c(=O)n(C3CNC3)c([C@@H](C)N)nc12"
@@ -179,7 +180,7 @@ def measure(data, seeds=range(1000, 1005), table_seeds=range(1000, 1010)):
         yield speed("quinazoline: 1,000 choices", taken, "the time allowed", 2, 1)
         yield coverage_line("quinazoline", runs)
     for kind in GRIDS:
-        runs = [generated(seed, kind) for seed in seeds]
+        runs = [generated(seed, kind) for seed in seeds[:3]]
         yield coverage_line(kind, runs)
         yield Line(f"{kind}: 900 choices", duration(np.mean([run.seconds for run in runs])))
     for name, table in tables(data):

@@ -17,9 +17,9 @@ candidates, and results arrive 50 slates at a time. Clicks are expected ones, in
 1,000, and are lost if the best slate would have had them. Slates are then timed by turns, in
 process and without propensities. Memory is the peak of a process that holds the shop and plays it.
 Vowpal Wabbit is `--cb_explore_adf -q ca --squarecb`. Its items are parsed beforehand and its
-contexts are ready as text. In the shop it shows its top five, at a learning rate chosen with
-another seed. A round is a choice and its result, over the first 3,000 rows of a classification
-table. Times are processor times.
+contexts are ready as text. In the shop it shows its top five, and learns by plain gradient
+descent at a rate of 0.0002, the best of ten settings on another seed. A round is a choice and its
+result, over the first 3,000 rows of a classification table. Times are processor times.
 """
 _SEED = 1000
 

@@ -110,7 +110,7 @@ class OurSlates:
 class WabbitSlates:
     """Its five likeliest candidates. Ids and the slot have main effects only, which is quicker."""
 
-    def __init__(self, shop, seed, options="-b 22 --sgd --power_t 0 -l 0.002"):
+    def __init__(self, shop, seed, options="-b 22 --sgd --power_t 0 -l 0.0002"):
         items = shop.items.with_columns(price=shop.dearness).iter_rows(named=True)
         lines = [f"|i {item.pop('item')} |a {features(item)}" for item in items]
         self.wabbit = Wabbit(lines, seed, options)
