@@ -51,7 +51,7 @@ class Columns:
     """The values of each stepped column."""
     category_levels: tuple[int, ...]
     affine: bool
-    """Whether no row is wild, so that standard values are linear in the raw ones."""
+    """Whether the standard values of every row are linear in its raw ones."""
     size: int
     """How many actions the space had; 0 if they are points."""
 
@@ -66,9 +66,8 @@ class Columns:
         few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
         stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))
         steps = tuple(np.unique(numbers[:, column]).astype(np.float64) for column in stepped)
-        scale = Scale.of(numbers, ranked=schema.size is not None and schema.dim <= MOST_CURVED)
-        affine = not (scale.cuts(ends) * scale.factor).any()
-        return cls(scale, stepped, steps, schema.levels, affine, schema.size or 0)
+        scale = Scale.of(numbers, ranked=schema.size is not None)
+        return cls(scale, stepped, steps, schema.levels, scale.is_affine_on(ends), schema.size or 0)
 
     @cached_property
     def continuous(self) -> Ints:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyarms.kernels.adaptive import numbers as kernels
-from manyarms.kernels.adaptive.numbers import CENTRE, FACTOR, HIGH, LOW
+from manyarms.kernels.adaptive.numbers import CENTRE, FACTOR, HIGH, LOW, SOFTNESS
 from manyarms.kernels.compiler import plain
 from manyarms.protocols import Bools, Floats, Ints
 from manyarms.tuning import TUNING
@@ -37,7 +37,7 @@ class Scale:
     """How some columns are measured. A missing number counts as a typical one."""
 
     units: Floats
-    """4 × columns; see `manyarms.kernels.adaptive.numbers`."""
+    """6 × columns; see `manyarms.kernels.adaptive.numbers`."""
     ranks: Floats
     """columns × 2 × steps: standard values, and their ranks with a variance of 1."""
     variances: Floats
@@ -60,22 +60,35 @@ class Scale:
             high + span * np.where(high < ordered[-1], 0.5, 3),
         )
         offsets = np.clip(ordered, *fences) - low
-        centre, sd = offsets.mean(axis=0), offsets.std(axis=0)
-        # Measured by its deviation, a rare flag would count for far more than a common one.
         flags = ((offsets == 0) | (offsets == span)).all(axis=0)
+        centre, softness, offset = offsets.mean(axis=0), *np.zeros((2, len(span)))
+        offsets -= centre
+        squares = np.square(offsets / np.where(span > 0, span, 1))
+        long = np.square(squares).mean(axis=0) > TUNING.long_tail * squares.mean(axis=0) ** 2
+        for column in np.flatnonzero(long & ~flags & ranked):
+            values = offsets[:, column] - (middle := offsets[len(offsets) // 2, column])
+            softness[column] = 1 / np.median(np.abs(values[values != 0]))
+            values = np.arcsinh(softness[column] * values)
+            centre[column], offset[column] = centre[column] + middle, values.mean()
+            offsets[:, column] = values - offset[column]
+        sd = offsets.std(axis=0)
+        # Measured by its deviation, a rare flag would count for far more than a common one.
         spread = np.where(flags, span / 2, sd)
         factor = np.divide(1, spread, np.zeros(len(sd)), where=spread > 0)
         shares = np.linspace(0, 1, _RANK_STEPS)
         ranks = np.tile((shares - 0.5) * 12**0.5, (len(sd), 2, 1))
         if ranked:
-            steps = (
-                (offsets[(shares * (len(offsets) - 1)).round().astype(int)] - centre) * factor
-            ).T
+            steps = (offsets[(shares * (len(offsets) - 1)).round().astype(int)] * factor).T
             tied = steps[:, :, None] == steps[:, None]
             # Equal steps are spread a little about their value, which then gets the middle rank.
             ranks[:, 0] = steps + 1e-9 * (shares - tied @ shares / tied.sum(axis=2))
             ranks[spread == 0, 1] = 0
-        return cls(np.array([low + centre, factor, *fences]), ranks, (sd * factor) ** 2, flags)
+        return cls(
+            np.array([low + centre, factor, *fences, softness, offset]),
+            ranks,
+            (sd * factor) ** 2,
+            flags,
+        )
 
     def __len__(self) -> int:
         return len(self.variances)
@@ -94,10 +107,19 @@ class Scale:
         factor: Floats = self.units[FACTOR]
         return factor
 
+    @property
+    def slope(self) -> Floats:
+        """Of each column's standard values, near its centre."""
+        return self.factor * np.where(self.units[SOFTNESS] > 0, self.units[SOFTNESS], 1)
+
     def cuts(self, numbers: Floats) -> Floats:
         """For each column, the share of these values that lie beyond its fences."""
         beyond: Floats = ((numbers < self.units[LOW]) | (numbers > self.units[HIGH])).mean(axis=0)
         return beyond
+
+    def is_affine_on(self, numbers: Floats) -> bool:
+        """Whether the standard values of these rows are linear in their raw ones."""
+        return not (self.cuts(numbers) * self.factor).any() and not self.units[SOFTNESS].any()
 
     def polynomial(self, numbers: Floats, *, squares: bool = False) -> Floats:
         """For each row: 1, its standard values, and perhaps their centred squares."""

@@ -80,15 +80,15 @@ class Shared(Scores):
         )
 
     def as_weights(self) -> Weights | None:
-        """Weights on the raw columns that rank the rows alike, if there are any."""
+        """Weights on the raw columns that rank the rows alike if `Columns.affine`; or None."""
         effects, columns = self.effects, self.effects.columns
-        if columns.levels or effects.squares or effects.curve or not columns.affine:
+        if columns.levels or effects.squares or effects.curve:
             return None
         weights = np.zeros((len(self), len(columns.scale)))
         weights[:, columns.continuous] = effects.polynomial[:, 1:]
         if self.shift is not None:
             weights += self.shift[:, 1:]
-        return Weights(weights * columns.scale.factor) if weights.size else None
+        return Weights(weights * columns.scale.slope) if weights.size else None
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class ActionScores(Scores):
         weights, shift = Shared(line, self.shared.shift).as_weights(), self.shared.shift
         outlines: list[Scores] = [] if weights is None else [weights]
         differ = effects.cost > 1 or (shift is not None and shift.shape[1] > 1)
-        if differ and (weights is None or effects.squares):
+        if differ and (weights is None or effects.squares or not effects.columns.affine):
             outlines.append(Shared(effects, shift))
         return outlines if self.sign > 0 else [-outline for outline in outlines]
 

@@ -5,8 +5,9 @@ import math
 from manyarms.kernels.compiler import inner, lean_kernel
 from manyarms.protocols import Floats
 
-CENTRE, FACTOR, LOW, HIGH = range(4)
-"""The rows of a table of units: a value is cut to LOW..HIGH, less CENTRE, times FACTOR."""
+CENTRE, FACTOR, LOW, HIGH, SOFTNESS, OFFSET = range(6)
+"""The rows of a table of units. A value is cut to LOW..HIGH, and loses its CENTRE. In a column with
+a long tail it then becomes asinh(SOFTNESS × it) − OFFSET. Last it is multiplied by FACTOR."""
 LARGEST_SQUARE = 20.0
 _HALF = 0.5**0.5
 
@@ -14,8 +15,10 @@ _HALF = 0.5**0.5
 @inner
 def standard(value: float, units: Floats, column: int) -> float:
     """A missing value lies at the centre."""
-    cut = min(max(value, units[LOW, column]), units[HIGH, column])
-    return float((cut - units[CENTRE, column]) * units[FACTOR, column]) if value == value else 0.0
+    offset = min(max(value, units[LOW, column]), units[HIGH, column]) - units[CENTRE, column]
+    if units[SOFTNESS, column]:
+        offset = math.asinh(offset * units[SOFTNESS, column]) - units[OFFSET, column]
+    return float(offset * units[FACTOR, column]) if value == value else 0.0
 
 
 @lean_kernel

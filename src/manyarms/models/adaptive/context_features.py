@@ -24,7 +24,7 @@ def common_levels(contexts: Contexts) -> Ints:
     for column, codes in enumerate(contexts.codes.T):
         levels, count = np.unique(codes, return_counts=True)
         often = (count > max(1, len(codes) / _COMMON_LEVELS)) | (len(levels) <= _FEW_LEVELS)
-        kept = often & (levels >= 0) & (len(levels) > 1)
+        kept = often & (levels >= 0)
         keys.append((column << 32) + levels[kept].astype(np.int64))
         counts.append(count[kept])
     commonest = np.sort(np.argsort(-np.concatenate(counts), kind="stable")[:_COMMON_LEVELS])
