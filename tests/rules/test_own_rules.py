@@ -10,6 +10,7 @@ from scipy import stats
 import manyarms as ma
 from manyarms.errors import UnsupportedError
 from manyarms.rules import Auto, Greedy, Rule, Thompson, UpperBound
+from manyarms.scores.weights import Weights
 from manyarms.simulation import LinUCB, loops
 from manyarms.simulation.wording import call
 
@@ -215,3 +216,12 @@ def test_propensities_are_drawn_with_the_budget_that_the_choice_had(tmp_path):
         for _ in range(3):
             campaign.choose_many(4)
     assert heard == [(0, 3)] * 2 + [(4, 0)] * 2 + [(8, None)] * 2
+
+
+def test_scores_that_are_not_numbers_give_no_point():
+    class Broken(Rule):
+        def scorer(self, posterior, search, request):
+            return lambda *_: Weights(np.full((1, 3), np.nan))
+
+    with pytest.raises(ma.InputError, match="Broken are not all finite"):
+        ma.Bandit(ma.Ball(3), LINEAR, rule=Broken()).choose()

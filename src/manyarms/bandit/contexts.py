@@ -13,6 +13,7 @@ from manyarms.bandit.context_keys import SLOT, Keys, Reading, as_records, is_mis
 from manyarms.errors import InputError
 from manyarms.protocols import Contexts, Floats, Schema
 
+_FLOAT = np.dtype(np.float64)
 LISTED_LEVELS = 1024
 """Under a flexible model, a category's first levels are numbered, and later ones are hashed."""
 _CODES = 2**31 - 1
@@ -71,9 +72,9 @@ class ContextCoder:
             type(context) is np.ndarray
             and self.keys.array
             and context.shape == (self.length,)
-            and context.dtype.kind in "fiu"
+            and (context.dtype is _FLOAT or context.dtype.kind in "fiu")
         ):
-            numbers = context.astype(np.float64, casting="same_kind")
+            numbers = context.copy() if context.dtype is _FLOAT else context.astype(_FLOAT)
             if self.length and math.hypot(*numbers.tolist()) <= limits.MAGNITUDE:
                 return numbers
         return None

@@ -57,7 +57,8 @@ class Engine:
         half_life: float | None,
         bounds: Bounds,
     ) -> None:
-        self.bounds, (self.least_reward, self.most_reward) = bounds, bounds.accepted
+        self.bounds, self.accepted = bounds, (*bounds.accepted, model.binary)
+        """The least and the most that a reward may be, and whether it must be 0 or 1."""
         self.space, self.model, self.rule, self.plan = space.private(), model, rule, plan
         self._first_schema = space.schema
         self._learning = refresh, half_life

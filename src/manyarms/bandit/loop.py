@@ -242,8 +242,8 @@ class Bandit:
         try:
             quick = engine.quick_learner
             if plain and quick is not None and slot is None and trials is None:
-                sound = engine.least_reward <= reward <= engine.most_reward
-                sound = sound and (not engine.binary or reward in (0.0, 1.0))
+                least, most, binary = engine.accepted
+                sound = least <= reward <= most and (not binary or reward in (0.0, 1.0))
                 numbers = None if context is None else engine.coder.vector(context)
                 if sound and (numbers is not None or (context is None and not engine.coder.length)):
                     row, features = engine.space.locate(action)

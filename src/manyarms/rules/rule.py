@@ -131,6 +131,8 @@ class Rule:
             else:
                 if (found := search.top(scores)).points is None:
                     _require_full(found.index, request.n)
+                elif not np.isfinite(found.points).all():
+                    raise InputError(f"the scores of {type(self).__name__} are not all finite")
                 parts.append(found.winners)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from manyarms.checks import finite_array, positive
+from manyarms.kernels.compiler import Direct
 from manyarms.kernels.points import ball_argmax, ball_argmax_many, squared_length
 from manyarms.protocols import Bools, Floats
 from manyarms.protocols.overrides import trusted
 from manyarms.spaces.norms import as_root
 from manyarms.spaces.points import FLOAT, TOLERANCE, PointSpace
+
+_SQUARED_LENGTH = Direct(squared_length, lambda size: (np.ones(1, f"f{size}"),))
 
 
 class Ball(PointSpace):
@@ -47,7 +50,7 @@ class Ball(PointSpace):
             and action.dtype is FLOAT
             and action.strides == (8,)
             and len(action) == self.dim
-            and squared_length(action) <= self._reach_squared
+            and _SQUARED_LENGTH[8](action) <= self._reach_squared
         ):
             return -1, action
         return super().locate(action)
