@@ -181,13 +181,14 @@ def test_copies_and_bystanders_make_the_same_choices(case):
 
     context = case.context()
     good = twin.best(context=context)["action"].to_list()[0]
+    bad_context = np.full(4, np.inf if twin.model.flexible_contexts else 1.0)
     for bad_call in (
         lambda: twin.observe(good, np.nan, context=context),
         lambda: twin.observe("no such action", 1.0, context=context),
-        lambda: twin.observe(good, 1.0, context=np.ones(4)),
+        lambda: twin.observe(good, 1.0, context=bad_context),
         lambda: twin.observe_many([good, good], [1.0, np.inf], contexts=context),
         lambda: twin.observe_many([good, good], [1.0], contexts=context),
-        lambda: twin.choose(context=np.ones(4)),
+        lambda: twin.choose(context=bad_context),
         lambda: twin.choose(context=context, among=[]),
         lambda: twin.choose_many(-1, context=context),
     ):

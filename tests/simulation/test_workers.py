@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import manyarms as ma
-from manyarms.simulation import workers
 
 FEATURES = np.random.default_rng(0).standard_normal((200, 4), np.float32)
 ROWS, LINEAR = ma.Catalogue(FEATURES), ma.Linear(1.0, 1.0)
@@ -131,7 +130,7 @@ def test_another_file_is_left_alone(tmp_path):
 
 def test_a_dask_sweep_outlives_a_killed_worker(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(workers, "_RUNS_PER_JOB", 2)
+    monkeypatch.setattr("manyarms.simulation.jobs._RUNS_PER_JOB", 2)
     loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
     with (
         distributed.LocalCluster(
