@@ -32,6 +32,7 @@ from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
 _WIDEST = 8
+_ROWS_AT_ONCE = 4096
 # Rows, and rows per choice: with the best means; and of those, with the best upper bounds.
 _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
@@ -61,8 +62,12 @@ class Bounds(Scores):
     def values(self, rows: Rows) -> Floats:
         if isinstance(posterior := self.posterior, EffectsPosterior):
             # Its predictions stop at the rewards' limits, where many actions would tie.
-            sd = np.sqrt(posterior.variance(rows, self.contexts, posterior.honest))
-            return self.sign * (posterior.expected(self.contexts).values(rows) + self.width * sd)
+            bounds = np.array(posterior.expected(self.contexts).values(rows))
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                part = slice(start, start + _ROWS_AT_ONCE)
+                variance = posterior.joint(rows[part], self.contexts).variance
+                bounds[0, part] += self.width * np.sqrt(variance)
+            return self.sign * bounds
         level = 2 * NormalDist().cdf(abs(self.width)) - 1
         _, low, high = posterior.predict(rows, self.contexts, level)
         return self.sign * (high if self.width > 0 else low)[None]
