@@ -124,3 +124,9 @@ def test_samples_are_joint_draws_from_the_posterior_whatever_the_rule(rule):
 def test_bad_settings_are_refused(make):
     with pytest.raises(ma.InputError, match="must be"):
         make()
+
+
+def test_an_upper_bound_counts_the_doubt_about_an_actions_own_effect():
+    bandit = ma.Bandit(ma.Catalogue([*"abcd"]), rule=UpperBound(4), seed=0)
+    bandit.observe_many([*"abc"] * 20, np.tile([1.0, 0.0, -1.0], 20) + np.sin(np.arange(60)) / 10)
+    assert bandit.choose() == "d"

@@ -75,6 +75,10 @@ class EffectsPosterior(Posterior):
     ) -> Scores: ...
 
     @abstractmethod
+    def variance(self, rows: Rows, contexts: Contexts | None, spread: Spread) -> Floats:
+        """Of each row's score in `draw_with`, own effect included, under one context if any."""
+
+    @abstractmethod
     def joint(self, rows: Rows, contexts: Contexts | None) -> Joint:
         """Under one context, if any."""
 

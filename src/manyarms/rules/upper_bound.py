@@ -65,7 +65,7 @@ class Bounds(Scores):
             bounds = np.array(posterior.expected(self.contexts).values(rows))
             for start in range(0, len(rows), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
-                variance = posterior.joint(rows[part], self.contexts).variance
+                variance = posterior.variance(rows[part], self.contexts, posterior.honest)
                 bounds[0, part] += self.width * np.sqrt(variance)
             return self.sign * bounds
         level = 2 * NormalDist().cdf(abs(self.width)) - 1
