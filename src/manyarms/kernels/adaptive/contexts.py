@@ -85,6 +85,13 @@ def encode(
 
 
 @inner
+def _prior_row(key: int) -> int:
+    """Each kind has a row of the prior, but for numbers, which have one each after those."""
+    kind = key >> KIND_SHIFT & 3
+    return KINDS + (key & 0xFFFFFFFF) if kind == NUMBER else kind
+
+
+@inner
 def _project(
     weights: Weights, slot: int, contexts: Floats, row: int, reach: Floats, place: int
 ) -> tuple[float, float]:
@@ -130,14 +137,14 @@ def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience
     A rare level's variance counts in full only once its visits are well over `patience`.
     """
     out = np.empty((2, len(contexts), len(keys)))
-    squares, unmet = np.empty((1, contexts.shape[1])), np.empty(KINDS)
+    squares, unmet = np.empty((1, contexts.shape[1])), np.empty(len(weights.prior))
     for row in range(len(contexts)):
         for feature in range(contexts.shape[1]):
             squares[0, feature] = contexts[row, feature] ** 2
-        for kind in range(KINDS):
+        for kind in range(len(unmet)):
             unmet[kind] = dot(squares, 0, weights.prior, kind)
         for place, key in enumerate(keys):
-            mean, variance = 0.0, unmet[key >> KIND_SHIFT & 3]
+            mean, variance = 0.0, unmet[_prior_row(key)]
             slot = find(weights.features, key)
             if slot >= 0:
                 mean = dot(contexts, row, weights.mean, slot)
@@ -150,7 +157,7 @@ def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience
             visits = _visits(weights, level)
             share = visits / (visits + patience) if patience else 1.0
             for place, key in enumerate(keys if share else keys[:0]):
-                variance = weights.sparse_prior[key >> KIND_SHIFT & 3, column]
+                variance = weights.sparse_prior[_prior_row(key), column]
                 cell = find(weights.cells, combine(level, key)) if visits else -1
                 if cell >= 0:
                     out[0, row, place] += weights.sparse[cell, MEAN]
@@ -164,7 +171,7 @@ def _regression(weights: Weights, key: int) -> int:
     """A feature's slot, opened at the prior if need be. -1 if there is no space."""
     slot = find(weights.features, key)
     if slot < 0 and weights.features[0, -1] < len(weights.mean):
-        slot, prior = insert(weights.features, key), weights.prior[key >> KIND_SHIFT]
+        slot, prior = insert(weights.features, key), weights.prior[_prior_row(key)]
         for feature in range(len(prior)):
             weights.variance[slot, feature] = prior[feature]
         for feature in range(weights.covariance.shape[1]):
@@ -178,9 +185,9 @@ def _cell(weights: Weights, level: int, key: int, column: int, visits: float) ->
     cell = find(weights.cells, combine(level, key))
     wanted = key == 0 or visits >= _VISITS_TO_MATTER
     if cell < 0 and wanted and weights.cells[0, -1] < len(weights.sparse):
-        cell, kind = insert(weights.cells, combine(level, key)), key >> KIND_SHIFT
+        cell, kind = insert(weights.cells, combine(level, key)), _prior_row(key)
         weights.sparse[cell, VARIANCE] = weights.sparse_prior[kind, column]
-        weights.sparse[cell, GROUP] = column * KINDS + kind
+        weights.sparse[cell, GROUP] = column * len(weights.prior) + kind
     if cell >= 0:
         weights.sparse[cell, VISITS] = visits
     return cell

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from manyarms.features.matern import WAVES, matern
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import cholesky, whitener
-from manyarms.models.adaptive.prior import Encoded, Prior
-from manyarms.protocols import Floats
+from manyarms.models.adaptive.prior import CURVE, LINE, MAIN, SQUARES, Encoded, Prior
+from manyarms.protocols import Floats, Ints
 from manyarms.scores.effects import Curve, Effects
 from manyarms.scores.lookups import Terms
 
@@ -83,6 +83,14 @@ class Basis:
         cells = np.repeat(prior.table_variances, np.diff(prior.factors.terms.edges))
         bumps = np.full(len(self.knots), prior.signal)
         return np.sqrt(np.concatenate([prior.variances.polynomial, bumps, [0.0], cells]))[:, None]
+
+    @property
+    def scale_places(self) -> Ints:
+        """For each weight, the place among the prior's logs of its term's variance, or -1."""
+        terms, line = self.prior.factors.terms, len(self.prior.columns.continuous)
+        orders = np.repeat([MAIN + len(term) - 1 for term in terms.terms], np.diff(terms.edges))
+        sizes = [1, line, self.bumps.start - 1 - line, len(self.knots), 1]
+        return np.append(np.repeat([-1, LINE, SQUARES, CURVE, -1], sizes), orders).astype(int)
 
     def root(self, vectors: Floats, *, transposed: bool = False, power: int = 1) -> Floats:
         """A root of the weights' prior covariance, each entry to `power`, times weights × n.

@@ -87,7 +87,7 @@ class Contextual:
 
     def spread(self, columns: Columns) -> float:
         """The prior variance of the context's effect, in the reward's units."""
-        sizes = [1, columns.scale.variances.sum(), len(columns.category_levels), 1]
+        sizes = np.append([1, 0, len(columns.category_levels), 1], columns.scale.variances)
         return float(sizes @ self.table.weights.prior @ self._squares) * self.unit**2
 
     @classmethod
@@ -119,7 +119,7 @@ class Contextual:
         design = np.zeros((len(results), key_count(table.features) + 1))
         np.put_along_axis(design, slots.reshape(keys.shape), values, axis=1)
         coefficients = joint(encoded)
-        means = table.weights.prior[table.kinds] * ((design[:, :-1].T * coefficients) @ encoded)
+        means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         table.mean[: len(means)] = means
         return new, unit * np.vecdot(design[:, :-1] @ means, encoded)
 
@@ -138,7 +138,8 @@ class Contextual:
         sources = np.concatenate([features.sources, np.full(bumps, len(found.columns))])
         groups = np.append(sources, np.arange(dim, len(found.columns)))
         variances = np.append(found.columns, found.curve)[groups]
-        table = Interactions.start(np.outer(found.kinds, variances), groups, len(sources))
+        rows = np.append(found.kinds, np.full(len(shared.columns.scale), found.kinds[NUMBER]))
+        table = Interactions.start(np.outer(rows, variances), groups, len(sources))
         # What the bumps leave out of the Matérn term acts as noise.
         missed = found.curve * features.missed(results.contexts) * joint.action_variance(found)
         found = replace(found, noise=found.noise + missed)

@@ -6,12 +6,23 @@ from functools import partial
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import CARRIED, FITTED, MEAN, NOISE, SHARE, TARGET, WEIGHT
+from manyarms.kernels.adaptive.pool import (
+    CARRIED,
+    FITTED,
+    JITTER,
+    MEAN,
+    NOISE,
+    SHARE,
+    TARGET,
+    WEIGHT,
+)
 from manyarms.models.adaptive.evidence import COLD_STEPS, WARM_STEPS, Evidence, most_probable
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import RESIDUAL, Prior, Terms
+from manyarms.models.adaptive.rescaling import likeliest, log_evidence, weight_statistics
+from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Floats
 from manyarms.tuning import TUNING
 
@@ -83,14 +94,21 @@ def _simplified(terms: Terms, found: Evidence, sample: Sample) -> Prior:
     return Prior(terms, found.logs)
 
 
-def with_residual_of(pool: Pool, prior: Prior) -> Prior:
-    """With the likeliest variance of own effects on all of a pool, given the shared effects."""
-    misses, logs = (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2, prior.logs.copy()
-    mean, sd = prior.terms.guess[:, RESIDUAL]
-
-    def cost(log: float) -> float:
-        variances = pool[NOISE] + pool[SHARE] * np.exp(log)
-        return float((np.log(variances) + misses / variances).sum() + ((log - mean) / sd) ** 2)
-
-    logs[RESIDUAL] = min(logs[RESIDUAL] + np.linspace(-3, 3, 17), key=cost)
-    return Prior(prior.terms, logs)
+def rescaled(pool: Pool, solution: Dense) -> Prior:
+    """The prior with each term's variance by all of a pool, which `solution` has solved."""
+    prior, (mean, covariance) = solution.basis.prior, solution.whitened()
+    count, places = len(prior.logs), solution.basis.scale_places[: len(mean)]
+    removed = np.eye(len(mean)) - covariance
+    parts = mean**2, removed.diagonal(), np.square(removed).sum(axis=1)
+    statistics = weight_statistics(
+        *(part[places >= 0] for part in parts), places[places >= 0], count
+    )
+    own = pool[SHARE] * prior.residual
+    shares = own / (own + pool[NOISE] + JITTER)
+    squares = (
+        (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2 * shares / (own + pool[NOISE] + JITTER)
+    )
+    statistics[:, RESIDUAL] = squares.sum(), shares.sum(), shares @ shares
+    guess, measured = prior.terms.guess[0], statistics[1] > 0
+    logs = guess + likeliest(log_evidence(statistics, prior.logs - guess), 0.0, TUNING.variance_sd)
+    return Prior(prior.terms, np.where(measured, logs, prior.logs))

@@ -5,13 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyarms.kernels.adaptive import contexts as kernels
-from manyarms.kernels.adaptive.contexts import GROUP, KIND_SHIFT, KINDS, MEAN, VARIANCE, VISITS
+from manyarms.kernels.adaptive.contexts import (
+    GROUP,
+    KIND_SHIFT,
+    KINDS,
+    MEAN,
+    NUMBER,
+    VARIANCE,
+    VISITS,
+)
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
+from manyarms.models.adaptive.rescaling import likeliest_alike, log_evidence, weight_statistics
 from manyarms.protocols import Floats, Ints
+from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 6000, 1 << 22, 1 << 20
-_GUESS_WORTH = 2.0
-"""How many well-measured weights the first guess at a group's variance counts for."""
+_LONGEST_STEP = 2.5
 
 
 @dataclass
@@ -33,7 +42,7 @@ class Interactions:
     """An index of the sparse weights."""
     sparse: Floats
     guess: Floats
-    """`KINDS` × (F + categories): the first prior variances, of dense and then sparse weights."""
+    """(kinds + action numbers) × (F + categories): the first prior variances, of dense and then sparse weights."""
     groups: Ints
     """For each of those, which weights share a learnt variance."""
     prior: Floats
@@ -60,7 +69,7 @@ class Interactions:
         more = self.size + count - self.guess.shape[1]
         fresh = np.tile(self.guess.mean(axis=1, keepdims=True), more) if self.guess.size else 0.1
         guess, prior = (
-            np.hstack([part, np.broadcast_to(fresh, (KINDS, more))])
+            np.hstack([part, np.broadcast_to(fresh, (len(part), more))])
             for part in (self.guess, self.prior)
         )
         groups = np.append(self.groups, self.groups.max(initial=-1) + 1 + np.arange(more))
@@ -94,40 +103,61 @@ class Interactions:
         return grown
 
     @property
-    def kinds(self) -> Ints:
-        """Of each action feature met."""
-        return np.asarray(self.features[KEYS, : key_count(self.features)] >> KIND_SHIFT)
+    def rows(self) -> Ints:
+        """The row of `prior` for each action feature met."""
+        keys = self.features[KEYS, : key_count(self.features)]
+        return np.where(
+            keys >> KIND_SHIFT == NUMBER, KINDS + (keys & 0xFFFFFFFF), keys >> KIND_SHIFT
+        )
 
     def _sparse_places(self) -> tuple[Ints, Ints]:
         """Each sparse weight's row and column of `prior`."""
-        columns, kinds = np.divmod(self.sparse[: key_count(self.cells), GROUP].astype(int), KINDS)
-        return kinds, self.size + columns
+        groups = self.sparse[: key_count(self.cells), GROUP].astype(int)
+        return groups % len(self.prior), self.size + groups // len(self.prior)
 
     def likelier_prior(self) -> Floats:
-        """One step of MacKay's (1992) iteration towards the most marginal likelihood."""
-        kinds, sparse = self.kinds, self.sparse[: key_count(self.cells)]
-        count = int(self.groups.max(initial=0)) + 1
-        squares, measured = np.full((2, KINDS * count), _GUESS_WORTH)
+        """A variance for each group in each row of `prior`, by all that has been learnt."""
+        rows, sparse, width = (
+            self.rows,
+            self.sparse[: key_count(self.cells)],
+            self.covariance.shape[1],
+        )
+        shape = len(self.prior), int(self.groups.max(initial=0)) + 1
+        statistics = np.zeros((3, shape[0] * shape[1]))
         for places, mean, variance in (
-            ((kinds[:, None], np.arange(self.size)), self.mean, self.variance),
+            ((rows[:, None], np.arange(self.size)), self.mean, self.variance),
             (self._sparse_places(), sparse[:, MEAN], sparse[:, VARIANCE]),
         ):
-            group, used = (places[0] * count + self.groups[places[1]]).ravel(), len(places[0])
-            guess, prior = (np.maximum(part[places], 1e-300) for part in (self.guess, self.prior))
+            prior, used = np.maximum(self.prior[places], 1e-300), len(places[0])
             shares = np.clip(1 - variance[:used] / prior, 0, 1)
-            squares += np.bincount(group, (mean[:used] ** 2 / guess).ravel(), len(squares))
-            measured += np.bincount(group, shares.ravel(), len(squares))
-        return np.asarray(self.guess * (squares / measured).reshape(KINDS, -1)[:, self.groups])
+            overlaps = shares**2
+            if mean is self.mean and width:
+                sds = np.sqrt(prior[:, :width])
+                scaled = self.covariance[:used] / sds[:, :, None] / sds[:, None]
+                overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2)
+            groups = places[0] * shape[1] + self.groups[places[1]]
+            statistics += weight_statistics(
+                mean[:used] ** 2 / prior, shares, overlaps, groups, statistics.shape[1]
+            )
+        now = np.zeros(shape)
+        now[:, self.groups] = np.log((self.prior + 1e-300) / (self.guess + 1e-300))
+        evidence, logs = log_evidence(statistics, now.ravel()).reshape(*shape, -1), now.copy()
+        for kind in (*range(KINDS), slice(KINDS, None)):
+            if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
+                logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
+        return np.asarray(
+            self.guess * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP))[:, self.groups]
+        )
 
     def with_prior(self, prior: Floats, keep: float = 1.0) -> "Interactions":
         """Under other prior variances, and with the weight of all data times `keep`."""
-        kinds, width = self.kinds, self.covariance.shape[1]
+        rows, width = self.rows, self.covariance.shape[1]
         count, sparse, places = (
-            len(kinds),
+            len(rows),
             self.sparse[: key_count(self.cells)],
             self._sparse_places(),
         )
-        old, new = self.prior[kinds, : self.size], prior[kinds, : self.size]
+        old, new = self.prior[rows, : self.size], prior[rows, : self.size]
         if width:
             sds = np.sqrt(np.maximum(old[:, :width], 1e-300))
             scaled = self.covariance[:count] / sds[:, :, None] / sds[:, None]
@@ -163,12 +193,12 @@ class Interactions:
 
         `before` and `after` are the old and the new features of some past contexts.
         """
-        kinds = self.kinds
-        count, moved = len(kinds), fresh.with_room(len(kinds), 0)
-        old = np.maximum(self.prior[kinds, : self.size], 1e-300)
+        rows = self.rows
+        count, moved = len(rows), fresh.with_room(len(rows), 0)
+        old = np.maximum(self.prior[rows, : self.size], 1e-300)
         precision = np.maximum(1 / np.maximum(self.variance[:count], 1e-300) - 1 / old, 0)
         precision = precision @ np.linalg.lstsq(before, after, rcond=1e-3)[0] ** 2
-        new = fresh.prior[kinds, : fresh.size]
+        new = fresh.prior[rows, : fresh.size]
         count, width = min(count, len(moved.mean)), moved.covariance.shape[1]
         moved.variance[:count] = (new / (1 + new * precision))[:count]
         moved.mean[:count] = self.mean[:count] @ np.linalg.lstsq(after, before, rcond=1e-3)[0].T

@@ -15,7 +15,7 @@ from manyarms.models.adaptive.factors import Factors
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 from manyarms.tuning import TUNING
 
-UNSEEN, RESIDUAL, _LINE, _SQUARES, _CURVE, _STRETCH, _MAIN, _, _, _RELEVANCE = range(10)
+UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, _RELEVANCE = range(10)
 """Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
 factor, and then that of each column in the line and the curve."""
 _NONE = -1
@@ -100,13 +100,13 @@ class Terms:
         spread = columns.continuous_scale.variances.sum() or 1.0
         none = [_NONE]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
-        parts += [(1 / spread, _LINE, relevance)] + [(1 / spread, _SQUARES, relevance)] * self.bent  # type: ignore[list-item]
+        parts += [(1 / spread, LINE, relevance)] + [(1 / spread, SQUARES, relevance)] * self.bent  # type: ignore[list-item]
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
-            parts += [(1.0, _CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]  # type: ignore[list-item]
+            parts += [(1.0, CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]  # type: ignore[list-item]
         if columns.levels:
             parts += [
-                (1 / max(n, 1), _MAIN + order, none) for order, n in enumerate(self.factors.counts)
+                (1 / max(n, 1), MAIN + order, none) for order, n in enumerate(self.factors.counts)
             ]
             parts.append((1.0, _NONE, [*range(_RELEVANCE, first)]))
         scales, firsts, seconds = zip(*parts, strict=True)

@@ -86,11 +86,9 @@ class SharedEffects:
         options = likelihoods(self.pool, rate, noise)
         self.prior, self.likelihood = fitting.fit(self.pool, columns, options, self.prior)
         self.solve()
-        # A sample of the entries says little of own effects when each has few, noisy results.
-        if self.prior.terms.own and len(self.pool) > max(
-            fitting.SAMPLE, 8 * self.solution.basis.size
-        ):
-            self.prior = fitting.with_residual_of(self.pool, self.prior)
+        # A sample of the entries says little when each has few, noisy results.
+        if isinstance(self.solution, Dense) and len(self.pool) > 2 * fitting.SAMPLE:
+            self.prior = fitting.rescaled(self.pool, self.solution)
             self.solve()
 
     def adopt(self, columns: Columns) -> None:

@@ -258,6 +258,12 @@ class Dense(Primal):
         """Views of the mean, and of a root R of the covariance RᵀR."""
         return mean_and_root(self.belief, self._size(self.basis))
 
+    def whitened(self) -> tuple[Floats, Floats]:
+        """The mean and covariance in units in which the weights' prior is standard normal."""
+        mean, root = self.moments
+        undo = np.linalg.pinv(self.basis.root(np.eye(len(mean))), 1e-12)
+        return undo @ mean, undo @ root.T @ root @ undo.T + np.diag(~undo.any(axis=1))
+
     def _weights(self, noise: Floats) -> tuple[Floats, Floats]:
         mean, root = self.moments
         return mean[:, None], root.T @ noise[: len(root)]

@@ -1,0 +1,48 @@
+"""Variances from all the results, where the exact evidence can afford only a sample of them."""
+
+import numpy as np
+
+from manyarms.protocols import Floats, Ints
+
+LOG_FACTORS = np.linspace(-7, 9, 65)
+"""The multiples of a first guess at a variance that are considered."""
+
+
+def weight_statistics(
+    squares: Floats, shares: Floats, overlaps: Floats, groups: Ints, count: int
+) -> Floats:
+    """3 × groups: the sums of three things about each weight, in units of its prior variance.
+
+    They are its squared posterior mean; the share γ of its variance that the data has removed; and
+    γ² plus its squared covariances with other weights.
+    """
+    return np.array(
+        [np.bincount(groups.ravel(), part.ravel(), count) for part in (squares, shares, overlaps)]
+    )
+
+
+def log_evidence(statistics: Floats, now: Floats) -> Floats:
+    """groups × `LOG_FACTORS`: the log marginal likelihood of each variance, up to a constant.
+
+    `now` is each group's present log factor. A group is taken for as many independent and equally
+    measured weights as give the same statistics. If it is well measured, the peak is MacKay's (1992).
+    """
+    squares, shares, overlaps = np.maximum(statistics, 1e-150)[:, :, None]
+    share = np.clip(overlaps / shares, 1e-150, 1)
+    growth = np.maximum(share * np.expm1(LOG_FACTORS - now[:, None]), -1 + 1e-9)
+    return np.asarray((squares * growth / (1 + growth) - shares * np.log1p(growth)) / share / 2)
+
+
+def likeliest(evidence: Floats, mean: Floats | float, sd: float) -> Floats:
+    """Each group's posterior mean log factor, under a normal prior."""
+    logs = evidence - ((LOG_FACTORS - np.reshape(mean, (-1, 1))) / sd) ** 2 / 2
+    chances = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return np.asarray(chances @ LOG_FACTORS / chances.sum(axis=1))
+
+
+def likeliest_alike(evidence: Floats, sd: float) -> Floats:
+    """`likeliest`, for groups that vary about a common log factor, which varies about 0."""
+    kernel = np.exp(-(((LOG_FACTORS - LOG_FACTORS[:, None]) / sd) ** 2) / 2)
+    chances = np.exp(evidence - evidence.max(axis=1, keepdims=True)) @ (kernel / kernel.sum(axis=0))
+    common = likeliest(np.log(chances + 1e-300).sum(axis=0, keepdims=True), 0.0, 1.5 * sd)
+    return likeliest(evidence, common, sd)
