@@ -51,6 +51,8 @@ class Tuning:
     """A term is left out if the log evidence falls by less than this without it."""
     wild: float = 20.0
     """A value is wild if a gap of this many times the range of the rest sets it apart."""
+    few_events: float = 30.0
+    """With fewer clicks than this, the evidence about variances is discounted."""
     long_tail: float = 10.0
     """A column with more kurtosis than this, an exponential's, is read on a log-like scale."""
     caution: float = 0.6

@@ -20,7 +20,7 @@ from manyarms.protocols import Codes, Floats, Ints
 CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
 """The kinds of action feature. A feature's key is its kind << `KIND_SHIFT`, plus its number."""
 KIND_SHIFT = 56
-MEAN, VARIANCE, VISITS, GROUP = range(4)
+RESULTS, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(6)
 """The columns of a sparse weight."""
 UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
 """The places in `learn`'s `scales`."""
@@ -32,6 +32,7 @@ class Weights(NamedTuple):
     mean: Floats
     variance: Floats
     covariance: Floats
+    results: Floats
     prior: Floats
     cells: Ints
     sparse: Floats
@@ -270,8 +271,10 @@ def learn(
             step, shrink = values[place] * miss / doubted, values[place] ** 2 / doubted
             if slots[place] >= 0:
                 _absorb(weights, slots[place], reach[place], step, shrink)
+                weights.results[slots[place]] += 1
             for cell in cells[:, place]:
                 if cell >= 0:
                     doubt = weights.sparse[cell, VARIANCE]
+                    weights.sparse[cell, RESULTS] += 1
                     weights.sparse[cell, MEAN] += step * doubt
                     weights.sparse[cell, VARIANCE] -= shrink * doubt * doubt

@@ -111,7 +111,9 @@ class JointFit:
 
         return self._covariance(found, contexts, actions), slopes
 
-    def variances(self, signal: float, least: float, last: Floats | None) -> ContextVariances:
+    def variances(
+        self, signal: float, least: float, credence: float, last: Floats | None
+    ) -> ContextVariances:
         """The most probable. `signal` guesses the share of the rewards' variance that is not noise."""
         self._least = least + JITTER
         t, third = TUNING, signal / 3
@@ -125,7 +127,9 @@ class JointFit:
             ((3 * last + mean) / 4, WARM_STEPS) if last is not None and warm else (mean, COLD_STEPS)
         )
         return self._variances(
-            most_probable(self._marginal, self._targets, np.array([mean, sd]), start, steps).logs
+            most_probable(
+                self._marginal, self._targets, np.array([mean, sd * credence**0.5]), start, steps
+            ).logs
         )
 
     def action_variance(self, found: ContextVariances) -> float:

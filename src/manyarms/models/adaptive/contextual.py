@@ -52,6 +52,7 @@ class RewardShape(NamedTuple):
     signal: float
     """A guess at that of the mean reward."""
     least_noise: float
+    credence: float = 1.0
 
 
 @dataclass
@@ -129,7 +130,10 @@ class Contextual:
         joint = JointFit(results, targets - targets.mean(), shared.full_prior, linear)
         least = shape.least_noise / unit**2
         found = joint.variances(
-            shape.signal / unit**2 if shape.signal else 0.5, least, last and last.logs
+            shape.signal / unit**2 if shape.signal else 0.5,
+            least,
+            shape.credence,
+            last and last.logs,
         )
         actions = len(np.unique(results.rows.index)) + len(shared.columns.scale)
         most = min(_MOST_BUMPS, _BUMP_BUDGET // actions)

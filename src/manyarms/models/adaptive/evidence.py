@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from manyarms.features.matern import matern
 from manyarms.protocols import Floats
+from manyarms.tuning import TUNING
 
 COLD_STEPS, WARM_STEPS = 6, 3
 """The most Newton steps from the prior, and from an earlier fit."""
@@ -128,6 +129,15 @@ def most_probable(
         if gradient @ step < _SETTLED:
             break
     return Evidence(logs, best.cost)
+
+
+def credence(variety: float | None, trials: float) -> float:
+    """The weight of the evidence against the prior, for rewards of 0 or 1 with this variance.
+
+    A Gaussian likelihood would take each of a few rare events for strong evidence of a large variance near it.
+    """
+    excess_kurtosis = max(1 / variety - 6, 0) if variety else 0.0
+    return 1 / (1 + (TUNING.few_events * excess_kurtosis / max(trials, 1)) ** 2)
 
 
 def _newton_step(gradient: Floats, root: Floats) -> Floats:

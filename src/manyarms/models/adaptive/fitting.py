@@ -16,7 +16,13 @@ from manyarms.kernels.adaptive.pool import (
     TARGET,
     WEIGHT,
 )
-from manyarms.models.adaptive.evidence import COLD_STEPS, WARM_STEPS, Evidence, most_probable
+from manyarms.models.adaptive.evidence import (
+    COLD_STEPS,
+    WARM_STEPS,
+    Evidence,
+    credence,
+    most_probable,
+)
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
@@ -39,17 +45,19 @@ class Sample:
         self.likelihood = likelihood
         likelihood.apply(pool)
         self.rows, self.targets = pool.rows(), pool[TARGET] - pool[CARRIED]
-        unseen = 1 / (1 + likelihood.repeats) / pool[WEIGHT]
+        self.credence = credence(likelihood.variety, pool[WEIGHT].sum())
+        unseen = likelihood.slack / pool[WEIGHT]
         self.errors = np.array([pool[NOISE], unseen, pool[SHARE]])
 
     def fit(self, terms: Terms, start: Floats | None) -> Evidence:
         rows, steps = terms.encode(self.rows), COLD_STEPS if start is None else WARM_STEPS
         found = Evidence(terms.guess[0] if start is None else start, np.inf)
+        guess = terms.guess * [[1], [self.credence**0.5]]
         # Half the rows cost an eighth as much, and leave one step to take on all.
         halves = start is None and len(self.targets) > _HALVED_ABOVE
         for stride, most in ((2, steps), (1, 1)) if halves else ((1, steps),):
             model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride])
-            found = most_probable(model, self.targets[::stride], terms.guess, found.logs, most)
+            found = most_probable(model, self.targets[::stride], guess, found.logs, most)
         return found
 
 
@@ -108,7 +116,7 @@ def rescaled(pool: Pool, solution: Dense) -> Prior:
     squares = (
         (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2 * shares / (own + pool[NOISE] + JITTER)
     )
-    statistics[:, RESIDUAL] = squares.sum(), shares.sum(), shares @ shares
+    statistics += weight_statistics(squares, shares, shares**2, np.full(len(pool), RESIDUAL), count)
     guess, measured = prior.terms.guess[0], statistics[1] > 0
     logs = guess + likeliest(log_evidence(statistics, prior.logs - guess), 0.0, TUNING.variance_sd)
     return Prior(prior.terms, np.where(measured, logs, prior.logs))

@@ -11,6 +11,8 @@ from manyarms.kernels.adaptive.contexts import (
     KINDS,
     MEAN,
     NUMBER,
+    RESULTS,
+    SPARSE_COLUMNS,
     VARIANCE,
     VISITS,
 )
@@ -20,7 +22,7 @@ from manyarms.protocols import Floats, Ints
 from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 6000, 1 << 22, 1 << 20
-_LONGEST_STEP = 2.5
+_LONGEST_STEP, _RESULTS_TO_COUNT = 2.5, 16
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Interactions:
     """Both are action features × F."""
     covariance: Floats
     """action features × width × width."""
+    results: Floats
+    """How many each action feature has had."""
     cells: Ints
     """An index of the sparse weights."""
     sparse: Floats
@@ -52,7 +56,8 @@ class Interactions:
     def start(cls, guess: Floats, groups: Ints, size: int) -> "Interactions":
         """With `size` features of the context."""
         none, dense = np.empty(0, np.int64), np.empty((0, size))
-        arrays = dense, dense, np.empty((0, size, size)), new_index(none, 0), np.empty((0, 4))
+        arrays = dense, dense, np.empty((0, size, size)), np.empty(0)
+        arrays += new_index(none, 0), np.empty((0, SPARSE_COLUMNS))
         return cls(new_index(none, 0), *arrays, guess, groups, guess)
 
     @property
@@ -61,7 +66,16 @@ class Interactions:
 
     def __post_init__(self) -> None:
         dense, sparse = (part.copy() for part in np.split(self.prior, [self.size], axis=1))
-        arrays = self.mean, self.variance, self.covariance, dense, self.cells, self.sparse, sparse
+        arrays = (
+            self.mean,
+            self.variance,
+            self.covariance,
+            self.results,
+            dense,
+            self.cells,
+            self.sparse,
+            sparse,
+        )
         self.weights = kernels.Weights(self.features, *arrays)
 
     def with_categories(self, count: int) -> "Interactions":
@@ -90,6 +104,7 @@ class Interactions:
                 grown,
                 features=new_index(self.features[KEYS, :count], 2 * rows),
                 mean=_padded(self.mean[:count], rows),
+                results=_padded(self.results[:count], rows),
                 variance=_padded(self.variance[:count], rows),
                 covariance=_padded(self.covariance[:count, :width, :width], rows),
             )
@@ -123,22 +138,30 @@ class Interactions:
             self.covariance.shape[1],
         )
         shape = len(self.prior), int(self.groups.max(initial=0)) + 1
-        statistics = np.zeros((3, shape[0] * shape[1]))
-        for places, mean, variance in (
-            ((rows[:, None], np.arange(self.size)), self.mean, self.variance),
-            (self._sparse_places(), sparse[:, MEAN], sparse[:, VARIANCE]),
+        statistics = np.zeros((4, shape[0] * shape[1]))
+        for places, results, mean, variance in (
+            (
+                (rows[:, None], np.arange(self.size)),
+                self.results[:, None],
+                self.mean,
+                self.variance,
+            ),
+            (self._sparse_places(), sparse[:, RESULTS], sparse[:, MEAN], sparse[:, VARIANCE]),
         ):
             prior, used = np.maximum(self.prior[places], 1e-300), len(places[0])
             shares = np.clip(1 - variance[:used] / prior, 0, 1)
+            # A few results on many weights say no more of their variance than of the noise.
+            counted = results[:used] >= _RESULTS_TO_COUNT + (
+                self.size / 4 if mean is self.mean else 0
+            )
+            squares, shares = mean[:used] ** 2 / prior * counted, shares * counted
             overlaps = shares**2
             if mean is self.mean and width:
                 sds = np.sqrt(prior[:, :width])
                 scaled = self.covariance[:used] / sds[:, :, None] / sds[:, None]
-                overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2)
+                overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2) * counted
             groups = places[0] * shape[1] + self.groups[places[1]]
-            statistics += weight_statistics(
-                mean[:used] ** 2 / prior, shares, overlaps, groups, statistics.shape[1]
-            )
+            statistics += weight_statistics(squares, shares, overlaps, groups, statistics.shape[1])
         now = np.zeros(shape)
         now[:, self.groups] = np.log((self.prior + 1e-300) / (self.guess + 1e-300))
         evidence, logs = log_evidence(statistics, now.ravel()).reshape(*shape, -1), now.copy()

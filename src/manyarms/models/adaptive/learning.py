@@ -7,6 +7,7 @@ import numpy as np
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
 from manyarms.models.adaptive.contextual import Contextual, RewardShape
+from manyarms.models.adaptive.evidence import credence
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dense
@@ -155,7 +156,11 @@ class Learning:
         if rate is not None:
             variety = max(rate * (1 - rate), self.rewards.variety)
             self.rewards.variety = variety if self.rewards.scatter > _WELL_MEASURED else 0.0
-            shape = RewardShape(variety**TUNING.rarity, TUNING.least_noise * variety)
+            shape = RewardShape(
+                variety**TUNING.rarity,
+                TUNING.least_noise * variety,
+                credence(variety, recent.weights.sum()),
+            )
         if self.contextual is not None and self.seen > WINDOW:
             self.contextual = self.contextual.refitted(recent, shared, shape)
         elif np.ptp(recent.rewards) > 0:

@@ -45,6 +45,8 @@ class Likelihood:
     noise: Noise
     repeats: float
     """The degrees of freedom behind `noise.pooled`."""
+    variety: float | None
+    """p (1 − p), if rewards are 0 or 1."""
     ranked: bool = False
     """Whether scores are normal scores, and not standard units."""
 
@@ -64,9 +66,14 @@ class Likelihood:
         """The rewards that one unit of score spans, near the middle."""
         return float(np.diff(self.reward(np.array([-0.5, 0.5])))[0])
 
+    @property
+    def slack(self) -> float:
+        """The multiple of unseen noise in a trial. It allows for the error in `noise.pooled`."""
+        return 1 / (1 + self.repeats) + self.noise.pooled / self.unit**2
+
     def with_variances(self, unseen: float, residual: float) -> "Likelihood":
         return replace(
-            self, noise=self.noise._replace(unseen=unseen / (1 + self.repeats), residual=residual)
+            self, noise=self.noise._replace(unseen=unseen * self.slack, residual=residual)
         )
 
     def apply(self, pool: Pool) -> None:
@@ -129,7 +136,10 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     if rate is None and known is None and len(values) > 2 and between > 2 * blur**2:
         kept = (low <= values) & (values <= high)
         warps.insert(0, _with_ends(*_normal_scores(values[kept], counts[kept], blur), values))
-    return [Likelihood(warp, noise, freedom, warp is not warps[-1]) for warp in warps]
+    return [
+        Likelihood(warp, noise, freedom, rate and rate * (1 - rate), warp is not warps[-1])
+        for warp in warps
+    ]
 
 
 def _normal_scores(values: Floats, counts: Floats, blur: float) -> tuple[Floats, Floats]:

@@ -11,14 +11,13 @@ LOG_FACTORS = np.linspace(-7, 9, 65)
 def weight_statistics(
     squares: Floats, shares: Floats, overlaps: Floats, groups: Ints, count: int
 ) -> Floats:
-    """3 × groups: the sums of three things about each weight, in units of its prior variance.
+    """4 × groups: the sums of some things about each weight, in units of its prior variance.
 
-    They are its squared posterior mean; the share γ of its variance that the data has removed; and
-    γ² plus its squared covariances with other weights.
+    They are its squared posterior mean; the share γ of its variance that the data has removed; γ²
+    plus its squared covariances with other weights; and the square of the first less the second.
     """
-    return np.array(
-        [np.bincount(groups.ravel(), part.ravel(), count) for part in (squares, shares, overlaps)]
-    )
+    parts = squares, shares, overlaps, (squares - shares) ** 2
+    return np.array([np.bincount(groups.ravel(), part.ravel(), count) for part in parts])
 
 
 def log_evidence(statistics: Floats, now: Floats) -> Floats:
@@ -27,10 +26,14 @@ def log_evidence(statistics: Floats, now: Floats) -> Floats:
     `now` is each group's present log factor. A group is taken for as many independent and equally
     measured weights as give the same statistics. If it is well measured, the peak is MacKay's (1992).
     """
-    squares, shares, overlaps = np.maximum(statistics, 1e-150)[:, :, None]
+    squares, shares, overlaps, scatter = np.maximum(statistics, 1e-150)[:, :, None]
     share = np.clip(overlaps / shares, 1e-150, 1)
     growth = np.maximum(share * np.expm1(LOG_FACTORS - now[:, None]), -1 + 1e-9)
-    return np.asarray((squares * growth / (1 + growth) - shares * np.log1p(growth)) / share / 2)
+    evidence = (squares * growth / (1 + growth) - shares * np.log1p(growth)) / share / 2
+    # Rare events scatter a large group's weights more than a Gaussian would, and count for less.
+    members = shares / share
+    expected = 2 * overlaps + (squares - shares) ** 2 / np.maximum(members, 1)
+    return np.asarray(evidence * np.minimum(expected / scatter, 1))
 
 
 def likeliest(evidence: Floats, mean: Floats | float, sd: float) -> Floats:
