@@ -87,7 +87,7 @@ class Tuning:
     """At the start of a known budget. It falls to 0 in the last batch."""
     width: float = 2.0
     """With no budget."""
-    screening_scale: float = 0.5
+    screening_scale: float = 1.0
     """Of the draws that screen a grid too large to list."""
     x1: float = 1.0
     x2: float = 1.0

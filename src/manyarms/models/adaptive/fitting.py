@@ -66,11 +66,13 @@ def fit(
 ) -> tuple[Prior, Likelihood]:
     """The most probable prior, and likelihood among `options`, starting from the `last` one."""
     entries, fits = pool.take(pool.sample(SAMPLE)), []
-    # Tables can follow any warp, so only continuous columns can tell two warps apart.
-    options = options if len(columns.continuous) else options[:1]
+    sample = Sample(entries, options[0])
+    terms = Terms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+    # Interactions of factors can mimic a warp, so the evidence is no guide where they are all.
+    if terms.factors.paired > 1 and not len(columns.continuous):
+        options = options[:1]
     for likelihood in options:
-        sample = Sample(entries, likelihood)
-        terms = Terms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+        sample = sample if likelihood is options[0] else Sample(entries, likelihood)
         if len(entries) <= 2 or not np.ptp(entries[MEAN]):
             return Prior(terms, terms.guess[0]), likelihood
         # The last fit may sit on a lesser peak, such as "all is noise", so it is only a hint.
