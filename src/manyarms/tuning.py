@@ -55,8 +55,10 @@ class Tuning:
     """With fewer clicks than this, the evidence about variances is discounted."""
     long_tail: float = 10.0
     """A column with more kurtosis than this, an exponential's, is read on a log-like scale."""
-    caution: float = 0.6
-    """Chosen rows are those that a fit overrates, so honest spreads start this much wider."""
+    caution: float = 1.6
+    """How much wider than the fit's own an honest spread is, until forecasts have been checked."""
+    calibrated_at: float = 0.92
+    """The share of past 90% intervals made to cover. Later choices are overrated a little more."""
 
     # Auto, when actions can be repeated. Scales are multiples of the posterior's spread.
     effects_scale: float = 0.6
@@ -73,6 +75,8 @@ class Tuning:
     """Times what a new action may gain over what it costs. Above 1, exploring is eager."""
     eager_lift: float = 3.0
     """What that adds to the lift: enough that any plausible action beats the tried ones."""
+    eager_scale: float = 1.0
+    """What `effects_scale` then becomes."""
     dome: float = 1.5
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
     context_scale: float = 0.4
@@ -87,11 +91,6 @@ class Tuning:
     """At the start of a known budget. It falls to 0 in the last batch."""
     width: float = 2.0
     """With no budget."""
-    screening_scale: float = 1.0
-    """Of the draws that screen a grid too large to list."""
-    x1: float = 1.0
-    x2: float = 1.0
-    x3: float = 1.0
 
 
 TUNING = Tuning()

@@ -17,6 +17,7 @@ from manyarms.bandit.summary import Outlook
 from manyarms.errors import UnsupportedError
 from manyarms.protocols import (
     Contexts,
+    EffectsPosterior,
     Floats,
     Ints,
     Model,
@@ -89,6 +90,10 @@ class Engine:
         self.coder, self.log.coder, self.learner = coder, coder, learner
         posterior, schema = learner.posterior, self.space.schema
         self.quick_draw, self.quick_learner = None, None
+        # A rule for own effects must know how many actions are eligible.
+        self.quick_among = type(self.space) is Catalogue and not isinstance(
+            posterior, EffectsPosterior
+        )
         plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
         if plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)

@@ -133,7 +133,7 @@ class Bandit:
         lock.acquire()  # a `with` block here costs a twentieth of a small round
         try:
             quick = engine.quick_draw
-            if among is not None and type(engine.space) is not Catalogue:
+            if among is not None and not engine.quick_among:
                 quick = None
             if quick is not None and exclude is None and candidates is None:
                 numbers = None if context is None else engine.coder.vector(context)

@@ -17,6 +17,8 @@ from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
 _VISITS_TO_EXPLORE = 10.0
+# For screening what cannot be planned. An own effect teaches nothing of other actions.
+_UNPLANNED = Spread(1.0, 1.0, 1.0, TUNING.untried_scale, 1.0, patience=_VISITS_TO_EXPLORE)
 _LEADERS, _RECENT = 10, 50
 
 
@@ -42,10 +44,7 @@ class Auto(Rule):
         if not isinstance(posterior, EffectsPosterior):
             return posterior.draw
         if request.once:
-            scale = TUNING.screening_scale
-            return partial(
-                posterior.draw_with, Spread(scale, scale, 1.0, scale / 5, scale, patience=1)
-            )
+            return partial(posterior.draw_with, _UNPLANNED)
         spread = _spread(posterior.experience(), request.sign, request.horizon, search.count())
         return partial(posterior.draw_with, spread)
 
@@ -72,7 +71,7 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     eager = odds / (1 + odds)
     doubt = _doubt(results / max(known.noise, 1), actions)
     lift = t.lift * _index(left, known.residual + doubt, known.noise) + t.eager_lift * eager
-    effects = t.effects_scale + (t.x2 - t.effects_scale) * eager
+    effects = t.effects_scale + (t.eager_scale - t.effects_scale) * eager
     scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), t.context_scale
     return Spread(
         *scales, 0.0, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
@@ -94,12 +93,8 @@ def _worth(rewards: Floats, noise: float, left: float) -> float:
     freshness = np.exp(-np.arange(len(rewards))[::-1] / max(_RECENT, len(rewards) / 8))
     lately = np.average(freshness[ranking], weights=leads) / freshness.sum()
     cost = max(float(rewards[ranking[-1]] - rewards[-_RECENT:].mean()), excess)
-    return (
-        min(1 / len(rewards), float(lately))
-        * left
-        * excess
-        / (cost * (1 + noise / excess / excess))
-    )
+    chance, tries = min(1 / len(rewards), float(lately)), 1 + noise / excess / excess
+    return chance * left * excess / (cost * tries)
 
 
 def _doubt(rounds: float, actions: float) -> float:
@@ -119,4 +114,4 @@ def _index(rounds: float, prior: float, noise: float) -> float:
     rounds. Noise makes a try cost more rounds.
     """
     share = prior / (prior + noise + 1e-300)
-    return 1.24 * math.sqrt(share**TUNING.x1 * math.log1p(rounds * share / 30))
+    return 1.24 * math.sqrt(share * math.log1p(rounds * share / 30))

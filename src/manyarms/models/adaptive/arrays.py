@@ -9,6 +9,7 @@ import numpy as np
 from manyarms.features.columns import Columns
 from manyarms.features.scale import Scale
 from manyarms.models.adaptive.basis import Basis
+from manyarms.models.adaptive.calibration import Calibration
 from manyarms.models.adaptive.context_features import ContextFeatures
 from manyarms.models.adaptive.contextual import Contextual
 from manyarms.models.adaptive.factors import Factors
@@ -38,7 +39,7 @@ _CLASSES: dict[str, Any] = {
             Likelihood,
         ),
         *(Noise, Dual, Dense, Sparse, Basis, Problem, Contextual, ContextFeatures, Interactions),
-        *(Observations, Rows, Contexts, Experience, Line),
+        *(Observations, Rows, Contexts, Experience, Line, Calibration),
     )
 } | {"list": lambda *items: [*items], "tuple": lambda *items: items}
 

@@ -16,7 +16,7 @@ from manyarms.tuning import TUNING
 
 WINDOW = 512
 """The latest results with contexts that are kept whole. While that is all of them, fits are exact."""
-_WELL_MEASURED = 3.0
+_WELL_MEASURED, _CONTEXT_GROWTH = 3.0, 0.5
 _RESULTS_AT_ONCE, _MOST_UNSOLVED, _MOST_UNFITTED = 4096, 4096, 1 << 16
 
 
@@ -53,7 +53,7 @@ class Rewards:
 
 @dataclass
 class Learning:
-    """All that the default model knows. Counts of results are faded, but for `seen`."""
+    """All that the default model knows. Counts of results are faded, but for whole numbers."""
 
     counts: bool
     """Whether the user has said that rewards are 0 or 1."""
@@ -62,6 +62,8 @@ class Learning:
     contextual: Contextual | None = None
     window: list[Observations] = field(default_factory=list)
     seen: int = 0
+    in_context: int = 0
+    """How many of those had a context."""
     count: float = 0.0
     refit_due: float = 0.0
     solve_due: float = 0.0
@@ -89,7 +91,7 @@ class Learning:
         done = 0
         while done < len(results):
             # Variances are fitted as the results grow, before the filter takes the next ones.
-            step = min(max(self.seen, WINDOW - self.seen), _RESULTS_AT_ONCE)
+            step = min(max(self.in_context, WINDOW - self.in_context), _RESULTS_AT_ONCE)
             step = step if schema.contextual else 4 * _RESULTS_AT_ONCE
             part = results if step >= len(results) else results[order[done : done + step]]
             done += len(part)
@@ -107,6 +109,7 @@ class Learning:
     def _take(self, results: Observations, schema: Schema, left: int) -> None:
         self._count(results)
         if results.contexts is not None:
+            self.in_context += len(results)
             self.window.append(results)
             if len(self.window) > 2 * WINDOW or len(results) > 1:
                 self.window = [self._recent()]
@@ -161,15 +164,16 @@ class Learning:
                 TUNING.least_noise * variety,
                 credence(variety, recent.weights.sum()),
             )
-        if self.contextual is not None and self.seen > WINDOW:
+        if self.contextual is not None and self.in_context > WINDOW:
             self.contextual = self.contextual.refitted(recent, shared, shape)
         elif np.ptp(recent.rewards) > 0:
             self.contextual, explained = Contextual.fit(recent, shared, shape, self.contextual)
-            if self.seen <= WINDOW:
+            if self.seen == len(recent):
                 shared.pool = Pool.empty(shared.pool.numbers.shape[1], shared.pool.codes.shape[1])
                 shared.record(replace(recent, rewards=recent.rewards - explained))
-        if self.seen < WINDOW:
-            self.refit_due = min(self.refit_due, self.count + WINDOW - self.seen)
+        if self.in_context < WINDOW:
+            waiting = min(_CONTEXT_GROWTH * self.in_context, WINDOW - self.in_context)
+            self.refit_due = self.count + waiting
         if self.contextual is None:
             return None
         matters = self.contextual.spread(shared.columns) > shared.pool[MEAN].var() / 4
@@ -203,22 +207,15 @@ class Learning:
 
     def resize(self, old: Schema, schema: Schema) -> None:
         shape = schema.context_numbers, len(schema.context_levels)
+        columns = self.shared.columns
         if shape != (old.context_numbers, len(old.context_levels)):
-            self.window = [
-                replace(part, contexts=part.contexts.widened(*shape))
-                for part in self.window
-                if part.contexts is not None
-            ]
+            for place, part in enumerate(self.window):
+                self.window[place] = replace(
+                    part, contexts=part.contexts and part.contexts.widened(*shape)
+                )
             self.contextual = self.contextual and self.contextual.widened(*shape)
-            self.refit_due = min(self.refit_due, self.count + WINDOW / 2)
-        columns, pool = self.shared.columns, self.shared.pool
-        if (
-            schema.listed
-            and schema.size == old.size
-            and schema.levels == old.levels
-            and shape == (old.context_numbers, len(old.context_levels))
-            and schema.context_levels == old.context_levels
-        ):
+            self.refit_due = min(self.refit_due, self.count + min(self.in_context, WINDOW / 2))
+        elif schema.listed and schema.size == old.size:
             self._follow_edits(schema)
         if (schema.size or 0) > TUNING.growth * columns.size:
             self.shared.refit(Columns.of(schema), self.rate, None)

@@ -13,10 +13,10 @@ from manyarms.kernels.adaptive.index import slots_of
 from manyarms.kernels.adaptive.pool import MEAN, NOISE, SHARE, WEIGHT
 from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive import arrays
-from manyarms.models.adaptive.contextual import shared_keys
+from manyarms.models.adaptive.calibration import CHECKED_A_BATCH, Calibration
+from manyarms.models.adaptive.contextual import action_features, shared_keys
 from manyarms.models.adaptive.learning import Learning
 from manyarms.models.adaptive.line import Line
-from manyarms.models.adaptive.solvers import MOST_DUAL
 from manyarms.protocols import (
     Contexts,
     EffectsPosterior,
@@ -38,9 +38,10 @@ from manyarms.protocols.overrides import trusted
 from manyarms.scores.actions import ActionScores, Shared, keys_of
 from manyarms.scores.shifted import Shifted
 from manyarms.threads import one_blas_thread
-from manyarms.tuning import TUNING
 
 _WEIGHTS_AT_ONCE, _ROWS_AT_ONCE = 1 << 22, 4096
+_FEWEST_CHECKED = 4
+_FITTED = Spread(1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 _NODES = ndtri((np.arange(64) + 0.5) / 64)[:, None]
 _STILL = Spread(0.0, 0.0, 0.0, 0.0, 0.0)
 _ONE_CONTEXT = np.zeros(1, np.int64)
@@ -53,6 +54,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         with one_blas_thread():
             self._schema, self._learning = schema, Learning.start(schema, binary)
         self._line: Line | None = None
+        self._calibration = Calibration()
 
     @property
     def draws_at_once(self) -> int:  # type: ignore[override]
@@ -66,6 +68,8 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             raise UnsupportedError("a list of names has no features to learn from; add() new ones")
 
     def update(self, observations: Observations) -> None:
+        if len(observations) >= _FEWEST_CHECKED and self._learning.rate is None:
+            self._check_forecasts(observations)
         self.seen += len(observations)
         self._change(self._learning.update, observations, self._schema)
 
@@ -76,6 +80,22 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self._change(self._learning.resize, self._schema, schema)
         self._schema = schema
 
+    def _check_forecasts(self, results: Observations) -> None:
+        """Compare the first results of some actions with what was expected of them."""
+        shared = self._learning.shared
+        if len(shared.pool) < _FEWEST_CHECKED or self._learning.contextual or self._line:
+            return
+        new = np.flatnonzero(slots_of(shared.pool.index, keys_of(results.rows)) < 0)
+        results = results[new[:: 1 + len(new) // (CHECKED_A_BATCH + 1)]]
+        likelihood, mean = shared.likelihood, self.expected(None).values(results.rows)[0]
+        misses = likelihood.score(results.rewards) - mean
+        # A result at a limit agrees with any forecast beyond that limit.
+        misses[self.to_reward(mean) == results.rewards] = 0
+        error = np.sqrt(likelihood.noise.pooled / results.weights)
+        noise = np.diff(likelihood.score(results.rewards + [[-1], [1]] * error), axis=0)[0] ** 2 / 4
+        noise += likelihood.noise.unseen * (not shared.columns.size)
+        self._calibration.add(misses, self.variance(results.rows, None, _FITTED), noise)
+
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:
         with one_blas_thread():
             if self._line is not None and len(queued := self._line.queued()):
@@ -84,10 +104,10 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self._line = Line.of(self._learning, self._schema, self._line)
 
     def state(self) -> State:
-        return arrays.to_state([self._learning, self._line, self.seen])
+        return arrays.to_state([self._learning, self._line, self._calibration, self.seen])
 
     def restore(self, state: State) -> None:
-        self._learning, self._line, self.seen = arrays.from_state(state)
+        self._learning, self._line, self._calibration, self.seen = arrays.from_state(state)
 
     # The quick way, while the model is a line and nothing more
 
@@ -119,7 +139,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
 
     @property
     def honest(self) -> Spread:
-        wider = 1 + TUNING.caution / (1 + len(self._learning.shared.pool) / MOST_DUAL)
+        wider = self._calibration.widening
         return Spread(wider, wider, 1.0, wider, 1.0, 1.0)
 
     def experience(self) -> Experience:
@@ -198,8 +218,6 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     def _context_variance(self, rows: Rows, contexts: Contexts | None) -> Floats | float:
         if contexts is None or self._learning.contextual is None:
             return 0.0
-        from manyarms.models.adaptive.contextual import action_features
-
         keys, values = action_features(self._learning.shared.columns, rows)
         distinct, places = np.unique(keys, return_inverse=True)
         variances = self._moments_in(contexts, 0.0)[0](distinct)[1, 0]
