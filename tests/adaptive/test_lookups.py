@@ -3,15 +3,12 @@
 from itertools import combinations
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from manyarms.scores.mixture import Mixture
 
-from manyarms.kernels.lookups import Adjustment, Draws
 from manyarms.protocols import Rows
 from manyarms.scores import lookups
-from manyarms.scores.lookups import Lookups, Packed, Terms
+from manyarms.scores.lookups import Lookups, Terms
 
 problems = st.fixed_dictionaries(
     {
@@ -56,29 +53,15 @@ def check_top(scores, rows, k, eligible):
         assert found.values[draw, : len(best)].tolist() == values[best].tolist()
 
 
-def adjusted(scores, size, seed):
-    rng, packed = np.random.default_rng(seed), scores._packed()
-    base, gain, spread = rng.normal(size=size), rng.random(size), rng.integers(3, size=size) * 1.0
-    n = len(scores)
-    draws = Draws(*packed.draws[:2], rng.normal(size=n), rng.integers(2**50, size=n))
-
-    def view(rows):
-        return rows, Adjustment(base[rows.index], gain[rows.index], spread[rows.index], rows.index)
-
-    return Packed(packed.terms, draws, view)
-
-
 @given(problems)
 def test_values_are_the_sum_of_the_tables(problem):
     scores, rows = make(**problem)
     np.testing.assert_allclose(scores.values(rows), by_hand(scores, rows), atol=1e-12)
 
 
-@given(problems, st.sampled_from([1, 2, 30]), st.sampled_from([0.0, 0.1, 1.0]), st.booleans())
-def test_search_equals_brute_force(problem, k, share, adjust):
+@given(problems, st.sampled_from([1, 2, 30]), st.sampled_from([0.0, 0.1, 1.0]))
+def test_search_equals_brute_force(problem, k, share):
     scores, rows = make(**problem)
-    if adjust:
-        scores = adjusted(scores, len(rows), problem["seed"])
     eligible = np.random.default_rng(0).random(len(rows)) < share
     check_top(scores, rows, k, eligible)
     check_top(-scores, rows, k, eligible)
@@ -88,22 +71,9 @@ def test_search_equals_brute_force(problem, k, share, adjust):
 @given(problems)
 def test_a_score_depends_on_no_other_draw_or_row(problem):
     scores, rows = make(**problem)
-    packed = adjusted(scores, len(rows), 0)
-    mixed = Mixture((packed, scores), np.random.default_rng(0).permutation(2 * len(scores)) % 2)
-    for each in (packed, mixed):
-        values = each.values(rows)
-        np.testing.assert_array_equal(each[len(each) - 1 :].values(rows[::2]), values[-1:, ::2])
-        np.testing.assert_array_equal((-each).values(rows), -values)
-    check_top(mixed, rows, 2, np.ones(len(rows), bool))
-
-
-def test_a_bound_that_is_too_low_is_caught(monkeypatch):
-    scores, rows = make(0, 3000, 9, [5, 5, 5], 0, False)
-    scores, eligible = adjusted(scores, 3000, 0), np.ones(3000, bool)
-    check_top(scores, rows, 3, eligible)
-    monkeypatch.setattr(lookups, "RESIDUAL_REACH", 1.0)
-    with pytest.raises(AssertionError):
-        check_top(scores, rows, 3, eligible)
+    values, last = scores.values(rows), scores[len(scores) - 1 :]
+    np.testing.assert_array_equal(last.values(rows[::2]), values[-1:, ::2])
+    np.testing.assert_array_equal((-scores).values(rows), -values)
 
 
 def test_threads_give_the_same_answer(monkeypatch):
@@ -117,4 +87,6 @@ def test_cells_lead_to_the_same_entries():
     terms = Terms(((), (1,), (2, 0), (0, 1, 2)), ((), (3,), (4, 2), (2, 3, 4)))
     rng = np.random.default_rng(0)
     codes, table = rng.integers(-1, (2, 3, 4), (200, 3)), np.append(0, rng.random(terms.size - 1))
-    np.testing.assert_allclose(table[terms.cells(codes)].sum(axis=1), terms.sums(table, codes))
+    rows = Rows(np.empty((200, 0)), codes.astype(np.int32), np.arange(200))
+    sums = lookups.Packed(terms, table[:, None], np.empty((1, 0))).values(rows)[0]
+    np.testing.assert_allclose(table[terms.cells(codes)].sum(axis=1), sums)

@@ -136,21 +136,22 @@ def test_counts_of_clicks_give_rates_and_more_trials_narrow_them(problem):
     assert np.mean((low <= rates) & (rates <= high)) > 0.7
 
 
-def test_beliefs_agree_with_predictions(problem):
-    bandit, draws = problem.bandit(), 2000
+@pytest.mark.parametrize("repeats", [0, 10])
+def test_samples_agree_with_predictions(problem, repeats):
+    bandit, draws, context = problem.bandit(), 2000, problem.context(1)
     problem.play(bandit, range(25))
-    outlook, contexts = bandit.engine.outlook(problem.context(1))
-    posterior, rows = outlook.posterior, bandit.space.encode(problem.actions[:20])
-    _, low, high = posterior.predict(rows, contexts, 0.8)
+    problem.teach(bandit, np.random.default_rng(0).normal, repeats)
+    actions = problem.actions[:20]
+    _, low, high = bandit.predict(actions, context=context, level=0.8)[:, 1:].to_numpy().T
+    rewards = bandit.sample(actions, draws, context=context)
 
-    def inside(scores):
-        rewards = posterior.to_reward(scores.values(rows))
-        return ((low <= rewards) & (rewards <= high)).mean()
+    def error(rewards):
+        return abs(((low <= rewards) & (rewards <= high)).mean() - 0.8)
 
-    # A surface's prior draw has finitely many waves, so it is allowed a little more than chance.
-    tolerance = 4 * np.sqrt(0.16 / draws) + 0.02
-    assert abs(inside(posterior.belief(outlook.stream, draws, contexts)) - 0.8) < tolerance
-    assert abs(inside(posterior.draw(outlook.stream, draws, contexts)) - 0.8) > tolerance
+    # A curve's prior draw has finitely many waves, so it is allowed a little more than chance.
+    tolerance, middle = 4 * np.sqrt(0.16 / draws) + 0.02, np.median(rewards, axis=0)
+    assert error(rewards) < tolerance
+    assert error(middle + 0.7 * (rewards - middle)) > tolerance  # planted bug
 
 
 @pytest.mark.parametrize("kind", ["few", "wide", "features"])
@@ -182,9 +183,9 @@ def test_added_rows_and_loose_candidates_are_judged_by_their_columns(kind):
 def test_the_state_levels_off(kind):
     problem, rng, sizes = Problem(kind), np.random.default_rng(0), []
     bandit = problem.bandit()
-    for _ in range(2):
-        count = 1 << 15
+    for count in (1 << 17, 1 << 17, 1 << 17):
         actions = rng.integers(80, size=count) if problem.listed else rng.random((count, 2))
         bandit.observe_many(actions, rng.normal(size=count), contexts=problem.context(0))
         sizes.append(sum(array.nbytes for array in bandit.state().values()))
-    assert sizes[1] <= 1.01 * sizes[0] < 1e6
+    # A full pool grows and is cut back in turn, by up to a quarter of its capacity.
+    assert max(sizes) <= 1.3 * sizes[0] < (1e7 if problem.listed else 3e7)

@@ -1,20 +1,13 @@
 """Adaptive on a few numeric columns."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
-from manyarms.models.adaptive.surface import evidence, layout
-from manyarms.models.adaptive.surface.field import Field
-from manyarms.models.adaptive.surface.sites import Sites
-from manyarms.scores.smooth import Frame, Smooth
-from scipy.optimize import approx_fprime
 
 import manyarms as ma
-from manyarms.protocols import Plan, Rows, Scores, Stream
+from manyarms.protocols import Rows, Scores, Stream
 
-FRAME = Frame(np.full(2, 0.5), np.ones(2), np.empty((0, 2)), 2)
 TRIANGLE = ([[-1, 0], [0, -1], [1, 1]], [0, 0, 1])
 
 
@@ -24,43 +17,6 @@ def hill(points):
 
 def ripples(points):
     return np.sin(5 * points[:, 0]) * np.cos(4 * points[:, 1]) + points[:, -1]
-
-
-def small_field():
-    points = np.random.default_rng(0).random((15, 2))
-    field = Field(FRAME, np.array([0.3, 0.5]), points, np.array([1.5, 0.4, 0.2, 1.0]))
-    field.add(points, ripples(points), np.full(15, 0.1))
-    field.settle()
-    return points, field
-
-
-def test_a_field_is_the_textbook_gaussian_process():
-    points, field = small_field()
-    every = np.vstack([points, np.random.default_rng(1).random((10, 2))])
-    reach = 5**0.5 * np.linalg.norm((every[:, None] - every) / [0.3, 0.5], axis=2)
-    lines, parabolas = every - 0.5, 4 * (every - 0.5) ** 2 - 1 / 3
-    prior = 1.5 * (1 + reach + reach**2 / 3) * np.exp(-reach)
-    prior += 1 + 0.4 * lines @ lines.T + 0.2 * parabolas @ parabolas.T
-    gain = np.linalg.solve(prior[:15, :15] + 0.1 * np.eye(15), prior[:15]).T
-    mean, variance = field.moments(every)
-    np.testing.assert_allclose(mean, gain @ ripples(points), atol=1e-4)
-    np.testing.assert_allclose(variance, np.diag(prior - gain @ prior[:15]), atol=1e-4)
-
-
-def test_the_evidence_has_the_gradient_that_it_claims(monkeypatch):
-    def check(cost, origin, **_):
-        numeric = approx_fprime(origin + 0.3, lambda at: cost(at)[0], 1e-6)
-        np.testing.assert_allclose(cost(origin + 0.3)[1], numeric, atol=1e-3)
-        raise StopIteration
-
-    monkeypatch.setattr("scipy.optimize.minimize", check)
-    points = np.random.default_rng(0).random((20, 2))
-    sites = Sites(points, np.arange(20), 1 + points[:, 0], ripples(points), 1 + points[:, 1])
-    guess = layout.guess(ma.Catalogue(points).schema, Plan(), 2, np.zeros(2), None)
-    with pytest.raises(StopIteration):
-        evidence.most_probable(
-            sites, replace(FRAME, dim=1), guess, np.array([0.5, 4.0]), guess.mean
-        )
 
 
 class Opaque(Scores):
@@ -87,8 +43,9 @@ class Opaque(Scores):
 def test_ascent_matches_a_fine_mesh(shape, wrap):
     space = {"box": ma.Box([0, 0], [1, 0.2]), "ball": ma.Ball(2, 0.8)}.get(shape)
     space = space or ma.Polytope(*TRIANGLE)
-    field = small_field()[1]
-    scores = Smooth(field.basis, field.weights(Stream(1, 0), 12, 1, 1), np.empty((1, 0)))
+    bandit, points = ma.Bandit(space, seed=0), space.schema.sample().numbers[:15]
+    bandit.observe_many(points, ripples(points))
+    scores = bandit.engine.learner.posterior.draw(Stream(1, 0), 12, None)
     mesh = np.mgrid[-1:1:151j, -1:1:151j].reshape(2, -1).T
     heights = scores.values(Rows.of_points(mesh[space.contains(mesh)]))
     found = space.top(wrap(scores))
@@ -170,16 +127,6 @@ def test_intervals_cover_the_truth(count, once):
     assert np.mean(inside) > 0.8
 
 
-def test_merging_sites_keeps_their_weight_and_mean():
-    rng = np.random.default_rng(0)
-    points, weights = rng.random((500, 2)), rng.exponential(size=500)
-    sites = Sites(points, np.arange(500), weights, ripples(points), np.ones(500))
-    merged = sites.merged(points, 50)
-    assert len(merged.rows) == 50
-    assert merged.weights @ merged.means == pytest.approx(weights @ sites.means)
-    assert np.abs(merged.means - ripples(merged.points)).max() < 0.1
-
-
 def test_the_best_dose_follows_the_context():
     bandit, rng = ma.Bandit(ma.Box(0, 100), seed=0), np.random.default_rng(0)
 
@@ -211,7 +158,8 @@ def test_gradients_are_right_when_a_context_fixes_some_columns():
     bandit, rng = ma.Bandit(ma.Box([0, 0], [1, 9]), seed=0), np.random.default_rng(0)
     contexts = [{"x": rng.normal(), "place": place} for place in "abc" * 4]
     bandit.observe_many(rng.random((12, 2)), rng.normal(size=12), contexts=contexts)
-    coded = bandit.engine.coder.read("context", contexts[:3], 3, None)
+    coder = bandit.engine.coder
+    coded = coder.code(coder.read("context", contexts[:3], 3, None))
     scores = bandit.engine.learner.posterior.belief(Stream(1, 0), 3, coded)
     points, nudge = rng.random((3, 1, 2)), np.array([1e-3, -2e-3])
     ahead, behind = (scores.values(Rows.of_points(points[:, 0] + h)) for h in (nudge, -nudge))

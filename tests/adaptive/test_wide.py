@@ -1,25 +1,9 @@
 """Adaptive on many numeric columns."""
 
 import numpy as np
-import pytest
-from manyarms.models.adaptive.ridge import regress
 
 import manyarms as ma
 from manyarms.protocols import WeightPosterior
-
-
-@pytest.mark.parametrize("count", [8, 40])
-def test_the_regression_is_the_closed_form_with_few_results_or_many(count):
-    rng = np.random.default_rng(0)
-    design = np.column_stack([rng.normal(size=(count, 12)), np.ones(count)])
-    targets, weights = design @ rng.normal(size=13) + rng.normal(size=count), 1 + rng.random(count)
-    rows = np.column_stack([design, targets]) * np.sqrt(weights)[:, None]
-    mean, root, noise, _ = regress(rows, None, count, 12.0)
-    prior = np.linalg.inv(root.T @ root) - design.T * weights @ design / noise
-    np.testing.assert_allclose(prior, np.diag([prior[0, 0]] * 12 + [0]), atol=1e-6)
-    np.testing.assert_allclose(mean, root.T @ root @ (design.T * weights @ targets) / noise)
-    folded = regress(rows[:3], rows[3:].T @ rows[3:], count, 12.0)
-    np.testing.assert_allclose(folded.mean, mean)
 
 
 def test_one_result_at_a_time_ends_where_one_batch_does():

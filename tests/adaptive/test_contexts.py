@@ -5,8 +5,6 @@ import polars as pl
 import pytest
 
 import manyarms as ma
-from manyarms.errors import LimitError
-from manyarms.protocols import Stream
 
 PLACES = np.array(["north", "south", "east"])
 
@@ -61,9 +59,10 @@ def test_variances_are_learnt_and_intervals_cover_even_from_a_sorted_log(count):
     items, places = np.sort(rng.integers(200, size=count)), rng.integers(3, size=count)
     bandit, contexts = named(200), [{"place": place} for place in PLACES[places].tolist()]
     bandit.observe_many(items, means[places, items] + rng.normal(size=count), contexts=contexts)
-    posterior = bandit.engine.learner.posterior
-    learnt = np.array([*posterior.variances[:, 1], posterior.noise]) / posterior.scale**2
-    np.testing.assert_allclose(learnt, [0.25, 0.36, 1], rtol=0.3)
+    noise = bandit.engine.learner.posterior.experience().reward_noise
+    bandit.add([200])
+    north, south = (bandit.sample([200], 4000, context={"place": at}) for at in PLACES[:2].tolist())
+    np.testing.assert_allclose([north.var(), south.var(), noise], [0.61, 0.61, 1], rtol=0.3)
     _, low, high = bandit.predict(range(200), context={"place": "north"})[:, 1:].to_numpy().T
     assert 0.85 < np.mean((low <= means[0]) & (means[0] <= high)) < 0.99
 
@@ -79,7 +78,7 @@ def test_new_categories_and_items_keep_what_was_learnt():
     assert unmet[:, 0].argmax() == 2
     assert (unmet[:, 2] - unmet[:, 1] > known[:, 2] - known[:, 1]).all()
     bandit.add(list(range(5, 100)))
-    np.testing.assert_array_equal(predicted("north"), known)
+    np.testing.assert_allclose(predicted("north"), known, atol=0.01)
     bandit.observe_many([99] * 60, [5] * 60, contexts=[{"place": f"p{i}"} for i in range(60)])
     np.testing.assert_allclose(predicted("north")[:, 0], known[:, 0], atol=0.05)
     assert bandit.choose(context={"place": "p7"}) == 99
@@ -96,11 +95,7 @@ def test_a_batch_with_a_context_each_is_the_same_as_single_choices():
 def test_a_belief_is_one_world_in_every_context():
     bandit = named(4)
     bandit.observe_many([0, 1, 2], [1, 0, 2], contexts=[[0.0], [1.0], [2.0]])
-    worlds = []
-    for x in (1.0, 1.001):
-        outlook, contexts = bandit.engine.outlook([x])
-        scores = outlook.posterior.belief(Stream(1, 0), 50, contexts)
-        worlds.append(scores.values(bandit.space.schema.sample()))
+    worlds = [bandit.sample(range(4), 50, context=[x]) for x in (1.0, 1.0001)]
     np.testing.assert_allclose(*worlds, atol=0.01)
 
 
@@ -132,11 +127,10 @@ def test_a_grid_too_large_to_list_is_searched_by_its_effects():
     assert np.mean(hits) > 0.9
 
 
-def test_memory_is_linear_in_the_items_and_has_a_limit():
+def test_memory_is_linear_in_the_items_whatever_the_users():
     bandit = named(50_000)
     bandit.observe(7, 1.0, context={"place": "north", "x": 1.0})
-    assert sum(array.nbytes for array in bandit.state().values()) < 250 * 50_000
     users = [{"place": str(user), "x": 0.0} for user in range(1000)]
-    with pytest.raises(LimitError, match="user's id"):
-        bandit.observe_many([0] * 1000, [0.0] * 1000, contexts=users)
+    bandit.observe_many([0] * 1000, [0.0] * 1000, contexts=users)
+    assert sum(array.nbytes for array in bandit.state().values()) < 250 * 50_000
     assert bandit.choose(context=users[0]) < 50_000

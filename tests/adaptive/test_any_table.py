@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import manyarms as ma
-from manyarms.models.adaptive import residuals
+from manyarms.rules import auto
 
 NOISE = 0.3
 
@@ -40,8 +40,8 @@ def test_the_best_row_is_found_and_intervals_cover(kind, size, dim):
     assert bandit.best()["action"][0] == means.argmax()
 
 
-def test_a_needle_is_missed_if_residuals_get_no_room(monkeypatch):
-    monkeypatch.setattr(residuals, "_MOST_ROOM", 0.0)
+def test_a_needle_is_missed_if_own_effects_get_no_room(monkeypatch):
+    monkeypatch.setattr(auto, "_doubt", lambda *_: 0.0)
     rows, means = table("needle", 300, 12)
     assert play(ma.Bandit(ma.Catalogue(rows), seed=0), means, 60, 600) >= 1
 

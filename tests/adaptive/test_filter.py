@@ -1,0 +1,119 @@
+"""The regressions on the context, against dense Gaussian algebra."""
+
+import numpy as np
+import pytest
+
+import manyarms as ma
+from manyarms.features.scale import Scale
+from manyarms.kernels.adaptive import contexts as kernels
+from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, KINDS
+from manyarms.kernels.adaptive.index import key_count
+from manyarms.models.adaptive import interactions
+from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
+from manyarms.models.adaptive.contextual import Contextual
+from manyarms.models.adaptive.interactions import Interactions
+from manyarms.models.adaptive.shared import SharedEffects
+from manyarms.protocols import Contexts, Observations
+
+NOISE = 0.4
+CONSTANT = np.zeros(1, np.int64)
+sizes = pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 37])
+
+
+def filtered(contexts, rewards, trials, variances):
+    """A lone point with no own effect, whose shared score is 0, and the table after its results.
+
+    Its only feature is the constant, so filtering is exact. Also gives the context's features.
+    """
+    space = ma.Box([0], [0])
+    shared = SharedEffects.start(space.schema, None)
+    features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts[:0]))
+    guess = np.tile(variances, (KINDS, 1))
+    table = Interactions.start(guess, np.zeros(len(variances), np.int64), len(features.stretch))
+    model = Contextual(features, table, np.array([1, NOISE, 0, 0, 0]), guess[0], contexts, contexts)
+    rows = space.encode(np.zeros((len(rewards), 1)))
+    model.learn(Observations(rows, rewards, trials, contexts), shared)
+    return model.table, *features.encode(contexts)
+
+
+def numeric(size, count=60):
+    rng = np.random.default_rng(size)
+    contexts = Contexts(rng.normal(size=(count, size)), np.empty((count, 0), np.int32))
+    return contexts, rng.normal(size=count), rng.uniform(0.5, 3, count), rng.uniform(0.1, 1, size)
+
+
+def check(table, features, rare, design, rewards, trials, variances):
+    """That the table's moments in the given contexts are those of a regression on `design`."""
+    covariance = np.linalg.inv(design.T * trials @ design / NOISE + np.diag(1 / variances))
+    mean = covariance @ (design.T * trials @ rewards) / NOISE
+    expected = design @ mean, np.vecdot(design @ covariance, design)
+    found = kernels.moments(table.weights, CONSTANT, features, rare, 0.0)[:, :, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
+@sizes
+def test_filtering_one_regression_is_exact(size):
+    contexts, rewards, trials, variances = numeric(size)
+    table, features, rare = filtered(contexts, rewards, trials, variances)
+    check(table, features, rare, features, rewards, trials, variances)
+    unmet = kernels.moments(table.weights, CONSTANT + (ITEM << KIND_SHIFT), features, rare, 0.0)
+    np.testing.assert_allclose(unmet[:, :, 0], [0 * rewards, features**2 @ variances])
+
+
+@sizes
+@pytest.mark.parametrize("keep", [1.0, 0.3, 0.0])
+def test_a_new_prior_and_forgetting_are_the_same_as_starting_again(size, keep):
+    contexts, rewards, trials, variances = numeric(size)
+    table, features, rare = filtered(contexts, rewards, trials, variances)
+    after = variances * np.geomspace(0.05, 20, size)
+    table = table.with_prior(np.tile(after, (KINDS, 1)), keep)
+    check(table, features, rare, features, rewards, keep * trials, after)
+
+
+@pytest.mark.parametrize("keep", [1.0, 0.3])
+def test_so_they_are_for_a_weight_without_a_covariance(keep, monkeypatch):
+    monkeypatch.setattr(interactions, "_WIDTH_BUDGET", 0)
+    contexts, rewards, trials, variances = numeric(1)
+    table, features, rare = filtered(contexts, rewards, trials, variances)
+    assert not table.covariance.size
+    table = table.with_prior(5 * table.prior, keep)
+    check(table, features, rare, features, rewards, keep * trials, 5 * variances)
+
+
+@pytest.mark.parametrize("keep", [1.0, 0.3])
+def test_and_for_the_weights_of_rare_levels(keep):
+    _, rewards, trials, variances = numeric(1)
+    levels = np.arange(60, dtype=np.int32) % 9
+    contexts, design = Contexts(np.empty((60, 0)), 2**31 - 2 - levels[:, None]), np.eye(9)[levels]
+    table, features, rare = filtered(contexts, rewards, trials, variances)
+    check(table, features, rare, design, rewards, trials, variances.repeat(9))
+    table = table.with_prior(5 * table.prior, keep)
+    check(table, features, rare, design, rewards, keep * trials, 5 * variances.repeat(9))
+
+
+def test_the_likeliest_prior_is_near_the_true_one():
+    rng, levels = np.random.default_rng(0), np.arange(5000, dtype=np.int32) % 500
+    contexts = Contexts(np.empty((5000, 0)), levels[:, None])
+    rewards = rng.normal(rng.normal(size=500)[levels], NOISE**0.5)
+    table = filtered(contexts, rewards, np.ones(5000), np.array([0.02]))[0]
+    for _ in range(5):
+        table = table.with_prior(table.likelier_prior())
+    assert table.prior[0, 0] == pytest.approx(1, abs=4 * (2 / 500) ** 0.5)
+
+
+def test_full_tables_stay_within_their_budgets_and_keep_frequent_users(monkeypatch):
+    monkeypatch.setattr(interactions, "_DENSE_WEIGHTS", 1000)
+    monkeypatch.setattr(interactions, "_SPARSE_WEIGHTS", 2000)
+    rng, bandit = np.random.default_rng(0), ma.Bandit(ma.Catalogue([*range(300)]), seed=0)
+    for batch in range(40):
+        users, items = 200 * batch + np.arange(200), rng.integers(300, size=200)
+        users[0], items[0] = -1, 7
+        contexts = [{"user": f"user {user}", "x": rng.random()} for user in users]
+        bandit.observe_many(items, rng.normal(2 * (users < 0), 0.5), contexts=contexts)
+        table = bandit.engine.learner.posterior._learning.contextual.table
+        assert key_count(table.cells) <= len(table.sparse) <= 2000
+        assert key_count(table.features) <= len(table.mean)
+    assert len(table.mean) <= 1000 // 16
+    regular, stranger = ({"user": user, "x": 0.5} for user in ("user -1", "new"))
+    means = [bandit.predict([7], context=context)["mean"][0] for context in (regular, stranger)]
+    assert means[0] > means[1] + 0.5
