@@ -166,7 +166,9 @@ def test_draws_have_the_mean_and_variance_that_their_solver_claims(shape, kind):
     mean, variance = solution.mean().values(rows), solution.variance(rows)
 
     def error(scale):
-        deviates = (solution.draw(Stream(1, 0), n, scale, scale).values(rows) - mean) / variance**0.5
+        deviates = (
+            solution.draw(Stream(1, 0), n, scale, scale).values(rows) - mean
+        ) / variance**0.5
         assert np.abs(deviates.mean(axis=0)).max() < 5 / n**0.5
         squares = np.square(deviates).mean(axis=0)
         # Finitely many waves give a curve its variance only on average over the rows.

@@ -15,7 +15,10 @@ ROWS = np.random.default_rng(0).normal(size=(1500, 3))
 
 
 def table(rows=ROWS, levels=4):
-    kinds = {name: [f"k{k}" for k in (rows[:, at] * 1e4).astype(int) % levels] for at, name in enumerate("ab")}
+    kinds = {
+        name: [f"k{k}" for k in (rows[:, at] * 1e4).astype(int) % levels]
+        for at, name in enumerate("ab")
+    }
     return pl.DataFrame(rows).with_columns(pl.DataFrame(kinds))
 
 
@@ -107,7 +110,10 @@ def test_saving_looking_and_refused_calls_change_no_choice(stage):
         return pickle.loads(pickle.dumps(bandit)) if turn % 3 == 2 else bandit
 
     expected, copies = play(plain, range(12), context), []
-    assert play(watched, range(12), context, lambda b: copies.append(disturb(b)) or copies[-1]) == expected
+    assert (
+        play(watched, range(12), context, lambda b: copies.append(disturb(b)) or copies[-1])
+        == expected
+    )
     ours, theirs = (b.predict(range(50), context=given)[:, 1:] for b in (plain, copies[-1]))
     np.testing.assert_array_equal(ours, theirs)
 
@@ -154,7 +160,9 @@ def test_an_edited_row_is_judged_by_its_new_columns(levels, context):
     worst = int(ROWS[:100, 0].argmin())
     bandit.edit(worst, {"column_0": 2.0, "a": f"k{levels - 1}"})
     assert bandit.predict([worst], context=given)["mean"][0] > 1
-    bandit.observe_many(items[items != worst][:110], means[items[items != worst][:110]], contexts=given)
+    bandit.observe_many(
+        items[items != worst][:110], means[items[items != worst][:110]], contexts=given
+    )
     assert bandit.predict([worst], context=given)["mean"][0] > 1
 
 
