@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import manyarms as ma
-from manyarms.rules import auto
 
 NOISE = 0.3
 
@@ -40,10 +39,10 @@ def test_the_best_row_is_found_and_intervals_cover(kind, size, dim):
     assert bandit.best()["action"][0] == means.argmax()
 
 
-def test_a_needle_is_missed_if_own_effects_get_no_room(monkeypatch):
-    monkeypatch.setattr(auto, "_doubt", lambda *_: 0.0)
+def test_a_needle_is_missed_without_exploring():
     rows, means = table("needle", 300, 12)
-    assert play(ma.Bandit(ma.Catalogue(rows), seed=0), means, 60, 600) >= 1
+    bandit = ma.Bandit(ma.Catalogue(rows), rule=ma.rules.Greedy(), seed=0)
+    assert play(bandit, means, 60, 600) >= 1
 
 
 @pytest.mark.parametrize("noise", [NOISE, 0.0])

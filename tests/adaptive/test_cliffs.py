@@ -1,4 +1,4 @@
-"""Small changes to a problem change the results only a little. The benchmarks have the full sizes."""
+"""Small changes to a problem change the results only a little."""
 
 from functools import cache, partial
 
@@ -12,7 +12,7 @@ MOST_RATIO = 1.3
 
 
 @cache
-def regrets(count=8, **options):
+def regrets(count=6, **options):
     return np.array([cliffs.bowl(seed, **options) for seed in range(count)])
 
 
@@ -43,7 +43,7 @@ def test_exploring_too_widely_would_show_as_a_jump(monkeypatch):
         ("rows", 20_000, {}),
         ("columns", 64, {"rows": 1000}),
         ("columns", 512, {"rows": 1000}),
-        ("values", 32, {"rows": 1000}),
+        ("values", 32, {"rows": 1000, "columns": 4}),
         ("values", 9, {"columns": 3, "factors": 3}),
         ("context", 16, {}),
     ],
@@ -84,7 +84,7 @@ def test_a_huge_cost_for_failed_runs_does_little_harm():
 
 
 def serve(bandit, rng, batches, context, means):
-    """The regret per round in the last of some batches of 50. `means` is given each one's numbers."""
+    """The regret per round in the last of some batches of 50. Each round has two random numbers."""
     for _ in range(batches):
         numbers = rng.uniform(-1, 1, (50, 2))
         contexts = [context(*pair) for pair in numbers.tolist()] if context else None

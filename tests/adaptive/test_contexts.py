@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import manyarms as ma
+from manyarms.protocols import Spread
 
 PLACES = np.array(["north", "south", "east"])
 
@@ -59,10 +60,13 @@ def test_variances_are_learnt_and_intervals_cover_even_from_a_sorted_log(count):
     items, places = np.sort(rng.integers(200, size=count)), rng.integers(3, size=count)
     bandit, contexts = named(200), [{"place": place} for place in PLACES[places].tolist()]
     bandit.observe_many(items, means[places, items] + rng.normal(size=count), contexts=contexts)
-    noise = bandit.engine.learner.posterior.experience().reward_noise
     bandit.add([200])
-    north, south = (bandit.sample([200], 4000, context={"place": at}) for at in PLACES[:2].tolist())
-    np.testing.assert_allclose([north.var(), south.var(), noise], [0.61, 0.61, 1], rtol=0.3)
+    outlook, north = bandit.engine.outlook({"place": "north"})
+    posterior = outlook.posterior
+    untried = posterior.variance(bandit.space.encode([200]), north, Spread(1, 1, 1, 1, 1))[0]
+    unit = np.diff(posterior.to_reward(np.array([0.0, 1.0])))[0]
+    learnt = untried * unit**2, posterior.experience().reward_noise
+    np.testing.assert_allclose(learnt, [0.25 + 0.36, 1], rtol=0.3)
     _, low, high = bandit.predict(range(200), context={"place": "north"})[:, 1:].to_numpy().T
     assert 0.85 < np.mean((low <= means[0]) & (means[0] <= high)) < 0.99
 
@@ -95,7 +99,7 @@ def test_a_batch_with_a_context_each_is_the_same_as_single_choices():
 def test_a_belief_is_one_world_in_every_context():
     bandit = named(4)
     bandit.observe_many([0, 1, 2], [1, 0, 2], contexts=[[0.0], [1.0], [2.0]])
-    worlds = [bandit.sample(range(4), 50, context=[x]) for x in (1.0, 1.0001)]
+    worlds = [bandit.sample(range(4), 50, context=[x]) for x in (1.5, 1.501)]
     np.testing.assert_allclose(*worlds, atol=0.01)
 
 

@@ -28,8 +28,8 @@ def filtered(contexts, rewards, trials, variances):
     space = ma.Box([0], [0])
     shared = SharedEffects.start(space.schema, None)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts[:0]))
-    guess = np.tile(variances, (KINDS, 1))
-    table = Interactions.start(guess, np.zeros(len(variances), np.int64), len(features.stretch))
+    guess = np.tile(variances, (KINDS + 1, 1))
+    table = Interactions.start(guess, np.arange(len(variances)), len(features.stretch))
     model = Contextual(features, table, np.array([1, NOISE, 0, 0, 0]), guess[0], contexts, contexts)
     rows = space.encode(np.zeros((len(rewards), 1)))
     model.learn(Observations(rows, rewards, trials, contexts), shared)
@@ -66,7 +66,7 @@ def test_a_new_prior_and_forgetting_are_the_same_as_starting_again(size, keep):
     contexts, rewards, trials, variances = numeric(size)
     table, features, rare = filtered(contexts, rewards, trials, variances)
     after = variances * np.geomspace(0.05, 20, size)
-    table = table.with_prior(np.tile(after, (KINDS, 1)), keep)
+    table = table.with_prior(np.tile(after, (KINDS + 1, 1)), keep)
     check(table, features, rare, features, rewards, keep * trials, after)
 
 
@@ -92,10 +92,10 @@ def test_and_for_the_weights_of_rare_levels(keep):
 
 
 def test_the_likeliest_prior_is_near_the_true_one():
-    rng, levels = np.random.default_rng(0), np.arange(5000, dtype=np.int32) % 500
-    contexts = Contexts(np.empty((5000, 0)), levels[:, None])
+    rng, levels = np.random.default_rng(0), np.arange(10_000, dtype=np.int32) % 500
+    contexts = Contexts(np.empty((10_000, 0)), levels[:, None])
     rewards = rng.normal(rng.normal(size=500)[levels], NOISE**0.5)
-    table = filtered(contexts, rewards, np.ones(5000), np.array([0.02]))[0]
+    table = filtered(contexts, rewards, np.ones(10_000), np.array([0.02]))[0]
     for _ in range(5):
         table = table.with_prior(table.likelier_prior())
     assert table.prior[0, 0] == pytest.approx(1, abs=4 * (2 / 500) ** 0.5)

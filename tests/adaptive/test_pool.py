@@ -111,7 +111,8 @@ def test_a_warp_rises_and_is_undone(noise, unit):
     pool = record(empty(), np.arange(500).repeat(2), rewards)
     points = np.linspace(-10 * unit, 2 * rewards.max(), 300)
     for likelihood in likelihoods(pool, None, None):
-        assert (np.diff(scores := likelihood.score(points)) > 0).all()
+        scores = likelihood.score(points)
+        assert (np.diff(scores) > 0).all()
         np.testing.assert_allclose(likelihood.reward(scores), points, atol=1e-6 * unit)
 
 

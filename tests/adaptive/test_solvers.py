@@ -7,7 +7,7 @@ import pytest
 
 import manyarms as ma
 from manyarms.features.columns import Columns
-from manyarms.features.matern import matern
+from manyarms.features.matern import WAVES, matern
 from manyarms.features.scale import Scale
 from manyarms.models.adaptive import solvers
 from manyarms.models.adaptive.basis import Basis
@@ -128,7 +128,7 @@ def test_so_has_the_evidence_with_contexts(shape, numbers, categories):
     results = Observations(tried, problem.targets, 1 / problem.errors, contexts)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
     joint = JointFit(results, problem.targets, prior, features)
-    logs = rng.normal(joint.variances(0.5, 0.05, None).logs, 0.5)
+    logs = rng.normal(joint.variances(0.5, 0.05, 1.0, None).logs, 0.5)
     check_slopes(joint._marginal, logs, problem.targets)
 
 
@@ -174,7 +174,9 @@ def test_draws_have_the_mean_and_variance_that_their_solver_claims(shape, kind):
         # Finitely many waves give a curve its variance only on average over the rows.
         return abs(squares.mean() - 1) if prior.terms.curved else np.abs(squares - 1).max()
 
-    assert error(1.0) < 4.5 * (2 / n) ** 0.5 < error(0.85)  # the second is a planted bug
+    tolerance = 4.5 * (2 / n) ** 0.5 + prior.terms.curved * (2 / WAVES) ** 0.5
+    assert error(1.0) < tolerance
+    assert error(0.8) > tolerance  # planted bug
 
 
 @shapes

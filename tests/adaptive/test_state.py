@@ -31,7 +31,7 @@ def visitor(turn):
     return {"x": np.sin(turn), "place": "abc"[turn % 3], "user": f"u{turn * turn % 211}"}
 
 
-def teach(bandit, count, context=None, among=len(ROWS)):
+def teach(bandit, count, context=None, among=1500):
     rng = np.random.default_rng(count)
     items, contexts = rng.integers(among, size=count), context and [*map(context, range(count))]
     bandit.observe_many(items, rng.normal(ROWS[items, 0], 0.5), contexts=contexts)
@@ -69,7 +69,7 @@ def widened(bandit):
 # A space, what the bandit has been through, its contexts, options, and proof of the stage.
 STAGES = {
     "new": (catalogue, lambda b: None, visitor, {}, None),
-    "dual": (catalogue, lambda b: teach(b, 40), None, {}, is_solved_by(Dual)),
+    "dual": (catalogue, lambda b: teach(b, 6), None, {}, is_solved_by(Dual)),
     "dense": (catalogue, lambda b: teach(b, 900), None, {}, is_solved_by(Dense)),
     "sparse": (lambda: catalogue(40), lambda b: teach(b, 2500), None, {}, is_solved_by(Sparse)),
     "line": (
@@ -116,6 +116,17 @@ def test_saving_looking_and_refused_calls_change_no_choice(stage):
     )
     ours, theirs = (b.predict(range(50), context=given)[:, 1:] for b in (plain, copies[-1]))
     np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_line_is_played_alike_after_rows_are_added_and_it_is_restored():
+    space = ma.Catalogue(ROWS[:60])
+    bandit, twin = (ma.Bandit(space, seed=0) for _ in range(2))
+    teach(bandit, 400, among=60)
+    bandit.choose_many(320)
+    bandit.add(ROWS[60:70])
+    twin.restore(bandit.state())
+    assert posterior(twin).linear
+    assert play(bandit, range(30)) == play(twin, range(30))
 
 
 def test_a_state_is_a_copy_and_holds_no_objects():
