@@ -215,6 +215,8 @@ class Engine:
     def resize(self, schema: Schema) -> None:
         """Tell the posterior of a changed space."""
         self.learner.posterior.resize(self.coder.schema(schema))
+        if self.quick_draw is not None:  # it was made for the old size
+            self.quick_draw = quick_draw(self.rule, self.learner.posterior, self.space)
 
     def state(self) -> State:
         parts = {

@@ -8,6 +8,7 @@ from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
 from manyarms.models.adaptive.contextual import Contextual, RewardShape
 from manyarms.models.adaptive.evidence import credence
+from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dense
@@ -134,6 +135,8 @@ class Learning:
         shared, (count, information, scatter) = self.shared, self.fitted_on
         self.refit_due = self.count + min((TUNING.growth - 1) * self.count, _MOST_UNFITTED)
         noise = self._refit_contexts() if self.window else None
+        if self.window and self.seen <= WINDOW and schema.listed:
+            self._follow_edits(schema)  # the pool was refilled, with features as they were
         # More results for the same few actions say little about variances.
         now = float(np.log1p(shared.pool[WEIGHT]).sum())
         stale = now > TUNING.growth**0.5 * information or self.count > 4 * count
@@ -166,7 +169,7 @@ class Learning:
             )
         if self.contextual is not None and self.in_context > WINDOW:
             self.contextual = self.contextual.refitted(recent, shared, shape)
-        elif np.ptp(recent.rewards) > 0:
+        elif np.ptp(recent.rewards) > LEAST_UNIT:
             self.contextual, explained = Contextual.fit(recent, shared, shape, self.contextual)
             if self.seen == len(recent):
                 shared.pool = Pool.empty(shared.pool.numbers.shape[1], shared.pool.codes.shape[1])
@@ -199,7 +202,7 @@ class Learning:
             keep * self.rewards.scatter,
         )
         self.fitted_on = 0.0, 0.0, keep * self.fitted_on[2]
-        self.window = [replace(part, weights=keep * part.weights) for part in self.window]
+        self.window = [replace(part, weights=keep * part.weights + 1e-15) for part in self.window]
         if self.contextual is not None:
             self.contextual.fade(keep)
         self.shared.pool = self.shared.pool.faded(keep)

@@ -14,6 +14,8 @@ from manyarms.models.adaptive.pool import Pool
 from manyarms.protocols import Floats
 from manyarms.tuning import TUNING
 
+LEAST_UNIT = 1e-150
+"""Smaller differences between rewards count as none, since their squares underflow."""
 _QUANTILES = 128
 _TAIL = 10
 # No entry's repeats count for more than this, or the favourite would set the noise for all.
@@ -130,6 +132,7 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     if rate is not None:
         centre, signal = rate, (rate * (1 - rate)) ** TUNING.rarity
     unit = max(signal**0.5, 1e-12 * abs(centre)) if signal else abs(centre) or 1.0
+    unit = max(unit, LEAST_UNIT)
     ends = np.array([min(low, centre - unit), max(high, centre + unit)])
     warps = [_with_ends(ends, (ends - centre) / unit, values)]
     blur = float(np.median(errors)) ** 0.5
