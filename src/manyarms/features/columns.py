@@ -12,7 +12,7 @@ from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
 MOST_CURVED = 512
 """Beyond this many continuous columns, no amount of data tells a curve from a line."""
 _SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
-_MOST_STEPS, _MOST_STEPPED = 32, 64
+_MOST_STEPS, _MOST_STEPPED = 8, 64
 _AXES, _CORNERS = 8, 256
 # Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
 _LIKENESS = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
