@@ -316,3 +316,12 @@ def test_flipped_bytes_give_a_clear_error_or_none(create, path, trials=150):
         except ManyarmsError:
             refused += 1
     assert 0 < refused < trials
+
+
+def test_a_damaged_list_of_unavailable_actions_is_a_clear_error(create, path):
+    with create(space=ma.Catalogue(TABLE)) as campaign:
+        campaign.set_available(["001"], False)
+    with closing(sqlite3.connect(path)) as sql:
+        sql.executescript("DROP TABLE unavailable; CREATE TABLE unavailable AS SELECT NULL AS row")
+    with pytest.raises(ManyarmsError, match="damaged"), ma.Campaign.open(path) as campaign:
+        campaign.choose()

@@ -102,3 +102,12 @@ def test_a_pandas_mask_with_two_readings_is_refused():
     ):
         with pytest.raises(ma.InputError, match="to_numpy"):
             allowed(space, masked["price"] < 3)
+
+
+def test_what_rounding_leaves_of_zero_names_the_level_zero():
+    grid = ma.Grid({"a": [0.1, 0, 0.2], "tiny": [0, 1e-18, 1]})
+    typed = [{"a": a, "tiny": 0} for a in (0, 5e-17, 0.3 - 0.2 - 0.1)]
+    assert grid.encode(typed).index.tolist() == [3, 3, 3]
+    for action in ({"a": 1e-9, "tiny": 0}, {"a": 0, "tiny": 2e-18}):
+        with pytest.raises(ma.UnknownError):
+            grid.encode([action])

@@ -285,3 +285,12 @@ def test_other_encodings_are_refused_until_named(encoding, levels, saved):
 def test_the_row_names_of_r_are_a_column_without_a_name(separator, saved):
     rows = [ROWS[0], *([n, *row] for n, row in enumerate(ROWS[1:], 1))]
     assert_is_the_table(saved(text(rows, delimiter=separator, quoting=csv.QUOTE_ALL)))
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("gbk", "醇"), ("euc_kr", "물"), ("big5", "水")])
+def test_a_name_of_one_character_in_another_encoding_is_refused(tmp_path, encoding, name):
+    path = tmp_path / "t.csv"
+    path.write_bytes(f"solvent,x\nTHF,1\n{name},2\n".encode(encoding))
+    with pytest.raises(InputError, match=r"row 3.*--encoding"):
+        read_table(path)
+    assert read_table(path, encoding=encoding).cells["solvent"][1] == name

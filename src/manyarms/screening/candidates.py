@@ -84,11 +84,13 @@ class GridCandidates:
     def __init__(self, factors: Factors, where: str | None) -> None:
         self._factors = factors
         self.table, self.reward, self.notes = factors.table, factors.reward, [*factors.notes]
-        self.space = Grid(factors.levels)
+        self.space: Grid = Grid(factors.levels)
         self.notes += describe_useless(self.space.schema)
         self.home = Home(self.table.name, pl.DataFrame(), set(factors.levels))
         self.own_results: list[Table] = []
         self.among: Any = where
+        if where is not None and self.space.count(where).number == 0:
+            raise InputError(f"no combination of {self.table.name} meets {where!r}")
 
     def locate(self, results: Table) -> Ints:
         """The row number of the combination in each row of `results`."""

@@ -10,6 +10,7 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.screening.matching import close, contradiction, match_levels, unmatched
+from manyarms.screening.replicates import without_rounding
 from manyarms.tables.columns import typed
 from manyarms.tables.numbers import check_numbers, read_numbers
 from manyarms.tables.sources import read_table
@@ -102,7 +103,11 @@ def read_factors(
         elif name in mixed:
             place, cell = table.place(mixed[name]), table.cells[name][mixed[name]]
             notes.append(f"Read {name} as categories, because {place} has {cell!r}.")
-        distinct = values.is_first_distinct() & values.is_not_null()
+        keys = values
+        if values.dtype.is_float():
+            steps = without_rounding(values.fill_null(0).to_numpy()[:, None])
+            keys = pl.Series(steps[:, 0]).set(values.is_null(), None)
+        distinct = keys.is_first_distinct() & values.is_not_null()
         if not distinct.any():
             raise InputError(f"{table.name} lists no level under {name!r}")
         levels[name] = values.filter(distinct).to_list()

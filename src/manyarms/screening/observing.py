@@ -21,7 +21,7 @@ from manyarms.campaign.sheets import OWN_COLUMNS, read_contexts, sheet_name
 from manyarms.errors import InputError
 from manyarms.protocols import Ints
 from manyarms.screening.copies import FILE, Marks, Pairing, Result, comparable, mark_name
-from manyarms.screening.extras import check_extras
+from manyarms.screening.extras import check_extras, check_sheets
 from manyarms.screening.locating import HOME, check_decisions, locate, whole_numbers
 from manyarms.screening.results import Home, ResultFile, check_bounds, read_results
 from manyarms.spaces.catalogue import Catalogue
@@ -32,6 +32,8 @@ from manyarms.tables.scales import Scale
 _SCALE = "reward_scale"
 # The mark of a sheet of decisions: when they were made. Rows added to it by hand share it.
 _BATCHES = "decision"
+# A factor that the campaign lacks is looked for among the results of this many decisions.
+_RECENT = 10_000
 _NO_SOURCE: tuple[Marks, Marks] = {}, {}
 
 
@@ -69,7 +71,10 @@ class Observer:
         features += [*map(sheet_name, features), *shape.numbers, *shape.categories]
         names = (name for table in tables for name in table.cells.columns)
         features += (name for name in names if name.lower().startswith(export.CONTEXT))
-        return Home(HOME, frame, set(features), [*OWN_COLUMNS, "features", *self.ignore])
+        # In an export, `time` is when a decision was made. Elsewhere it may be a factor.
+        is_export = any(table.find("propensity") for table in tables)
+        own = [name for name in OWN_COLUMNS if is_export or name != "time"]
+        return Home(HOME, frame, set(features), [*own, "features", *self.ignore])
 
     def _scale(self, held: Scale | None, tables: Sequence[Table]) -> Scale:
         """The scale of the rewards on file, without those that are about to be corrected."""
@@ -97,9 +102,14 @@ class Observer:
             extras = file.extras[at] if bandit.once or id < 0 else {}
             own.append(_result(entry, reported[at], {**file.marks[at], **shared}, extras))
         earlier = self._earlier(played, listed, span)
-        check_extras(table, own, [*earlier.values()], HOME)
+        if any(result.extras for result in own):
+            others = store.recent_sources(_RECENT).items()
+            known = {*earlier, *listed.tolist()}
+            rest = [Result(id, None, *source) for id, source in others if id not in known]
+            check_extras(table, own, [*rest, *earlier.values()], HOME)
         if played:
             new = [own[at] for at in entry_of]
+            check_sheets(table.take(unnumbered), (result.action for result in new))
             pairs = self._pair(table.take(unnumbered), new, [*earlier.values()], home)
             ids[unnumbered[[*pairs]]] = np.array([*earlier], np.int64)[[*pairs.values()]]
             self._add_decisions(ids, entry_of)

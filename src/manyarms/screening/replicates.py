@@ -22,11 +22,29 @@ def row_keys(numbers: NDArray[np.floating], codes: NDArray[np.int32]) -> pl.Seri
     return pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary)
 
 
+def without_rounding(numbers: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Each column in steps of its 14th digit, so that 0.1 + 0.2 and 0.3 are equal.
+
+    A column that needs those digits, for huge numbers or for tiny ones beside large, is unchanged.
+    """
+    if numbers.dtype != np.float64:
+        return numbers
+    sizes = np.abs(numbers)
+    largest = sizes.max(axis=0, initial=1e-100)
+    is_wide = ((sizes > 1e-15 * largest) & (sizes < 1e-9 * largest)).any(axis=0) | (largest > 1e13)
+    steps: NDArray[np.floating] = np.multiply(
+        numbers, 10 ** (14 - np.ceil(np.log10(largest))), out=sizes
+    )
+    np.rint(steps, out=steps)
+    steps[:, is_wide] = numbers[:, is_wide]
+    return steps
+
+
 def merge_replicates(
     table: Table, read: Features, id_name: str | None
 ) -> tuple[Features, NDArray[np.int64]]:
     """The distinct actions in order of appearance, and the action of each row."""
-    keys = row_keys(read.numbers, read.codes) if id_name is None else table.cells[id_name]
+    keys = table.cells[id_name] if id_name else row_keys(without_rounding(read.numbers), read.codes)
     is_first = keys.is_first_distinct().to_numpy()
     firsts = np.flatnonzero(is_first)
     distinct = table if len(firsts) == len(table) else table.take(firsts)
@@ -37,7 +55,7 @@ def merge_replicates(
     rows = keys.alias("key").to_frame().with_row_index("row")
     origins = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
     again = np.flatnonzero(~is_first)
-    for part in (read.numbers, read.codes):
+    for part in (without_rounding(read.numbers), read.codes):
         for row in again[(part[again] != part[origins[again]]).any(axis=1)]:
             raise InputError(
                 f"{table.place(row, id_name)}: the id {keys[int(row)]!r} is also that of row "

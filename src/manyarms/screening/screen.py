@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.screening.extras import check_sheets, may_be_a_factor
 from manyarms.screening.replicates import merge_replicates, without_redundant_numbers
 from manyarms.tables import selection
 from manyarms.tables.features import Features, read_features
@@ -23,6 +24,9 @@ PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
 _TELLING_CANDIDATES = 5
 _UNFILLED = (*MISSING, *PENDING, *FAILED)
 _NUMBER = r"^[-+<>]?[\d.,]+([eE][-+]?\d+)?\s?%?$"
+_PLACEHOLDER = re.compile(
+    r"(not |un)(yet )?(run|done|tested|measured)|tb[ac]|to ?do|planned|queued|waiting", re.I
+)
 _ABOUT_REWARD = r"_(sd|std|stdev|se|sem|err|error|var|variance|ci|rank|raw|norm|normali[sz]ed)"
 
 
@@ -82,6 +86,7 @@ def read_screen(
         )
     typed = read.frame.with_columns(table.cells[id_name]) if id_name else read.frame
     merged, actions = merge_replicates(table, replace(read, frame=typed), id_name)
+    check_sheets(table, actions)
     notes = [
         *(note for note in read.notes if note not in selection.describe(read.left_out)),
         _describe(merged),
@@ -146,14 +151,30 @@ def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) ->
             empty = cells[name].null_count() == len(cells)
             reasons.setdefault(name, "empty" if empty else "empty on most candidates")
     rest = cells.drop(reasons)
-    awaited = [c.name for c in rest if c.dtype == pl.String and _is_awaited(c, rewards)]
+    awaited = {c.name: why for c in rest if (why := _why_awaited(c, reward, rewards))}
     # Without a factor such as `temp`, of which only `rt` is left to test, rows would merge.
     if awaited and not selection.would_merge(rest, awaited, rewards.pending):
-        reasons |= dict.fromkeys(awaited, "a number only in tested rows, so an outcome")
+        reasons |= awaited
     return reasons
 
 
-def _is_awaited(column: pl.Series, rewards: Rewards) -> bool:
+def _why_awaited(column: pl.Series, reward: str, rewards: Rewards) -> str | None:
+    """The sign that the candidates' cells only hold the place of an outcome, if there is one."""
+    if column.dtype == pl.String and _is_number_if_tested(column, rewards):
+        return "a number only in tested rows, so an outcome"
+    is_named = not may_be_a_factor(column.name, reward)
+    if column.dtype.is_nested() or not (is_named or column.dtype == pl.String):
+        return None
+    waiting = column.filter(rewards.pending)
+    if len(waiting) < _TELLING_CANDIDATES or not waiting.eq_missing(waiting[:1]).all():
+        return None
+    is_rare = 2 * column.filter(rewards.known).eq_missing(waiting[:1]).sum() < rewards.known.sum()
+    if is_rare and (is_named or _PLACEHOLDER.fullmatch(str(waiting[0]))):
+        return f"{waiting[0]!r} on every candidate, so an outcome"
+    return None
+
+
+def _is_number_if_tested(column: pl.Series, rewards: Rewards) -> bool:
     """Whether tested rows have numbers, and candidates some such word as `not run`."""
     tested, untested = (np.flatnonzero(rows)[:1000] for rows in (rewards.known, rewards.pending))
     shares = [

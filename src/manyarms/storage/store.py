@@ -247,6 +247,15 @@ class Store:
             ((f"source {id}", json.dumps(it).encode()) for id, it in sources.items()),
         )
 
+    def recent_sources(self, decisions: int) -> dict[int, Any]:
+        """The sources of the results among the last so many decisions."""
+        query = (
+            f"SELECT id, data FROM decisions JOIN {self._VALUES} ON name = 'source ' || id "
+            "WHERE id > ? AND +status = 'observed' ORDER BY id"
+        )
+        rows = self._execute(query, self.last("decisions") - decisions)
+        return {id: json.loads(data) for id, data in rows}
+
     def reported(
         self, like: Sequence[Entry], *, everything: bool
     ) -> dict[int, tuple[Entry, Outcome, Any]]:
@@ -367,7 +376,8 @@ class Store:
         self._execute("INSERT INTO requests VALUES (?, ?, ?, ?)", key, digest, first, size)
 
     def unavailable(self) -> list[int]:
-        return [row for (row,) in self._execute("SELECT row FROM unavailable")]
+        with self.decoding():
+            return [int(row) for (row,) in self._execute("SELECT row FROM unavailable")]
 
     def set_available(self, rows: Iterable[int], available: bool) -> None:
         query = "INSERT OR IGNORE INTO unavailable VALUES (?)"

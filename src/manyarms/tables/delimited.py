@@ -30,9 +30,12 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 _TOP_CHARACTERS = 2_000_000
 _END = "\0"
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Windows-1252 decodes nearly any bytes, but Western text has no four such characters in a row,
-# nor these signs, which begin Japanese kana.
-_GARBLED = re.compile(r"[^\x00-\x7f\xa0–—…]{4}|[\u0192\u201a]")
+# Windows-1252 decodes nearly any bytes. But Western text has no four such characters in a row, no
+# cell that is just two or three different ones, and none of these signs, common elsewhere.
+_GARBLED = re.compile(
+    r"[^\x00-\x7f\xa0–—…]{4}|[\u0192\u201a¤¦¨¯¸ˆ˜]"
+    r"|(?<![^\n\t,;|])([^\x00-\x7f\xa0±])(?!\1)[^\x00-\x7f\xa0]{1,2}(?![^\r\n\t,;|])"
+)
 _MARKUP = re.compile(r'\s*(<(!doctype|html|table|\?xml)\b|(\[\s*)?\{\s*")', re.IGNORECASE)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,21 @@ from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.tables.table import Table, as_text, first
 
-MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "--", "–", "—", "?")
+MISSING = (
+    "", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "--", "–", "—", "?", "\\n"
+)  # fmt: skip
 UNITS = (
     r"%|[$€£¥]|[°º] ?[CF]?|℃|K|[mµμunp]?M|[kmµμun]?(?:g|L|l|mol)(?:/(?:[mµμu]?[Ll]|k?g|mol))?"
     r"|(?:mol|wt|vol) ?%|h|hrs?|min|m?s|sec|days?|[cmµμun]m|eq\.?|equiv\.?|m?bar|atm|psi|[kM]?Pa"
     r"|rpm|ppm|k?Da|USD|EUR|GBP"
 )
-_SAME_UNITS = {"percent": "%", "hr": "h", "hrs": "h", "sec": "s", "USD": "$", "EUR": "€"}
+_SAME_UNITS = {
+    "percent": "%", "pct": "%", "hr": "h", "hrs": "h", "hours": "h", "sec": "s",
+    "USD": "$", "EUR": "€", "GBP": "£",
+}  # fmt: skip
 _PARTS = rf"^(?<sign>[-+]?)(?<money>[$€£¥])?\s?(?<digits>[-+]?[\d.,][\d.,\s'’]*?(?:[eE][-+]?\d+)?)\s?(?<unit>{UNITS})?$"  # noqa: E501
+_DOTTED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_MIXED_SIZES = (_DOTTED, r"^[-+]?[1-9]\d\d$")
 
 
 class Parsed(NamedTuple):
@@ -96,7 +104,7 @@ def quick_numbers(table: Table, texts: pl.DataFrame) -> pl.DataFrame:
         cells = pointless.str.replace(",", ".", literal=True)
     elif table.decimal_mark is None and table.separator == ";":
         # Semicolons come with decimal commas, so a point between them may mark thousands.
-        cells = pl.when(~cells.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).then(cells)
+        cells = pl.when(~cells.str.contains(_DOTTED)).then(cells)
     return texts.select(cells.cast(pl.Float64, strict=False))
 
 
@@ -107,6 +115,9 @@ def parse_numbers(table: Table, name: str) -> Parsed:
         values = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
         return Parsed(values.fill_nan(None), pl.repeat(False, len(cells), eager=True), {})
     cells = as_text(cells)
+    # Tabs say nothing of the decimal mark. Beside 950, 12.500 is as doubtful as between semicolons.
+    if table.separator in "\t|" and all(cells.str.contains(it).any() for it in _MIXED_SIZES):
+        table = table if table.decimal_mark else replace(table, separator=";")
     values = quick_numbers(table, cells.to_frame()).to_series()
     units: dict[str, int] = {}
     if values.null_count() > cells.null_count():
@@ -121,7 +132,7 @@ def parse_numbers(table: Table, name: str) -> Parsed:
 def plain_unit(unit: str) -> str:
     """One spelling for each unit."""
     unit = re.sub(r"[μu](?=[MgLlms])", "µ", "".join(unit.split()))
-    return _SAME_UNITS.get(unit, unit)
+    return re.sub(r"\b([kmµn]?)l\b", r"\1L", _SAME_UNITS.get(unit, unit))
 
 
 def _with_mark(digits: pl.Series, mark: str) -> pl.Series:

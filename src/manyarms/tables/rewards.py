@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from manyarms.errors import InputError
 from manyarms.tables.numbers import UNITS, check_numbers, not_a_number, parse_numbers, plain_unit
 from manyarms.tables.scales import Scale, common_scale, scale_of
-from manyarms.tables.table import Table, as_text, first
+from manyarms.tables.table import Table, as_text, first, folded, without_unit
 
 FAILED = ("failed", "fail")
 PENDING = ("pending", "tbd")
+_MOST_UNITS = 100
 _TRUTH = {"yes": 1.0, "no": 0.0}
+_INITIALS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 
 
 class Rewards(NamedTuple):
@@ -45,12 +47,14 @@ def read_rewards(table: Table, column: str) -> Rewards:
     """Read numbers such as `1,5` and `85%` (which is 85), yes or no, blanks, `NA` and `failed`."""
     name = table.column(column)
     values, unread, units = parse_numbers(table, name)
-    unit = _one_unit(table, name, units)
+    unit = _one_unit(table, name, units or _units_beside(table, name, values))
     failed = started = np.zeros(len(table), np.bool_)
     if unread.any():
         words = as_text(table.cells[name]).str.strip_chars().str.to_lowercase().fill_null("")
         if values.null_count() == len(values):
-            values = words.replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
+            # A lone F or N may as well stand for "failed" or "not run".
+            truths = next((it for it in _INITIALS if next(iter(it)) in words), _TRUTH)
+            values = words.replace_strict(truths, default=None, return_dtype=pl.Float64)
         unknown = unread & values.is_null() & ~words.is_in([*FAILED, *PENDING])
         if unknown.any():
             remedy = "Write a number, write 'failed', or leave it empty."
@@ -92,10 +96,28 @@ def _scale(table: Table, rewards: Rewards) -> Scale:
     return scale_of(rewards.values, place, rewards.unit)
 
 
+def _units_beside(table: Table, name: str, values: pl.Series) -> dict[str, int]:
+    """The first row with each unit, where a column such as `yield unit` or `unit` gives them."""
+    names = table.cells.columns
+    own = rf"{re.escape(without_unit(folded(name)))}_units?"
+    after = names[names.index(name) + 1 :][:1]
+    for column in (it for it in names if re.fullmatch(own, folded(it)) or it in after):
+        if re.fullmatch(f"units?|{own}", folded(column)):
+            cells = as_text(table.cells[column]).set(values.is_null(), None)
+            rows = (cells.is_first_distinct() & cells.is_not_null()).arg_true()[:_MOST_UNITS]
+            # A bare `unit` may be a piece of equipment.
+            if folded(column) not in ("unit", "units") or cells.str.contains(f"^({UNITS})$").any():
+                firsts = {plain_unit(cells[row]): row for row in reversed(rows.to_list())}
+                return dict(sorted(firsts.items(), key=lambda it: it[1]))
+    return {}
+
+
 def _one_unit(table: Table, name: str, written: Mapping[str, int]) -> str | None:
     """The unit that a column's cells and header agree on."""
     brackets = re.search(r".[(\[]([^(\[]+)[)\]]$", name)
-    header = table.units.get(name, brackets[1] if brackets else "").strip("()[] -")
+    bare = re.search(rf".[ _/]({UNITS}|pct|percent)$", name)
+    named = brackets[1] if brackets else "%" if "%" in name else bare[1] if bare else ""
+    header = table.units.get(name, named).strip("()[] -")
     header = "%" if "%" in header else plain_unit(header)
     # Beside a unit in the cells, other words in brackets are a remark, such as (by NMR).
     stated = [header] if header and (not written or re.fullmatch(UNITS, header)) else []

@@ -20,6 +20,7 @@ SHEET_CELLS = 50_000_000
 SAVE_AS_CSV = "Save the table as CSV or Parquet."
 # A sheet is unpacked as a full rectangle. Past this size, one cell in a hundred must be in use.
 _SPARSE_CELLS, _SPARSENESS = 1_000_000, 100
+_SEARCHED_BYTES = 50_000_000
 _EXCEL_PERCENT = {"9": "0%", "10": "0.00%"}
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
@@ -142,10 +143,28 @@ def _xlsx(archive: zipfile.ZipFile, name: str) -> Iterator[tuple[str, Survey]]:
         link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
         part = parts.get(posixpath.join("/xl", targets.get(link, "")).lower()[1:])
         survey = Survey(f"{name}, sheet {title!r}")
-        if part:
+        if part and not _is_plain(archive, part, formats, survey):
             with archive.open(part) as xml:
                 _xlsx_cells(xml, formats, survey, stale=stale)
         yield title, survey
+
+
+def _is_plain(
+    archive: zipfile.ZipFile, part: str, formats: dict[str, Format | None], survey: Survey
+) -> bool:
+    """Whether a sheet is compact, with no formula or format that matters. That saves parsing it."""
+    if any(formats.values()) or archive.getinfo(part).file_size > _SEARCHED_BYTES:
+        return False
+    xml = archive.read(part)
+    cells = re.findall(rb'<c r="([A-Z]{1,3})(\d{1,7})"', xml)
+    if not cells or len(cells) != len(re.findall(rb"[<:]c\b", xml)) or re.search(rb"<f\b", xml):
+        return False
+    letters, rows = map(set, zip(*cells, strict=True))
+    corner = max(map(int, rows)) - 1, max(_column(it.decode()) for it in letters)
+    filled = xml.count(b"</c>")
+    if is_compact := (corner[0] + 1) * (corner[1] + 1) <= _SPARSENESS * filled:
+        survey.fill(corner, filled)
+    return is_compact
 
 
 def _xlsx_cells(

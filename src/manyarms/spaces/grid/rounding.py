@@ -41,4 +41,8 @@ def equal_level(meant: Sequence[Any], typed: Any) -> int | None:
     levels = of_list([level if type(level) in (int, float) else np.nan for level in meant])
     number = of_list(as_meant([typed]))
     equal = np.flatnonzero(compare(levels, "=", number).yes)
+    # What is left of 0.1 + 0.2 − 0.3 is rounding beside the other levels, though not beside 0.
+    sizes = np.abs(levels.values[np.abs(levels.values) > 0])
+    if len(sizes) and abs(typed) <= min(ROUNDING * sizes.max(), sizes.min() / 1e6):
+        equal = np.flatnonzero(levels.values == 0)
     return int(equal[0]) if len(equal) == 1 else None
