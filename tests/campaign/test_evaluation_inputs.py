@@ -167,3 +167,24 @@ def test_slot_as_a_context_of_the_users_own(create):
     logger.observe_many(made, rewards + noise[0])
     policy.observe_many([it.action for it in made], rewards + noise[1], contexts=places)
     assert ma.evaluate(logger, policy).doubly_robust.low > 0.9  # 0.5 if the place is lost
+
+
+def clicks(count=2000):
+    rng = np.random.default_rng(0)
+    return pl.DataFrame({"action": rng.integers(3, size=count), "reward": rng.random(count) < 0.1})
+
+
+def test_propensities_that_are_missing_where_nothing_was_earned_are_refused():
+    log, every_fifth = clicks(), pl.int_range(pl.len()) % 5 == 0
+    biased = log.with_columns(propensity=pl.when(pl.col("reward") | every_fifth).then(1 / 3))
+    with pytest.raises(ma.InputError, match="could mislead"):
+        ma.evaluate(biased, "uniform")
+    by_chance = log.with_columns(propensity=pl.when(~every_fifth).then(1 / 3))
+    assert "400 rows with no propensity" in str(ma.evaluate(by_chance, "uniform"))
+
+
+@pytest.mark.parametrize(("click", "none"), [("t", "f"), ("Y", "N"), ("1", r"\N")])
+def test_clicks_as_a_database_exports_them(click, none):
+    log = clicks().with_columns(propensity=1 / 3)
+    spelt = log.with_columns(reward=pl.when("reward").then(pl.lit(click)).otherwise(pl.lit(none)))
+    assert str(ma.evaluate(spelt, "uniform", empty_reward=0)) == str(ma.evaluate(log, "uniform"))

@@ -125,6 +125,7 @@ def _of_table(table: Table, reading: Reading) -> Log:
     rewards, notes = missing.rewards_per_trial(table, reward, weighted, reading.empty_reward)
     notes = [*table.notes, *notes]
     if unweighted := (~weighted).sum():
+        missing.check_lost_by_chance(table, propensity, weighted, rewards)
         notes.append(f"Left out {unweighted:,} rows with no propensity, as if missing by chance.")
     kept = np.flatnonzero(~np.isnan(rewards + chances))
     if not len(kept):

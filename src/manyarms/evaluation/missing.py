@@ -1,4 +1,4 @@
-"""What a row with no reward means. Leaving out the rows that earned nothing inflates any policy."""
+"""What an empty cell of a log means. Leaving out rows that earned nothing inflates any policy."""
 
 from numbers import Real
 from typing import Any
@@ -13,6 +13,7 @@ from manyarms.tables import Table, read_numbers, read_rewards
 from manyarms.tables.table import as_text
 
 SKIP = "skip"
+_STANDARD_ERRORS = 4
 
 
 def is_export(table: Table) -> bool:
@@ -65,3 +66,23 @@ def rewards_per_trial(
     if lost := (np.isnan(rewards) & used).sum():
         notes.append(f"Left out {lost:,} rows with no reward, as if missing by chance.")
     return rewards, notes
+
+
+def check_lost_by_chance(table: Table, column: str, used: Bools, rewards: Floats) -> None:
+    """Refuse to leave out the rows with no propensity if they earned more or less than the rest.
+
+    An export is exempt: its results that were never suggested have none.
+    """
+    earned = np.nan_to_num(rewards)
+    if is_export(table) or not used.any():
+        return
+    kept, lost = earned[used], earned[~used]
+    error = earned.std() * np.sqrt(1 / len(kept) + 1 / len(lost))
+    # One odd row is many standard errors off, so leaving them out must also move the mean.
+    moved = abs(kept.mean() - earned.mean()) > earned.std() / np.sqrt(len(earned))
+    if moved and error and abs(kept.mean() - lost.mean()) > _STANDARD_ERRORS * error:
+        raise InputError(
+            f"{table.place(used.argmin(), column)} is empty, like {len(lost):,} rows in all. They "
+            f"earned {lost.mean():.3g} on average and the others {kept.mean():.3g}, so leaving "
+            "them out could mislead. Fill them in, or delete them if another policy chose them."
+        )
