@@ -69,6 +69,65 @@ def test_only_our_own_untouched_output_is_replaced(cli, command, name):
     refused(cli, f"{command} {name}")
 
 
+def lose_the_time(name):
+    """As a copy, a checkout on Windows or a disk with coarse times does."""
+    if not name.endswith(".parquet"):
+        Path(name).write_bytes(Path(name).read_bytes().replace(b"\n", b"\r\n"))
+    os.utime(name, (1e9, 1e9))
+
+
+@pytest.mark.parametrize(("command", "name"), [*WRITERS.items()][:6])
+def test_our_output_is_known_by_its_content_in_a_copied_folder(cli, command, name):
+    cli("campaign choose c --batch 2")
+    cli(f"{command} {name}")
+    lose_the_time(name)
+    Path("r.csv").write_text("decision,reward\n1,7.5\n")
+    cli("campaign observe c r.csv")
+    cli(f"{command} {name}")
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_a_plate_with_predictions_is_known_by_its_content(cli, separator):
+    rows = [f"{kind},{x}.5,{x if kind == 'a' else ''}," for kind in "abc" for x in (1, 2, 3)]
+    text = "\n".join(["kind,x,y,notes", *rows])
+    Path("t.csv").write_text(text.translate({44: ";", 46: ","}) if separator == ";" else text)
+    command = "suggest t.csv --reward y --batch 2 --out o.csv"
+    cli(command)
+    header, first, *rest = Path("o.csv").read_text().splitlines()
+    for column, typed in {"notes": "spilt", "y": "3", "x": "9", "predicted": "99"}.items():
+        cells = dict(zip(header.split(separator), first.split(separator), strict=True))
+        edited = separator.join((cells | {column: typed}).values())
+        Path("o.csv").write_text("\n".join([header, edited, *rest]))
+        refused(cli, command)
+    Path("o.csv").write_text("\n".join([header, first, *rest]))
+    cli(command)
+
+
+def test_an_edited_export_and_another_campaigns_sheet_are_kept(cli):
+    cli("campaign choose c --batch 9 --out sheet.csv")
+    lose_the_time("sheet.csv")
+    cli("campaign init d t.csv --once --reward y")
+    refused(cli, "campaign choose d --out sheet.csv")
+    Path("r.csv").write_text("decision,reward\n1,7.5\n")
+    cli("campaign observe c r.csv")
+    cli("campaign export c --out log.csv")
+    Path("log.csv").write_text(Path("log.csv").read_text().replace(",7.5,", ",75,"))
+    refused(cli, "campaign export c --out log.csv")
+
+
+def test_typed_results_are_kept_even_if_the_time_matches_by_chance(cli, monkeypatch):
+    cli("campaign choose c --out o.csv")
+    Path("o.csv").write_text(Path("o.csv").read_text().rstrip() + "41\n")
+    monkeypatch.setattr("manyarms.cli.outputs.Destination._is_untouched", lambda self: True)
+    refused(cli, "campaign choose c --out o.csv")
+
+
+def test_an_empty_file_is_replaced(cli):
+    Path("made_by_mktemp").touch()
+    cli("campaign choose c --out made_by_mktemp")
+    assert Path("made_by_mktemp").read_text().startswith("decision,")
+
+
 def test_reproduce_checks_every_file_first(cli, monkeypatch):
     monkeypatch.setitem(EXHIBITS, "ball", lambda _: Exhibit(Figure(), pl.DataFrame({"a": [1]}), ""))
     cli("reproduce --only ball")
@@ -79,6 +138,7 @@ def test_reproduce_checks_every_file_first(cli, monkeypatch):
 
 
 def test_output_of_another_kind_and_inputs_are_kept(cli):
+    cli("campaign observe c known.csv --reward y")
     cli("campaign export c --out log.csv")
     refused(cli, "campaign choose c --out log.csv")
     refused(cli, "campaign init c t.csv --repeat --reward y")

@@ -1,6 +1,7 @@
 """What the commands say about going on."""
 
 import re
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -69,3 +70,27 @@ def test_the_advice_looks_ahead_by_the_last_plate(bench, layout, options, batch)
         bench.write("t.csv", HEAD, *rows)
     assert bench.suggest(f"--tolerance 1 {options}")["progress"]["batch"] == batch
     assert f"{batch} more tests" in bench.err
+
+
+def test_many_results_in_the_table_are_not_taken_for_one_plate(bench):
+    rows = (
+        f"{a},{b},{min(a, 8) * 10 + b / 10 if b < 12 else ''}" for a in range(15) for b in range(20)
+    )
+    bench.write("t.csv", "a,b,yield", *rows)
+    progress = bench.suggest("--tolerance 10")["progress"]
+    assert (progress["trials"], progress["batch"], progress["stalled"]) == (180, 60, True)
+
+
+def test_status_and_its_report_look_ahead_by_the_batch_given(bench):
+    bench.init()
+    bench.observe(bench.write("r.csv", HEAD, *map("{},{}".format, bench.rows, range(12))))
+    found = bench.run("campaign status c --tolerance 1 --batch 5 --report r.html --json")
+    assert found["progress"]["batch"] == 5
+    assert "5 more tests" in Path("r.html").read_text("utf-8")
+
+
+def test_a_campaign_with_a_failed_action_is_all_tried_in_the_end(bench):
+    bench.init()
+    bench.observe(bench.write("p1.csv", HEAD, f"{bench.rows[0]},failed"))
+    bench.observe(bench.write("p2.csv", HEAD, *map("{},{}".format, bench.rows[1:], range(23))))
+    assert bench.run("campaign status c --tolerance 1 --json")["progress"]["stop"]

@@ -16,7 +16,7 @@ _FEWEST_ACTIONS = 8
 # A poor first plate can look like a plateau. This keeps the chance above 5% after one plate, and
 # adds under 1% after three.
 _POOR_START = 0.42
-_LARGEST_PLATE = 96
+LARGEST_PLATE = 96
 
 
 def default_batch(last_batch: int, results: int) -> int:
@@ -41,7 +41,7 @@ def measures(means: Floats, tolerance: float, batch: float) -> Floats | None:
 def poor_start(results: int, batch: int, last_batch: int) -> float:
     """The part of the chance that allows for all the results being from an unlucky start."""
     # A larger batch is a table of earlier work, and not one plate.
-    plate = max(batch, min(last_batch, _LARGEST_PLATE))
+    plate = max(batch, min(last_batch, LARGEST_PLATE))
     return _POOR_START * (plate / (plate + results)) ** 3
 
 

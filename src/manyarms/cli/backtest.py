@@ -1,11 +1,13 @@
 """`manyarms backtest`."""
 
 from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from manyarms.cli.console import note
 from manyarms.cli.options import (
     READING,
-    BoundsText,
     Columns,
     Flag,
     Minimize,
@@ -30,7 +32,7 @@ def backtest(
     once: Flag = False,
     noise: float = 0.0,
     minimize: Minimize = False,
-    bounds: BoundsText = None,
+    bounds: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     runs: int = 20,
     baselines: str | None = None,
     seed: int = 0,
@@ -45,6 +47,7 @@ def backtest(
         batch: Tests chosen at once.
         once: Never test a row twice, as in `suggest`.
         noise: The standard deviation of Gaussian noise added to each test.
+        bounds: Refuse a reward far outside LOW,HIGH. As in `suggest`, they change no choice.
         runs: How many runs.
         baselines: all, none, or some of two-step, linucb, greedy, epsilon-greedy, independent and
             uniform, as A,B. By default, uniform; with --report, greedy too.

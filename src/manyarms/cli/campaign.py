@@ -175,6 +175,7 @@ def status(
     *,
     best: int = 5,
     tolerance: float | None = None,
+    batch: int | None = None,
     context: _Context = None,
     report: Path | None = None,
     force: Force = False,
@@ -185,13 +186,15 @@ def status(
     Args:
         best: How many of the best actions to show.
         tolerance: Say whether to go on, given that a gain of this size or less does not matter.
+        batch: How many tests that advice looks ahead. By default, the last batch or a third of
+            the results.
         report: Write a report to this HTML file.
         json: Print one JSON object.
     """
     from manyarms.cli.campaign_status import show
     from manyarms.cli.campaign_steps import read_context
 
-    show(campaign, best, tolerance, read_context(context), report, force, json)
+    show(campaign, best, tolerance, batch, read_context(context), report, force, json)
 
 
 @app.command(sort_key=4)

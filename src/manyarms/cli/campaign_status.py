@@ -14,7 +14,7 @@ from manyarms.campaign import Campaign
 from manyarms.campaign.sheets import described
 from manyarms.checks import whole_number
 from manyarms.cli.console import note, print_json
-from manyarms.cli.outputs import Destination
+from manyarms.cli.outputs import Report
 from manyarms.errors import ExhaustedError
 from manyarms.tables.table import listing
 
@@ -25,30 +25,28 @@ def show(
     path: Path,
     count: int,
     tolerance: float | None,
+    batch: int | None,
     context: Any,
     report: Path | None,
     force: bool,
     json: bool,
 ) -> None:
     count = whole_number("--best", count, 1, _MOST_SHOWN)
-    page = None if report is None else Destination(report, "report", force, [path])
+    batch = None if batch is None else whole_number("--batch", batch)
+    page = None if report is None else Report(report, force, [path])
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
         bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
     informed = counts["observed"] + counts["defaulted"] > 0
     best = _best(bandit, count, context, unavailable) if informed else None
-    progress = (
-        bandit.progress(tolerance, context=context, exclude=unavailable) if informed else None
-    )
+    asked = {"tolerance": tolerance, "batch": batch, "context": context, "exclude": unavailable}
+    progress = bandit.progress(**asked) if informed else None
     if page is not None:
         from manyarms.report import write_report
 
         command = shlex.join(["manyarms", "campaign", "status", str(path), "--report", str(report)])
         with page.writing() as draft:
-            write_report(
-                bandit, draft, command=command, context=context, exclude=unavailable,
-                tolerance=tolerance,
-            )  # fmt: skip
+            write_report(bandit, draft, command=command, **asked)
         note(f"Wrote {report}.")
     if json:
         print_json(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,19 @@ from manyarms.campaign.export import action_series
 from manyarms.campaign.sheets import described
 from manyarms.cli.console import note, print_json
 from manyarms.cli.options import Columns, Reading
-from manyarms.cli.outputs import Destination, RowsOutput
+from manyarms.cli.outputs import Destination, RowsKind, RowsOutput
 from manyarms.errors import InputError
 from manyarms.models.adaptive import Adaptive
 from manyarms.protocols import Space
 from manyarms.screening.factors import read_factors
 from manyarms.screening.learnable import RANDOM, describe_useless, is_blind
+from manyarms.screening.locating import whole_numbers
 from manyarms.screening.observing import Observer
 from manyarms.screening.screen import Screen, read_screen
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.storage import is_campaign
+from manyarms.tables import Table
 from manyarms.tables.conditions import rows_where
 
 _EFFECTS = {
@@ -160,6 +163,20 @@ def sheet(space: Space, decisions: list[Decision]) -> pl.DataFrame:
     return described(space, frame)
 
 
+def _exported_again(path: Path, old: Table) -> pl.DataFrame:
+    """The decisions of an earlier sheet or export. Those that it shows as pending stay so."""
+    ids = pl.DataFrame({"decision": whole_numbers(old, "decision")})
+    with Campaign.open(path) as campaign:
+        known = ids.join(campaign.export(), "decision", maintain_order="left")
+        rows = described(campaign.space, known)
+    if "status" not in old.cells.columns or len(rows) != len(old):
+        return rows
+    was_pending = old.cells["status"].cast(pl.String) == "pending"
+    return rows.with_columns(
+        status=pl.when(was_pending).then(pl.lit("pending")).otherwise("status")
+    )
+
+
 class Output:
     """Where a campaign's rows go. Making one refuses a bad place, before any decision is made."""
 
@@ -175,8 +192,11 @@ class Output:
     ) -> None:
         if separator not in (",", ";", "\t", "|"):
             raise InputError(f"--separator must be one of , ; | or a tab, not {separator!r}")
-        kind = "sheet of decisions" if to_fill_in else "export"
-        self.file = RowsOutput(path, kind, force, [campaign], parquet=not to_fill_in)
+        columns, rewritten = ["decision", "action", "reward"], partial(_exported_again, campaign)
+        kind = RowsKind("export", [*columns, "status"], None, rewritten)
+        if to_fill_in:
+            kind = RowsKind("sheet of decisions", columns, "reward", rewritten)
+        self.file = RowsOutput(path, kind, force, [campaign])
         self._separator, self._json = separator, json
 
     def save(self, rows: pl.DataFrame) -> bool:

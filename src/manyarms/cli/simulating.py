@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from manyarms.cli.console import note, print_json, progress_bar
 from manyarms.cli.options import Flag, Force
-from manyarms.cli.outputs import Destination
+from manyarms.cli.outputs import Report
 from manyarms.errors import InputError
 
 if TYPE_CHECKING:
@@ -80,13 +80,13 @@ class Output:
 
     def check(self, *inputs: Path) -> None:
         if self.report is not None:
-            Destination(self.report, "report", self.force, inputs)
+            Report(self.report, self.force, inputs)
 
     def write(self, subject: "Result | Sweep", command: str, reward: str = "reward") -> None:
         if self.report is not None:
             from manyarms.report import write_report
 
-            with Destination(self.report, "report", self.force).writing() as draft:
+            with Report(self.report, self.force).writing() as draft:
                 write_report(subject, draft, command=command, reward=reward)
             note(f"Wrote the report to {self.report}.")
 

@@ -1,5 +1,6 @@
 """`manyarms suggest`: the next rows to test."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -59,14 +60,13 @@ def suggest(
         json: Print one JSON object.
     """
     from manyarms.cli.console import note, print_json, progress_bar
-    from manyarms.cli.outputs import RowsOutput
+    from manyarms.cli.outputs import RowsKind, RowsOutput
     from manyarms.screening import plate
     from manyarms.screening.candidates import GridCandidates, ListedCandidates
     from manyarms.screening.factors import read_factors
-    from manyarms.screening.screen import read_screen
+    from manyarms.screening.screen import PREDICTIONS, read_screen
 
     paths, limits = expanded(results), parse_bounds(bounds)
-    output = RowsOutput(out, "plate", force, [table, *paths])
     files = reading.results(paths, columns.reward)
     source, keywords = reading.candidates(table, columns, grid=grid), columns.keywords()
     ignore = keywords["ignore"]
@@ -78,6 +78,9 @@ def suggest(
         if grid
         else ListedCandidates(read_screen(source, **keywords), where)
     )
+    reward, rewritten = candidates.reward, partial(plate.rewritten, candidates)
+    kind = RowsKind("plate", [reward, *PREDICTIONS], reward, rewritten)
+    output = RowsOutput(out, kind, force, [table, *paths])
     try:
         history = plate.gather(candidates, files, columns.reward, ignore, limits)
     finally:

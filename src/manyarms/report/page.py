@@ -95,11 +95,13 @@ def _sweep(sweep: Sweep) -> dict[str, Any]:
     }
 
 
-def _bandit(bandit: Bandit, context: Any, exclude: Any, tolerance: float | None) -> dict[str, Any]:
+def _bandit(
+    bandit: Bandit, context: Any, exclude: Any, tolerance: float | None, batch: int | None
+) -> dict[str, Any]:
     if not bandit.log.observations(bandit.space):
         return {"title": "Progress", "answer": "There are no results yet.", "seed": bandit.seed}
     found = findings(bandit, context, exclude)
-    progress = bandit.progress(tolerance, context=context, exclude=exclude)
+    progress = bandit.progress(tolerance, batch=batch, context=context, exclude=exclude)
     return {
         "title": "Progress",
         "answer": str(progress),
@@ -120,6 +122,7 @@ def write_report(
     context: Any = None,
     exclude: Any = None,
     tolerance: float | None = None,
+    batch: int | None = None,
 ) -> None:
     """Write one offline HTML file that opens with the answer in a sentence.
 
@@ -127,7 +130,7 @@ def write_report(
         subject: the result of `simulate`, `backtest` or `sweep`, or a live `Bandit`.
         command: what reproduces the report, shown at its end with the seed.
         reward: what to call the reward.
-        context, exclude, tolerance: for a bandit, as in `Bandit.progress`.
+        context, exclude, tolerance, batch: for a bandit, as in `Bandit.progress`.
     """
     check_writable(path)
     if isinstance(subject, Result):
@@ -135,7 +138,7 @@ def write_report(
     elif isinstance(subject, Sweep):
         parts = _sweep(subject)
     elif isinstance(subject, Bandit):
-        parts = _bandit(subject, context, exclude, tolerance)
+        parts = _bandit(subject, context, exclude, tolerance, batch)
     else:
         raise plotting.not_a_subject(subject)
     pages = jinja2.Environment(

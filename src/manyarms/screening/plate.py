@@ -11,7 +11,7 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit.bounds import Bounds
-from manyarms.bandit.gain import default_batch
+from manyarms.bandit.gain import LARGEST_PLATE, default_batch
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, whole_number
@@ -21,7 +21,7 @@ from manyarms.screening.history import History
 from manyarms.screening.learnable import RANDOM, is_blind
 from manyarms.screening.results import check_bounds, read_results
 from manyarms.screening.screen import PREDICTIONS
-from manyarms.tables import Table
+from manyarms.tables import Table, read_numbers
 from manyarms.tables.table import listing
 
 Candidates = ListedCandidates | GridCandidates
@@ -144,9 +144,10 @@ def choose(
 
     @cache
     def assess() -> tuple[dict[str, Any], Progress]:
-        # It looks ahead by no less than the plate asked for. With no clue, all was one plate.
+        # It looks ahead by no less than the plate asked for. Few results may be one plate.
         count = len(results.rewards)
-        ahead = default_batch(max(results.last_batch, batch or 0) or count, count)
+        last = max(results.last_batch, batch or 0) or (count if count <= LARGEST_PLATE else 0)
+        ahead = default_batch(last, count)
         lost = unanswered[: len(failed)] or None
         progress = bandit.progress(tolerance, batch=ahead, among=candidates.among, exclude=lost)
         guessed = candidates.label(progress.recommendation)
@@ -166,6 +167,15 @@ def choose(
     counts = {"results": len(results.rewards), "failed": len(failed), "pending": len(pending)}
     counts["candidates"] = left
     return Plate(rows, counts, exact, candidates.reward, random, best, assess if best else None)
+
+
+def rewritten(candidates: Candidates, plate: Table) -> pl.DataFrame | None:
+    """An earlier plate's rows as the candidates spell them. None if its predictions are edited."""
+    mean, low, high = (read_numbers(plate, name, blanks=True) for name in PREDICTIONS)
+    if not (np.isnan([mean, low, high]).all() or ((low <= mean) & (mean <= high)).all()):
+        return None
+    rows = candidates.sheet(candidates.space.decode(candidates.locate(plate)))
+    return rows.with_columns(plate.cells.select(candidates.reward, *PREDICTIONS))
 
 
 def _batch_size(batch: int | None, left: int, table: str) -> int:
