@@ -122,6 +122,14 @@ def test_forgetting_recovers_after_the_best_action_changes(problem):
     assert problem.quality(bandit) < 0.25
 
 
+def test_predictions_stay_near_the_rewards_after_they_change(problem):
+    bandit = problem.bandit()
+    problem.teach(bandit, lambda mean: mean, 20)
+    for _ in range(10):
+        problem.teach(bandit, lambda mean: 1 - mean, 4)
+        assert np.abs(problem.predict(bandit)[:, 0] - 0.5).max() < 1.5
+
+
 def test_counts_of_clicks_give_rates_and_more_trials_narrow_them(problem):
     widths, rates = [], np.array([0.01 + 0.04 * problem.mean(a) for a in problem.actions])
     for trials in (100, 100_000):
