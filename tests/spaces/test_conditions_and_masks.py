@@ -28,7 +28,7 @@ def test_a_level_is_what_was_meant_and_small_levels_stay_apart():
     levels = np.arange(-1, 1, 0.1)
     assert levels[10] != 0
     grid = ma.Grid({"a": levels}, "a IN (0, 0.1)")
-    assert grid.offered().index.tolist() == [10, 11] and grid.locate({"a": 0})[0] == 10
+    assert grid.offered().whole().index.tolist() == [10, 11] and grid.locate({"a": 0})[0] == 10
     assert ma.Grid({"a": [0, 1e-20, 1e-15, 1.0]}).count("0 < a < 1e-15").number == 1
     assert ma.Grid({"a": [-1 / 3, 0.0, 1 / 3]}).count("3 * a = 1").number == 1
 

@@ -13,8 +13,8 @@ from manyarms.errors import ExhaustedError, InputError, LimitError, UnknownError
 from manyarms.protocols import RowSet
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
-from manyarms.spaces.grid.additive import rank_additive
-from manyarms.spaces.grid.climbing import climb
+from manyarms.spaces.additive import rank_additive
+from manyarms.spaces.climbing import climb
 
 FACTORS = {"ligand": ["a", "b", "c"], "temp": [60, 20, 40.5, 80], "dry": [True, False], "n": [1, 2]}
 COMBINATIONS = [

@@ -66,9 +66,7 @@ class Evidence:
     @classmethod
     def of(cls, outlook: Outlook, tested: Tested, lost: Ints, context: Contexts | None) -> Self:
         """`lost` are rows that failed and cannot be tried again."""
-        offered = outlook.space.offered()
-        if len(offered) > _SAMPLE:
-            offered = offered[np.random.default_rng(0).choice(len(offered), _SAMPLE, replace=False)]
+        offered = outlook.space.offered().sample(_SAMPLE)
         if outlook.space.schema.size is None:
             return cls(outlook, tested, math.inf, offered)
         tried, untested = np.append(tested.rows.index, lost), math.inf

@@ -109,7 +109,7 @@ def certify(
     trials = sum(play.trials.sum() for play in plays)
     contextual = any(play.context is not None for play in plays)
     if context is not None or not plays:
-        nothing = outlook.space.schema.sample()[:0]
+        nothing = outlook.space.schema.source.sample(0)
         plays.append(_Plays(context, nothing, np.empty(0)))
     regrets, gaps, untested, recommendation = np.zeros(draws), np.zeros(draws), 0, None
     tested = np.unique(np.concatenate([np.empty(0, int), *(g.rows.index for g in groups)]))

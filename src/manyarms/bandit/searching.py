@@ -13,8 +13,7 @@ from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Scores,
 from manyarms.rules import Request, Search
 from manyarms.scores.blend import Stacked
 from manyarms.scores.shifted import Shifted
-from manyarms.scores.weights import Weights
-from manyarms.spaces.catalogue.search import top_of_list
+from manyarms.spaces import searches
 
 
 def reusable(among: Any) -> Any:
@@ -139,12 +138,9 @@ class CandidateSearch(SpaceSearch):
         return np.ones(len(index), np.bool_)
 
     def _top(self, scores: Scores, k: int, barred: RowSet | None) -> Found:
-        offered: Rows = self.among
-        eligible = (barred or RowSet()).others(len(offered))
-        if isinstance(scores, Weights):
-            weights = scores.over(offered.numbers.shape[1])
-            return top_of_list(offered.numbers, np.flatnonzero(eligible), weights, k)
-        return scores.top(offered, k, eligible)
+        count = len(self.among)
+        positions = np.flatnonzero(barred.others(count)) if barred else np.arange(count)
+        return searches.top(scores, searches.ListedRows(self.among, positions), k)
 
     def rows(self, found: Any) -> Rows:
         rows: Rows = self.among[found]

@@ -57,11 +57,11 @@ class Columns:
 
     @classmethod
     def of(cls, schema: Schema) -> "Columns":
-        numbers = schema.sample().numbers if schema.dim else np.empty((1, 0))
-        ends = np.array([numbers.min(axis=0), numbers.max(axis=0)])
-        most = min(_SURVEYED_ROWS, _SURVEYED_CELLS // max(schema.dim, 1))
-        if len(numbers) > most:
-            numbers = numbers[np.random.default_rng(0).integers(len(numbers), size=most)]
+        numbers: Floats = np.empty((1, 0))
+        ends = numbers
+        if schema.dim:
+            most = min(_SURVEYED_ROWS, _SURVEYED_CELLS // schema.dim)
+            numbers, ends = schema.source.sample(most).numbers, schema.source.ranges()
         counts = 1 + np.count_nonzero(np.diff(np.sort(numbers, axis=0), axis=0), axis=0)
         few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
         stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))

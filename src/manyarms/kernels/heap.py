@@ -5,10 +5,13 @@
 
 import numpy as np
 
-from manyarms.kernels.compiler import inner, lean_kernel
-from manyarms.protocols import Bools, Floats, Found, Ints
+from manyarms.kernels.compiler import inner, lean_kernel, plain
+from manyarms.protocols.data import Bools, Floats, Ints
+from manyarms.protocols.found import Found
 
 NO_ROW = 2**62
+EVERY_ROW: Bools = np.empty(0, np.bool_)
+"""The mask by which kernels admit every row."""
 
 
 def empty_heaps(n: int, k: int) -> tuple[Floats, Ints]:
@@ -50,7 +53,7 @@ def offer(values: Floats, rows: Ints, draw: int, value: float, row: int) -> None
 
 
 @lean_kernel
-def offer_block(scores: Floats, first: int, eligible: Bools, values: Floats, rows: Ints) -> None:
+def _offer_block(scores: Floats, first: int, eligible: Bools, values: Floats, rows: Ints) -> None:
     """Offer n × r `scores`, of the rows from `first` on. An empty `eligible` admits every row."""
     for draw in range(len(scores)):
         floor = values[draw, 0]
@@ -58,3 +61,11 @@ def offer_block(scores: Floats, first: int, eligible: Bools, values: Floats, row
             if scores[draw, place] >= floor and (not len(eligible) or eligible[first + place]):
                 offer(values, rows, draw, scores[draw, place], first + place)
                 floor = values[draw, 0]
+
+
+def offer_values(
+    scores: Floats, first: int, mask: Bools | None, values: Floats, rows: Ints
+) -> None:
+    """`_offer_block`, for arrays of any type and order."""
+    eligible = EVERY_ROW if mask is None else plain(mask)
+    _offer_block(plain(scores, np.float64), first, eligible, values, rows)

@@ -5,6 +5,7 @@ from manyarms.protocols.data import (
     Bools,
     Codes,
     Contexts,
+    FeatureSource,
     Floats,
     Ints,
     Observations,
@@ -16,8 +17,9 @@ from manyarms.protocols.data import (
     Stream,
 )
 from manyarms.protocols.effects import EffectsPosterior, Experience, Joint, Spread
+from manyarms.protocols.found import Found
 from manyarms.protocols.model import Model, Posterior, Prediction, WeightPosterior
-from manyarms.protocols.score import Found, Scores
+from manyarms.protocols.score import Scores
 from manyarms.protocols.space import Space
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "Contexts",
     "EffectsPosterior",
     "Experience",
+    "FeatureSource",
     "Floats",
     "Found",
     "Ints",

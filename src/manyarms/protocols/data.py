@@ -1,6 +1,7 @@
 """The plain data that passes between spaces, models and the loop."""
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -14,10 +15,65 @@ Bools = NDArray[np.bool_]
 State = dict[str, NDArray[Any]]
 """Named arrays of numbers or text, never of objects: they are stored without pickling."""
 
+_CELLS_A_BLOCK = 1 << 20
+
+
+class FeatureSource(ABC):
+    """Rows of features in a fixed order, however they are stored. They need not fit in memory.
+
+    A subclass defines `__len__` and `take`, and may replace the rest with quicker ways.
+    """
+
+    __slots__ = ()
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, positions: Ints) -> "Rows":
+        """The rows at these positions."""
+
+    def blocks(self) -> Iterator["Rows"]:
+        """Every row in order, in one or more parts that each fit in memory."""
+        none, count = self.take(np.arange(0)), len(self)
+        step = _CELLS_A_BLOCK // (1 + none.numbers.shape[1] + none.codes.shape[1]) or 1
+        for start in range(0, count or 1, step):
+            yield self.take(np.arange(start, min(start + step, count)))
+
+    def sample(self, most: int) -> "Rows":
+        """Up to `most` different rows at random, in order, and the same on every call."""
+        if len(self) <= most:
+            return self.take(np.arange(len(self)))
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+    def whole(self) -> "Rows":
+        """Every row at once. Choosing and learning never ask for this; simulations do."""
+        blocks = [*self.blocks()]
+        return blocks[0] if len(blocks) == 1 else Rows.joined(blocks)
+
+    def ranges(self) -> Floats:
+        """2 × numeric columns: a low and a high end that no row passes."""
+        ends = np.array([(it.numbers.min(axis=0), it.numbers.max(axis=0)) for it in self.blocks()])
+        return np.array([ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)])
+
 
 @dataclass(frozen=True, slots=True)
-class Rows:
-    """The features of n actions."""
+class Subset(FeatureSource):
+    """The rows at some positions of another source."""
+
+    source: FeatureSource
+    positions: Ints
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, positions: Ints) -> "Rows":
+        return self.source.take(self.positions[positions])
+
+
+@dataclass(frozen=True, slots=True)
+class Rows(FeatureSource):
+    """The features of n actions, in memory."""
 
     numbers: Floats
     """n × numeric columns, float32 or float64."""
@@ -37,6 +93,13 @@ class Rows:
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Rows":
         return Rows(self.numbers[which], self.codes[which], self.index[which])
+
+    def take(self, positions: Ints) -> "Rows":
+        numbers, codes = self.numbers.take(positions, 0), self.codes.take(positions, 0)
+        return Rows(numbers, codes, self.index[positions])
+
+    def blocks(self) -> Iterator["Rows"]:
+        return iter((self,))
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
@@ -113,14 +176,21 @@ class Schema:
     levels: tuple[int, ...]
     """How many levels each categorical column has."""
     sample: Callable[[], Rows] = field(compare=False, repr=False)
-    """Typical rows, the same on every call: all of a catalogue, or a spread of any other space."""
+    """All of `source` in memory. Read `source` instead, unless every row is needed at once."""
     listed: bool = False
-    """Whether `sample` gives every row, in order."""
+    """Whether `source` has every row, in order. If not, it has a fixed spread of the actions."""
     context_numbers: int = 0
     context_levels: tuple[int, ...] = ()
     """Each category's codes lie below this."""
     context_category_names: tuple[str, ...] = ()
     """A slate's position comes as the category "slot"."""
+    storage: FeatureSource | None = field(default=None, compare=False, repr=False)
+    """Where the rows are kept, if they can be read without `sample`."""
+
+    @property
+    def source(self) -> FeatureSource:
+        """The rows that a model may read."""
+        return self.sample() if self.storage is None else self.storage
 
     @property
     def dim(self) -> int:

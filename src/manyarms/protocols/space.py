@@ -8,9 +8,10 @@ import numpy as np
 
 from manyarms.checks import finite_array
 from manyarms.errors import InputError
-from manyarms.protocols.data import Bools, Floats, Ints, Rows, RowSet, Schema, State
+from manyarms.protocols.data import Bools, FeatureSource, Floats, Ints, Rows, RowSet, Schema, State
+from manyarms.protocols.found import Found
 from manyarms.protocols.overrides import outdated_claim, trusted
-from manyarms.protocols.score import Found, Scores
+from manyarms.protocols.score import Scores
 
 Ellipsoid = Callable[[], tuple[Floats, Floats]]
 
@@ -60,9 +61,9 @@ class Space(ABC):
         """Which of these row numbers `top` may return, given `among`. False where unsure."""
         return np.full(len(index), among is None)
 
-    def offered(self) -> Rows:
-        """Like `schema.sample()`, but only actions that a search can return."""
-        return self.schema.sample()
+    def offered(self) -> FeatureSource:
+        """Like `schema.source`, but only actions that a search can return."""
+        return self.schema.source
 
     @property
     def altered(self) -> bool:

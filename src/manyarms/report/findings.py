@@ -122,11 +122,11 @@ def _groupings(space: Space, rows: Rows) -> Iterator[tuple[str, bool, list[str],
 
 def _effects(bandit: Bandit, context: Any) -> list[Effect]:
     """From posterior draws on the space's rows, or on a random part of them."""
-    space, rows = bandit.space, bandit.space.offered()
-    if not (columns := rows.numbers.shape[1] + rows.codes.shape[1]) or not len(rows):
+    space, schema = bandit.space, bandit.space.schema
+    if not (columns := schema.dim + len(schema.levels)):
         return []
-    count = min(len(rows), _ROWS, max(500, _CELLS // columns))
-    rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))]
+    if not len(rows := space.offered().sample(min(_ROWS, max(500, _CELLS // columns)))):
+        return []
     actions = space.decode(rows.numbers if space.schema.size is None else rows.index)
     with one_blas_thread():
         rewards = bandit.sample(actions, _DRAWS, context=context)

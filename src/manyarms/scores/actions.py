@@ -7,10 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from manyarms.kernels.adaptive.pool import add_own_effects, hash_rows
-from manyarms.protocols import Bools, Floats, Found, Ints, Rows, Scores, Stream
+from manyarms.protocols import Floats, Ints, Rows, Scores, Stream
 from manyarms.scores.effects import Effects
 from manyarms.scores.lookups import Lookups
-from manyarms.scores.scan import scan
 from manyarms.scores.weights import Weights
 from manyarms.threads import one_blas_thread
 
@@ -74,11 +73,6 @@ class Shared(Scores):
     def values(self, rows: Rows) -> Floats:
         return self.effects.values(rows) + self.shifts(rows)
 
-    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
-        return (self.effects.top if self.shift is None else lambda *a: scan(self, *a))(
-            rows, k, eligible
-        )
-
     def as_weights(self) -> Weights | None:
         """Weights on the raw columns that rank the rows alike if `Columns.affine`; or None."""
         effects, columns = self.effects, self.effects.columns
@@ -139,9 +133,6 @@ class ActionScores(Scores):
         if self.shared.shift is not None:
             values += self.shared.shifts(rows)
         return values if self.sign > 0 else -values
-
-    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
-        return scan(self, rows, k, eligible)
 
     def outlines(self) -> list[Scores]:
         """Quicker scores that rank untried actions much as these do; none if all are alike.

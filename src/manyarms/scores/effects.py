@@ -9,7 +9,6 @@ from manyarms.features.columns import Columns
 from manyarms.features.matern import WAVES, frequencies, matern, waves
 from manyarms.protocols import Bools, Floats, Found, Rows, Scores
 from manyarms.scores.lookups import Packed, Terms
-from manyarms.scores.scan import scan
 
 _POINTS_AT_ONCE = 128
 _WEIGHTS_A_CORRELATION = 4
@@ -123,10 +122,15 @@ class Effects(Scores):
             values += self.curve.values(self.columns.positions(rows))
         return values
 
-    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
-        if self.tables is None or self.fine is not None or self.polynomial.shape[1] > 1:
-            return scan(self, rows, k, eligible)
-        found = self.tables.top(self._factors(rows), k, eligible)
+    @property
+    def only_tables(self) -> bool:
+        others = self.fine is not None or self.curve is not None or self.polynomial.shape[1] > 1
+        return self.tables is not None and not others
+
+    def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
+        """`Packed.top_of_block`, for effects that are `only_tables`."""
+        assert self.tables is not None
+        found = self.tables.top_of_block(self._factors(rows), k, eligible)
         return replace(found, values=found.values + self.polynomial)
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:

@@ -78,7 +78,8 @@ class Packed(Scores):
         self._scanner(rows, None)(slice(None), values, np.empty((len(self), 0), np.int64))
         return values
 
-    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
+    def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
+        """The best k positions in `rows`, by a kernel that stores no values."""
         scan = self._scanner(rows, eligible)
 
         def search(part: slice) -> tuple[Floats, Ints]:
@@ -143,12 +144,9 @@ class Lookups(Scores):
         return all(len(term) == 1 for term in self.terms)
 
     def values(self, rows: Rows) -> Floats:
-        return self._packed().values(rows)
+        return self.packed().values(rows)
 
-    def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
-        return self._packed().top(rows, k, eligible)
-
-    def _packed(self) -> Packed:
+    def packed(self) -> Packed:
         terms = shared_terms(self.terms, tuple(table.shape[:-1] for table in self.tables))
         flat = [table.reshape(math.prod(table.shape[:-1]), len(self)) for table in self.tables]
         table = np.concatenate([np.zeros((1, len(self))), *flat])

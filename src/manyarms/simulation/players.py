@@ -7,6 +7,7 @@ import numpy as np
 from manyarms import rules
 from manyarms.bandit.searching import pruning_plan
 from manyarms.bandit.streams import stream_keys
+from manyarms.kernels.heap import EVERY_ROW
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
@@ -28,7 +29,6 @@ from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 from manyarms.spaces.box import Box
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.spaces.catalogue.search import EVERY_ROW
 from manyarms.tuning import TUNING
 
 _MOST_CELLS = 30_000_000

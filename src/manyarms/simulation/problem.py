@@ -91,7 +91,8 @@ class Problem:
     @cached_property
     def schema(self) -> Schema:
         """The space as a run sees it: `listed` only if every row can be played."""
-        return replace(self._model_schema, sample=self.space.offered, listed=lists_all(self.space))
+        offered, listed = self.space.offered(), lists_all(self.space)
+        return replace(self._model_schema, sample=offered.whole, listed=listed, storage=offered)
 
     @cached_property
     def _model_schema(self) -> Schema:

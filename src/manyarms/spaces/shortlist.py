@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manyarms.protocols import Bools, Found, Ints, Rows, Scores
+from manyarms.protocols import Bools, FeatureSource, Found, Ints, Rows, Scores
+from manyarms.protocols.data import Subset
 from manyarms.scores.actions import ActionScores, Shared
-from manyarms.scores.scan import scan
+from manyarms.spaces.scan import scan
 from manyarms.threads import one_blas_thread
 
 _FULL_SCAN_ROWS, _FULL_SCAN_WEIGHTS = 1024, 1 << 19
@@ -31,7 +32,7 @@ class Eligible(NamedTuple):
 
 
 def listed_rows(
-    rows: Rows, mask: Bools | None, best_of: Callable[[Scores, int, Bools], Found]
+    rows: FeatureSource, mask: Bools | None, best_of: Callable[[Scores, int, Bools], Found]
 ) -> Eligible:
     """For rows whose numbers are their positions. `best_of` searches them through a mask."""
 
@@ -42,12 +43,11 @@ def listed_rows(
         budget = _OUTLINE_WEIGHTS * len(scores) * (k - _RUNNERS_UP)
         if lot is None or (stride := np.count_nonzero(others) * width // budget + 1) == 1:
             return best_of(scores, k, others)
-        some = slice(int(lot * stride), None, stride)
-        found = scan(scores, rows[some], k, others[some])
-        return Found(np.where(found.index < 0, -1, some.start + stride * found.index), found.values)
+        some = np.arange(int(lot * stride), len(rows), stride)
+        return scan(scores, Subset(rows, some), k, others[some]).numbered(some)
 
     return Eligible(
-        rows.__getitem__,
+        rows.take,
         lambda index: np.ones(len(index), np.bool_) if mask is None else mask[index],
         lambda rng, count: rng.integers(len(rows), size=count),
         best_except,

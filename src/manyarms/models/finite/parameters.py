@@ -66,7 +66,7 @@ class FiniteParameters(Model):
         if isinstance(actions, Space):
             schema = actions.schema
             self.check_schema(schema)
-            actions = actions.offered().numbers if schema.listed else self.best_in(actions)
+            actions = actions.offered().whole().numbers if schema.listed else self.best_in(actions)
         return replace(self, actions=actions)
 
     def best_in(self, space: Space) -> Floats:

@@ -10,8 +10,10 @@ import polars as pl
 
 from manyarms.checks import finite_array
 from manyarms.errors import ExhaustedError, InputError, UnsupportedError
+from manyarms.kernels.heap import EVERY_ROW
 from manyarms.protocols import (
     Bools,
+    FeatureSource,
     Floats,
     Found,
     Ints,
@@ -22,16 +24,16 @@ from manyarms.protocols import (
     Space,
     State,
 )
+from manyarms.protocols.data import Subset
 from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
-from manyarms.scores.actions import ActionScores
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible
-from manyarms.spaces.catalogue.search import EVERY_ROW, ColdPacks, LinearSearch, top_of_list
+from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
-from manyarms.spaces.shortlist import listed_rows, needs_shortlist, rescore
+from manyarms.spaces.searches import ListedRows, PackedRows, listed_dot, top
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
@@ -94,11 +96,11 @@ class Catalogue(Space):
         store, features = self._store, self.features
         levels = tuple(map(len, features.levels))
         names = features.number_names, features.category_names
-        return Schema(len(store), *names, levels, store.all_rows, listed=True)
+        return Schema(len(store), *names, levels, store.all_rows, listed=True, storage=store)
 
-    def offered(self) -> Rows:
-        rows = self._store.all_rows()
-        return rows[self._present()] if self._store.removed.rows else rows
+    def offered(self) -> FeatureSource:
+        store = self._store
+        return Subset(store, np.flatnonzero(self._present())) if store.removed.rows else store
 
     def table(self, actions: Any = None) -> pl.DataFrame:
         """The columns of these actions, or of every row. An array's are x0, x1 and so on."""
@@ -116,7 +118,7 @@ class Catalogue(Space):
     def encode(self, actions: Any) -> Rows:
         """The features of actions, given by name or as rows of features of their own."""
         if isinstance(actions, str) or not (is_table(actions) or is_matrix(actions)):
-            return self._store.rows(self._store.names.rows("actions", actions))
+            return self._store.take(self._store.names.rows("actions", actions))
         more = read_more("actions", actions, self.features)
         known = np.array([*map(len, self.features.levels)], np.int32)
         return replace(self._found(more), codes=np.where(more.codes < known, more.codes, -1))
@@ -153,11 +155,11 @@ class Catalogue(Space):
         """Whether these are its own rows, with the features that it has for them."""
         if rows.index.min(initial=0) < 0:
             return False
-        own = self._store.rows(rows.index)
+        own = self._store.take(rows.index)
         return np.array_equal(own.numbers, rows.numbers) and np.array_equal(own.codes, rows.codes)
 
     def rows(self, found: Any) -> Rows:
-        return self._store.rows(found)
+        return self._store.take(found)
 
     @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
@@ -222,7 +224,8 @@ class Catalogue(Space):
         if listed is None:
             row = self.search.best(weights, EVERY_ROW if mask is None else mask)
         else:
-            row = int(top_of_list(self._store.numbers, listed, weights[None], 1).index[0, 0])
+            rows = ListedRows(self._store, listed)
+            row = int(listed_dot(Weights(weights[None]), rows, 1).index[0, 0])
         if row < 0:
             raise ExhaustedError.of(1, 0)
         return row, self._store.names.action(row)
@@ -235,23 +238,9 @@ class Catalogue(Space):
     ) -> Found:
         store = self._store
         listed, mask = eligible(store, among, barred)
-        if isinstance(scores, Weights):
-            weights = scores.over(store.numbers.shape[1])
-            if listed is None:
-                return self.search.top(weights, k, EVERY_ROW if mask is None else mask)
-            return top_of_list(store.numbers, listed, weights, k)
         if listed is None:
-            count = len(store) if mask is None else np.count_nonzero(mask)
-            if isinstance(scores, ActionScores) and needs_shortlist(scores, count, k):
-                return rescore(scores, listed_rows(store.all_rows(), mask, self._best_of), k)
-            return scores.top(store.all_rows(), k, mask)
-        found = scores.top(store.rows(listed), k)
-        return replace(found, index=np.append(listed, -1)[found.index])
-
-    def _best_of(self, scores: Scores, k: int, mask: Bools) -> Found:
-        if isinstance(scores, Weights):
-            return self.search.top(scores.over(self.schema.dim), k, mask)
-        return scores.top(self._store.all_rows(), k, mask)
+            return top(scores, PackedRows(store, mask, lambda: self.search), k)
+        return top(scores, ListedRows(store, listed), k)
 
     def allows(self, index: Ints, among: Any = None) -> Bools:
         listed, mask = eligible(self._store, among, None)

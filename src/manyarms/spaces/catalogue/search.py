@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from manyarms.kernels.compiler import Direct
-from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
+from manyarms.kernels.heap import EVERY_ROW, NO_ROW, empty_heaps, ranked
 from manyarms.kernels.search import pruning
 from manyarms.kernels.search.packing import BLOCK
-from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_listed, top_rows
+from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_rows
 from manyarms.protocols import Bools, Floats, Found, Ints
 from manyarms.protocols.space import Ellipsoid
 from manyarms.spaces.catalogue.pack import (
@@ -27,8 +27,6 @@ from manyarms.spaces.catalogue.pack import (
 )
 from manyarms.spaces.catalogue.pruner import Pruner
 from manyarms.threads import in_parallel, one_blas_thread
-
-EVERY_ROW: Bools = np.empty(0, np.bool_)
 
 # Reading this many codes takes long enough to wake a thread for.
 _CELLS_A_THREAD = 8_000_000
@@ -211,10 +209,3 @@ class LinearSearch:
                 fill(self.every, numbers, int(run[0]) * BLOCK, (int(run[-1]) + 1) * BLOCK)
         self.cold, self._owns_pack = self.every, True
         self.use(None)
-
-
-def top_of_list(numbers: Floats, listed: Ints, weights: Floats, k: int) -> Found:
-    """The best k of the listed rows, none listed twice, in time that grows with the list alone."""
-    values, rows = empty_heaps(len(weights), k)
-    top_listed(numbers, listed, weights, values, rows)
-    return ranked(values, rows, k)

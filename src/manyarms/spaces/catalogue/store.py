@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms import limits
-from manyarms.protocols import Bools, Codes, Floats, Ints, Rows, RowSet, State
+from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows, RowSet, State
 from manyarms.spaces.catalogue.names import Names
 from manyarms.tables import Features
 
@@ -50,7 +50,7 @@ def _grown(array: NDArray[Any], used: int, room: int, dtype: Any) -> NDArray[Any
     return larger
 
 
-class Store:
+class Store(FeatureSource):
     """Features, names and the table's other columns, with room to append."""
 
     def __init__(self, features: Features, labels: Any = None) -> None:
@@ -103,7 +103,10 @@ class Store:
             self._all = Rows(self.numbers, self.codes, np.arange(len(self)))
         return self._all
 
-    def rows(self, index: Ints) -> Rows:
+    def blocks(self) -> Iterator[Rows]:
+        return iter((self.all_rows(),))
+
+    def take(self, index: Ints) -> Rows:
         if len(index) * self.numbers.shape[1] > _MOST_GATHERED and self._room is None:
             return _Ungathered(self.numbers, self.codes.take(index, axis=0), index)
         return Rows(self.numbers.take(index, axis=0), self.codes.take(index, axis=0), index)

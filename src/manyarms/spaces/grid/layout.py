@@ -13,12 +13,14 @@ import polars as pl
 from manyarms.checks import finite_array
 from manyarms.errors import InputError, UnknownError
 from manyarms.limits import check_limit
-from manyarms.protocols import Floats, Ints, Rows
+from manyarms.protocols import Bools, Floats, Ints, Rows, RowSet
 from manyarms.spaces.grid.rounding import as_meant, equal_level
 
 COMBINATIONS = 2**62
 FACTORS = 100
 LEVELS = 100_000
+_LISTED_ROWS = 2**21
+_LISTED_CELLS = 2**25
 
 Level = str | float | bool | None
 
@@ -58,6 +60,16 @@ class Layout:
             levels = (self.levels if exact else self._meant)[factor]
             self._columns[factor, exact] = pl.Series(self.names[factor], levels, strict=False)
         return self._columns[factor, exact]
+
+    def can_list(self, count: int) -> bool:
+        """Whether so many rows may be held in memory."""
+        return count <= _LISTED_ROWS and count * len(self.names) <= _LISTED_CELLS
+
+    def outside(self, barred: RowSet, index: Ints) -> Bools:
+        """Which of these row numbers are not in `barred`."""
+        if self.can_list(self.size):
+            return barred.others(self.size)[index]
+        return ~np.isin(index, barred.array())
 
     def digits(self, index: Ints, factor: int) -> Ints:
         """Which level of one factor each row has."""

@@ -10,20 +10,15 @@ from manyarms.checks import finite_array
 from manyarms.errors import ExhaustedError, InputError
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Schema, Scores, Space
 from manyarms.protocols.overrides import trusted
-from manyarms.scores.actions import ActionScores
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
-from manyarms.spaces.grid.additive import rank_additive
-from manyarms.spaces.grid.climbing import climb
 from manyarms.spaces.grid.condition import clauses_of
 from manyarms.spaces.grid.layout import Layout, Level
-from manyarms.spaces.grid.region import Count, Region, can_list
+from manyarms.spaces.grid.region import Count, Region
 from manyarms.spaces.masks import as_mask
 from manyarms.spaces.norms import as_root
-from manyarms.spaces.shortlist import Eligible, needs_shortlist, rescore
+from manyarms.spaces.searches import GridRows, MaskedRows, top
 
-# Below this many rows, scoring them all is quicker than merging the factors' rankings.
-_FEW_ROWS = 8192
 _CELLS_FOR_NORMS = 2**24
 
 
@@ -42,7 +37,7 @@ class Grid(Space):
         self._region = Region(layout)
         if where is not None:
             self._region = self._narrowed(where, "where")
-            if not self._region.ceiling or (self._region.listable and not len(self._region.rows)):
+            if not self._region.ceiling or (self._region.listable and not len(self._region)):
                 raise InputError("where rules out every combination of the grid; loosen it")
         self._last_among: tuple[Any, Region] = (None, self._region)
 
@@ -60,20 +55,18 @@ class Grid(Space):
             tuple(layout.names[factor] for factor in layout.numbers),
             tuple(layout.names[factor] for factor in layout.categorical),
             tuple(len(layout.levels[factor]) for factor in layout.categorical),
-            self._sample,
-            listed=can_list(layout, layout.size),
+            self._everything.whole,
+            listed=layout.can_list(layout.size),
+            storage=self._everything,
         )
-
-    def _sample(self) -> Rows:
-        return self._everything.rows
 
     @cached_property
     def _everything(self) -> Region:
         """Results may come from outside `where`, so a model must know of those rows too."""
         return self._region if self.where is None else Region(self._layout)
 
-    def offered(self) -> Rows:
-        return self._region.rows
+    def offered(self) -> Region:
+        return self._region
 
     def count(self, among: Any = None, taken: Iterable[int] = ()) -> Count:
         """How many combinations meet `where` and the condition `among`, less the rows `taken`."""
@@ -152,35 +145,12 @@ class Grid(Space):
     ) -> Found:
         """Exact if the scores are additive or the eligible rows can be listed; else it says not."""
         if among is None:
-            region = self._region
-        elif isinstance(among, str) or type(among).__name__ == "Expr":
-            region = self._region_among(among)
-        else:
-            return self._top_listed(scores, self._rows_among(among), k, barred)
-        if isinstance(scores, ActionScores) and needs_shortlist(scores, region.ceiling, k):
-            return rescore(scores, self._eligible(region, barred), k)
-        return self._top_in(region, scores, k, barred)
-
-    def _eligible(self, region: Region, barred: RowSet | None) -> Eligible:
-        excluded = barred.array() if barred else np.empty(0, np.int64)
-
-        def best_except(scores: Scores, k: int, index: Ints, _: float | None) -> Found:
-            return self._top_in(region, scores, k, RowSet(np.union1d(excluded, index).tolist()))
-
-        return Eligible(
-            self._layout.rows,
-            lambda index: region.holds(index) & ~np.isin(index, excluded),
-            lambda rng, count: rng.choice(region.rows.index, count),
-            best_except,
-        )
-
-    def _top_in(self, region: Region, scores: Scores, k: int, barred: RowSet | None) -> Found:
-        quick_to_list = region.ceiling <= _FEW_ROWS or bool(region.loose) or not scores.additive
-        if region.listable and quick_to_list:
-            return self._top_listed(scores, region.rows, k, barred)
-        excluded = barred.array() if barred else np.empty(0, np.int64)
-        found = rank_additive(scores, region, k, excluded) if scores.additive else None
-        return found or climb(scores, region, k, excluded)
+            return top(scores, GridRows(self._region, barred), k)
+        if isinstance(among, str) or type(among).__name__ == "Expr":
+            return top(scores, GridRows(self._region_among(among), barred), k)
+        rows = self._rows_among(among)
+        mask = self._layout.outside(barred, rows.index) if barred else None
+        return top(scores, MaskedRows(rows, mask), k).numbered(rows.index)
 
     def allows(self, index: Ints, among: Any = None) -> Bools:
         if among is None:
@@ -188,17 +158,6 @@ class Grid(Space):
         if isinstance(among, str) or type(among).__name__ == "Expr":
             return self._region_among(among).holds(index)
         return np.isin(index, self._rows_among(among).index)
-
-    def _top_listed(self, scores: Scores, rows: Rows, k: int, barred: RowSet | None) -> Found:
-        eligible = None
-        if barred and self.schema.listed:
-            eligible = barred.others(self._layout.size)[rows.index]
-        elif barred:
-            eligible = ~np.isin(rows.index, barred.array())
-        found = scores.top(rows, k, eligible)
-        index, present = np.full_like(found.index, -1), found.index >= 0
-        index[present] = rows.index[found.index[present]]
-        return Found(index, found.values)
 
     def _narrowed(self, condition: Any, label: str) -> Region:
         clauses = clauses_of(self._layout, condition, label)
@@ -233,7 +192,7 @@ class Grid(Space):
             images = self._linear(root.T).values(self._region.rows)
             return float(np.linalg.norm(images, axis=0).max())
         # The norm is convex, so only the extremes of a numeric factor matter.
-        extremes = [[levels.min(), levels.max()] for levels in layout.numbers.values()]
+        extremes = self._region.ranges().T
         parts = [np.outer(ends, root[column]) for column, ends in enumerate(extremes)]
         parts += np.split(root[schema.dim :], np.cumsum(schema.levels))[:-1]
         return float(np.sqrt(sum((one @ other.T).max() for one in parts for other in parts)))

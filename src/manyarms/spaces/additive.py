@@ -1,22 +1,26 @@
 """The exact best combinations under scores that add one term per factor."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from manyarms.protocols import Floats, Found, Ints, Rows, Scores
-from manyarms.spaces.grid.region import Region
+
+if TYPE_CHECKING:
+    from manyarms.spaces.grid.region import Region
 
 _REJECTIONS = 1024
 _CELLS_AT_ONCE = 1 << 21
 
 
-def rank_additive(scores: Scores, region: Region, k: int, barred: Ints) -> Found | None:
+def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Found | None:
     """Walk down the ranking until k eligible rows turn up. None if loose clauses reject most."""
     deepest = min(region.ceiling, k + len(barred) + (_REJECTIONS if region.loose else 0))
-    width = sum(len(block.offsets) for block in region.blocks) + int(region.layout.counts.sum())
+    width = sum(len(group.offsets) for group in region.groups) + int(region.layout.counts.sum())
     index, values = np.full((len(scores), k), -1), np.full((len(scores), k), -np.inf)
     step = max(1, _CELLS_AT_ONCE // (width + 16 * deepest))
     for start in range(0, len(scores), step):
-        terms = _block_terms(scores[start : start + step], region)
+        terms = _group_terms(scores[start : start + step], region)
         waiting, depth = np.arange(start, start + len(terms[0])), min(deepest, k + 15)
         while len(waiting):
             totals, rows = _best_sums([term[waiting - start] for term in terms], region, depth)
@@ -34,8 +38,8 @@ def rank_additive(scores: Scores, region: Region, k: int, barred: Ints) -> Found
     return Found(index, values)
 
 
-def _block_terms(scores: Scores, region: Region) -> list[Floats]:
-    """What each setting of each block adds to each score."""
+def _group_terms(scores: Scores, region: "Region") -> list[Floats]:
+    """What each setting of each group adds to each score."""
     layout = region.layout
     lone = layout.lone_levels
     nothing = Rows(lone.numbers[:1] * 0, np.full_like(lone.codes[:1], -1), lone.index[:1])
@@ -43,21 +47,21 @@ def _block_terms(scores: Scores, region: Region) -> list[Floats]:
     by_factor = np.split(scores.values(lone) - constant, np.cumsum(layout.counts[:-1]), axis=1)
     terms = [
         np.sum([by_factor[f][:, layout.digits(offsets, f)] for f in sorted(factors)], axis=0)
-        for factors, offsets in region.blocks
+        for factors, offsets in region.groups
     ]
     terms[0] += constant
     return terms
 
 
-def _best_sums(terms: list[Floats], region: Region, depth: int) -> tuple[Floats, Ints]:
-    """The `depth` largest sums of one term per block, and their rows.
+def _best_sums(terms: list[Floats], region: "Region", depth: int) -> tuple[Floats, Ints]:
+    """The `depth` largest sums of one term per group, and their rows.
 
-    The i-th best sum so far plus a block's j-th best term is beaten by i·j - 1 other pairs, so
+    The i-th best sum so far plus a group's j-th best term is beaten by i·j - 1 other pairs, so
     only pairs with i·j ≤ depth matter.
     """
     draws = np.arange(len(terms[0]))[:, None]
     totals, rows = np.zeros((len(draws), 1)), np.zeros((len(draws), 1), np.int64)
-    for term, (_, offsets) in zip(terms, region.blocks, strict=True):
+    for term, (_, offsets) in zip(terms, region.groups, strict=True):
         order = _best_places(term, depth)
         partners = np.minimum(depth // np.arange(1, order.shape[1] + 1), totals.shape[1])
         earlier = np.arange(partners.sum()) - np.repeat(partners.cumsum() - partners, partners)

@@ -1,10 +1,15 @@
 """A local search, for scores with interactions on a grid too large to list."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from manyarms.errors import ExhaustedError
 from manyarms.protocols import Floats, Found, Ints, Scores
-from manyarms.spaces.grid.region import Region
+from manyarms.spaces.scan import scan
+
+if TYPE_CHECKING:
+    from manyarms.spaces.grid.region import Region
 
 _STARTS = 16
 _STEPS = 100
@@ -13,18 +18,18 @@ _PAIRS_PER_STEP = 1024
 _EXPANSIONS_PER_STEP = 128
 
 
-def climb(scores: Scores, region: Region, k: int, barred: Ints) -> Found:
+def climb(scores: Scores, region: "Region", k: int, barred: Ints) -> Found:
     """Climb from the best rows of a fixed spread, then seek k eligible rows near the peaks."""
-    spread, moves = region.rows, _Moves(region)
-    starts = scores.top(spread, _STARTS).index
+    spread, moves = region.index, _Moves(region)
+    starts = scan(scores, region, _STARTS).index
     index, values = np.empty((len(scores), k), np.int64), np.empty((len(scores), k))
     for draw, places in enumerate(starts):
         search = _Search(scores[draw : draw + 1], moves)
-        peaks = search.peaks(spread.index[places[places >= 0]])
+        peaks = search.peaks(spread[places[places >= 0]])
         rows, heights = search.around(peaks, k, barred)
         if len(rows) < k:
             # Rows that no step reaches may still be in the spread.
-            rows, heights = search.around(np.union1d(rows, spread.index), k, barred)
+            rows, heights = search.around(np.union1d(rows, spread), k, barred)
         if len(rows) < k:
             raise ExhaustedError(
                 f"a local search found {len(rows)} eligible combinations of the {k} wanted, though "
@@ -41,7 +46,7 @@ class _Moves:
     together also move in pairs.
     """
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: "Region") -> None:
         self.region, self.layout = region, region.layout
         turns = [_turns(int(count)) for count in self.layout.counts]
         self._turns = np.concatenate(turns)
