@@ -41,6 +41,8 @@ class Tuning:
     """Rates p differ by about (p (1 − p)) to half this power: between log odds and the noise."""
     least_noise: float = 0.12
     """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
+    least_context: float = 0.05
+    """The least share of its prior median that a context's variance keeps, so that it can return."""
 
     # Fitting.
     growth: float = 1.25

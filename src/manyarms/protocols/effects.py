@@ -48,6 +48,8 @@ class Experience:
     """The expected reward of each tried action, in the order of their first results."""
     reward_noise: float
     """The variance of one trial, in the reward's units. 0 until repeats have shown it."""
+    context_features: int = 0
+    """How many weights each action has for the context."""
 
 
 class Joint(NamedTuple):

@@ -72,7 +72,9 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     doubt = _doubt(results / max(known.noise, 1), actions)
     lift = t.lift * _index(left, known.residual + doubt, known.noise) + t.eager_lift * eager
     effects = t.effects_scale + (t.eager_scale - t.effects_scale) * eager
-    scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), t.context_scale
+    crossed = _doubt(results / max(known.noise, 1), actions * max(known.context_features, 1))
+    context = t.context_scale + (1 - t.context_scale) * crossed / (1 + crossed)
+    scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), context
     return Spread(
         *scales, 0.0, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
     )

@@ -22,9 +22,11 @@ CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
 KIND_SHIFT = 56
 RESULTS, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(6)
 """The columns of a sparse weight."""
-UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
+UNIT, NOISE, SQUARES, COUNT, RATIO, SCALES = range(6)
 """The places in `learn`'s `scales`."""
 _VISITS_TO_MATTER = 2
+_FARTHEST_MISS = 50.0
+"""In standard deviations. The rest of a wild reward is left to its action's own effect."""
 
 
 class Weights(NamedTuple):
@@ -259,9 +261,11 @@ def learn(
         adjusted = rewards[row] - unit * mean
         miss = (adjusted - interpolate(score, warp[1], warp[0])) / unit
         error = scales[NOISE] / trials[row]
-        doubted = error + variance + scales[RATIO] * shared * own[pool.SHARE] * noise[pool.RESIDUAL]
-        if not math.isfinite(miss * miss / doubted):
-            miss = 0.0
+        doubted = (
+            error + variance + scales[RATIO] * shared * pool.own_variance(own, noise[pool.RESIDUAL])
+        )
+        reach_of_miss = _FARTHEST_MISS * math.sqrt(doubted)
+        miss = min(max(miss, -reach_of_miss), reach_of_miss)
         scales[SQUARES] += scales[NOISE] * miss * miss / doubted
         scales[COUNT] += 1
         weight = trials[row] * error / (error + variance)

@@ -12,9 +12,10 @@ from manyarms.kernels.gaussian import DRAWN_ROW, MEAN_ROW, absorb, draw, project
 from manyarms.kernels.random import normal, start
 from manyarms.protocols import Codes, Floats, Ints
 
-WEIGHT, MEAN, SCATTER, REPEATS, CARRIED, SHARE, TARGET, NOISE, FITTED, STATISTICS = range(10)
+WEIGHT, MEAN, SCATTER, REPEATS, CARRIED, SHARE, TARGET, NOISE, EXCESS, FITTED = range(10)
+STATISTICS = 10
 """An entry's statistics; see `manyarms.models.adaptive.pool`."""
-POOLED, TRUST, FLOOR, UNSEEN, RESIDUAL, WILD_LOW, WILD_HIGH = range(7)
+POOLED, TRUST, FLOOR, UNSEEN, INFLATION, RESIDUAL, WILD_LOW, WILD_HIGH = range(8)
 """The places of the fields of `manyarms.models.adaptive.likelihood.Noise`."""
 JITTER = 1e-7
 """The least variance of an error, which keeps matrices definite."""
@@ -48,10 +49,9 @@ def _retarget(own: Floats, warp: Floats, noise: Floats) -> None:
     reach = interpolate(mean + error, warp[0], warp[1])
     reach -= interpolate(mean - error, warp[0], warp[1])
     own[TARGET] = min(max(interpolate(mean, warp[0], warp[1]), -1e6), 1e6)
-    unseen = noise[UNSEEN]
-    if not noise[WILD_LOW] <= mean <= noise[WILD_HIGH]:
-        unseen += own[TARGET] ** 2
-    own[NOISE] = min(reach * reach / 4 + unseen / weight, _UNMEASURED)
+    measured = noise[INFLATION] * reach * reach / 4
+    own[NOISE] = min(measured + noise[UNSEEN] / weight, _UNMEASURED)
+    own[EXCESS] = 0.0 if noise[WILD_LOW] <= mean <= noise[WILD_HIGH] else own[TARGET] ** 2
 
 
 @lean_kernel
@@ -61,9 +61,15 @@ def retarget_all(statistics: Floats, warp: Floats, noise: Floats) -> None:
 
 
 @inner
+def own_variance(own: Floats, residual: float) -> float:
+    """The prior variance of an entry's own effect."""
+    return float(own[SHARE] * residual + own[EXCESS])
+
+
+@inner
 def shrinkage(own: Floats, residual: float) -> float:
     """The share of an entry's score that comes from the shared effects, and not its results."""
-    return float(own[NOISE] / (own[NOISE] + own[SHARE] * residual + 1e-300))
+    return float(own[NOISE] / (own[NOISE] + own_variance(own, residual) + 1e-300))
 
 
 @inner
@@ -83,7 +89,7 @@ def _describe(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> Non
     for column in range(len(codes)):
         entries.codes[slot, column] = codes[column]
     own = entries.statistics[slot]
-    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = 0.0
+    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = 0.0
     own[NOISE], own[FITTED] = _UNMEASURED, math.nan
 
 
@@ -127,7 +133,10 @@ def record(
     `change` gets what the entry says of the shared effects, a target and its variance, before and
     after.
     """
-    change[0], change[1] = own[TARGET] - own[CARRIED], own[NOISE] + own[SHARE] * noise[RESIDUAL]
+    change[0], change[1] = (
+        own[TARGET] - own[CARRIED],
+        own[NOISE] + own_variance(own, noise[RESIDUAL]),
+    )
     if weight > 0:
         before, gap = own[WEIGHT], reward - own[MEAN]
         own[WEIGHT] += weight
@@ -135,7 +144,10 @@ def record(
         own[SCATTER] += gap * gap * (weight * before / own[WEIGHT])
         own[REPEATS] += min(weight, 1.0) if before else 0.0
         _retarget(own, warp, noise)
-    change[2], change[3] = own[TARGET] - own[CARRIED], own[NOISE] + own[SHARE] * noise[RESIDUAL]
+    change[2], change[3] = (
+        own[TARGET] - own[CARRIED],
+        own[NOISE] + own_variance(own, noise[RESIDUAL]),
+    )
 
 
 @lean_kernel
@@ -200,7 +212,7 @@ def add_own_effects(
                 own = statistics[slot]
                 shared = shrinkage(own, residual)
                 value = shared * (value + own[CARRIED]) + (1 - shared) * own[TARGET]
-                variance = shared * (own[SHARE] * residual + shared * fine)
+                variance = shared * (own_variance(own, residual) + shared * fine)
                 scale, bonus = tried + (untried - tried) * shared**2, lift * shared**2
             value += bonus * math.sqrt(variance)
             variance *= scale * scale

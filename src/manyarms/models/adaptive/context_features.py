@@ -100,8 +100,20 @@ class ContextFeatures:
         kept = features[:, len(self.stretch) :].var(axis=0).sum()
         return float(max(1 - matern(places, places[::4]).mean() - kept, 0.0))
 
-    def outgrown(self, recent: Contexts) -> bool:
-        """Whether there are new numbers, or numbers that have left the range that it measures."""
-        if recent.numbers.shape[1] > len(self.scale):
-            return True
-        return bool((self.scale.cuts(recent.numbers) > _STRAY_SHARE).any())
+    def groups(self, columns: int) -> Ints:
+        """The column behind each feature, with `columns` for the bumps; then each category's."""
+        bumps = np.full(self.projection.shape[1], columns)
+        return np.concatenate([self.sources, bumps, np.arange(len(self.scale), columns)])
+
+    def renewed(self, recent: Contexts, sample: Contexts) -> "ContextFeatures | None":
+        """Linear features for `sample`, if `recent` has outgrown these: by new numbers, by numbers
+        beyond their range, or by new levels of a category that has few."""
+        known, levels = self.levels[KEYS, : key_count(self.levels)], common_levels(recent)
+        fresh = np.setdiff1d(levels[KEYS, : key_count(levels)], known)
+        few = np.array([len(np.unique(codes)) <= _FEW_LEVELS for codes in recent.codes.T], np.bool_)
+        fresh = fresh[few[fresh >> 32]][: 2 * _COMMON_LEVELS - len(known)]
+        same = not len(fresh) and recent.numbers.shape[1] == len(self.scale)
+        if same and (self.scale.cuts(recent.numbers) <= _STRAY_SHARE).all():
+            return None
+        keys = np.append(known, fresh)
+        return ContextFeatures.linear(Scale.of(sample.numbers), new_index(keys, 2 * len(keys)))

@@ -1,6 +1,7 @@
 """The exact joint fit of the context's terms and the others, to a few hundred results."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,13 +10,13 @@ from manyarms.kernels.adaptive.contexts import KINDS
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.context_features import ContextFeatures
 from manyarms.models.adaptive.evidence import (
-    COLD_STEPS,
-    WARM_STEPS,
     Covariance,
     Slopes,
     Smooth,
     cholesky,
+    credence,
     most_probable,
+    starting_point,
 )
 from manyarms.models.adaptive.prior import Prior
 from manyarms.protocols import Floats, Observations
@@ -24,6 +25,24 @@ from manyarms.tuning import TUNING
 
 _NOISE, _SHARED, _OWN, _KIND = range(4)
 _LINE, _CURVE, _STRETCH, _RELEVANCE = range(_KIND + KINDS, _KIND + KINDS + 4)
+
+
+class RewardShape(NamedTuple):
+    """What is known of the rewards before the fit. Variances are in units of theirs."""
+
+    signal: float = 0.5
+    """A guess at the variance of the mean reward."""
+    least_noise: float = 0.0
+    credence: float = 1.0
+    """The weight of the evidence against the prior."""
+
+    @classmethod
+    def of(cls, variety: float | None, unit: float, trials: float) -> "RewardShape":
+        """`variety` is p (1 − p) if rewards are 0 or 1."""
+        if variety is None:
+            return cls()
+        signal, least = variety**TUNING.rarity / unit**2, TUNING.least_noise * variety / unit**2
+        return cls(signal, least, credence(variety, trials))
 
 
 @dataclass(frozen=True)
@@ -112,25 +131,28 @@ class JointFit:
         return self._covariance(found, contexts, actions), slopes
 
     def variances(
-        self, signal: float, least: float, credence: float, last: Floats | None
-    ) -> ContextVariances:
-        """The most probable. `signal` guesses the share of the rewards' variance that is not noise."""
-        self._least = least + JITTER
-        t, third = TUNING, signal / 3
+        self, shape: RewardShape, last: Floats | None
+    ) -> tuple[ContextVariances, ContextVariances]:
+        """The most probable, and the prior's medians. `last` is an earlier fit's logs."""
+        self._least = shape.least_noise + JITTER
+        t, signal = TUNING, shape.signal
         kinds = [1 / np.count_nonzero(self._sizes)] * KINDS
-        medians = [max(1 - signal / 2, 0.25), third, third, *kinds, signal * t.context_line]
+        medians = [
+            max(1 - signal / 2, 0.25),
+            signal / 3,
+            signal / 3,
+            *kinds,
+            signal * t.context_line,
+        ]
         medians += [signal * (1 - t.context_line), t.context_length**-2, *[1.0] * self._count]
-        sds = [t.noise_sd] * _KIND + [t.variance_sd] * (_RELEVANCE - _KIND)
-        mean, sd = np.log(medians), np.array(sds + [t.factor_sd] * self._count)
-        warm = last is not None and last.shape == mean.shape
-        start, steps = (
-            ((3 * last + mean) / 4, WARM_STEPS) if last is not None and warm else (mean, COLD_STEPS)
+        sds = (
+            [t.noise_sd] * _KIND
+            + [t.variance_sd] * (_RELEVANCE - _KIND)
+            + [t.factor_sd] * self._count
         )
-        return self._variances(
-            most_probable(
-                self._marginal, self._targets, np.array([mean, sd * credence**0.5]), start, steps
-            ).logs
-        )
+        guess = np.array([np.log(medians), np.multiply(sds, shape.credence**0.5)])
+        found = most_probable(self._marginal, self._targets, guess, *starting_point(guess[0], last))
+        return self._variances(found.logs), self._variances(guess[0])
 
     def action_variance(self, found: ContextVariances) -> float:
         """The mean of A's diagonal."""

@@ -1,23 +1,22 @@
 """The terms that depend on the context: fitted exactly at first, and filtered from then on."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.features.scale import Scale
+from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, LEVEL, NUMBER
 from manyarms.kernels.adaptive.index import key_count, slots_of
 from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
-from manyarms.models.adaptive.context_fit import JointFit
+from manyarms.models.adaptive.context_fit import ContextVariances, JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
 from manyarms.scores.actions import keys_of
+from manyarms.tuning import TUNING
 
 _MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13
 _FADE_STEP = 0.9
@@ -46,13 +45,10 @@ def shared_keys(columns: Columns) -> Ints:
     return np.concatenate([[0], (NUMBER << KIND_SHIFT) + np.arange(len(columns.scale)), *levels])
 
 
-class RewardShape(NamedTuple):
-    """What rewards of 0 or 1 say in advance of two variances. Both are 0 for other rewards."""
-
-    signal: float
-    """A guess at that of the mean reward."""
-    least_noise: float
-    credence: float = 1.0
+def _tamed(rewards: Floats) -> Floats:
+    """Less the first, and with wild ones cut back to the others."""
+    tamed: Floats = rewards.clip(*tame_range(np.unique(rewards)[:, None], 0.1)[:, 0])
+    return tamed - tamed[0]
 
 
 @dataclass
@@ -63,7 +59,7 @@ class Contextual:
     table: Interactions
     scales: Floats
     """The unit, the noise's variance, and the sum and count from which that is next estimated."""
-    logs: Floats
+    logs: Floats | None
     """Of the joint fit, as a start for the next."""
     reference: Contexts
     """The contexts that its features are centred on."""
@@ -81,97 +77,89 @@ class Contextual:
         """The variance of one trial, in the reward's units."""
         return float(self.scales[kernels.NOISE]) * self.unit**2
 
-    @cached_property
-    def _squares(self) -> Floats:
-        squares: Floats = np.square(self.features.encode(self.sample)[0]).mean(axis=0)
-        return squares
-
     def spread(self, columns: Columns) -> float:
-        """The prior variance of the context's effect, in the reward's units."""
+        """The variance of the context's effect, in the reward's units."""
         sizes = np.append([1, 0, len(columns.category_levels), 1], columns.scale.variances)
-        return float(sizes @ self.table.weights.prior @ self._squares) * self.unit**2
+        squares = np.square(self.features.encode(self.sample)[0]).mean(axis=0)
+        dense = float(sizes @ self.table.weights.prior @ squares)
+        return (dense + self.table.sparse_variance()) * self.unit**2
 
     @classmethod
     def fit(
         cls,
         results: Observations,
         shared: SharedEffects,
-        shape: RewardShape,
+        variety: float | None,
         last: "Contextual | None",
     ) -> tuple["Contextual", Floats]:
         """From `results` alone, whose rewards must differ. Also gives the context's part in each."""
         contexts = results.contexts
         assert contexts is not None
-        offsets = results.rewards - results.rewards[0]
-        unit = float(offsets.std())
         linear = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
-        new, joint = cls._started(results, unit, shared, linear, shape, last, contexts, contexts)
+        scales = np.zeros(kernels.SCALES)
+        scales[kernels.UNIT] = _tamed(results.rewards).std()
+        blank = cls(linear, None, scales, last and last.logs, contexts, contexts)  # type: ignore[arg-type]
+        new, joint, found = blank._with_prior_from(results, shared, variety)
         # Filtering gives the covariances. The means are then replaced by the exact ones.
-        encoded, (keys, values) = (
-            new.features.encode(contexts)[0],
-            action_features(shared.columns, results.rows),
-        )
-        scratch = replace(shared, pool=shared.pool.take(np.arange(len(shared.pool))))
-        new.learn(results, scratch)
-        new.scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * np.array(
-            [new.scales[kernels.NOISE], 1]
-        )
-        table, slots = new.table, slots_of(new.table.features, keys.ravel())
+        new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
+        scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * found.noise, len(results)
+        table, encoded = new.table, new.features.encode(contexts)[0]
+        keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))
-        np.put_along_axis(design, slots.reshape(keys.shape), values, axis=1)
-        coefficients = joint(encoded)
+        np.put_along_axis(
+            design, slots_of(table.features, keys.ravel()).reshape(keys.shape), values, 1
+        )
+        variances = new._variances(found)[: table.size]
+        coefficients = joint.coefficients(found, encoded * variances @ encoded.T)
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         table.mean[: len(means)] = means
-        return new, unit * np.vecdot(design[:, :-1] @ means, encoded)
+        return new, new.unit * np.vecdot(design[:, :-1] @ means, encoded)
 
-    @classmethod
-    def _started(cls, results, unit, shared, linear, shape, last, reference, sample):  # type: ignore[no-untyped-def]
-        targets = (results.rewards - results.rewards[0]) / unit
-        joint = JointFit(results, targets - targets.mean(), shared.full_prior, linear)
-        least = shape.least_noise / unit**2
-        found = joint.variances(
-            shape.signal / unit**2 if shape.signal else 0.5,
-            least,
-            shape.credence,
-            last and last.logs,
+    def _variances(self, found: ContextVariances) -> Floats:
+        """Of each feature of the context, then of the rare levels of each category."""
+        return np.append(found.columns, found.curve)[self.features.groups(len(found.columns))]
+
+    def _with_prior_from(
+        self, results: Observations, shared: SharedEffects, variety: float | None
+    ) -> tuple["Contextual", JointFit, ContextVariances]:
+        """With bumps added to its linear features, and no weights learnt."""
+        assert results.contexts is not None
+        targets, dim = _tamed(results.rewards) / self.unit, len(shared.columns.scale)
+        joint = JointFit(results, targets - targets.mean(), shared.full_prior, self.features)
+        shape = RewardShape.of(variety, self.unit, results.weights.sum())
+        found, medians = joint.variances(shape, self.logs)
+        most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
+        features = self.features.with_bumps(found.stretch, self.sample, most).centred_on(
+            self.reference
         )
-        actions = len(np.unique(results.rows.index)) + len(shared.columns.scale)
-        most = min(_MOST_BUMPS, _BUMP_BUDGET // actions)
-        features = linear.with_bumps(found.stretch, sample, most).centred_on(reference)
-        bumps, dim = features.projection.shape[1], len(features.scale)
-        sources = np.concatenate([features.sources, np.full(bumps, len(found.columns))])
-        groups = np.append(sources, np.arange(dim, len(found.columns)))
-        variances = np.append(found.columns, found.curve)[groups]
-        rows = np.append(found.kinds, np.full(len(shared.columns.scale), found.kinds[NUMBER]))
-        table = Interactions.start(np.outer(rows, variances), groups, len(sources))
+        new = replace(self, features=features, logs=found.logs)
+        guess, usual = (
+            np.outer(np.append(some.kinds, [some.kinds[NUMBER]] * dim), new._variances(some))
+            for some in (found, medians)
+        )
+        groups = features.groups(len(found.columns))
+        new.table = Interactions.start(
+            guess, TUNING.least_context * usual, groups, len(features.centre)
+        )
         # What the bumps leave out of the Matérn term acts as noise.
         missed = found.curve * features.missed(results.contexts) * joint.action_variance(found)
-        found = replace(found, noise=found.noise + missed)
-        scales = np.array([unit, found.noise, 0.0, 0.0, 0.0])
-
-        def coefficients(encoded: Floats) -> Floats:
-            return joint.coefficients(found, encoded * variances[: len(sources)] @ encoded.T)
-
-        return cls(features, table, scales, found.logs, reference, sample), coefficients
+        new.scales[kernels.NOISE] = found.noise + missed
+        return new, joint, replace(found, noise=found.noise + missed)
 
     def refitted(
-        self, recent: Observations, shared: SharedEffects, shape: RewardShape
+        self, recent: Observations, shared: SharedEffects, variety: float | None
     ) -> "Contextual":
         """With the likeliest variances, and with new features if `recent` has outgrown these."""
         assert recent.contexts is not None
         sample = Contexts.joined([self.sample[::2], recent.contexts[1::2]])
         table = self.table.with_prior(self.table.likelier_prior(), self.keep)
-        scales = self.scales.copy()
-        scales[kernels.NOISE] = max(
-            scales[kernels.SQUARES] / scales[kernels.COUNT], shape.least_noise / self.unit**2 + 1e-6
-        )
+        scales, least = self.scales.copy(), RewardShape.of(variety, self.unit, 1).least_noise
+        scales[kernels.NOISE] = max(scales[kernels.SQUARES] / scales[kernels.COUNT], least + 1e-6)
         scales[[kernels.SQUARES, kernels.COUNT]] /= 4
-        if not self.features.outgrown(recent.contexts):
+        if (linear := self.features.renewed(recent.contexts, sample)) is None:
             return replace(self, table=table, scales=scales, sample=sample, keep=1.0)
-        linear = ContextFeatures.linear(Scale.of(sample.numbers), self.features.levels)
-        new, _ = self._started(
-            recent, self.unit, shared, linear, shape, self, self.reference, sample
-        )
+        blank = replace(self, features=linear, scales=scales.copy(), sample=sample, keep=1.0)
+        new = blank._with_prior_from(recent, shared, variety)[0]
         past = (features.encode(self.sample)[0] for features in (self.features, new.features))
         return replace(new, table=table.carried_to(new.table, *past), scales=scales)
 

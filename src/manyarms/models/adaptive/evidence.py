@@ -103,6 +103,14 @@ def cost_of(covariance: Floats, targets: Floats) -> tuple[float, Floats]:
     return float(np.log(root.diagonal()).sum() + whitened @ whitened / 2), root
 
 
+def starting_point(mean: Floats, last: Floats | None) -> tuple[Floats, int]:
+    """Where to start, and the most steps to take. The `last` fit may sit on a lesser peak, such as
+    "all is noise", so it is only a hint."""
+    if last is None or last.shape != mean.shape:
+        return mean, COLD_STEPS
+    return (3 * last + mean) / 4, WARM_STEPS
+
+
 def most_probable(
     model: Callable[[Floats], Covariance], targets: Floats, guess: Floats, start: Floats, steps: int
 ) -> Evidence:

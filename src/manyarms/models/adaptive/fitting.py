@@ -8,20 +8,22 @@ import numpy as np
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import (
     CARRIED,
+    EXCESS,
     FITTED,
     JITTER,
     MEAN,
     NOISE,
+    REPEATS,
     SHARE,
     TARGET,
     WEIGHT,
 )
 from manyarms.models.adaptive.evidence import (
-    COLD_STEPS,
     WARM_STEPS,
     Evidence,
     credence,
     most_probable,
+    starting_point,
 )
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
@@ -46,15 +48,15 @@ class Sample:
         likelihood.apply(pool)
         self.rows, self.targets = pool.rows(), pool[TARGET] - pool[CARRIED]
         self.credence = credence(likelihood.variety, pool[WEIGHT].sum())
-        unseen = likelihood.slack / pool[WEIGHT]
-        self.errors = np.array([pool[NOISE], unseen, pool[SHARE]])
+        self.repeats = float(pool[REPEATS].sum())
+        unseen = pool[NOISE] + 1 / (1 + likelihood.repeats) / pool[WEIGHT]
+        self.errors = np.array([pool[NOISE] + pool[EXCESS], unseen, pool[SHARE]])
 
-    def fit(self, terms: Terms, start: Floats | None) -> Evidence:
-        rows, steps = terms.encode(self.rows), COLD_STEPS if start is None else WARM_STEPS
-        found = Evidence(terms.guess[0] if start is None else start, np.inf)
+    def fit(self, terms: Terms, start: Floats, steps: int = WARM_STEPS) -> Evidence:
+        rows, found = terms.encode(self.rows), Evidence(start, np.inf)
         guess = terms.guess * [[1], [self.credence**0.5]]
         # Half the rows cost an eighth as much, and leave one step to take on all.
-        halves = start is None and len(self.targets) > _HALVED_ABOVE
+        halves = steps > WARM_STEPS and len(self.targets) > _HALVED_ABOVE
         for stride, most in ((2, steps), (1, 1)) if halves else ((1, steps),):
             model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride])
             found = most_probable(model, self.targets[::stride], guess, found.logs, most)
@@ -66,6 +68,8 @@ def fit(
 ) -> tuple[Prior, Likelihood]:
     """The most probable prior, and likelihood among `options`, starting from the `last` one."""
     entries, fits = pool.take(pool.sample(SAMPLE)), []
+    # Only shared effects gain from a warp.
+    options = options if len(columns.sources) else options[-1:]
     sample = Sample(entries, options[0])
     terms = Terms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
     # Interactions of factors can mimic a warp, so the evidence is no guide where they are all.
@@ -75,10 +79,10 @@ def fit(
         sample = sample if likelihood is options[0] else Sample(entries, likelihood)
         if len(entries) <= 2 or not np.ptp(entries[MEAN]):
             return Prior(terms, terms.guess[0]), likelihood
-        # The last fit may sit on a lesser peak, such as "all is noise", so it is only a hint.
-        hint = last is not None and last.logs.shape == terms.guess[0].shape
-        hint = hint and last is not None and (last.logs != last.terms.guess[0]).any()
-        found = sample.fit(terms, (3 * last.logs + terms.guess[0]) / 4 if last and hint else None)
+        fitted = last is not None and (last.logs != last.terms.guess[0]).any()
+        found = sample.fit(
+            terms, *starting_point(terms.guess[0], last.logs if last and fitted else None)
+        )
         jacobian = likelihood.log_slopes(entries[MEAN]) if len(options) > 1 else 0.0
         fits.append((found.cost - jacobian, found, terms, sample))
     _, found, terms, sample = min(fits, key=lambda fit: fit[0])
@@ -90,7 +94,7 @@ def _simplified(terms: Terms, found: Evidence, sample: Sample) -> Prior:
 
     A line alone can use a catalogue's exact search.
     """
-    columns, tried, repeats = terms.columns, len(sample.targets), sample.likelihood.repeats
+    columns, tried, repeats = terms.columns, len(sample.targets), sample.repeats
     enough = min(_RESULTS_A_WEIGHT * (1 + len(columns.continuous)), SAMPLE)
     simpler = []
     if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
@@ -113,7 +117,7 @@ def rescaled(pool: Pool, solution: Dense) -> Prior:
     statistics = weight_statistics(
         *(part[places >= 0] for part in parts), places[places >= 0], count
     )
-    own = pool[SHARE] * prior.residual
+    own = pool.own_variances(prior.residual)
     shares = own / (own + pool[NOISE] + JITTER)
     squares = (
         (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2 * shares / (own + pool[NOISE] + JITTER)

@@ -47,18 +47,20 @@ class Interactions:
     sparse: Floats
     guess: Floats
     """(kinds + action numbers) × (F + categories): the first prior variances, of dense and then sparse weights."""
+    least: Floats
+    """As `guess`: the lowest that a variance can be learnt to be."""
     groups: Ints
     """For each of those, which weights share a learnt variance."""
     prior: Floats
     """As `guess`, but as learnt."""
 
     @classmethod
-    def start(cls, guess: Floats, groups: Ints, size: int) -> "Interactions":
+    def start(cls, guess: Floats, least: Floats, groups: Ints, size: int) -> "Interactions":
         """With `size` features of the context."""
         none, dense = np.empty(0, np.int64), np.empty((0, size))
         arrays = dense, dense, np.empty((0, size, size)), np.empty(0)
         arrays += new_index(none, 0), np.empty((0, SPARSE_COLUMNS))
-        return cls(new_index(none, 0), *arrays, guess, groups, guess)
+        return cls(new_index(none, 0), *arrays, guess, least, groups, guess)
 
     @property
     def size(self) -> int:
@@ -81,13 +83,18 @@ class Interactions:
     def with_categories(self, count: int) -> "Interactions":
         """With sparse weights for `count` categories. New ones start with a typical variance."""
         more = self.size + count - self.guess.shape[1]
-        fresh = np.tile(self.guess.mean(axis=1, keepdims=True), more) if self.guess.size else 0.1
-        guess, prior = (
-            np.hstack([part, np.broadcast_to(fresh, (len(part), more))])
-            for part in (self.guess, self.prior)
+        guess, least, prior = (
+            np.pad(part, ((0, 0), (0, more))) for part in (self.guess, self.least, self.prior)
         )
+        typical = self.least.sum(axis=1, keepdims=True) / self.least.shape[1]
+        for part, multiple in (
+            (guess, 1 / TUNING.least_context),
+            (least, 1),
+            (prior, 1 / TUNING.least_context),
+        ):
+            part[:, self.guess.shape[1] :] = multiple * typical
         groups = np.append(self.groups, self.groups.max(initial=-1) + 1 + np.arange(more))
-        return replace(self, guess=guess, groups=groups, prior=prior)
+        return replace(self, guess=guess, least=least, groups=groups, prior=prior)
 
     def unmet(self, keys: Ints) -> int:
         """How many of these action features have no regression."""
@@ -168,8 +175,15 @@ class Interactions:
         for kind in (*range(KINDS), slice(KINDS, None)):
             if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
                 logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
-        return np.asarray(
-            self.guess * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP))[:, self.groups]
+        logs = logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP)
+        measured = statistics[1].reshape(shape).any(axis=1, keepdims=True)
+        return np.maximum(self.guess * np.exp(logs)[:, self.groups], self.least * measured)
+
+    def sparse_variance(self) -> float:
+        """About how much the sparse weights have explained of a result."""
+        sparse = self.sparse[: key_count(self.cells)]
+        return float(
+            sparse[:, RESULTS] @ sparse[:, MEAN] ** 2 / max(self.results.max(initial=0), 1)
         )
 
     def with_prior(self, prior: Floats, keep: float = 1.0) -> "Interactions":

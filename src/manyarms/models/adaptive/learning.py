@@ -6,8 +6,7 @@ import numpy as np
 
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
-from manyarms.models.adaptive.contextual import Contextual, RewardShape
-from manyarms.models.adaptive.evidence import credence
+from manyarms.models.adaptive.contextual import Contextual
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.shared import SharedEffects
@@ -62,6 +61,8 @@ class Learning:
     rewards: Rewards
     contextual: Contextual | None = None
     window: list[Observations] = field(default_factory=list)
+    edited: bool = False
+    """Whether the space has changed since its columns were surveyed."""
     seen: int = 0
     in_context: int = 0
     """How many of those had a context."""
@@ -141,13 +142,9 @@ class Learning:
         now = float(np.log1p(shared.pool[WEIGHT]).sum())
         stale = now > TUNING.growth**0.5 * information or self.count > 4 * count
         if stale or self.window or self.rewards.scatter > 4 * scatter * self.count / max(count, 1):
-            columns = shared.columns
-            if (
-                schema.levels != columns.category_levels
-                or (schema.size or 0) > TUNING.growth * columns.size
-            ):
-                columns = Columns.of(schema)
+            columns = Columns.of(schema) if self.edited else shared.columns
             shared.refit(columns, self.rate, noise)
+            self.edited = False
             count, information = self.count, now
             self._schedule()
         else:
@@ -158,19 +155,12 @@ class Learning:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""
         shared, rate, recent = self.shared, self.rate, self._recent()
         self.window = [recent]
-        shape = RewardShape(0.0, 0.0)
-        if rate is not None:
-            variety = max(rate * (1 - rate), self.rewards.variety)
-            self.rewards.variety = variety if self.rewards.scatter > _WELL_MEASURED else 0.0
-            shape = RewardShape(
-                variety**TUNING.rarity,
-                TUNING.least_noise * variety,
-                credence(variety, recent.weights.sum()),
-            )
+        variety = None if rate is None else max(rate * (1 - rate), self.rewards.variety)
+        self.rewards.variety = variety if variety and self.rewards.scatter > _WELL_MEASURED else 0.0
         if self.contextual is not None and self.in_context > WINDOW:
-            self.contextual = self.contextual.refitted(recent, shared, shape)
+            self.contextual = self.contextual.refitted(recent, shared, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
-            self.contextual, explained = Contextual.fit(recent, shared, shape, self.contextual)
+            self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
             if self.seen == len(recent):
                 shared.pool = Pool.empty(shared.pool.numbers.shape[1], shared.pool.codes.shape[1])
                 shared.record(replace(recent, rewards=recent.rewards - explained))
@@ -191,6 +181,10 @@ class Learning:
         self._schedule()
 
     def _schedule(self) -> None:
+        """Call after every solve."""
+        if self.contextual is not None:
+            known = replace(self.shared.experience, context_features=self.contextual.table.size)
+            self.shared.experience = known
         waiting = min(TUNING.staleness * self.count, _MOST_UNSOLVED)
         self.solve_due = np.inf if isinstance(self.shared.solution, Dense) else self.count + waiting
 
@@ -218,11 +212,13 @@ class Learning:
                 )
             self.contextual = self.contextual and self.contextual.widened(*shape)
             self.refit_due = min(self.refit_due, self.count + min(self.in_context, WINDOW / 2))
-        elif schema.listed and schema.size == old.size:
-            self._follow_edits(schema)
+        else:
+            self.edited = True
+            if schema.listed and schema.size == old.size:
+                self._follow_edits(schema)
         if (schema.size or 0) > TUNING.growth * columns.size:
-            self.shared.refit(Columns.of(schema), self.rate, None)
-            self._schedule()
+            self.fitted_on = 0.0, 0.0, self.fitted_on[2]
+            self._refit(schema)
         elif sum(schema.levels) > (1 + TUNING.staleness) * sum(columns.category_levels):
             self._solve(schema)
 

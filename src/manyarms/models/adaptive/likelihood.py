@@ -33,11 +33,13 @@ class Noise(NamedTuple):
     """The least share of `pooled` that an entry can have."""
     unseen: float
     """More variance, on the model's scale, for what too few repeats cannot measure."""
+    inflation: float
+    """A multiple of the measured noise, which allows for its error."""
     residual: float
     """The variance of an action's own effect."""
     wild_low: float
     wild_high: float
-    """A mean reward beyond these is trusted only once it has been repeated."""
+    """A mean reward beyond these is its action's own doing, and says little of other actions."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,15 @@ class Likelihood:
         return float(np.diff(self.reward(np.array([-0.5, 0.5])))[0])
 
     @property
-    def slack(self) -> float:
-        """The multiple of unseen noise in a trial. It allows for the error in `noise.pooled`."""
-        return 1 / (1 + self.repeats) + self.noise.pooled / self.unit**2
+    def trial_variance(self) -> float:
+        """On the scale of scores, near the middle."""
+        return self.noise.inflation * self.noise.pooled / self.unit**2 + self.noise.unseen
 
     def with_variances(self, unseen: float, residual: float) -> "Likelihood":
+        """`unseen` is added to the noise until repeats measure that, and is then a share of it."""
+        added = unseen / (1 + self.repeats)
         return replace(
-            self, noise=self.noise._replace(unseen=unseen * self.slack, residual=residual)
+            self, noise=self.noise._replace(unseen=added, inflation=1 + unseen, residual=residual)
         )
 
     def apply(self, pool: Pool) -> None:
@@ -115,6 +119,9 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
         weights, means = np.ones(1), np.full(1, rate or 0.0)
     values, counts = np.unique(means, return_counts=True)
     low, high = tame_range(values[:, None], 0.5)[:, 0] if rate is None else values[[0, -1]]
+    if known is not None:
+        # Contexts move a reward in its own units, so the warp must be straight well beyond them.
+        low, high = np.clip([low - 100 * known**0.5, high + 100 * known**0.5], *values[[0, -1]])
     tame = (low <= means) & (means <= high)
     evidence = np.minimum(repeats, _MOST_REPEATS) * tame[: len(repeats)]
     pooled = float(evidence @ (scatter / np.maximum(repeats, 1e-300)) / max(evidence.sum(), 1e-300))
@@ -124,7 +131,7 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     if known is not None:
         pooled, freedom = known, np.inf
     wild = low if low > values[0] else -np.inf, high if high < values[-1] else np.inf
-    noise = Noise(pooled, 3 * kurtosis, 1.0 if rate is None else 0.0, 0.0, 0.0, *wild)
+    noise = Noise(pooled, 3 * kurtosis, 1.0 if rate is None else 0.0, 0.0, 1.0, 0.0, *wild)
 
     errors, offsets = pooled / weights[tame], means[tame] - low
     centre, between = low + offsets.mean(), float(offsets.var())

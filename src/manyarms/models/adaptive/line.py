@@ -45,9 +45,11 @@ class Line:
             return None
         if not isinstance(solution, Dense) or columns.levels or not columns.affine or schema.levels:
             return None
-        likelihood, noise = shared.likelihood, shared.likelihood.noise
+        likelihood = shared.likelihood
+        if np.isfinite([likelihood.noise.wild_low, likelihood.noise.wild_high]).any():
+            return None
         queue = np.empty((_QUEUE + 1, schema.dim + 2)) if last is None else last.queue
-        queue[-1, -1] = noise.pooled / likelihood.unit**2 + noise.unseen + 1e-7
+        queue[-1, -1] = likelihood.trial_variance + 1e-7
         room = int(min(learning.refit_due - learning.count - 1, _QUEUE))
         return cls(
             solution, float(likelihood.reward(np.zeros(1))[0]), likelihood.unit, queue, [], [], room

@@ -19,7 +19,7 @@ class Pool:
 
     An entry's statistics are the WEIGHT and MEAN of its rewards; their SCATTER about that mean,
     with REPEATS degrees of freedom; the prior of its own effect, which has the mean CARRIED and a
-    SHARE of the usual variance; its mean as a TARGET on the model's scale, with NOISE of that
+    SHARE of the usual variance, plus an EXCESS if it is wild; its mean as a TARGET on the model's scale, with NOISE of that
     variance; and its score as last FITTED by the shared effects, or NaN.
     """
 
@@ -58,6 +58,14 @@ class Pool:
         rows, fitted = self.rows(), np.where(np.isnan(self[FITTED]), self[TARGET], self[FITTED])
         known = rows.index >= 0
         return (rows, fitted) if known.all() else (rows[known], fitted[known])
+
+    def own_variances(self, residual: float) -> Floats:
+        """The prior variance of each entry's own effect."""
+        return self[kernels.SHARE] * residual + self[kernels.EXCESS]
+
+    def shrinkages(self, residual: float) -> Floats:
+        """The share of each entry's score that comes from the shared effects."""
+        return self[kernels.NOISE] / (self[kernels.NOISE] + self.own_variances(residual) + 1e-300)
 
     def take(self, slots: Ints, room: int = 0) -> "Pool":
         """A pool of these entries alone, with space for `room` more."""

@@ -10,7 +10,7 @@ from manyarms.errors import UnsupportedError
 from manyarms.kernels.adaptive import contexts as context_kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT
 from manyarms.kernels.adaptive.index import slots_of
-from manyarms.kernels.adaptive.pool import MEAN, NOISE, SHARE, WEIGHT
+from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
 from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive import arrays
 from manyarms.models.adaptive.calibration import CHECKED_A_BATCH, Calibration
@@ -209,11 +209,9 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         """For each row, the share of its score that the shared effects give, and its own variance."""
         shared = self._learning.shared
         slots = slots_of(shared.pool.index, keys_of(rows))
-        own = shared.pool.statistics[slots[slots >= 0]]
-        share, variance = np.ones(len(rows)), np.full(len(rows), shared.prior.residual)
-        variance[slots >= 0] *= own[:, SHARE]
-        share[slots >= 0] = own[:, NOISE] / (own[:, NOISE] + variance[slots >= 0] + 1e-300)
-        return share, share * variance
+        residual = shared.prior.residual
+        share = np.append(shared.pool.shrinkages(residual), 1.0)[slots]
+        return share, share * np.append(shared.pool.own_variances(residual), residual)[slots]
 
     def _context_variance(self, rows: Rows, contexts: Contexts | None) -> Floats | float:
         if contexts is None or self._learning.contextual is None:

@@ -10,7 +10,6 @@ from manyarms.kernels.adaptive.pool import (
     FITTED,
     JITTER,
     NOISE,
-    SHARE,
     TARGET,
     WEIGHT,
     record_all,
@@ -99,7 +98,7 @@ class SharedEffects:
 
     def problem(self) -> Problem:
         pool = self.pool
-        errors = pool[NOISE] + pool[SHARE] * self.prior.residual + JITTER
+        errors = pool[NOISE] + pool.own_variances(self.prior.residual) + JITTER
         problem = Problem(pool.rows(), pool[TARGET] - pool[CARRIED], errors)
         return problem[np.flatnonzero(pool[WEIGHT] > 0)]
 
@@ -111,11 +110,11 @@ class SharedEffects:
             exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
             self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
         pool, likelihood, noise = self.pool, self.likelihood, self.likelihood.noise
-        shares = pool[NOISE] / (pool[NOISE] + pool[SHARE] * noise.residual + 1e-300)
+        shares = pool.shrinkages(noise.residual)
         rewards = likelihood.reward(
             shares * (pool[FITTED] + pool[CARRIED]) + (1 - shares) * pool[TARGET]
         )
-        trial = noise.pooled / likelihood.unit**2 + noise.unseen
+        trial = likelihood.trial_variance
         self.experience = Experience(
             float(pool[WEIGHT].sum()), noise.residual, trial, rewards, noise.pooled
         )
