@@ -1,6 +1,7 @@
 """A bandit's state, which `deciding`, `observing` and `changing` act on under `Bandit`'s lock."""
 
 import copy
+import json
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def _part(state: State, prefix: str) -> State:
 
 
 class Engine:
-    """The space, the posterior, the contexts' shape, the tried rows and the log."""
+    """The space, a posterior for each outcome, the contexts' shape, the tried rows and the log."""
 
     def __init__(
         self,
@@ -74,6 +75,8 @@ class Engine:
         """Under `once`, the rows that were chosen and have neither a result nor a failure."""
         self.settled = False
         """Whether it has had a context or a result."""
+        self.learners: dict[str, Learner] = {}
+        """The reward's, which is `learner`, then one for each other outcome that has results."""
         self._adopt(*self._started(coder))
         self.prune(0)
 
@@ -88,6 +91,7 @@ class Engine:
 
     def _adopt(self, coder: ContextCoder, learner: Learner) -> None:
         self.coder, self.log.coder, self.learner = coder, coder, learner
+        self.learners[log.REWARD] = learner
         posterior, schema = learner.posterior, self.space.schema
         self.quick_draw, self.quick_learner = None, None
         # A rule for own effects must know how many actions are eligible.
@@ -109,6 +113,10 @@ class Engine:
         if self.settled or self.coder.flexible or (contexts is None and slots is None):
             return self.coder, self.learner
         return self._started(ContextCoder.shaped_like(name, contexts, slots is not None))
+
+    def learner_of(self, outcome: str, coder: ContextCoder) -> Learner:
+        """An outcome's learner: a new one, not yet in `learners`, for its first result."""
+        return self.learners.get(outcome) or self._started(coder)[1]
 
     def settle(self, coder: ContextCoder, learner: Learner) -> None:
         if coder is not self.coder:
@@ -212,22 +220,26 @@ class Engine:
             return None if self.space.holds(rows) else rows
         return None if self.counted else rows
 
-    def resize(self, schema: Schema) -> None:
-        """Tell the posterior of a changed space."""
-        self.learner.posterior.resize(self.coder.schema(schema))
-        if self.quick_draw is not None:  # it was made for the old size
-            self.quick_draw = quick_draw(self.rule, self.learner.posterior, self.space)
+    def resize(
+        self,
+        space: Schema,
+        coder: ContextCoder | None = None,
+        fresh: dict[str, Learner] | None = None,
+    ) -> None:
+        """Tell every posterior of a changed space or contexts. `fresh` ones are not kept yet."""
+        schema = (coder or self.coder).schema(space)
+        for learner in (self.learners | (fresh or {})).values():
+            learner.resize(schema)
 
     def state(self) -> State:
-        parts = {
-            "space": self.space.state(),
-            "posterior": self.learner.posterior.state(),
-            "learner": self.learner.state(),
-            "log": self.log.state(),
-        }
+        parts = {"space": self.space.state(), "log": self.log.state()}
+        for at, learner in enumerate(self.learners.values()):
+            parts[f"{at or ''}posterior"] = learner.posterior.state()
+            parts[f"{at or ''}learner"] = learner.state()
         state = {f"{name}.{key}": part[key] for name, part in parts.items() for key in part}
         return state | {
             "decisions": np.array(self.decisions),
+            "outcomes": np.array(json.dumps([*self.learners])),
             "settled": np.array(self.settled),
             "tried": self.tried.array(),
             "pending": np.array([*self.pending], np.int64),
@@ -236,10 +248,13 @@ class Engine:
 
     def restore(self, state: State) -> None:
         self.space.restore(_part(state, "space."))
-        coder, learner = self._started(ContextCoder.loads(str(state["contexts"])))
-        learner.posterior.restore(copy.deepcopy(_part(state, "posterior.")))
-        learner.restore(_part(state, "learner."))
-        self._adopt(coder, learner)
+        coder, learners = ContextCoder.loads(str(state["contexts"])), {}
+        for at, outcome in enumerate(json.loads(str(state["outcomes"]))):
+            learner = learners[outcome] = self._started(coder)[1]
+            learner.posterior.restore(copy.deepcopy(_part(state, f"{at or ''}posterior.")))
+            learner.restore(_part(state, f"{at or ''}learner."))
+        self.learners = learners
+        self._adopt(coder, learners[log.REWARD])
         self.decisions, self.settled = int(state["decisions"]), bool(state["settled"])
         self.tried = RowSet(state["tried"].tolist())
         self.pending = dict.fromkeys(state["pending"].tolist())

@@ -26,6 +26,8 @@ class Event:
     slots: list[int] | None = None
     rows: Any = None
     """What was added, or edited in: a frame, an array or a list of names."""
+    outcome: str = log.REWARD
+    """What `rewards` measure. Each outcome of a test is an event of its own, whenever it comes."""
 
 
 class ContextShape(NamedTuple):
@@ -93,8 +95,20 @@ def events(bandit: Bandit) -> Iterator[Event]:
         )
         contexts, slots = (None, None) if call.contexts is None else call.contexts.as_given()
         yield Event(
-            KINDS[call.kind], actions, call.totals, call.trials, contexts, slots, call.change
+            KINDS[call.kind],
+            actions,
+            call.totals,
+            call.trials,
+            contexts,
+            slots,
+            call.change,
+            call.outcome,
         )
+
+
+def _observe(bandit: Bandit, event: Event, **options: bool) -> None:
+    given = event.actions, event.rewards, event.contexts, event.slots, event.trials
+    observing.observe(bandit.engine, "rewards", *given, event.outcome, stored=True, **options)
 
 
 def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
@@ -104,17 +118,7 @@ def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
         case "chose":
             deciding.replay_choices(engine, event.actions, event.contexts, event.slots)
         case "observed":
-            observing.observe(
-                engine,
-                "rewards",
-                event.actions,
-                event.rewards,
-                event.contexts,
-                event.slots,
-                event.trials,
-                accepted=accepted,
-                stored=True,
-            )
+            _observe(bandit, event, accepted=accepted)
         case "failed":
             observing.fail(engine, event.actions)
         case "added":
@@ -149,8 +153,7 @@ def clear(bandit: Bandit) -> None:
 
 def check(bandit: Bandit, event: Event) -> None:
     """Raise if an "observed" event would be refused. Nothing changes."""
-    given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-    observing.observe(bandit.engine, "rewards", *given, learn=False, record=False, stored=True)
+    _observe(bandit, event, learn=False, record=False)
 
 
 def recall(bandit: Bandit, history: Iterable[Event]) -> None:
@@ -159,8 +162,7 @@ def recall(bandit: Bandit, history: Iterable[Event]) -> None:
     engine.log = log.Log(engine.coder)
     for event in history:
         if event.kind == "observed":
-            given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-            observing.observe(engine, "rewards", *given, learn=False, accepted=True, stored=True)
+            _observe(bandit, event, learn=False, accepted=True)
             continue
         rows, contexts = engine.space.encode(event.actions), None
         if event.contexts is not None or event.slots is not None:

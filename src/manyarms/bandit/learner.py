@@ -25,9 +25,9 @@ def _from_columns(columns: list[Any]) -> Observations:
     return Observations(Rows(*columns[:3]), columns[3], columns[4], contexts)
 
 
-def _widened(batch: Observations, like: Contexts) -> Observations:
+def _widened(batch: Observations, shape: tuple[int, int]) -> Observations:
     """With the columns that contexts have gained while it waited."""
-    shape, count = (like.numbers.shape[1], like.codes.shape[1]), len(batch)
+    count = len(batch)
     own = batch.contexts or Contexts(np.empty((count, 0)), np.empty((count, 0), np.int32))
     same = (own.numbers.shape[1], own.codes.shape[1]) == shape
     return batch if same else replace(batch, contexts=own.widened(*shape))
@@ -37,7 +37,9 @@ def _joined(batches: list[Observations]) -> Observations:
     if len(batches) == 1:
         return batches[0]
     if (last := batches[-1].contexts) is not None:
-        batches = [_widened(batch, last) for batch in batches]
+        batches = [
+            _widened(batch, (last.numbers.shape[1], last.codes.shape[1])) for batch in batches
+        ]
     return Observations.joined(batches)
 
 
@@ -65,6 +67,13 @@ class Learner:
             self._waiting.append(batch)
         self._waiting_count = (self._waiting_count + len(batch)) % self._refresh
         self._ahead = ahead
+
+    def resize(self, schema: Schema) -> None:
+        """Take up a changed space, or context keys, which another outcome may have brought."""
+        self.posterior.resize(schema)
+        if schema.contextual:
+            shape = schema.context_numbers, len(schema.context_levels)
+            self._waiting = [_widened(batch, shape) for batch in self._waiting]
 
     def _split(self, batch: Observations) -> tuple[Observations | None, Observations | None]:
         """The results that a batch makes due, and those of its own that are left to wait."""

@@ -3,6 +3,7 @@
 import io
 import marshal
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 
 from manyarms.bandit.context_keys import Keys, Reading
 from manyarms.bandit.contexts import ContextCoder
-from manyarms.protocols import Floats, Ints, Observations, Rows, Space, State
+from manyarms.protocols import Bools, Floats, Ints, Observations, Rows, Space, State
 
 CHOSE, OBSERVED, FAILED, ADDED, EDITED, REMOVED = range(6)
+REWARD = "reward"
+"""The name of a bandit's first outcome, which its choices and advice go by."""
 _KIND = 7
 # Flags beside the kind. The first three say that an entry has values in a side column.
 _FEATURES, _CONTEXT, _TRIALS = 8, 16, 32
@@ -32,6 +35,7 @@ class Call:
     totals: Floats | None
     trials: Floats | None
     change: Any
+    outcome: str
 
 
 def _bytes(values: Any, dtype: Any) -> bytes:
@@ -82,6 +86,8 @@ class _Contexts:
 class Log:
     """Columns that only grow. An entry is one action of one call.
 
+    A call's results are all of one outcome. `results` and `trials` count those of the reward.
+
     After a restore it lacks the `results` that came before, and knows only their `trials` in all.
     """
 
@@ -92,6 +98,10 @@ class Log:
         self._flags = bytearray()
         self._index = array("q")
         self._rewards, self._trials = array("d"), array("d")
+        self._results = {REWARD: (self._rewards, self._trials)}
+        """For each outcome: its totals, and the trials of the entries that have `_TRIALS`."""
+        self._named: dict[int, tuple[str, int]] = {}
+        """The outcome and size of each call that is not of the reward, by its first entry."""
         self._numbers, self._codes = bytearray(), bytearray()
         self._contexts = _Contexts()
         self._changes: list[Any] = []
@@ -120,13 +130,20 @@ class Log:
 
         It is the last choice, unless more results have come since: then it is the last of those.
         """
-        flags = np.array(self._flags)
+        flags = np.array(self._flags)[self._entries_of(REWARD)]
         starts = np.flatnonzero(flags & _SAME_CALL == 0)
         sizes, kinds = np.diff(starts, append=len(flags)), flags[starts] & _KIND
         choices = np.flatnonzero(kinds == CHOSE)
         after = choices[-1] + 1 if len(choices) else 0
         chosen, since = sizes[after - 1] if after else 0, sizes[after:][kinds[after:] == OBSERVED]
         return int(since[-1] if since.sum() > chosen else chosen)
+
+    def _entries_of(self, outcome: str) -> Bools:
+        """Which entries belong to an outcome. Those that are not results go with the reward."""
+        mask = np.full(len(self), outcome == REWARD)
+        for first, (name, count) in self._named.items():
+            mask[first : first + count] = name == outcome
+        return mask
 
     def state(self) -> State:
         """The arguments of a log that carries on from this one."""
@@ -161,13 +178,18 @@ class Log:
         rewards: Floats | None = None,
         trials: Floats | None = None,
         change: Any = None,
+        outcome: str = REWARD,
     ) -> None:
         """One call. `rewards` are totals over `trials`; `change` is what was added or edited."""
         if not (count := len(index)):
             return
         self._index.frombytes(_bytes(index, np.int64))
+        if outcome != REWARD:
+            self._named[len(self)] = outcome, count
+            self._results.setdefault(outcome, (array("d"), array("d")))
+        totals, counts = self._results[outcome]
         if rewards is not None:
-            self._rewards.frombytes(_bytes(rewards, np.float64))
+            totals.frombytes(_bytes(rewards, np.float64))
         if change is not None:
             self._changes.append(change)
         if own is not None:
@@ -180,7 +202,7 @@ class Log:
             self._contexts.add(numbers, keys.categories and texts, count, count // len(texts))
         if trials is not None:
             kind += _TRIALS
-            self._trials.frombytes(_bytes(trials, np.float64))
+            counts.frombytes(_bytes(trials, np.float64))
         self._flags.append(kind)
         if count > 1:
             self._flags += bytes([kind + _SAME_CALL]) * (count - 1)
@@ -201,12 +223,13 @@ class Log:
         flags, index, _, _ = self._columns()
         return np.compress(flags & _KIND == FAILED, index)
 
-    def observations(self, space: Space) -> list[Observations]:
-        """Every observation: those of the space's rows, and those with features of their own."""
+    def observations(self, space: Space, outcome: str = REWARD) -> list[Observations]:
+        """An outcome's results: those of the space's rows, and those with features of their own."""
         flags, index, own, contexts = self._columns()
-        observed = flags & _KIND == OBSERVED
-        trials, rewards = np.ones(len(self._rewards)), np.array(self._rewards)
-        trials[flags[observed] & _TRIALS > 0] = self._trials
+        observed = (flags & _KIND == OBSERVED) & self._entries_of(outcome)
+        rewards, counts = map(np.array, self._results[outcome])
+        trials = np.ones(len(rewards))
+        trials[flags[observed] & _TRIALS > 0] = counts
         contextual, groups = flags & _CONTEXT > 0, []
         places, coded = np.where(contextual, contextual.cumsum() - 1, -1), self.coder.code(contexts)
         for featured in (0, _FEATURES):
@@ -219,23 +242,20 @@ class Log:
     def calls(self) -> Iterator[Call]:
         """Each call in order."""
         flags, index, own, contexts = self._columns()
-        rewards, trials, changes = (
-            np.array(self._rewards),
-            np.array(self._trials),
-            iter(self._changes),
-        )
-        used = dict.fromkeys((OBSERVED, _FEATURES, _CONTEXT, _TRIALS), 0)
+        results = {name: [*map(np.array, columns)] for name, columns in self._results.items()}
+        changes, used = iter(self._changes), defaultdict[Any, int](int)
 
-        def take(column: Any, flag: int, count: int) -> Any:
-            used[flag] += count
-            return column[used[flag] - count : used[flag]] if count else None
+        def take(column: Any, key: Any, count: int) -> Any:
+            used[key] += count
+            return column[used[key] - count : used[key]] if count else None
 
         starts = np.flatnonzero(flags & _SAME_CALL == 0).tolist()
         for start, end in zip(starts, [*starts[1:], len(flags)], strict=False):
             flag, count = self._flags[start], end - start
-            kind = flag & _KIND
-            totals = take(rewards, OBSERVED, count * (kind == OBSERVED))
-            counts = take(trials, _TRIALS, count * bool(flag & _TRIALS))
+            kind, (outcome, _) = flag & _KIND, self._named.get(start, (REWARD, count))
+            rewards, trials = results[outcome]
+            totals = take(rewards, (outcome, OBSERVED), count * (kind == OBSERVED))
+            counts = take(trials, (outcome, _TRIALS), count * bool(flag & _TRIALS))
             at = take(range(len(contexts.texts)), _CONTEXT, count * bool(flag & _CONTEXT))
             part = at and slice(at.start, at.stop)
             yield Call(
@@ -246,4 +266,5 @@ class Log:
                 totals,
                 counts,
                 next(changes) if kind in (ADDED, EDITED) else None,
+                outcome,
             )

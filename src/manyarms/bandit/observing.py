@@ -43,13 +43,14 @@ def observe(
     contexts: Any,
     slots: Any,
     trials: Any,
+    outcome: str = log.REWARD,
     *,
     learn: bool = True,
     record: bool = True,
     accepted: bool = False,
     stored: bool = False,
 ) -> None:
-    """Check a batch; then learn from it and record it in the log, unless told not to.
+    """Check a batch of one outcome; then learn from it and log it, unless told not to.
 
     A batch that was `accepted` before, and is read back from a log, is not rehearsed again.
     For `stored`, see `ContextCoder.read`.
@@ -60,7 +61,8 @@ def observe(
     if not count:
         return
     means = totals if counts is None else totals / counts
-    engine.bounds.check(name, means)
+    if outcome == log.REWARD:
+        engine.bounds.check(name, means)
     if slots is not None:
         slots = [whole_number("slot", slot, 0) for slot in slots]
         if len(slots) != count:
@@ -68,7 +70,8 @@ def observe(
     context_name = "context" if name == "reward" else "contexts"
     if context_name == "contexts" and not engine.fixed and not engine.coder.keys.length:
         contexts = as_column(contexts, count)
-    before, learner = engine.shaped(context_name, contexts, slots)
+    before, first = engine.shaped(context_name, contexts, slots)
+    learner = first if outcome == log.REWARD else engine.learner_of(outcome, before)
     reading = before.read(context_name, contexts, count, slots, stored)
     coder, ahead = before.having_observed(reading), None
     added: list[Levels] = []
@@ -86,13 +89,16 @@ def observe(
             ahead = _rehearse(engine, coder, learner, actions, batch, unmet)
         if learn:
             if grown:
-                learner.posterior.resize(coder.schema(engine.space.schema))
+                engine.resize(engine.space.schema, coder, {log.REWARD: first, outcome: learner})
                 # The model now has room for them, even if it is interrupted.
-                engine.settle(coder, learner)
+                engine.settle(coder, first)
                 added.clear()
             if unmet:
                 engine.catalogue("a new category").widen(
-                    actions, lambda schema: learner.posterior.resize(coder.schema(schema))
+                    actions,
+                    lambda schema: engine.resize(
+                        schema, coder, {log.REWARD: first, outcome: learner}
+                    ),
                 )
                 rows = engine.space.encode(actions)
                 batch = Observations(rows, batch.rewards, weights, coded)
@@ -102,14 +108,15 @@ def observe(
         for levels in () if learnt else added:
             levels.popitem()
     if learn:
-        engine.settle(coder, learner)
+        engine.settle(coder, first)
+        engine.learners[outcome] = learner
         engine.spend(rows.index, pending=False)
         engine.prune_if_moved(count)
     elif record and reading is not None:
-        engine.settle(before.having_read(reading), learner)
+        engine.settle(before.having_read(reading), first)
     if record:
         own = engine.own_features(actions, rows)
-        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts)
+        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, outcome=outcome)
 
 
 def fail(engine: Engine, actions: Any) -> None:

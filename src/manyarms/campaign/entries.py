@@ -9,6 +9,7 @@ import numpy as np
 
 from manyarms.bandit.context_keys import is_list, is_missing
 from manyarms.bandit.events import Event, Kind, listed_contexts
+from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 from manyarms.protocols import Space
@@ -107,7 +108,7 @@ def actions_of(space: Space, rows: Sequence[Any], features: Sequence[str | None]
 
 
 def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
-    """Group the lines by which fields they have, and give each group's columns.
+    """Group the lines by their outcome and which fields they have. Give each group's columns.
 
     A bandit takes a group in one call. Changing the groups would change how old files replay.
     """
@@ -115,10 +116,11 @@ def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
     alike = len(lines) < 2 or (
         columns[1].count(None) == len(lines)
         and all(column.count(None) in (0, len(lines)) for column in columns[2:5])
+        and all(column.count(column[0]) == len(lines) for column in columns[6:])
     )
     groups: dict[Any, list[Any]] = {}
     for line in () if alike else lines:
-        form = (line[1] or " ")[0], line[2] is None, line[3] is None, line[4] is None
+        form = (line[1] or " ")[0], line[2] is None, line[3] is None, line[4] is None, line[6:]
         groups.setdefault(form, []).append(line)
     if alike and lines:
         yield columns
@@ -139,12 +141,13 @@ def choice_events(space: Space, entries: Sequence[Entry]) -> Iterator[Event]:
 
 def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:
     for columns in _by_form(results):
-        rewards, trials = columns[4:]
+        rewards, trials, names = columns[4:]
         if rewards[0] is None:
             yield Event("failed", actions_of(space, *columns[:2]))
         else:
             counts = None if trials.count(1) == len(trials) else trials
-            yield _event("observed", space, columns, rewards=rewards, trials=counts)
+            name = REWARD if names[0] is None else names[0]
+            yield _event("observed", space, columns, rewards=rewards, trials=counts, outcome=name)
 
 
 def change_of(space: Space, event: Event) -> dict[str, Any]:

@@ -50,6 +50,9 @@ def enter(
                 f"{place(at)}decision {id} is on file {_said(old)}, not {_said(new)}. "
                 "To replace it, mark this as a correction (correct)"
             )
+        if new.status == "retracted" and (others := store.retract_other_outcomes(id)):
+            revised += [new._replace(result=number) for number in others]
+            effect = "corrected"
         told[id] = new
         effects.append(effect)
         if effect == "repeat":

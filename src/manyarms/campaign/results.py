@@ -46,7 +46,7 @@ def learn(
     session.learn_ready()
     # Check now the rewards that will be learnt later, while an error can still reach the caller.
     unseen: list[Result] = [
-        (*store.entries(id, 1)[0][:4], new.reward, new.trials)
+        (*store.entries(id, 1)[0][:4], new.reward, new.trials, None)
         for id, new, effect in zip(ids, reported, effects, strict=True)
         if new.reward is not None and (effect == "late" or (wait and effect != "repeat"))
     ]

@@ -1,7 +1,7 @@
 """Writing a new file: an empty campaign, or a bandit with its whole log."""
 
 import os
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
@@ -13,6 +13,7 @@ import numpy as np
 
 from manyarms.bandit import events
 from manyarms.bandit.context_keys import SLOT
+from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
@@ -114,13 +115,21 @@ def _take_slot(context: dict[str, Any]) -> int | None:
 
 
 class _Transcript:
-    """A bandit's log as a file's rows. A result goes to the oldest pending choice of its action."""
+    """A bandit's log as a file's rows.
+
+    A result goes to the oldest decision with the same action and context that has only other
+    outcomes, or else to the oldest pending choice of its action, or else to a new decision.
+    """
 
     def __init__(self, bandit: Bandit, store: Store) -> None:
         self._bandit, self._store = bandit, store
         self._decisions: list[tuple[Entry, bool, Outcome]] = []
         self._results: list[tuple[Any, ...]] = []
         self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
+        self._measured: defaultdict[Entry, list[int]] = defaultdict(list)
+        """The decisions that have any outcome, by what was played."""
+        self._filled: Counter[tuple[Entry, str]] = Counter()
+        """How many of those have each outcome."""
 
     def write(self) -> None:
         space, changed = self._bandit.space, set()
@@ -163,16 +172,31 @@ class _Transcript:
 
     def _outcomes(self, event: events.Event) -> None:
         number = self._store.append("observed", len(self._results) + 1, len(event.actions)).number
+        name = None if event.outcome == REWARD else event.outcome
         for at, entry in enumerate(self._entries(event)):
             outcome = FAILED._replace(result=len(self._results) + 1)
             if event.kind == "observed":
                 trials = 1.0 if event.trials is None else float(event.trials[at])
                 outcome = Outcome("observed", float(event.rewards[at]), trials, outcome.result)
-            if waiting := self._pending.get(entry[:2]):
-                place = waiting.popleft()
-                played = entry if event.kind == "observed" else self._decisions[place][0]
-                self._decisions[place] = (played, True, outcome)
+                place = self._lacking(entry, event.outcome)
             else:
-                place = len(self._decisions)
-                self._decisions.append((entry, False, outcome))
-            self._results.append((outcome.result, number, place + 1, *outcome[1:3]))
+                place = self._unanswered(entry)
+            chosen, suggested, held = self._decisions[place]
+            played = entry if event.kind == "observed" else chosen
+            self._decisions[place] = played, suggested, outcome if name is None else held
+            self._results.append((outcome.result, number, place + 1, *outcome[1:3], name))
+
+    def _lacking(self, entry: Entry, outcome: str) -> int:
+        """The place of the decision that takes this outcome."""
+        measured, filled = self._measured[entry], self._filled[entry, outcome]
+        if filled == len(measured):
+            measured.append(self._unanswered(entry))
+        self._filled[entry, outcome] += 1
+        return measured[filled]
+
+    def _unanswered(self, entry: Entry) -> int:
+        """The place of a decision for this action that has no result."""
+        if waiting := self._pending.get(entry[:2]):
+            return waiting.popleft()
+        self._decisions.append((entry, False, _PENDING))
+        return len(self._decisions) - 1

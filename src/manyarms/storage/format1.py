@@ -20,10 +20,10 @@ _OTHER_KEYS = ("space", "model", "shape", "window", "default_reward", "propensit
 
 
 class Format1Store(Store):
-    """Format 1 has other names for two tables and for events, and nests its settings."""
+    """Format 1 has one outcome, other names for two tables and for events, and nested settings."""
 
     VERSION = 1
-    _VALUES, _COUNTS = "parcels", "tally"
+    _VALUES, _COUNTS, _OUTCOME = "parcels", "tally", "NULL"
     _STORED_KINDS: ClassVar[dict[str, str]] = {kind: name for name, kind in _KINDS.items()}
     _STORED_KINDS |= dict.fromkeys(("added", "edited", "removed"), "change")
 
@@ -49,6 +49,9 @@ class Format1Store(Store):
             with suppress(FormatError), self.decoding():
                 return {"slates": "slot" in json.loads(str(self.checkpoint(event)["contexts"]))[2]}
         return {}
+
+    def retract_other_outcomes(self, id: int) -> list[int]:
+        return []
 
     def keep_checkpoints(self, kept: Iterable[int]) -> None:
         if not self._has("more settings"):

@@ -27,8 +27,12 @@ CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
 CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
-    reward REAL, trials REAL
+    reward REAL, trials REAL, outcome TEXT
 );
+CREATE TABLE other_outcomes (
+    decision INTEGER, outcome TEXT, status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER,
+    PRIMARY KEY (decision, outcome)
+) WITHOUT ROWID;
 CREATE TABLE revisions (
     number INTEGER PRIMARY KEY, time REAL NOT NULL, result INTEGER NOT NULL,
     status TEXT NOT NULL, reward REAL, trials REAL
@@ -81,18 +85,22 @@ class Outcome(NamedTuple):
     result: int | None = None
 
 
-Result = tuple[int | None, str | None, str | None, int | None, float | None, float | None]
-"""An entry's row, features, context and slot, then reward and trials: None for a failed test."""
+Result = tuple[
+    int | None, str | None, str | None, int | None, float | None, float | None, str | None
+]
+"""An entry's row, features, context and slot; the value and trials, which are None for a failed
+test; and the outcome's name, which is None for the reward."""
 
 
 class Store:
     """Reads and writes format 2. Every method runs inside its caller's `transaction`.
 
-    Events, results and revisions are only ever appended. A decision holds its latest outcome.
+    Events, results and revisions are only ever appended. A decision holds the latest state of its
+    reward, and `other_outcomes` that of each other outcome that it has, under the outcome's name.
     """
 
     VERSION = 2
-    _VALUES, _COUNTS = "blobs", "counts"
+    _VALUES, _COUNTS, _OUTCOME = "blobs", "counts", "outcome"
     _STORED_KINDS: ClassVar[dict[str, str]] = {}
 
     def __init__(self, database: Database) -> None:
@@ -189,18 +197,22 @@ class Store:
     # Decisions and their results
 
     def add_history(
-        self, decisions: Sequence[tuple[Entry, bool, Outcome]], results: Iterable[tuple[Any, ...]]
+        self, decisions: Sequence[tuple[Entry, bool, Outcome]], results: Sequence[tuple[Any, ...]]
     ) -> None:
         """Fill a new file with undated decisions, each with whether it was suggested.
 
-        A result is its number, its event's, its decision's id, the reward and the trials.
+        A result is its number, its event's, its decision's id, its value, trials and outcome.
         """
         rows = (
             (id, None, *entry, suggested, *outcome)
             for id, (entry, suggested, outcome) in enumerate(decisions, 1)
         )
         self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 11})", rows)
-        self._execute_many("INSERT INTO results VALUES (?, ?, ?, ?, ?)", results)
+        self._execute_many("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", results)
+        self._execute(
+            "INSERT INTO other_outcomes SELECT decision, outcome, 'observed', reward, trials, "
+            "number FROM results WHERE outcome NOTNULL"
+        )
         self._count(Counter(outcome.status for _, _, outcome in decisions))
 
     def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
@@ -336,10 +348,18 @@ class Store:
             for number, (id, outcome) in enumerate(outcomes.items(), event.first)
         }
         self._execute_many(
-            "INSERT INTO results VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO results (number, event, decision, reward, trials) VALUES (?, ?, ?, ?, ?)",
             ((it.result, event.number, id, it.reward, it.trials) for id, it in numbered.items()),
         )
         return numbered
+
+    def retract_other_outcomes(self, id: int) -> list[int]:
+        """Retract a decision's outcomes other than its reward. Return their results' numbers."""
+        query = "SELECT result FROM other_outcomes WHERE decision = ? AND result NOTNULL"
+        numbers = [number for (number,) in self._execute(query, id)]
+        query = "UPDATE other_outcomes SET status = 'retracted', result = NULL WHERE decision = ?"
+        self._execute(query, id)
+        return numbers
 
     def add_revisions(self, outcomes: Iterable[Outcome]) -> None:
         now = time.time()
@@ -352,7 +372,7 @@ class Store:
         """The results of an "observed" event, as they stand after so many revisions."""
         span = (event.first, event.first + event.size)
         found = self._execute(
-            "SELECT row, features, context, slot, results.reward, results.trials "
+            f"SELECT row, features, context, slot, results.reward, results.trials, {self._OUTCOME} "
             "FROM results JOIN decisions ON id = decision "
             "WHERE number >= ? AND number < ? ORDER BY number",
             *span,
@@ -361,14 +381,14 @@ class Store:
             raise damaged(self.path, f"event {event.number} lacks results")
         if not revisions:
             return found
-        for number, status, *outcome in self._execute(
+        for number, status, *revised in self._execute(
             "SELECT result, status, reward, trials FROM revisions "
             "WHERE result >= ? AND result < ? AND +number <= ? ORDER BY result, number",
             *span,
             revisions,
         ):
             at = number - event.first
-            found[at] = None if status == "retracted" else (*found[at][:4], *outcome)
+            found[at] = None if status == "retracted" else (*found[at][:4], *revised, found[at][6])
         return list(filter(None, found))
 
     def overdue(self, since: float, most: int) -> list[int]:
