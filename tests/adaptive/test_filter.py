@@ -117,3 +117,12 @@ def test_full_tables_stay_within_their_budgets_and_keep_frequent_users(monkeypat
     regular, stranger = ({"user": user, "x": 0.5} for user in ("user -1", "new"))
     means = [bandit.predict([7], context=context)["mean"][0] for context in (regular, stranger)]
     assert means[0] > means[1] + 0.5
+
+
+def test_all_can_be_forgotten_even_of_a_weight_that_was_known_exactly():
+    bandit = ma.Bandit(ma.Catalogue([0, 1]), seed=0)
+    bandit.observe_many([0, 1] * 10, np.sin(range(20)), contexts=np.arange(20.0)[:, None])
+    posterior = bandit.engine.learner.posterior
+    posterior._learning.contextual.table.covariance[:] = 0
+    posterior.fade(0.0)
+    assert np.isfinite(bandit.predict([0, 1], context=[3.0])[:, 1:].to_numpy()).all()

@@ -173,7 +173,7 @@ class Contextual:
         )
 
     def fade(self, keep: float) -> None:
-        self.keep *= keep
+        self.keep = max(self.keep * keep, 1e-9)  # at 0, `with_prior` may be singular
         if self.keep < _FADE_STEP:
             self.table, self.keep = self.table.with_prior(self.table.prior, self.keep), 1.0
 
