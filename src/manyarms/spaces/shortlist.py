@@ -72,7 +72,7 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
         if len(leading) > _FULL_SCAN_ROWS // 4 + depth:
             guesses = scores.completed(tried, np.tile(fitted, (len(scores), 1)))[:, allowed]
             leading = leading[np.argpartition(-guesses, depth)[:, :depth]]
-        count = min(_AT_RANDOM * len(scores) + 4 * k, _MOST_AT_RANDOM + 4 * k)
+        count = min(_AT_RANDOM * len(scores) * k, _MOST_AT_RANDOM) + 4 * k
         others = eligible.at_random(rng := scores.stream.generator(), count)
         parts = [leading.ravel(), others[eligible.holds(others)]]
         outlines = scores.outlines() or [scores] * (len(np.unique(parts[1])) < k)

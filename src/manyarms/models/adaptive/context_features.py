@@ -54,21 +54,23 @@ class ContextFeatures:
             scale, levels, np.ones(width), np.empty((width, 0)), np.empty((0, 0)), np.zeros(width)
         )
 
-    def with_bumps(self, stretch: Floats, sample: Contexts, most: int) -> "ContextFeatures":
+    def with_bumps(
+        self, stretch: Floats, sample: Contexts, reference: Contexts, most: int
+    ) -> "ContextFeatures":
+        """With up to `most` bumps that span `sample`, and all features centred on `reference`."""
         places = self._encoded(sample)[2] / self.stretch * stretch
         knots = places[spread_knots(places, np.ones(len(places)), min(2 * most, _KNOTS))]
         correlation = matern(knots, knots)
         correlation -= correlation.mean(axis=0)
         strengths, directions = np.linalg.eigh(correlation - correlation.mean(axis=1)[:, None])
         kept = np.flatnonzero(strengths > _LEAST_BUMP * len(knots))[::-1][:most]
-        projection = directions[:, kept] / np.sqrt(strengths[kept])
-        centre = np.zeros(len(stretch) + len(kept))
-        return replace(
-            self, stretch=stretch, knots=plain(knots.T), projection=plain(projection), centre=centre
-        )
-
-    def centred_on(self, reference: Contexts) -> "ContextFeatures":
-        return replace(self, centre=self.centre + self.encode(reference)[0].mean(axis=0))
+        projection = np.pad(directions[:, kept] / np.sqrt(strengths[kept]), ((0, 0), (1, 0)))
+        terms = stretch, plain(knots.T), plain(projection), np.zeros(len(stretch) + 1 + len(kept))
+        features = ContextFeatures(self.scale, self.levels, *terms)
+        centre = features.encode(reference)[0].mean(axis=0)
+        # The first bump is flat. Without it, effects in some contexts would fix those in the rest.
+        centre[len(stretch)] = -np.sqrt(strengths[kept].sum() / len(knots))
+        return replace(features, centre=centre)
 
     @cached_property
     def sources(self) -> Ints:
@@ -111,7 +113,8 @@ class ContextFeatures:
         known, levels = self.levels[KEYS, : key_count(self.levels)], common_levels(recent)
         fresh = np.setdiff1d(levels[KEYS, : key_count(levels)], known)
         few = np.array([len(np.unique(codes)) <= _FEW_LEVELS for codes in recent.codes.T], np.bool_)
-        fresh = fresh[few[fresh >> 32]][: 2 * _COMMON_LEVELS - len(known)]
+        strays = (self.encode(recent)[1] >= 0).mean(axis=0) > _STRAY_SHARE
+        fresh = fresh[(few & strays)[fresh >> 32]][: 2 * _COMMON_LEVELS - len(known)]
         same = not len(fresh) and recent.numbers.shape[1] == len(self.scale)
         if same and (self.scale.cuts(recent.numbers) <= _STRAY_SHARE).all():
             return None

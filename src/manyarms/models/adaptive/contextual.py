@@ -18,8 +18,12 @@ from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
 from manyarms.scores.actions import keys_of
 from manyarms.tuning import TUNING
 
+WINDOW = 512
+"""The latest results with contexts that are kept whole. While that is all of them, fits are exact."""
 _MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13
 _FADE_STEP = 0.9
+_LEAST_NOISE = 0.01
+"""A filter that is not exact must not take any result for exact."""
 
 
 def action_features(columns: Columns, rows: Rows) -> tuple[Ints, Floats]:
@@ -103,6 +107,8 @@ class Contextual:
         # Filtering gives the covariances. The means are then replaced by the exact ones.
         new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
         scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * found.noise, len(results)
+        if len(results) >= WINDOW:
+            scales[kernels.NOISE] = max(scales[kernels.NOISE], _LEAST_NOISE)
         table, encoded = new.table, new.features.encode(contexts)[0]
         keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))
@@ -129,9 +135,7 @@ class Contextual:
         shape = RewardShape.of(variety, self.unit, results.weights.sum())
         found, medians = joint.variances(shape, self.logs)
         most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
-        features = self.features.with_bumps(found.stretch, self.sample, most).centred_on(
-            self.reference
-        )
+        features = self.features.with_bumps(found.stretch, self.sample, self.reference, most)
         new = replace(self, features=features, logs=found.logs)
         guess, usual = (
             np.outer(np.append(some.kinds, [some.kinds[NUMBER]] * dim), new._variances(some))
@@ -154,7 +158,9 @@ class Contextual:
         sample = Contexts.joined([self.sample[::2], recent.contexts[1::2]])
         table = self.table.with_prior(self.table.likelier_prior(), self.keep)
         scales, least = self.scales.copy(), RewardShape.of(variety, self.unit, 1).least_noise
-        scales[kernels.NOISE] = max(scales[kernels.SQUARES] / scales[kernels.COUNT], least + 1e-6)
+        scales[kernels.NOISE] = max(
+            scales[kernels.SQUARES] / scales[kernels.COUNT], least, _LEAST_NOISE
+        )
         scales[[kernels.SQUARES, kernels.COUNT]] /= 4
         if (linear := self.features.renewed(recent.contexts, sample)) is None:
             return replace(self, table=table, scales=scales, sample=sample, keep=1.0)

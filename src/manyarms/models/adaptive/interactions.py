@@ -230,16 +230,30 @@ class Interactions:
 
         `before` and `after` are the old and the new features of some past contexts.
         """
-        rows = self.rows
-        count, moved = len(rows), fresh.with_room(len(rows), 0)
-        old = np.maximum(self.prior[rows, : self.size], 1e-300)
+        rows, width = self.rows, self.covariance.shape[1]
+        moved = fresh.with_room(len(rows), 0)
+        count, new_width = min(len(rows), len(moved.mean)), moved.covariance.shape[1]
+        old = np.maximum(self.prior[rows[:count], : self.size], 1e-300)
+        new = fresh.prior[rows[:count], : fresh.size]
+        moved.mean[:count], moved.results[:count] = (
+            self.mean[:count] @ _regression(after, before).T,
+            self.results[:count],
+        )
+        # What the data said of the old weights, it says of the new features that these imply.
+        head, tail = np.split(_regression(before, after), [width])
         precision = np.maximum(1 / np.maximum(self.variance[:count], 1e-300) - 1 / old, 0)
-        precision = precision @ np.linalg.lstsq(before, after, rcond=1e-3)[0] ** 2
-        new = fresh.prior[rows, : fresh.size]
-        count, width = min(count, len(moved.mean)), moved.covariance.shape[1]
-        moved.variance[:count] = (new / (1 + new * precision))[:count]
-        moved.mean[:count] = self.mean[:count] @ np.linalg.lstsq(after, before, rcond=1e-3)[0].T
-        moved.covariance[:count] = moved.variance[:count, :width, None] * np.eye(width)
+        moved.variance[:count] = new / (1 + new * (precision @ np.vstack([head, tail]) ** 2))
+        if new_width:
+            sds, new_sds = np.sqrt(old[:, :width, None]), np.sqrt(new[:, None, :new_width])
+            gained = np.linalg.inv(
+                self.covariance[:count] / sds / sds.mT + 1e-9 * np.eye(width)
+            ) - np.eye(width)
+            head, tail = head[:, :new_width] / sds * new_sds, tail[:, :new_width] * new_sds
+            gained = head.mT @ gained @ head + tail.mT @ (precision[:, width:, None] * tail)
+            moved.covariance[:count] = (
+                np.linalg.inv(np.eye(new_width) + gained) * new_sds * new_sds.mT
+            )
+            moved.variance[:count, :new_width] = moved.covariance[:count].diagonal(axis1=1, axis2=2)
         sparse = self.prior[:, self.size :]
         return replace(
             moved,
@@ -248,6 +262,13 @@ class Interactions:
             sparse=self.sparse,
             prior=np.hstack([fresh.prior[:, : fresh.size], sparse]),
         )
+
+
+def _regression(given: Floats, wanted: Floats) -> Floats:
+    """The matrix that best takes rows of `given` to those of `wanted`, with a slight ridge."""
+    gram = given.T @ given
+    ridge = 1e-3 * gram.diagonal() + 1e-9
+    return np.linalg.solve(gram + np.diag(ridge), given.T @ wanted)
 
 
 def _padded(array: Floats, rows: int) -> Floats:

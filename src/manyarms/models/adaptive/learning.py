@@ -6,7 +6,7 @@ import numpy as np
 
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
-from manyarms.models.adaptive.contextual import Contextual
+from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.shared import SharedEffects
@@ -14,8 +14,6 @@ from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Floats, Observations, Schema
 from manyarms.tuning import TUNING
 
-WINDOW = 512
-"""The latest results with contexts that are kept whole. While that is all of them, fits are exact."""
 _WELL_MEASURED, _CONTEXT_GROWTH = 3.0, 0.5
 _RESULTS_AT_ONCE, _MOST_UNSOLVED, _MOST_UNFITTED = 4096, 4096, 1 << 16
 
@@ -216,10 +214,12 @@ class Learning:
             self.edited = True
             if schema.listed and schema.size == old.size:
                 self._follow_edits(schema)
+        # New levels can wait for the next solve, if one is ever due.
+        patience = TUNING.staleness * (self.solve_due < np.inf)
         if (schema.size or 0) > TUNING.growth * columns.size:
             self.fitted_on = 0.0, 0.0, self.fitted_on[2]
             self._refit(schema)
-        elif sum(schema.levels) > (1 + TUNING.staleness) * sum(columns.category_levels):
+        elif sum(schema.levels) > (1 + patience) * sum(columns.category_levels):
             self._solve(schema)
 
     def _follow_edits(self, schema: Schema) -> None:
