@@ -81,7 +81,7 @@ class Tuning:
     """What `effects_scale` then becomes."""
     dome: float = 1.5
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
-    context_scale: float = 0.4
+    context_scale: float = 0.45
     """New contexts explore by themselves."""
     usual_rounds: int = 1000
     """The least number of rounds that are taken to be left when no horizon is known."""

@@ -11,6 +11,7 @@ from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
 from manyarms.kernels.compiler import plain
 from manyarms.protocols import Contexts, Floats, Ints
+from manyarms.tuning import TUNING
 
 _COMMON_LEVELS, _FEW_LEVELS = 128, 16
 _KNOTS = 256
@@ -102,21 +103,32 @@ class ContextFeatures:
         kept = features[:, len(self.stretch) :].var(axis=0).sum()
         return float(max(1 - matern(places, places[::4]).mean() - kept, 0.0))
 
-    def groups(self, columns: int) -> Ints:
-        """The column behind each feature, with `columns` for the bumps; then each category's."""
-        bumps = np.full(self.projection.shape[1], columns)
-        return np.concatenate([self.sources, bumps, np.arange(len(self.scale), columns)])
+    def groups(self, numbers: Ints, categories: Ints, bumps: Ints) -> Ints:
+        """The group of each feature and then of each category, given those of the columns."""
+        columns = np.append(numbers, categories)
+        return np.concatenate(
+            [columns[self.sources], bumps.repeat(self.projection.shape[1]), categories]
+        )
 
-    def renewed(self, recent: Contexts, sample: Contexts) -> "ContextFeatures | None":
-        """Linear features for `sample`, if `recent` has outgrown these: by new numbers, by numbers
-        beyond their range, or by new levels of a category that has few."""
+    def renewed(self, recent: Contexts, sample: Contexts, reference: Contexts) -> "ContextFeatures":
+        """New features that span `sample`, if `recent` has outgrown these; or else these.
+
+        It has if it has new numbers, or many values beyond the range or the levels that they know.
+        """
         known, levels = self.levels[KEYS, : key_count(self.levels)], common_levels(recent)
-        fresh = np.setdiff1d(levels[KEYS, : key_count(levels)], known)
+        fresh, dim = np.setdiff1d(levels[KEYS, : key_count(levels)], known), len(self.scale)
         few = np.array([len(np.unique(codes)) <= _FEW_LEVELS for codes in recent.codes.T], np.bool_)
         strays = (self.encode(recent)[1] >= 0).mean(axis=0) > _STRAY_SHARE
         fresh = fresh[(few & strays)[fresh >> 32]][: 2 * _COMMON_LEVELS - len(known)]
-        same = not len(fresh) and recent.numbers.shape[1] == len(self.scale)
-        if same and (self.scale.cuts(recent.numbers) <= _STRAY_SHARE).all():
-            return None
-        keys = np.append(known, fresh)
-        return ContextFeatures.linear(Scale.of(sample.numbers), new_index(keys, 2 * len(keys)))
+        more = recent.numbers.shape[1] - dim
+        if not len(fresh) and not more and (self.scale.cuts(recent.numbers) <= _STRAY_SHARE).all():
+            return self
+        keys, columns = np.append(known, fresh), recent.numbers.shape[1] + recent.codes.shape[1]
+        usual = 1 / TUNING.context_length / columns**0.5
+        stretch = np.concatenate(
+            [self.stretch[:dim], [usual] * more, self.stretch[dim:], [usual] * len(fresh)]
+        )
+        linear = ContextFeatures.linear(Scale.of(sample.numbers), new_index(keys, 2 * len(keys)))
+        return linear.with_bumps(
+            stretch, sample, reference, max(self.projection.shape[1], _FEW_LEVELS)
+        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from manyarms.kernels.adaptive.contexts import KINDS
+from manyarms.kernels.adaptive.contexts import KINDS, NUMBER
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.context_features import ContextFeatures
 from manyarms.models.adaptive.evidence import (
@@ -57,6 +57,11 @@ class ContextVariances:
     """Of the weight of a number or a level, for each column of the context."""
     curve: float
     stretch: Floats
+
+    def by_group(self, numbers: int) -> Floats:
+        """As `Interactions.priors` has them, for actions with so many `numbers`."""
+        rows = np.append(self.kinds, [self.kinds[NUMBER]] * numbers)
+        return np.outer(rows, np.append(self.columns, self.curve))
 
 
 class JointFit:

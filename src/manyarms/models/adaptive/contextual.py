@@ -11,12 +11,11 @@ from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, LEVEL, NUMBER
 from manyarms.kernels.adaptive.index import key_count, slots_of
 from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
-from manyarms.models.adaptive.context_fit import ContextVariances, JointFit, RewardShape
+from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
 from manyarms.scores.actions import keys_of
-from manyarms.tuning import TUNING
 
 WINDOW = 512
 """The latest results with contexts that are kept whole. While that is all of them, fits are exact."""
@@ -63,7 +62,7 @@ class Contextual:
     table: Interactions
     scales: Floats
     """The unit, the noise's variance, and the sum and count from which that is next estimated."""
-    logs: Floats | None
+    logs: Floats
     """Of the joint fit, as a start for the next."""
     reference: Contexts
     """The contexts that its features are centred on."""
@@ -97,99 +96,95 @@ class Contextual:
         last: "Contextual | None",
     ) -> tuple["Contextual", Floats]:
         """From `results` alone, whose rewards must differ. Also gives the context's part in each."""
-        contexts = results.contexts
+        contexts, dim, offsets = (
+            results.contexts,
+            len(shared.columns.scale),
+            _tamed(results.rewards),
+        )
         assert contexts is not None
+        unit = float(offsets.std())
         linear = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
-        scales = np.zeros(kernels.SCALES)
-        scales[kernels.UNIT] = _tamed(results.rewards).std()
-        blank = cls(linear, None, scales, last and last.logs, contexts, contexts)  # type: ignore[arg-type]
-        new, joint, found = blank._with_prior_from(results, shared, variety)
+        joint = JointFit(results, (offsets - offsets.mean()) / unit, shared.full_prior, linear)
+        shape = RewardShape.of(variety, unit, results.weights.sum())
+        found, usual = joint.variances(shape, None if last is None else last.logs)
+        most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
+        features = linear.with_bumps(found.stretch, contexts, contexts, most)
+        # A group for each column, then one for the bumps.
+        groups = features.groups(
+            *np.split(np.arange(len(found.columns) + 1), [len(linear.scale), -1])
+        )
+        priors = np.array([some.by_group(dim) for some in (found, found, usual)])
+        # What the bumps leave out of the Matérn term acts as noise.
+        noise = found.noise + found.curve * features.missed(contexts) * joint.action_variance(found)
+        scales = np.array([unit, noise, 0.0, 0.0, 0.0])
+        new = cls(
+            features,
+            Interactions.start(len(features.centre), groups, priors),
+            scales,
+            found.logs,
+            contexts,
+            contexts,
+        )
+
         # Filtering gives the covariances. The means are then replaced by the exact ones.
         new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
-        scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * found.noise, len(results)
-        if len(results) >= WINDOW:
-            scales[kernels.NOISE] = max(scales[kernels.NOISE], _LEAST_NOISE)
-        table, encoded = new.table, new.features.encode(contexts)[0]
+        scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * noise, len(results)
+        scales[kernels.NOISE] = max(noise, _LEAST_NOISE * (len(results) >= WINDOW))
+        table, encoded = new.table, features.encode(contexts)[0]
         keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))
         np.put_along_axis(
             design, slots_of(table.features, keys.ravel()).reshape(keys.shape), values, 1
         )
-        variances = new._variances(found)[: table.size]
-        coefficients = joint.coefficients(found, encoded * variances @ encoded.T)
+        variances = np.append(found.columns, found.curve)[groups[: table.size]]
+        coefficients = joint.coefficients(
+            replace(found, noise=noise), encoded * variances @ encoded.T
+        )
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         table.mean[: len(means)] = means
-        return new, new.unit * np.vecdot(design[:, :-1] @ means, encoded)
+        return new, unit * np.vecdot(design[:, :-1] @ means, encoded)
 
-    def _variances(self, found: ContextVariances) -> Floats:
-        """Of each feature of the context, then of the rare levels of each category."""
-        return np.append(found.columns, found.curve)[self.features.groups(len(found.columns))]
-
-    def _with_prior_from(
-        self, results: Observations, shared: SharedEffects, variety: float | None
-    ) -> tuple["Contextual", JointFit, ContextVariances]:
-        """With bumps added to its linear features, and no weights learnt."""
-        assert results.contexts is not None
-        targets, dim = _tamed(results.rewards) / self.unit, len(shared.columns.scale)
-        joint = JointFit(results, targets - targets.mean(), shared.full_prior, self.features)
-        shape = RewardShape.of(variety, self.unit, results.weights.sum())
-        found, medians = joint.variances(shape, self.logs)
-        most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
-        features = self.features.with_bumps(found.stretch, self.sample, self.reference, most)
-        new = replace(self, features=features, logs=found.logs)
-        guess, usual = (
-            np.outer(np.append(some.kinds, [some.kinds[NUMBER]] * dim), new._variances(some))
-            for some in (found, medians)
-        )
-        groups = features.groups(len(found.columns))
-        new.table = Interactions.start(
-            guess, TUNING.least_context * usual, groups, len(features.centre)
-        )
-        # What the bumps leave out of the Matérn term acts as noise.
-        missed = found.curve * features.missed(results.contexts) * joint.action_variance(found)
-        new.scales[kernels.NOISE] = found.noise + missed
-        return new, joint, replace(found, noise=found.noise + missed)
-
-    def refitted(
-        self, recent: Observations, shared: SharedEffects, variety: float | None
-    ) -> "Contextual":
+    def refitted(self, recent: Contexts, variety: float | None) -> "Contextual":
         """With the likeliest variances, and with new features if `recent` has outgrown these."""
-        assert recent.contexts is not None
-        sample = Contexts.joined([self.sample[::2], recent.contexts[1::2]])
+        sample = Contexts.joined([self.sample[::2], recent[1::2]])
         table = self.table.with_prior(self.table.likelier_prior(), self.keep)
         scales, least = self.scales.copy(), RewardShape.of(variety, self.unit, 1).least_noise
         scales[kernels.NOISE] = max(
             scales[kernels.SQUARES] / scales[kernels.COUNT], least, _LEAST_NOISE
         )
         scales[[kernels.SQUARES, kernels.COUNT]] /= 4
-        if (linear := self.features.renewed(recent.contexts, sample)) is None:
-            return replace(self, table=table, scales=scales, sample=sample, keep=1.0)
-        blank = replace(self, features=linear, scales=scales.copy(), sample=sample, keep=1.0)
-        new = blank._with_prior_from(recent, shared, variety)[0]
-        past = (features.encode(self.sample)[0] for features in (self.features, new.features))
-        return replace(new, table=table.carried_to(new.table, *past), scales=scales)
+        old, features = self.features, self.features.renewed(recent, sample, self.reference)
+        if features is not old:
+            table, fresh = table.with_groups(len(features.scale) - len(old.scale))
+            numbers, bumps = (
+                np.append(table.groups[: len(old.scale)], fresh),
+                table.groups[[table.size - 1]],
+            )
+            past = Contexts.joined([self.sample, self.reference])
+            groups = features.groups(numbers, table.groups[table.size :], bumps)
+            table = table.carried_to(groups, old.encode(past)[0], features.encode(past)[0])
+        return Contextual(features, table, scales, self.logs, self.reference, sample)
 
     def widened(self, numbers: int, categories: int) -> "Contextual":
-        """For contexts with more keys."""
+        """For contexts with more keys. New categories count at once, and numbers from a refit."""
+        table, fresh = self.table.with_groups(categories - self.sample.codes.shape[1])
+        table = replace(table, groups=np.append(table.groups, fresh))
         reference, sample = (
             part.widened(numbers, categories) for part in (self.reference, self.sample)
         )
-        return replace(
-            self, table=self.table.with_categories(categories), reference=reference, sample=sample
-        )
+        return replace(self, table=table, reference=reference, sample=sample)
 
     def fade(self, keep: float) -> None:
         self.keep = max(self.keep * keep, 1e-9)  # at 0, `with_prior` may be singular
         if self.keep < _FADE_STEP:
-            self.table, self.keep = self.table.with_prior(self.table.prior, self.keep), 1.0
+            self.table, self.keep = self.table.with_prior(self.table.priors[0], self.keep), 1.0
 
     def learn(self, results: Observations, shared: SharedEffects) -> Floats:
         """Filter results, and pool what the context does not explain. Gives the pool's changes."""
         assert results.contexts is not None
         rows, (contexts, rare) = results.rows, self.features.encode(results.contexts)
         keys, values = action_features(shared.columns, rows)
-        fresh = self.table.unmet(keys)
-        self.table = self.table.with_room(fresh, np.count_nonzero(rare >= 0) * keys.shape[1])
+        self.table = self.table.with_room(keys.ravel(), np.count_nonzero(rare >= 0) * keys.shape[1])
         self.scales[kernels.RATIO] = (shared.likelihood.unit / self.unit) ** 2
         shared.pool, changes = shared.pool.with_room(len(rows)), np.empty((len(rows), 4))
         kernels.learn(

@@ -12,8 +12,6 @@ from manyarms.kernels.adaptive.contexts import (
     MEAN,
     NUMBER,
     RESULTS,
-    SPARSE_COLUMNS,
-    VARIANCE,
     VISITS,
 )
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
@@ -23,6 +21,7 @@ from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 6000, 1 << 22, 1 << 20
 _LONGEST_STEP, _RESULTS_TO_COUNT = 2.5, 16
+_TINY = 1e-300
 
 
 @dataclass
@@ -45,77 +44,49 @@ class Interactions:
     cells: Ints
     """An index of the sparse weights."""
     sparse: Floats
-    guess: Floats
-    """(kinds + action numbers) × (F + categories): the first prior variances, of dense and then sparse weights."""
-    least: Floats
-    """As `guess`: the lowest that a variance can be learnt to be."""
     groups: Ints
-    """For each of those, which weights share a learnt variance."""
-    prior: Floats
-    """As `guess`, but as learnt."""
+    """Which prior variance each of the F features has, and then each category's rare levels."""
+    priors: Floats
+    """3 × rows × groups: those variances as learnt, as first fitted, and before any results.
+
+    There is a row for each kind of action feature, then one for each of an action's numbers.
+    """
 
     @classmethod
-    def start(cls, guess: Floats, least: Floats, groups: Ints, size: int) -> "Interactions":
-        """With `size` features of the context."""
-        none, dense = np.empty(0, np.int64), np.empty((0, size))
-        arrays = dense, dense, np.empty((0, size, size)), np.empty(0)
-        arrays += new_index(none, 0), np.empty((0, SPARSE_COLUMNS))
-        return cls(new_index(none, 0), *arrays, guess, least, groups, guess)
-
-    @property
-    def size(self) -> int:
-        return int(self.mean.shape[1])
+    def start(cls, size: int, groups: Ints, priors: Floats) -> "Interactions":
+        """With `size` features of the context, and nothing learnt."""
+        none, dense = new_index(np.empty(0, np.int64), 0), np.empty((0, size))
+        sparse = np.empty((0, kernels.SPARSE_COLUMNS))
+        return cls(
+            none, dense, dense, np.empty((0, size, size)), np.empty(0), none, sparse, groups, priors
+        )
 
     def __post_init__(self) -> None:
-        dense, sparse = (part.copy() for part in np.split(self.prior, [self.size], axis=1))
-        arrays = (
-            self.mean,
-            self.variance,
-            self.covariance,
-            self.results,
-            dense,
-            self.cells,
-            self.sparse,
-            sparse,
+        self.size = int(self.mean.shape[1])
+        dense, sparse = (
+            part.copy() for part in np.split(self.priors[0][:, self.groups], [self.size], axis=1)
         )
-        self.weights = kernels.Weights(self.features, *arrays)
+        arrays = self.mean, self.variance, self.covariance, self.results, dense
+        self.weights = kernels.Weights(self.features, *arrays, self.cells, self.sparse, sparse)
 
-    def with_categories(self, count: int) -> "Interactions":
-        """With sparse weights for `count` categories. New ones start with a typical variance."""
-        more = self.size + count - self.guess.shape[1]
-        guess, least, prior = (
-            np.pad(part, ((0, 0), (0, more))) for part in (self.guess, self.least, self.prior)
-        )
-        typical = self.least.sum(axis=1, keepdims=True) / self.least.shape[1]
-        for part, multiple in (
-            (guess, 1 / TUNING.least_context),
-            (least, 1),
-            (prior, 1 / TUNING.least_context),
-        ):
-            part[:, self.guess.shape[1] :] = multiple * typical
-        groups = np.append(self.groups, self.groups.max(initial=-1) + 1 + np.arange(more))
-        return replace(self, guess=guess, least=least, groups=groups, prior=prior)
+    def with_groups(self, more: int) -> tuple["Interactions", Ints]:
+        """With so many new groups of typical variance, and their numbers."""
+        typical = np.median(self.priors[2], axis=1, keepdims=True)
+        priors = np.concatenate([self.priors, np.tile(typical, (3, 1, more))], axis=2)
+        return replace(self, priors=priors), self.priors.shape[2] + np.arange(more)
 
-    def unmet(self, keys: Ints) -> int:
-        """How many of these action features have no regression."""
-        unmet = keys.ravel()[slots_of(self.features, keys.ravel()) < 0]
-        return len(np.unique(unmet)) if len(unmet) else 0
-
-    def with_room(self, features: int, cells: int) -> "Interactions":
-        """With space for so many more of each, as far as the budgets allow."""
+    def with_room(self, keys: Ints, cells: int) -> "Interactions":
+        """With space for these action features and for more sparse weights, within the budgets."""
         grown, count, most = self, key_count(self.features), _DENSE_WEIGHTS // max(self.size, 16)
-        if len(self.mean) < min(count + features, most):
-            rows = min(count + features + count // 8, most)
+        unmet = keys[slots_of(self.features, keys) < 0]
+        if len(unmet) and len(self.mean) < min(needed := count + len(np.unique(unmet)), most):
+            rows = min(needed + count // 8, most)
             width = min(_WIDTH_BUDGET // rows, self.covariance.shape[1])
-            grown = replace(
-                grown,
-                features=new_index(self.features[KEYS, :count], 2 * rows),
-                mean=_padded(self.mean[:count], rows),
-                results=_padded(self.results[:count], rows),
-                variance=_padded(self.variance[:count], rows),
-                covariance=_padded(self.covariance[:count, :width, :width], rows),
-            )
-        if (count := key_count(self.cells)) + cells > len(self.sparse):
+            arrays = self.mean, self.variance, self.covariance[:, :width, :width], self.results
+            index = new_index(self.features[KEYS, :count], 2 * rows)
+            padded = (_padded(array[:count], rows) for array in arrays)
+            grown = Interactions(index, *padded, self.cells, self.sparse, self.groups, self.priors)  # type: ignore[call-arg]
+        if cells and (count := key_count(self.cells)) + cells > len(self.sparse):
             # Past the budget, the weights of the levels that were least often met are dropped.
             kept = np.argsort(self.sparse[:count, VISITS], kind="stable")
             kept = np.sort(kept[count // 2 :] if count + cells > _SPARSE_WEIGHTS else kept)
@@ -126,149 +97,123 @@ class Interactions:
 
     @property
     def rows(self) -> Ints:
-        """The row of `prior` for each action feature met."""
+        """The row of `priors` for each action feature met."""
         keys = self.features[KEYS, : key_count(self.features)]
         return np.where(
             keys >> KIND_SHIFT == NUMBER, KINDS + (keys & 0xFFFFFFFF), keys >> KIND_SHIFT
         )
 
-    def _sparse_places(self) -> tuple[Ints, Ints]:
-        """Each sparse weight's row and column of `prior`."""
-        groups = self.sparse[: key_count(self.cells), GROUP].astype(int)
-        return groups % len(self.prior), self.size + groups // len(self.prior)
+    def _parts(self) -> list[tuple[tuple[Ints, Ints], Floats, Floats, Floats]]:
+        """For dense and sparse weights: their row and group, means, variances and results."""
+        count, sparse = key_count(self.features), self.sparse[: key_count(self.cells)]
+        columns, rows = np.divmod(sparse[:, GROUP].astype(int), self.priors.shape[1])
+        dense = self.mean[:count], self.variance[:count], self.results[:count, None]
+        return [
+            ((self.rows[:, None], self.groups[: self.size]), *dense),
+            ((rows, self.groups[self.size + columns]), *sparse.T[MEAN:VISITS], sparse[:, RESULTS]),
+        ]
+
+    def _whitened(self) -> tuple[Floats, Floats]:
+        """The prior deviations of the weights that have a covariance, and that in units of them."""
+        sds = np.sqrt(self.weights.prior[self.rows, : self.covariance.shape[1], None] + _TINY)
+        return sds, self.covariance[: len(sds)] / sds / sds.mT
 
     def likelier_prior(self) -> Floats:
-        """A variance for each group in each row of `prior`, by all that has been learnt."""
-        rows, sparse, width = (
-            self.rows,
-            self.sparse[: key_count(self.cells)],
-            self.covariance.shape[1],
-        )
-        shape = len(self.prior), int(self.groups.max(initial=0)) + 1
-        statistics = np.zeros((4, shape[0] * shape[1]))
-        for places, results, mean, variance in (
-            (
-                (rows[:, None], np.arange(self.size)),
-                self.results[:, None],
-                self.mean,
-                self.variance,
-            ),
-            (self._sparse_places(), sparse[:, RESULTS], sparse[:, MEAN], sparse[:, VARIANCE]),
-        ):
-            prior, used = np.maximum(self.prior[places], 1e-300), len(places[0])
-            shares = np.clip(1 - variance[:used] / prior, 0, 1)
+        """rows × groups: the variances by all that has been learnt."""
+        learnt, first, usual = self.priors + _TINY
+        statistics, scaled = np.zeros((4, learnt.size)), self._whitened()[1]
+        for places, mean, variance, results in self._parts():
             # A few results on many weights say no more of their variance than of the noise.
-            counted = results[:used] >= _RESULTS_TO_COUNT + (
-                self.size / 4 if mean is self.mean else 0
-            )
-            squares, shares = mean[:used] ** 2 / prior * counted, shares * counted
+            counted = results >= _RESULTS_TO_COUNT + (self.size / 4 if mean.ndim > 1 else 0)
+            shares = np.clip(1 - variance / learnt[places], 0, 1)
             overlaps = shares**2
-            if mean is self.mean and width:
-                sds = np.sqrt(prior[:, :width])
-                scaled = self.covariance[:used] / sds[:, :, None] / sds[:, None]
-                overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2) * counted
-            groups = places[0] * shape[1] + self.groups[places[1]]
-            statistics += weight_statistics(squares, shares, overlaps, groups, statistics.shape[1])
-        now = np.zeros(shape)
-        now[:, self.groups] = np.log((self.prior + 1e-300) / (self.guess + 1e-300))
-        evidence, logs = log_evidence(statistics, now.ravel()).reshape(*shape, -1), now.copy()
+            if mean.ndim > 1:
+                overlaps[:, : scaled.shape[1]] = np.square(np.eye(scaled.shape[1]) - scaled).sum(
+                    axis=2
+                )
+            parts = (counted * part for part in (mean**2 / learnt[places], shares, overlaps))
+            statistics += weight_statistics(
+                *parts, np.ravel_multi_index(places, learnt.shape), learnt.size
+            )  # type: ignore[call-arg]
+        now = np.log(learnt / first)
+        evidence, logs = log_evidence(statistics, now.ravel()).reshape(*now.shape, -1), now.copy()
         for kind in (*range(KINDS), slice(KINDS, None)):
             if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
                 logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
-        logs = logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP)
-        measured = statistics[1].reshape(shape).any(axis=1, keepdims=True)
-        return np.maximum(self.guess * np.exp(logs)[:, self.groups], self.least * measured)
+        least = TUNING.least_context * usual * statistics[1].reshape(now.shape).any(axis=1)[:, None]
+        return np.maximum(
+            first * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP)), least
+        )
 
     def sparse_variance(self) -> float:
-        """About how much the sparse weights have explained of a result."""
-        sparse = self.sparse[: key_count(self.cells)]
-        return float(
-            sparse[:, RESULTS] @ sparse[:, MEAN] ** 2 / max(self.results.max(initial=0), 1)
-        )
+        """About how much of a result the sparse weights have explained."""
+        _, mean, _, results = self._parts()[1]
+        return float(results @ mean**2 / max(self.results.max(initial=0), 1))
 
     def with_prior(self, prior: Floats, keep: float = 1.0) -> "Interactions":
         """Under other prior variances, and with the weight of all data times `keep`."""
-        rows, width = self.rows, self.covariance.shape[1]
-        count, sparse, places = (
-            len(rows),
-            self.sparse[: key_count(self.cells)],
-            self._sparse_places(),
-        )
-        old, new = self.prior[rows, : self.size], prior[rows, : self.size]
-        if width:
-            sds = np.sqrt(np.maximum(old[:, :width], 1e-300))
-            scaled = self.covariance[:count] / sds[:, :, None] / sds[:, None]
-            # With S the covariance and D the change in precision, the new S is (keep + S D)⁻¹ S.
-            change = old[:, None, :width] / np.maximum(new[:, None, :width], 1e-300) - keep
-            known = np.concatenate(
-                [scaled, keep * (self.mean[:count, :width] / sds)[..., None]], axis=2
+        ratios, (sds, scaled) = (prior + _TINY) / (self.priors[0] + _TINY), self._whitened()
+        count, width = scaled.shape[:2]
+        # With S a covariance and D the change in the prior's precision, S becomes (keep + S D)⁻¹ S.
+        change = 1 / ratios[self.rows][:, None, self.groups[:width]] - keep
+        known = np.concatenate([scaled, keep * self.mean[:count, :width, None] / sds], axis=2)
+        solved = np.linalg.solve(keep * np.eye(width) + scaled * change, known) * sds
+        for places, mean, variance, _ in self._parts():
+            left, ratio = (
+                np.clip(variance / (self.priors[0][places] + _TINY), 1e-12, 1),
+                ratios[places],
             )
-            solved = np.linalg.solve(keep * np.eye(width) + scaled * change, known)
-            self.covariance[:count] = (
-                (solved[..., :-1] + solved[..., :-1].mT) / 2 * sds[:, :, None] * sds[:, None]
-            )
-            self.mean[:count, :width] = solved[..., -1] * sds
-            self.variance[:count, :width] = self.covariance[:count].diagonal(axis1=1, axis2=2)
-        for mean, variance, before, after in (
-            (
-                self.mean[:count, width:],
-                self.variance[:count, width:],
-                old[:, width:],
-                new[:, width:],
-            ),
-            (sparse[:, MEAN], sparse[:, VARIANCE], self.prior[places], prior[places]),
-        ):
-            left = np.clip(variance / np.maximum(before, 1e-300), 1e-12, 1)
-            ratio = np.maximum(after, 1e-300) / np.maximum(before, 1e-300)
             shrink = ratio / (keep * (1 - left) * ratio + left)
             mean *= keep * shrink
             variance *= shrink
-        return replace(self, prior=prior)
+        self.mean[:count, :width] = solved[..., -1]
+        self._set_covariance(solved[..., :-1] * sds.mT)
+        return replace(self, priors=np.array([prior, *self.priors[1:]]))
 
-    def carried_to(self, fresh: "Interactions", before: Floats, after: Floats) -> "Interactions":
-        """What it has learnt, under the prior of `fresh` and on other features of the context.
+    def _set_covariance(self, blocks: Floats) -> None:
+        count, width = blocks.shape[:2]
+        self.covariance[:count] = (blocks + blocks.mT) / 2
+        self.variance[:count, :width] = blocks.diagonal(axis1=1, axis2=2)
+
+    def carried_to(self, groups: Ints, before: Floats, after: Floats) -> "Interactions":
+        """What it has learnt, on other features of the context, which are in `groups`.
 
         `before` and `after` are the old and the new features of some past contexts.
         """
-        rows, width = self.rows, self.covariance.shape[1]
-        moved = fresh.with_room(len(rows), 0)
-        count, new_width = min(len(rows), len(moved.mean)), moved.covariance.shape[1]
-        old = np.maximum(self.prior[rows[:count], : self.size], 1e-300)
-        new = fresh.prior[rows[:count], : fresh.size]
-        moved.mean[:count], moved.results[:count] = (
-            self.mean[:count] @ _regression(after, before).T,
-            self.results[:count],
-        )
-        # What the data said of the old weights, it says of the new features that these imply.
-        head, tail = np.split(_regression(before, after), [width])
-        precision = np.maximum(1 / np.maximum(self.variance[:count], 1e-300) - 1 / old, 0)
-        moved.variance[:count] = new / (1 + new * (precision @ np.vstack([head, tail]) ** 2))
-        if new_width:
-            sds, new_sds = np.sqrt(old[:, :width, None]), np.sqrt(new[:, None, :new_width])
-            gained = np.linalg.inv(
-                self.covariance[:count] / sds / sds.mT + 1e-9 * np.eye(width)
-            ) - np.eye(width)
-            head, tail = head[:, :new_width] / sds * new_sds, tail[:, :new_width] * new_sds
-            gained = head.mT @ gained @ head + tail.mT @ (precision[:, width:, None] * tail)
-            moved.covariance[:count] = (
-                np.linalg.inv(np.eye(new_width) + gained) * new_sds * new_sds.mT
-            )
-            moved.variance[:count, :new_width] = moved.covariance[:count].diagonal(axis1=1, axis2=2)
-        sparse = self.prior[:, self.size :]
-        return replace(
+        keys, (sds, scaled) = self.features[KEYS, : key_count(self.features)], self._whitened()
+        moved = Interactions.start(after.shape[1], groups, self.priors).with_room(keys, 0)
+        keys, width = keys[: len(moved.mean)], scaled.shape[1]
+        moved = replace(
             moved,
-            features=new_index(self.features[KEYS, :count], 2 * len(moved.mean)),
+            features=new_index(keys, 2 * len(moved.mean)),
             cells=self.cells,
             sparse=self.sparse,
-            prior=np.hstack([fresh.prior[:, : fresh.size], sparse]),
         )
+        count, new = len(keys), moved.weights.prior[moved.rows]
+        moved.mean[:count] = self.mean[:count] @ _regression(after, before, new.mean(axis=0)).T
+        moved.results[:count] = self.results[:count]
+        # What the data said of the old weights, it says of the new features that these imply.
+        old = self.weights.prior[moved.rows] + _TINY
+        implied = _regression(before, after, old.mean(axis=0))
+        precision = np.maximum(1 / (self.variance[:count] + _TINY) - 1 / old, 0)
+        moved.variance[:count] = new / (1 + new * (precision @ implied**2))
+        if new_width := moved.covariance.shape[1]:
+            new_sds = np.sqrt(new[:, None, :new_width])
+            head, tail = np.split(implied[:, :new_width] * new_sds, [width], axis=1)
+            gained = np.linalg.inv(scaled[:count] + 1e-9 * np.eye(width)) - np.eye(width)
+            gained = (head / sds[:count]).mT @ gained @ (head / sds[:count])
+            gained += tail.mT @ (precision[:, width:, None] * tail)
+            moved._set_covariance(np.linalg.inv(np.eye(new_width) + gained) * new_sds * new_sds.mT)
+        return moved
 
 
-def _regression(given: Floats, wanted: Floats) -> Floats:
-    """The matrix that best takes rows of `given` to those of `wanted`, with a slight ridge."""
-    gram = given.T @ given
-    ridge = 1e-3 * gram.diagonal() + 1e-9
-    return np.linalg.solve(gram + np.diag(ridge), given.T @ wanted)
+def _regression(given: Floats, wanted: Floats, variances: Floats) -> Floats:
+    """The matrix that best takes rows of `given` to those of `wanted`, through features that the
+    prior `variances` favour."""
+    sds = np.sqrt(variances)
+    gram = (given * sds).T @ (given * sds)
+    gram.flat[:: len(gram) + 1] += 1e-6 * np.trace(gram) + _TINY
+    return np.asarray(sds[:, None] * np.linalg.solve(gram, (given * sds).T @ wanted))
 
 
 def _padded(array: Floats, rows: int) -> Floats:

@@ -152,11 +152,12 @@ class Learning:
     def _refit_contexts(self) -> float | None:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""
         shared, rate, recent = self.shared, self.rate, self._recent()
+        assert recent.contexts is not None
         self.window = [recent]
         variety = None if rate is None else max(rate * (1 - rate), self.rewards.variety)
         self.rewards.variety = variety if variety and self.rewards.scatter > _WELL_MEASURED else 0.0
         if self.contextual is not None and self.in_context > WINDOW:
-            self.contextual = self.contextual.refitted(recent, shared, variety)
+            self.contextual = self.contextual.refitted(recent.contexts, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
             self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
             if self.seen == len(recent):
