@@ -28,9 +28,9 @@ def filtered(contexts, rewards, trials, variances):
     space = ma.Box([0], [0])
     shared = SharedEffects.start(space.schema, None)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts[:0]))
-    guess = np.tile(variances, (KINDS + 1, 1))
-    table = Interactions.start(guess, np.arange(len(variances)), len(features.stretch))
-    model = Contextual(features, table, np.array([1, NOISE, 0, 0, 0]), guess[0], contexts, contexts)
+    priors = np.tile(variances, (3, KINDS + 1, 1))
+    table = Interactions.start(len(features.stretch), np.arange(len(variances)), priors)
+    model = Contextual(features, table, np.array([1, NOISE, 0, 0, 0]), variances, *[contexts] * 2)
     rows = space.encode(np.zeros((len(rewards), 1)))
     model.learn(Observations(rows, rewards, trials, contexts), shared)
     return model.table, *features.encode(contexts)
@@ -70,24 +70,34 @@ def test_a_new_prior_and_forgetting_are_the_same_as_starting_again(size, keep):
     check(table, features, rare, features, rewards, keep * trials, after)
 
 
+@sizes
+def test_what_was_learnt_is_carried_to_reordered_features(size):
+    contexts, rewards, trials, variances = numeric(size, 200)
+    table, features, rare = filtered(contexts, rewards, trials, variances)
+    before = kernels.moments(table.weights, CONSTANT, features, rare, 0.0)
+    moved = table.carried_to(table.groups[::-1], features, turned := features[:, ::-1].copy())
+    after = kernels.moments(moved.weights, CONSTANT, turned, rare, 0.0)
+    np.testing.assert_allclose(after, before, atol=1e-3)
+
+
 @pytest.mark.parametrize("keep", [1.0, 0.3])
-def test_so_they_are_for_a_weight_without_a_covariance(keep, monkeypatch):
+def test_a_new_prior_is_exact_for_a_weight_without_a_covariance(keep, monkeypatch):
     monkeypatch.setattr(interactions, "_WIDTH_BUDGET", 0)
     contexts, rewards, trials, variances = numeric(1)
     table, features, rare = filtered(contexts, rewards, trials, variances)
     assert not table.covariance.size
-    table = table.with_prior(5 * table.prior, keep)
+    table = table.with_prior(5 * table.priors[0], keep)
     check(table, features, rare, features, rewards, keep * trials, 5 * variances)
 
 
 @pytest.mark.parametrize("keep", [1.0, 0.3])
-def test_and_for_the_weights_of_rare_levels(keep):
+def test_rare_levels_are_filtered_and_given_a_new_prior_exactly(keep):
     _, rewards, trials, variances = numeric(1)
     levels = np.arange(60, dtype=np.int32) % 9
     contexts, design = Contexts(np.empty((60, 0)), 2**31 - 2 - levels[:, None]), np.eye(9)[levels]
     table, features, rare = filtered(contexts, rewards, trials, variances)
     check(table, features, rare, design, rewards, trials, variances.repeat(9))
-    table = table.with_prior(5 * table.prior, keep)
+    table = table.with_prior(5 * table.priors[0], keep)
     check(table, features, rare, design, rewards, keep * trials, 5 * variances.repeat(9))
 
 
@@ -98,7 +108,7 @@ def test_the_likeliest_prior_is_near_the_true_one():
     table = filtered(contexts, rewards, np.ones(10_000), np.array([0.02]))[0]
     for _ in range(5):
         table = table.with_prior(table.likelier_prior())
-    assert table.prior[0, 0] == pytest.approx(1, abs=4 * (2 / 500) ** 0.5)
+    assert table.priors[0, 0, 0] == pytest.approx(1, abs=4 * (2 / 500) ** 0.5)
 
 
 def test_full_tables_stay_within_their_budgets_and_keep_frequent_users(monkeypatch):

@@ -12,7 +12,7 @@ from manyarms.features.scale import Scale
 from manyarms.models.adaptive import solvers
 from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
-from manyarms.models.adaptive.context_fit import JointFit
+from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.evidence import cholesky, whitener
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.prior import Prior, Terms
@@ -128,7 +128,7 @@ def test_so_has_the_evidence_with_contexts(shape, numbers, categories):
     results = Observations(tried, problem.targets, 1 / problem.errors, contexts)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
     joint = JointFit(results, problem.targets, prior, features)
-    logs = rng.normal(joint.variances(0.5, 0.05, 1.0, None).logs, 0.5)
+    logs = rng.normal(joint.variances(RewardShape(0.5, 0.05), None)[0].logs, 0.5)
     check_slopes(joint._marginal, logs, problem.targets)
 
 
