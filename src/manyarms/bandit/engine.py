@@ -230,6 +230,8 @@ class Engine:
         schema = (coder or self.coder).schema(space)
         for learner in (self.learners | (fresh or {})).values():
             learner.resize(schema)
+        if self.quick_draw is not None:  # it was made for the old size
+            self.quick_draw = quick_draw(self.rule, self.learner.posterior, self.space)
 
     def state(self) -> State:
         parts = {"space": self.space.state(), "log": self.log.state()}
