@@ -21,7 +21,7 @@ _SAMPLE = 2048
 
 
 class Setting(NamedTuple):
-    """What the bandit's options say of its results."""
+    """The bandit's options that bear on advice."""
 
     exact: bool
     """Whether the posterior is."""
@@ -65,7 +65,7 @@ class Evidence:
 
     @classmethod
     def of(cls, outlook: Outlook, tested: Tested, lost: Ints, context: Contexts | None) -> Self:
-        """`lost` are rows that failed and cannot be tried again."""
+        """Gather it from `tested`. `lost` are row numbers that failed and cannot be tried again."""
         offered = outlook.space.offered().sample(_SAMPLE)
         if outlook.space.schema.size is None:
             return cls(outlook, tested, math.inf, offered)
@@ -108,7 +108,7 @@ class Evidence:
     def chance_of_gain(
         self, tolerance: float, batch: int, last_batch: int, repeating: bool
     ) -> float | None:
-        """That `batch` more tests raise the best mean reward by more than `tolerance`."""
+        """The chance that `batch` more tests raise the best mean by more than `tolerance`."""
         tested = self.tested
         if not len(tested.means):
             return None
@@ -164,7 +164,7 @@ def advise(
     confidence: float,
     batch: int | None,
 ) -> Progress:
-    """An exact posterior's certificates, or else the gap that the results show, and the outlook."""
+    """The `Progress` of a bandit: certified if its model is exact, or else from its results."""
     groups, last_batch = log.observations(outlook.space), log.last_batch
     batch = batch or gain.default_batch(last_batch, log.trials)
     # A restored bandit's log may lack the best results.

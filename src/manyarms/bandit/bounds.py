@@ -19,7 +19,7 @@ class Bounds(NamedTuple):
 
     @property
     def accepted(self) -> tuple[float, float]:
-        """Noise may carry a result outside, by up to half the range."""
+        """The lowest and highest result accepted: noise may pass a bound by half the range."""
         slack = (self.high - self.low) / 2
         return max(self.low - slack, -limits.MAGNITUDE), min(self.high + slack, limits.MAGNITUDE)
 
@@ -29,7 +29,7 @@ class Bounds(NamedTuple):
         return np.logical_or(rewards < least, rewards > most)
 
     def check(self, name: str, rewards: Floats) -> None:
-        """Name the first result that it refuses."""
+        """Raise for the first result that lies too far outside the bounds."""
         if self.high - self.low < math.inf and (wrong := self.refuses(rewards)).any():
             row = int(wrong.argmax())
             raise InputError(

@@ -11,7 +11,7 @@ from manyarms.spaces.catalogue.source import is_table
 
 
 def _as_stored(engine: Engine, given: Any, index: Ints) -> Any:
-    """Added or edited rows in a form that nobody else can change, and that reads the same."""
+    """A copy of added or edited rows for the log, which replays to the same features."""
     catalogue = engine.catalogue("a change")
     if isinstance(given, str | os.PathLike | Mapping) or is_table(given):
         return catalogue.table(catalogue.decode(index))

@@ -134,7 +134,7 @@ class Keys:
         self._lists, self._format = any(self.sizes.values()), f"{self.length}d"
 
     def arguments(self) -> list[Any]:
-        """What makes it again, as plain data."""
+        """The arguments of its constructor, as plain data for JSON."""
         return [self.flexible, self.array, self.sizes, self.categories]
 
     def widened(self, name: str, records: Records | Floats, slots: bool) -> "Keys":

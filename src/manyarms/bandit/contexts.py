@@ -53,7 +53,7 @@ class ContextCoder:
         return cls(keys, range(keys.length), {key: {} for key in sorted(keys.categories)})
 
     def unused(self) -> "ContextCoder":
-        """With the same columns, and no levels."""
+        """A coder with the same columns, whose categories have no levels yet."""
         return ContextCoder(self.keys, self._columns, {key: {} for key in self.levels})
 
     def schema(self, space: Schema) -> Schema:
@@ -111,13 +111,13 @@ class ContextCoder:
         return Reading(keys, numbers.repeat(repeats, axis=0), texts)
 
     def having_read(self, reading: Reading | None) -> "ContextCoder":
-        """With any new keys, whose later values must be of the same kind. The model gets none."""
+        """A coder that knows the reading's new keys, but gives the model no columns for them."""
         if reading is None or reading.keys is self.keys:
             return self
         return ContextCoder(reading.keys, self._columns, self.levels)
 
     def having_observed(self, reading: Reading | None) -> "ContextCoder":
-        """With columns, last, for each key that has its first value in these results."""
+        """A coder with model columns appended for each key whose first value is in `reading`."""
         coder = self.having_read(reading)
         if reading is None or coder._whole:
             return coder
@@ -137,7 +137,7 @@ class ContextCoder:
         return ContextCoder(keys, np.r_[(self._columns, *spans)], levels)
 
     def has_more_than(self, other: "ContextCoder") -> bool:
-        """Whether the model gets more columns from it."""
+        """Whether this coder gives the model more columns than `other` does."""
         return self.length > other.length or len(self.levels) > len(other.levels)
 
     def code(self, reading: Reading | None, added: list[Levels] | None = None) -> Contexts | None:

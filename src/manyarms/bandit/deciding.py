@@ -1,4 +1,4 @@
-"""Making choices, taking up earlier ones, and rehearsing them."""
+"""Making choices, replaying logged ones, and drawing trial ones for propensities."""
 
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from manyarms.rules import Request
 def _request(
     engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool, made: int = 0
 ) -> Request:
-    """With `made`, the budget is as it was for that many choices, which have just been made."""
+    """The rule's request for n choices. `made` is how many of them are already counted."""
     plan, pending, left = engine.plan, None, None
     spent = max(engine.decisions - made, len(engine.tried), engine.log.results)
     if plan.horizon is not None and spent < plan.horizon:

@@ -63,7 +63,7 @@ class Engine:
         """The least and the most that a reward may be, and whether it must be 0 or 1."""
         self.space, self.model, self.rule, self.plan = space.private(), model, rule, plan
         self._first_schema = space.schema
-        self._learning = refresh, half_life
+        self._learner_options = refresh, half_life
         self.binary, self.counted = model.binary, space.schema.size is not None
         if plan.once:
             self.require_rows("once=True")
@@ -87,7 +87,7 @@ class Engine:
         schema = coder.schema(self.space.schema)
         if schema != first.schema(self._first_schema) or self.space.altered:
             posterior.resize(schema)
-        return coder, Learner(posterior, *self._learning)
+        return coder, Learner(posterior, *self._learner_options)
 
     def _adopt(self, coder: ContextCoder, learner: Learner) -> None:
         self.coder, self.log.coder, self.learner = coder, coder, learner
@@ -101,7 +101,7 @@ class Engine:
         plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
         if plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)
-            self.quick_learner = posterior if self._learning == (1, None) else None
+            self.quick_learner = posterior if self._learner_options == (1, None) else None
 
     @property
     def fixed(self) -> bool:
@@ -184,7 +184,7 @@ class Engine:
                     self.pending.pop(row, None)
 
     def barred(self, exclude: Any, *, tried: bool) -> RowSet | None:
-        """The rows in `exclude`, with those that `once` rules out if `tried`."""
+        """The rows in `exclude`, and if `tried` is true, those that `once` rules out."""
         spent = self.tried if tried and self.plan.once else None
         if exclude is None:
             return spent
@@ -215,7 +215,7 @@ class Engine:
         return outlook, contexts
 
     def own_features(self, actions: Any, rows: Rows) -> Rows | None:
-        """`rows`, if their row numbers alone would not bring them back."""
+        """`rows` if the log must keep their features, or None if their row numbers are enough."""
         if isinstance(self.space, Catalogue) and (is_table(actions) or is_matrix(actions)):
             return None if self.space.holds(rows) else rows
         return None if self.counted else rows

@@ -130,7 +130,7 @@ def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
 
 
 def expect_slates(bandit: Bandit, event: Event) -> None:
-    """If this event would fix the contexts' shape, fix it now, with room for slots."""
+    """If this event is the first to set the contexts' shape, set it now, with a slot column."""
     engine = bandit.engine
     if not engine.settled and (event.kind == "observed" or event.contexts is not None):
         engine.settle(*engine.shaped("contexts", event.contexts, [0]))

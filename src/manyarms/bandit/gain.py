@@ -25,7 +25,7 @@ def default_batch(last_batch: int, results: int) -> int:
 
 
 def measures(means: Floats, tolerance: float, batch: float) -> Floats | None:
-    """What `WEIGHTS` multiply, or None if the results are too few or too alike to tell."""
+    """The 6 features of the logistic model of a gain, or None if `means` are too few or alike."""
     count, behind = len(means), np.sort(means.max() - means)
     # Results that hardly differ by the tolerance say nothing of gains of that size.
     if count < _FEWEST_ACTIONS or behind[-1] <= 2 * tolerance:
@@ -39,13 +39,13 @@ def measures(means: Floats, tolerance: float, batch: float) -> Floats | None:
 
 
 def poor_start(results: int, batch: int, last_batch: int) -> float:
-    """The part of the chance that allows for all the results being from an unlucky start."""
+    """The least chance of a gain: the chance that every result so far was an unlucky start."""
     # A larger batch is a table of earlier work, and not one plate.
     plate = max(batch, min(last_batch, LARGEST_PLATE))
     return _POOR_START * (plate / (plate + results)) ** 3
 
 
 def chance_from(measured: Floats, floor: float | Floats, weights: Floats = WEIGHTS) -> Floats:
-    """The chance for one row of `measures` and its `poor_start`, or for each of many."""
+    """The chance of a gain, from 6 or n × 6 `measures` and their `poor_start`."""
     chance: Floats = floor + (1 - floor) / (1 + np.exp(-measured @ weights))
     return chance

@@ -1,4 +1,4 @@
-"""Where a bandit stands, and how that reads as advice."""
+"""The result of `Bandit.progress`, and its wording."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ def regret_name(log: Log) -> str:
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a bandit stands. `str` gives the advice.
+    """The gap, the regret and whether to go on. `str` gives the advice.
 
     What is not known is None, or a `Bound` of the kind "unknown", whose value is infinite.
     """
@@ -45,7 +45,7 @@ class Progress:
         text = f"After {counted(self.trials, 'result')}, "
         if gap.known:
             text += f"the recommendation is within {figure(gap.value, up=True)} of the best action "
-            text += f"({gap.standing})"
+            text += f"({gap.label})"
         else:
             text += "the gap to the best action is not known"
         if chance is not None:

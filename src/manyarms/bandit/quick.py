@@ -1,4 +1,4 @@
-"""Who may take a round's quick way, whose compiled calls check neither types nor lengths."""
+"""When a round may take the quick path, whose compiled calls check neither types nor lengths."""
 
 from functools import partial
 
@@ -25,7 +25,7 @@ def has_quick_way(space: Space) -> bool:
 
 
 def quick_draw(rule: Rule, posterior: Posterior, space: Space) -> QuickDraw | None:
-    """The rule's quick draw, unless a subclass has changed what that is the twin of.
+    """The rule's function for one draw of weights, or None if a subclass changed how it chooses.
 
     Its weights are checked before a kernel sees them, unless it is trusted.
     """

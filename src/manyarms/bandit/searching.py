@@ -17,7 +17,7 @@ from manyarms.spaces import searches
 
 
 def reusable(among: Any) -> Any:
-    """A generator would be spent by the first of several searches."""
+    """`among`, with an iterator turned into a list so that several searches can read it."""
     return [*among] if isinstance(among, Iterator) else among
 
 
@@ -28,7 +28,7 @@ def pruning_plan(decisions: int, n: int = 1) -> tuple[int, int]:
 
 @dataclass(slots=True)
 class SpaceSearch(Search):
-    """Of the actions in `among` and not in `barred`."""
+    """A search of a space's actions that are in `among` and not in `barred`."""
 
     space: Space
     minimize: bool
@@ -124,7 +124,7 @@ class SpaceSearch(Search):
 
 @dataclass(slots=True)
 class CandidateSearch(SpaceSearch):
-    """Of the rows in `among`, whose row numbers here are their positions."""
+    """A search of a request's own `Rows`, held in `among`. It finds positions in them."""
 
     @property
     def listed(self) -> bool:

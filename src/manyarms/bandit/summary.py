@@ -57,7 +57,7 @@ class Outlook:
         return allowed & ~np.isin(index, self.barred.array()) if self.barred else allowed
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
-        """`count` draws, a batch at a time: the same ones in any context."""
+        """`count` posterior draws in batches, with their slices. The same in any context."""
         step = self.posterior.draws_at_once
         for start in range(0, count, step):
             size = min(step, count - start)

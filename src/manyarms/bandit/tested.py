@@ -66,7 +66,7 @@ class Tested:
         return Tested(self.rows[which], *columns, self.repeats, successes)
 
     def intervals(self, risk: float) -> tuple[Floats, Floats]:
-        """Low and high ends that hold for all the mean rewards together, but for `risk`.
+        """Lower and upper limits that hold for all mean rewards at once, with chance 1 − `risk`.
 
         The risk is shared among the actions, and among the doublings of each one's trials,
         since the caller may ask after every result.

@@ -18,7 +18,7 @@ from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.campaign import choosing, entries, export, loading, results, saving
 from manyarms.campaign.choosing import Decision, Request
-from manyarms.campaign.outcomes import FAILED, RETRACTED, Effect
+from manyarms.campaign.reports import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
 from manyarms.protocols import Model, Space

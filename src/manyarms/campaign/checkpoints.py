@@ -51,5 +51,5 @@ def write(store: Store, new: Sequence[Checkpoint]) -> None:
 
 
 def drop_from(store: Store, first: int) -> None:
-    """Forget the checkpoints that have seen this event."""
+    """Delete the checkpoints that were taken at or after this event."""
     store.keep_checkpoints(event for event, _ in store.checkpoints(stamp(), first))

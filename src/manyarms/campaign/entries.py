@@ -44,7 +44,7 @@ def context_texts(bandit: Bandit, given: Any, count: int) -> list[str | None]:
 
 
 def context_text(context: Any) -> str:
-    """JSON has no NaN, so a missing value is null."""
+    """One context as JSON, in which a missing value is null."""
 
     def plain(value: Any) -> Any:
         if type(value) in (str, int, float):

@@ -17,7 +17,7 @@ from manyarms.storage import Entry
 
 
 def propensities(call: LastCall, chosen: Sequence[Entry], draws: int) -> list[float]:
-    """For the choices of that call, from at least `draws` draws each."""
+    """The estimated chance of each choice in a call, from at least `draws` draws each."""
     size, rows = len(chosen), [entry.row for entry in chosen]
     first = (call.bandit.decisions - size) * draws
     texts = [entry.context for entry in chosen]

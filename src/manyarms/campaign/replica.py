@@ -51,7 +51,7 @@ class Replica:
         self._saved_work = self._work
 
     def follow(self, enough: Callable[[], bool] = lambda: False) -> bool:
-        """Take up the events that it has not seen. Return False if stopped early by `enough`."""
+        """Replay the events that it has not seen. Return False if stopped early by `enough`."""
         while page := self._store.events(self.event, _PAGE):
             for event in page:
                 if enough():
@@ -79,7 +79,7 @@ class Replica:
                 events.replay(self.bandit, call, accepted=event.number <= self._accepted)
 
     def calls(self, event: StoredEvent) -> Iterator[events.Event]:
-        """An event of the file as the bandit's own."""
+        """The bandit's events for one stored event."""
         store, space = self._store, self.bandit.space
         if event.kind == "chose":
             yield from entries.choice_events(space, store.entries(event.first, event.size))
@@ -89,7 +89,7 @@ class Replica:
             yield entries.change_event(space, store.change(event.number))
 
     def advance_to(self, event: StoredEvent) -> None:
-        """Count an event that the bandit has taken up, and keep a checkpoint if one is due."""
+        """Record that the bandit has replayed this event, and make a checkpoint if one is due."""
         self.event = event.number
         read = event.kind != "chose" or self.bandit.once
         self._work += _EVENT_WORK + event.size * (event.kind != "rebuilt") if read else 1

@@ -7,11 +7,11 @@ from typing import Any
 
 from manyarms.bandit import events
 from manyarms.bandit.rewards import read_rewards
-from manyarms.campaign import choosing, entries, outcomes
-from manyarms.campaign.outcomes import Effect
+from manyarms.campaign import choosing, entries, reports
+from manyarms.campaign.reports import Effect
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
-from manyarms.storage import Entry, Outcome, Result
+from manyarms.storage import Entry, Report, Result
 
 
 def as_id(decision: Any) -> int:
@@ -25,24 +25,24 @@ def as_id(decision: Any) -> int:
     return int(decision)
 
 
-def observed(session: Session, name: str, rewards: Any, trials: Any, count: int) -> list[Outcome]:
-    """Rewards that the model can take, as outcomes."""
+def observed(session: Session, name: str, rewards: Any, trials: Any, count: int) -> list[Report]:
+    """Rewards that the model can take, as reports."""
     totals, counts = read_rewards(name, rewards, trials, count, session.settings.model.binary)
     pairs = zip(totals.tolist(), [1.0] * count if counts is None else counts.tolist(), strict=True)
-    return [Outcome("observed", total, tries) for total, tries in pairs]
+    return [Report("observed", total, tries) for total, tries in pairs]
 
 
 def learn(
     session: Session,
     ids: Sequence[int],
-    reported: Sequence[Outcome],
+    reported: Sequence[Report],
     *,
     correct: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
     """Enter the reports. The posterior takes them at once, unless they are late or must wait."""
     replica, store, wait = session.replica, session.store, session.in_order
-    effects = outcomes.enter(store, ids, reported, correct=correct, wait=wait, place=place)
+    effects = reports.enter(store, ids, reported, correct=correct, wait=wait, place=place)
     session.learn_ready()
     # Check now the rewards that will be learnt later, while an error can still reach the caller.
     unseen: list[Result] = [

@@ -18,17 +18,17 @@ from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
-from manyarms.campaign.outcomes import FAILED
+from manyarms.campaign.reports import FAILED
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.storage import Entry, Outcome, Store, creating, is_campaign, open_store
+from manyarms.storage import Entry, Report, Store, creating, is_campaign, open_store
 from manyarms.storage.packing import pack
 
 PROPENSITY_DRAWS = 100_000
-_PENDING = Outcome("pending")
+_PENDING = Report("pending")
 
 
 def create(
@@ -123,7 +123,7 @@ class _Transcript:
 
     def __init__(self, bandit: Bandit, store: Store) -> None:
         self._bandit, self._store = bandit, store
-        self._decisions: list[tuple[Entry, bool, Outcome]] = []
+        self._decisions: list[tuple[Entry, bool, Report]] = []
         self._results: list[tuple[Any, ...]] = []
         self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
         self._measured: defaultdict[Entry, list[int]] = defaultdict(list)
@@ -174,17 +174,17 @@ class _Transcript:
         number = self._store.append("observed", len(self._results) + 1, len(event.actions)).number
         name = None if event.outcome == REWARD else event.outcome
         for at, entry in enumerate(self._entries(event)):
-            outcome = FAILED._replace(result=len(self._results) + 1)
+            report = FAILED._replace(result=len(self._results) + 1)
             if event.kind == "observed":
                 trials = 1.0 if event.trials is None else float(event.trials[at])
-                outcome = Outcome("observed", float(event.rewards[at]), trials, outcome.result)
+                report = Report("observed", float(event.rewards[at]), trials, report.result)
                 place = self._lacking(entry, event.outcome)
             else:
                 place = self._unanswered(entry)
             chosen, suggested, held = self._decisions[place]
             played = entry if event.kind == "observed" else chosen
-            self._decisions[place] = played, suggested, outcome if name is None else held
-            self._results.append((outcome.result, number, place + 1, *outcome[1:3], name))
+            self._decisions[place] = played, suggested, report if name is None else held
+            self._results.append((report.result, number, place + 1, *report[1:3], name))
 
     def _lacking(self, entry: Entry, outcome: str) -> int:
         """The place of the decision that takes this outcome."""

@@ -12,7 +12,7 @@ from manyarms.campaign import checkpoints
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnknownError
-from manyarms.storage import Outcome, StorageError, open_store
+from manyarms.storage import Report, StorageError, open_store
 from manyarms.storage.errors import damaged
 
 # Late rewards are taken in by turns of this many seconds, each followed by a rest so many times
@@ -104,13 +104,13 @@ class Session:
             self.forget()
 
     def settle(self, *, whole: bool) -> None:
-        """Close overdue windows, and take in revisions: all of them, or a turn's worth."""
+        """Close overdue windows, then apply revisions: all if `whole`, else for one turn."""
         while overdue := self.overdue(_DEFAULTS_AT_ONCE):
-            held = self.store.outcomes(overdue)
-            if [outcome.status for outcome in held.values()] != ["pending"] * len(overdue):
+            held = self.store.reports(overdue)
+            if [report.status for report in held.values()] != ["pending"] * len(overdue):
                 raise damaged(self.store.path, "its index of pending decisions is wrong")
-            default = Outcome("defaulted", self.settings.default_reward, 1.0)
-            self.store.set_outcomes(held, dict.fromkeys(overdue, default))
+            default = Report("defaulted", self.settings.default_reward, 1.0)
+            self.store.set_reports(held, dict.fromkeys(overdue, default))
             self.learn_ready(overdue)
         self.revise(whole=whole)
 
@@ -127,8 +127,8 @@ class Session:
         """Learn these defaults, and rewards with no pending decision before them, as one batch."""
         store, replica = self.store, self.replica
         if ids := [*defaulted, *(store.ready() if self.in_order else ())]:
-            held = dict(sorted(store.outcomes(ids).items()))
-            store.set_outcomes(held, store.add_results(held))
+            held = dict(sorted(store.reports(ids).items()))
+            store.set_reports(held, store.add_results(held))
         replica.follow()
 
     def unsettled(self) -> bool:
@@ -139,7 +139,7 @@ class Session:
         return [] if window is None else self.store.overdue(time.time() - window, most)
 
     def revise(self, *, whole: bool) -> None:
-        """A posterior cannot unlearn, so replay from before the earliest revised result."""
+        """Apply revised results by replaying the log from before the earliest of them."""
         store, start, live = self.store, time.monotonic(), self.replica
         revisions = store.last("revisions")
         if revisions == live.revisions or (start < self._rest_until and not whole):

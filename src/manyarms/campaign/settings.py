@@ -103,7 +103,7 @@ class Settings:
 
     @classmethod
     def read(cls, store: Store, own: dict[str, Any]) -> "Settings":
-        """`own` has the caller's `space`, `model`, `rule` and `link`, each None if not given."""
+        """A file's settings. `own` has any `space`, `model`, `rule` or `link` of the caller's."""
         with store.transaction(write=False), store.decoding():
             try:
                 return cls._from_plain(store.settings(), own)

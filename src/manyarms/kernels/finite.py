@@ -68,7 +68,7 @@ def draw_each(cumulative: Floats, key: int, first: int, out: Ints) -> None:
 
 @lean_kernel
 def learn_outcomes(evidence: Floats, log_laws: Floats, counts: Floats) -> None:
-    """`log_laws` is observations × outcomes × parameters, and `counts` observations × outcomes."""
+    """Learn n results. `log_laws` is n × outcomes × parameters, and `counts` n × outcomes."""
     for row in range(len(counts)):
         for outcome in range(counts.shape[1]):
             learn_outcome(evidence, log_laws[row, outcome], counts[row, outcome])
@@ -78,7 +78,7 @@ def learn_outcomes(evidence: Floats, log_laws: Floats, counts: Floats) -> None:
 def learn_gaussians(
     evidence: Floats, means: Floats, rewards: Floats, trials: Floats, noise_sd: float
 ) -> None:
-    """`means` is observations × parameters."""
+    """`learn_gaussian` for n results. `means` is n × parameters."""
     for row in range(len(rewards)):
         learn_gaussian(evidence, means[row], rewards[row], trials[row], noise_sd)
 

@@ -44,7 +44,7 @@ def mean_and_root(belief: Floats, size: int) -> tuple[Floats, Floats]:
 
 @inner
 def _mix_root(belief: Floats) -> None:
-    """Add Rᵀ · the mix row to the mixed row."""
+    """Add Rᵀz to the scratch row `_MIXED`, where z is the scratch row `_MIX`."""
     end = len(belief)
     for row in range(0, end - _MEAN, _ROWS_AT_ONCE):
         first, second = splat(belief[end - _MIX, row]), splat(belief[end - _MIX, row + 1])
@@ -58,7 +58,7 @@ def _mix_root(belief: Floats) -> None:
 
 @inner
 def draw(belief: Floats, key: int, number: int, context: Floats | None, weights: Floats) -> None:
-    """Fill `weights` with one draw's, as seen in `context`."""
+    """Write one draw to d `weights`. With a context c, its blocks are weighted by [1, c]."""
     end, state = len(belief), start(key, number)
     for row in range(end - _MEAN):
         state, belief[end - _MIX, row] = normal(state)
@@ -78,7 +78,7 @@ def draw(belief: Floats, key: int, number: int, context: Floats | None, weights:
 
 @inner
 def project(belief: Floats, numbers: Floats, context: Floats | None) -> tuple[float, float]:
-    """The mean and variance of an action's score. `absorb` must come next, if at all."""
+    """The mean and variance of an action's score. It fills the scratch rows that `absorb` reads."""
     end, width = len(belief), len(numbers)
     for column in range(width):
         belief[end - _FEATURES, column] = numbers[column]

@@ -1,4 +1,4 @@
-"""A number that cannot be shown without its standing."""
+"""An upper bound with its kind and assumptions."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Bound:
         return self.kind != "unknown"
 
     @property
-    def standing(self) -> str:
+    def label(self) -> str:
         """Such as "95% certificate"."""
         return self.kind if self.confidence is None else f"{100 * self.confidence:g}% {self.kind}"
 
@@ -42,4 +42,4 @@ class Bound:
             return f"unknown ({self.name})"
         value = self.value if self.kind == "estimate" else rounded_up(self.value, 4)
         shown = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-        return f"{shown} ({self.standing}: {self.name})"
+        return f"{shown} ({self.label}: {self.name})"

@@ -45,7 +45,7 @@ class Scores(ABC):
         step = max(_VALUES_AT_ONCE // (n + rows.numbers.shape[1] or 1), _FEWEST_ROWS)
         for start in range(0, count, step):
             part = self.values(rows if count <= step else rows[start : start + step])
-            if (shape := np.shape(part)) != (n, min(step, count - start)):
+            if (shape := np.asarray(part).shape) != (n, min(step, count - start)):
                 raise InputError(f"{type(self).__name__}.values must be scores × rows, not {shape}")
             heap.offer_values(part, start, eligible, values, index)
         return heap.ranked(values, index, k)

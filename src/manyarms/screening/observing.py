@@ -15,7 +15,7 @@ import polars as pl
 from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import context_shape
 from manyarms.campaign import choosing, entries, export, results
-from manyarms.campaign.outcomes import FAILED
+from manyarms.campaign.reports import FAILED
 from manyarms.campaign.session import Session
 from manyarms.campaign.sheets import OWN_COLUMNS, read_contexts, sheet_name
 from manyarms.errors import InputError
@@ -25,7 +25,7 @@ from manyarms.screening.extras import check_extras, check_sheets
 from manyarms.screening.locating import HOME, check_decisions, locate, whole_numbers
 from manyarms.screening.results import Home, ResultFile, check_bounds, read_results
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.storage import Entry, Outcome
+from manyarms.storage import Entry, Report
 from manyarms.tables import Table, scale_of
 from manyarms.tables.scales import Scale
 
@@ -129,7 +129,7 @@ class Observer:
         )
         return Counter([*effects, *["empty"] * (len(file.whole) - len(table))])
 
-    def _outcomes(self, file: ResultFile, *, counted: bool) -> list[Outcome]:
+    def _outcomes(self, file: ResultFile, *, counted: bool) -> list[Report]:
         table, values, settings = file.table, file.values, self.session.settings
         trials = whole_numbers(table, "trials") if counted else np.ones(len(table), np.int64)
         trials[trials < 0] = 1
@@ -172,13 +172,13 @@ class Observer:
         held = self.session.store.reported(played, everything=self.session.replica.bandit.once)
         earlier = {}
         for id in sorted(held.keys() - set(listed.tolist())):
-            entry, outcome, source = held[id]
+            entry, report, source = held[id]
             marks, extras = source or _NO_SOURCE
             if span and _BATCHES in marks:  # sheets may have been joined or split
                 first, last = json.loads(marks[_BATCHES])
                 if first <= span[1] and span[0] <= last:
                     marks = {**marks, _BATCHES: json.dumps(span)}
-            earlier[id] = _result(entry, outcome, marks, extras)
+            earlier[id] = _result(entry, report, marks, extras)
         return earlier
 
     def _pair(
@@ -240,10 +240,10 @@ def _file_mark(file: ResultFile) -> str:
     return f"{saved} {len(file.table)}"
 
 
-def _result(entry: Entry, outcome: Outcome, marks: Marks, extras: Marks) -> Result:
+def _result(entry: Entry, report: Report, marks: Marks, extras: Marks) -> Result:
     value = None
-    if outcome.status == "failed":
+    if report.status == "failed":
         value = "failed", 1.0
-    elif outcome.reward is not None and outcome.status != "defaulted":
-        value = comparable(outcome.reward), outcome.trials or 1.0
+    elif report.reward is not None and report.status != "defaulted":
+        value = comparable(report.reward), report.trials or 1.0
     return Result(entry[:4], value, marks, extras)

@@ -67,17 +67,17 @@ class Plate:
 
     def summary(self) -> dict[str, Any]:
         """The same, with the rows, for JSON."""
-        standing = None
+        advice = None
         if self.assess is not None:
             recommendation, progress = self.assess()
             fields = asdict(progress)
             gap = {name: fields["gap"][name] for name in ("kind", "confidence")}
             del fields["regret"]
-            standing = fields | gap | {"gap": fields["gap"]["value"]}
-            standing |= {"recommendation": recommendation, "advice": str(progress)}
+            advice = fields | gap | {"gap": fields["gap"]["value"]}
+            advice |= {"recommendation": recommendation, "advice": str(progress)}
         best = self.best and {"row": self.best[0], "reward": self.best[1]}
         facts = {"candidates_exact": self.exact, "random": self.random, "best": best}
-        return {"rows": self.rows.to_dicts(), **self.counts, **facts, "progress": standing}
+        return {"rows": self.rows.to_dicts(), **self.counts, **facts, "progress": advice}
 
 
 def gather(

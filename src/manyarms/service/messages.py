@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from manyarms.campaign.outcomes import Effect
+from manyarms.campaign.reports import Effect
 
 BATCH = 10_000
 LISTED = 1_000_000

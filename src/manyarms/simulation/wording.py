@@ -38,7 +38,7 @@ def headline(
         f"{with_error(own['regret'], own['error'])} ({runs})"
     )
     limits = [
-        f"{figure(bound.value, up=True)} ({bound.standing})"
+        f"{figure(bound.value, up=True)} ({bound.label})"
         for bound in (bounds["certificate"], bounds["guarantee"])
         if isinstance(bound, Bound)
     ]

@@ -43,13 +43,13 @@ class _Threads(Workers):
 _unpacked: dict[Path, Sequence[Problem]] = {}
 
 
-def _play_parcel(path: Path, parcel: bytes | None, job: Job) -> Played | None:
+def _play_job(path: Path, pickled: bytes | None, job: Job) -> Played | None:
     """Play on a worker, which unpacks the problems once. None asks for them to be sent."""
     problems = _unpacked.get(path)
     if problems is None:
-        if parcel is None and not path.exists():
+        if pickled is None and not path.exists():
             return None
-        problems = pickle.loads(parcel or path.read_bytes())
+        problems = pickle.loads(pickled or path.read_bytes())
         _unpacked.clear()
         _unpacked[path] = problems
     return play_job(problems, job)
@@ -70,14 +70,14 @@ class _Processes(Workers):
             ) from error
 
     def submit(self, job: Job) -> futures.Future[Any]:
-        return self._pool.submit(_play_parcel, self._path, None, job)
+        return self._pool.submit(_play_job, self._path, None, job)
 
     def collect(self, job: Job, future: futures.Future[Any]) -> Played:
         if future.result() is None:
             # Most workers that asked at the start have since been served.
             future = self.submit(job)
         if future.result() is None:
-            future = self._pool.submit(_play_parcel, self._path, self._path.read_bytes(), job)
+            future = self._pool.submit(_play_job, self._path, self._path.read_bytes(), job)
         return super().collect(job, future)
 
 

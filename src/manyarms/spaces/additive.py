@@ -14,7 +14,7 @@ _CELLS_AT_ONCE = 1 << 21
 
 
 def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Found | None:
-    """Walk down the ranking until k eligible rows turn up. None if loose clauses reject most."""
+    """The best k combinations under each score, or None if loose clauses reject too many."""
     deepest = min(region.ceiling, k + len(barred) + (_REJECTIONS if region.loose else 0))
     width = sum(len(group.offsets) for group in region.groups) + int(region.layout.counts.sum())
     index, values = np.full((len(scores), k), -1), np.full((len(scores), k), -np.inf)

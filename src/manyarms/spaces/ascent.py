@@ -115,29 +115,29 @@ def _climb(
     return points, values
 
 
-def _step(space: Climbable, points: Floats, wishes: Floats, unit: Floats) -> Floats:
-    """An action near each point plus its wish, which is in units of `unit`."""
-    wanted = points + wishes * unit
+def _step(space: Climbable, points: Floats, steps: Floats, unit: Floats) -> Floats:
+    """The action nearest to each of n × dim `points` plus its step, given in units of `unit`."""
+    wanted = points + steps * unit
     if project := getattr(space, "project", None):
         nearest: Floats = project(wanted)
         return nearest
     if not space.convex:
-        return space.argmax_many(wishes / unit)
+        return space.argmax_many(steps / unit)
     # `contains` allows for rounding, so a free step must end well clear of the boundary.
-    outside = ~space.contains(wanted + 0.01 * unit * np.sign(wishes))
+    outside = ~space.contains(wanted + 0.01 * unit * np.sign(steps))
     outside |= ~space.contains(wanted)
     if outside.any():
-        wanted[outside] = _mix(space, points[outside], wishes[outside], unit)
+        wanted[outside] = _mix(space, points[outside], steps[outside], unit)
     return wanted
 
 
-def _mix(space: Climbable, points: Floats, wishes: Floats, unit: Floats) -> Floats:
-    """Frank and Wolfe's step: part of the way to the best vertex, or to a sample better aligned."""
+def _mix(space: Climbable, points: Floats, steps: Floats, unit: Floats) -> Floats:
+    """A Frank–Wolfe step from n × dim `points`, towards the best vertex or a sampled action."""
     sample = space.sample().numbers
-    vertices = space.argmax_many(wishes / unit)[:, None]
+    vertices = space.argmax_many(steps / unit)[:, None]
     ends = np.concatenate([vertices, np.broadcast_to(sample, (len(points), *sample.shape))], axis=1)
     ways = (ends - points[:, None]) / unit
-    along, squares = np.vecdot(ways, wishes[:, None]), np.vecdot(ways, ways)
+    along, squares = np.vecdot(ways, steps[:, None]), np.vecdot(ways, ways)
     shares = np.clip(along / np.maximum(squares, 1e-30), 0, 1)
     best = np.arange(len(points)), (shares * (2 * along - shares * squares)).argmax(axis=1)
     mixed: Floats = points + shares[best][:, None] * (ends[best] - points)

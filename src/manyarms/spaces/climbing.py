@@ -57,7 +57,7 @@ class _Moves:
         self._pairs = np.argwhere(np.triu(tied, 1)[np.ix_(self.factors, self.factors)])
 
     def neighbours(self, index: Ints, rng: np.random.Generator) -> Ints:
-        """A row of them for each row, single steps first. A blocked step stays where it is."""
+        """rows × moves: where each move leads, single steps first. A blocked move stays put."""
         counts, strides = self.layout.counts, self.layout.strides
         now = (index[:, None] // strides % counts)[:, self.factors]
         wrapped = now + self._turns >= counts[self.factors]
@@ -71,7 +71,7 @@ class _Moves:
 
 
 def _turns(count: int) -> Ints:
-    """Every other level, or for a long factor the near ones and ever fewer of the far ones."""
+    """The offsets to try for a factor of `count` levels: all, or geometrically spaced if many."""
     if count <= _LEVELS_PER_STEP:
         return np.arange(1, count)
     ahead = np.geomspace(1, count // 2, _LEVELS_PER_STEP // 2).astype(np.int64)
@@ -79,7 +79,7 @@ def _turns(count: int) -> Ints:
 
 
 class _Search:
-    """One score. Its randomness is fixed, so the answer depends on the score alone."""
+    """The local search under one score. Its seed is fixed, so the answer depends on the score."""
 
     def __init__(self, score: Scores, moves: _Moves) -> None:
         self._score, self._moves, self._rng = score, moves, np.random.default_rng(0)
@@ -108,7 +108,7 @@ class _Search:
         return np.unique(np.concatenate([rows, *peaks]))
 
     def _leaps(self, rows: Ints, near: Ints, gains: Floats) -> Ints:
-        """The best step of 1, 2, 3... factors at once, which saves most of a climb's steps."""
+        """rows × factors: the row numbers after the best moves of 1, 2, 3... factors at once."""
         factors, each = self._moves.factors, np.arange(len(rows))[:, None]
         spans = np.split(np.arange(len(factors)), np.flatnonzero(np.diff(factors)) + 1)
         best = np.stack([span[gains[:, span].argmax(axis=1)] for span in spans], axis=1)

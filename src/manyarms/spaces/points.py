@@ -121,7 +121,7 @@ class PointSpace(Space):
         return Found(np.full((len(points), 1), -1), values, points[:, None], self.exact_when_linear)
 
     def _top_among(self, scores: Scores, k: int, among: Any) -> Found:
-        """Where fewer than k points are listed, the missing ones score minus infinity."""
+        """The best k of the points listed in `among`. If there are fewer, the rest score −inf."""
         listed = isinstance(among, list | tuple | np.ndarray) and np.iterable(among)
         if not listed or all(isinstance(entry, bool | np.bool_) for entry in among):
             raise UnsupportedError(

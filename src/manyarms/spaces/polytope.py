@@ -164,7 +164,7 @@ class _Memory:
         self._kept += 1
 
     def recall(self, weights: Floats) -> Floats | None:
-        """A vertex whose multipliers are all positive, which proves it the only best one."""
+        """A remembered vertex whose multipliers are all positive, so it is the only best one."""
         margins = (weights @ self._inverses[: self._kept + 1]).min(axis=1)
         place = margins.argmax()
         return self._vertices[place] if margins[place] > _TIE else None

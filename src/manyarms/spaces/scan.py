@@ -9,22 +9,18 @@ from manyarms.kernels.heap import NO_ROW, ranked
 from manyarms.protocols import Bools, FeatureSource, Found, Rows, Scores
 
 
-def _by_values(scores: Scores, rows: Rows, k: int, mask: Bools | None) -> Found:
-    return scores.top(rows, k, mask)
-
-
 def scan(
     scores: Scores,
     source: FeatureSource,
     k: int,
     mask: Bools | None = None,
-    top_of_block: Callable[[Any, Rows, int, Bools | None], Found] = _by_values,
+    top_of_block: Callable[[Any, Rows, int, Bools | None], Found] | None = None,
 ) -> Found:
     """The best k positions in `source` under each score, of those in `mask`.
 
-    Each block gives its own best k, and these are merged.
+    Each block gives its own best k, by `scores.top` or `top_of_block`, and these are merged.
     """
-    blocks = source.blocks()
+    blocks, top_of_block = source.blocks(), top_of_block or type(scores).top
     end = len(block := next(blocks))
     best = top_of_block(scores, block, k, None if mask is None else mask[:end])
     for block in blocks:

@@ -13,7 +13,7 @@ import numpy as np
 
 from manyarms.kernels.heap import EVERY_ROW, empty_heaps, ranked
 from manyarms.kernels.search.scan import top_listed
-from manyarms.protocols import Bools, FeatureSource, Found, Ints, Rows, RowSet, Scores
+from manyarms.protocols import Bools, FeatureSource, Floats, Found, Ints, Rows, RowSet, Scores
 from manyarms.scores.actions import ActionScores, Shared
 from manyarms.scores.effects import Effects
 from manyarms.scores.lookups import Lookups, Packed
@@ -81,12 +81,16 @@ def _packed_dot(scores: Weights, rows: PackedRows, k: int) -> Found:
     return search.top(weights, k, EVERY_ROW if rows.mask is None else rows.mask)
 
 
-def listed_dot(scores: Weights, listed: ListedRows, k: int) -> Found:
-    numbers = listed.rows.numbers
-    weights = scores.over(numbers.shape[1])
+def top_of_list(numbers: Floats, positions: Ints, weights: Floats, k: int) -> Found:
+    """The best k of some rows of K × d `numbers`, under each of n × d checked `weights`."""
     values, index = empty_heaps(len(weights), k)
-    top_listed(numbers, listed.positions, weights, values, index)
+    top_listed(numbers, positions, weights, values, index)
     return ranked(values, index, k)
+
+
+def _listed_dot(scores: Weights, listed: ListedRows, k: int) -> Found:
+    numbers = listed.rows.numbers
+    return top_of_list(numbers, listed.positions, scores.over(numbers.shape[1]), k)
 
 
 def _gathered(scores: Scores, listed: ListedRows, k: int) -> Found:
@@ -161,7 +165,7 @@ def _blocked_scan(scores: Scores, rows: MaskedRows, k: int) -> Found:
 
 SEARCHES: tuple[tuple[type[Scores], type, Search], ...] = (
     (Weights, PackedRows, _packed_dot),
-    (Weights, ListedRows, listed_dot),
+    (Weights, ListedRows, _listed_dot),
     (Scores, ListedRows, _gathered),
     (ActionScores, NumberedRows, _shortlist),  # not exact
     (ActionScores, GridRows, _grid_shortlist),  # not exact

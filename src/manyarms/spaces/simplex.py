@@ -49,7 +49,7 @@ class Simplex:
         self._rows = np.arange(dim, dtype=np.int32)
 
     def solve(self, weights: Floats) -> Optimum | None:
-        """None if there is no optimum: the set is empty, or unbounded along the weights."""
+        """Solve for one objective. None if the set is empty, or unbounded along the weights."""
         self._highs.changeRowsBounds(len(weights), self._rows, weights, weights)
         self._highs.run()
         if self._highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:

@@ -2,12 +2,12 @@
 
 from manyarms.storage.errors import FormatError, StorageError
 from manyarms.storage.opening import copy, creating, is_campaign, open_store
-from manyarms.storage.store import Entry, Outcome, Result, Store, StoredEvent
+from manyarms.storage.store import Entry, Report, Result, Store, StoredEvent
 
 __all__ = [
     "Entry",
     "FormatError",
-    "Outcome",
+    "Report",
     "Result",
     "StorageError",
     "Store",

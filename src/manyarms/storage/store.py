@@ -76,8 +76,8 @@ class Entry(NamedTuple):
     propensity: float | None = None
 
 
-class Outcome(NamedTuple):
-    """A decision's latest state. `result` is the number of the result that was learnt."""
+class Report(NamedTuple):
+    """The latest state of a decision's reward. `result` numbers the result that was learnt."""
 
     status: str
     reward: float | None = None
@@ -197,15 +197,15 @@ class Store:
     # Decisions and their results
 
     def add_history(
-        self, decisions: Sequence[tuple[Entry, bool, Outcome]], results: Sequence[tuple[Any, ...]]
+        self, decisions: Sequence[tuple[Entry, bool, Report]], results: Sequence[tuple[Any, ...]]
     ) -> None:
         """Fill a new file with undated decisions, each with whether it was suggested.
 
         A result is its number, its event's, its decision's id, its value, trials and outcome.
         """
         rows = (
-            (id, None, *entry, suggested, *outcome)
-            for id, (entry, suggested, outcome) in enumerate(decisions, 1)
+            (id, None, *entry, suggested, *report)
+            for id, (entry, suggested, report) in enumerate(decisions, 1)
         )
         self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 11})", rows)
         self._execute_many("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", results)
@@ -213,7 +213,7 @@ class Store:
             "INSERT INTO other_outcomes SELECT decision, outcome, 'observed', reward, trials, "
             "number FROM results WHERE outcome NOTNULL"
         )
-        self._count(Counter(outcome.status for _, _, outcome in decisions))
+        self._count(Counter(report.status for _, _, report in decisions))
 
     def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
         """Add pending decisions, and return the id of the first."""
@@ -270,8 +270,8 @@ class Store:
 
     def reported(
         self, like: Sequence[Entry], *, everything: bool
-    ) -> dict[int, tuple[Entry, Outcome, Any]]:
-        """The decisions for these entries' actions, each with its outcome and its source.
+    ) -> dict[int, tuple[Entry, Report, Any]]:
+        """The decisions for these entries' actions, each with its report and its source.
 
         Suggested ones that have no source are left out, unless `everything`.
         """
@@ -285,7 +285,7 @@ class Store:
                     "ORDER BY id"
                 )
                 for id, *it, data in self._execute(query, json.dumps([*wanted]), everything):
-                    found[id] = Entry(*it[:4]), Outcome(*it[4:]), data and json.loads(data)
+                    found[id] = Entry(*it[:4]), Report(*it[4:]), data and json.loads(data)
         return found
 
     def decisions(self, first: int, last: int, *, pending: bool = False) -> list[Any]:
@@ -323,29 +323,29 @@ class Store:
         saved = self._one("SELECT max(event) FROM checkpoints")
         return self._has("in use") or dated or saved not in (None, self.last("events"))
 
-    def outcomes(self, ids: Iterable[int]) -> dict[int, Outcome]:
-        """The outcomes of those of these decisions that exist."""
+    def reports(self, ids: Iterable[int]) -> dict[int, Report]:
+        """The reports of those of these decisions that exist."""
         query = f"SELECT id, status, reward, trials, result FROM decisions WHERE id IN {_LISTED}"
         rows = self._execute(query, json.dumps(list(ids)))
-        return {row[0]: Outcome._make(row[1:]) for row in rows}
+        return {row[0]: Report._make(row[1:]) for row in rows}
 
-    def set_outcomes(self, before: dict[int, Outcome], after: dict[int, Outcome]) -> None:
+    def set_reports(self, before: dict[int, Report], after: dict[int, Report]) -> None:
         self._execute_many(
             "UPDATE decisions SET status = ?, reward = ?, trials = ?, result = ? WHERE id = ?",
-            ((*outcome, id) for id, outcome in after.items()),
+            ((*report, id) for id, report in after.items()),
         )
-        moves = Counter(outcome.status for outcome in after.values())
+        moves = Counter(report.status for report in after.values())
         moves.subtract(before[id].status for id in after)
         self._count(moves)
 
-    def add_results(self, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+    def add_results(self, reports: dict[int, Report]) -> dict[int, Report]:
         """Log these decisions' results as one batch, and return them numbered."""
-        if not outcomes:
+        if not reports:
             return {}
-        event = self.append("observed", self.last("results") + 1, len(outcomes))
+        event = self.append("observed", self.last("results") + 1, len(reports))
         numbered = {
-            id: Outcome(*outcome[:3], number)
-            for number, (id, outcome) in enumerate(outcomes.items(), event.first)
+            id: Report(*report[:3], number)
+            for number, (id, report) in enumerate(reports.items(), event.first)
         }
         self._execute_many(
             "INSERT INTO results (number, event, decision, reward, trials) VALUES (?, ?, ?, ?, ?)",
@@ -361,11 +361,11 @@ class Store:
         self._execute(query, id)
         return numbers
 
-    def add_revisions(self, outcomes: Iterable[Outcome]) -> None:
+    def add_revisions(self, reports: Iterable[Report]) -> None:
         now = time.time()
         self._execute_many(
             "INSERT INTO revisions (time, status, reward, trials, result) VALUES (?, ?, ?, ?, ?)",
-            ((now, *outcome) for outcome in outcomes),
+            ((now, *report) for report in reports),
         )
 
     def results(self, event: StoredEvent, revisions: int) -> list[Result]:

@@ -1,4 +1,4 @@
-"""The mean and variance of a Gaussian score after a noisy look at an increasing link of it.
+"""The posterior mean and variance of a Gaussian score s, given link(s) plus Gaussian noise.
 
 The posterior may have a narrow peak far from the prior, or two. So the line is cut into panels of
 five nodes, in the prior's standard units, and a panel is halved while its estimate is unsettled
@@ -47,7 +47,7 @@ def _compiled_misses(link, mean, sd, nodes, reward, noise):  # type: ignore[no-u
 
 @kernel
 def _first_nodes(miss: float) -> Floats:
-    """Even panels near the prior, then growing ones as far as a miss at its mean could move it."""
+    """Quadrature nodes in prior standard units: even near 0, then wider, to about ±`miss`."""
     outer = 0
     while _CORE * 4.0**outer < min(math.hypot(miss, _CORE * 0.9), 1e100):
         outer += 1

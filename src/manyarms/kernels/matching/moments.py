@@ -80,7 +80,7 @@ def _widest(ahead: float, bent: float) -> float:
 
 @inner
 def _any_trials(centre: float, sd: float, wins: float, losses: float) -> Tilt:
-    """Gauss–Legendre panels march out from the peak, which is single as the log is concave."""
+    """The tilt for any counts, by Gauss–Legendre panels laid outwards from the one mode."""
     variance = sd * sd
     mode = _mode(centre, variance, wins, losses)
     peak, peak_slope, peak_bend = _log_likelihood(mode, wins, losses)
@@ -121,7 +121,7 @@ def _any_trials(centre: float, sd: float, wins: float, losses: float) -> Tilt:
 
 @lean_kernel
 def logistic_tilt(slope: float, mean: float, variance: float, reward: float, trials: float) -> Tilt:
-    """For a score N(mean, variance), after a share `reward` of `trials` trials succeeded."""
+    """What `gaussian.absorb` takes, for a score N(mean, variance) and a success rate `reward`."""
     centre, sd = slope * mean, slope * math.sqrt(variance)
     unanimous, sign = reward * (1 - reward) == 0, 2 * reward - 1
     foregone = unanimous and trials <= 1 and sign * centre > 8 * sd + _FLAT

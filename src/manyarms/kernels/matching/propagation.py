@@ -96,7 +96,7 @@ def update(
     trials: float,
     kept: tuple[Any, Sites],
 ) -> bool:
-    """The twin of `gaussian.update`. `kept` is a setting, and the sites of earlier results.
+    """As `gaussian.update`, through a link. `kept` is the link's setting and the earlier sites.
 
     The further a result moves the belief, the more of those sites are fitted again.
     """

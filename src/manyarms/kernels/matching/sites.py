@@ -1,4 +1,4 @@
-"""A bounded table of past results whose sites can still be fitted again, and whose turn it is.
+"""A bounded table of past results with their EP sites, and the schedule for refitting them.
 
 Results with equal features share a row. When the table is full, a row that says little about its
 own score gives way. Its site stays in the belief, as it last was.
@@ -33,7 +33,7 @@ _SMALL_TABLE = 64
 
 
 class Sites(NamedTuple):
-    """The last place of `rows` and `facts` is scratch, for the result that is being learnt."""
+    """The table's arrays. The last row of `rows` and `facts` holds the result being learnt."""
 
     rows: Floats
     """(capacity + 1) × parameters."""
@@ -86,7 +86,7 @@ def _leverage(facts: Floats, row: int) -> float:
 
 @inner
 def _vacancy(sites: Sites) -> int:
-    """A free place; or else that of least leverage among the staged row and a few others."""
+    """The table's row for the staged result: a free one, or the least in leverage of a few."""
     counters, last = sites.counters, len(sites.rows) - 1
     if counters[COUNT] < last:
         counters[COUNT] += 1
@@ -151,7 +151,7 @@ def owe(sites: Sites, moved: float) -> int:
 
 @lean_kernel
 def next_due(sites: Sites) -> int:
-    """The row to fit next. They take turns."""
+    """The row to refit next, in round-robin order."""
     row = int(sites.counters[NEXT_DUE])
     sites.counters[NEXT_DUE] = row + 1 if row + 1 < sites.counters[COUNT] else 0
     return row

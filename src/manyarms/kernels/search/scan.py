@@ -70,7 +70,7 @@ _BASE, _UNIT, _SLACK, _DISTANCE, _ANCHOR_SCORE = range(5)
 
 @inner
 def _round_weights(frame: Floats, weights: Floats, draw: int, steps: Shorts, known: Floats) -> None:
-    """Turn a draw's weights into 16-bit steps, and prove what the rounding can hide."""
+    """Round a draw's weights to 16-bit `steps`, and write bounds on the error to `known`."""
     width = weights.shape[1]
     widest, absolute, base, base_absolute = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for column in range(0, width, LANES):
@@ -248,13 +248,13 @@ def top_rows(
     values: Floats,
     rows: Ints,
 ) -> None:
-    """`best_row` for a batch of draws, into heaps. Only heaps of one suit a pruned pack."""
+    """Fill n × k heaps for n × d `weights`. With a pruned pack, k must be 1."""
     _scan(numbers, codes, blocks, order, frame, eligible, first, last, weights, values, rows)
 
 
 @lean_kernel
 def top_listed(numbers: Floats, listed: Ints, weights: Floats, values: Floats, rows: Ints) -> None:
-    """Score each listed row under each draw, into heaps."""
+    """Fill n × k heaps for n × d `weights`, from the rows of K × d `numbers` in `listed`."""
     for place in range(len(listed)):
         for column in range(0, numbers.shape[1], LANES):
             prefetch(numbers, listed[min(place + 8, len(listed) - 1)], column)

@@ -1,4 +1,4 @@
-"""A stretch of simulated rounds in one call, whoever the player is."""
+"""The compiled loop that plays many simulated rounds in one call, for any policy."""
 
 import math
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ class Pending(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """One entry per round from `first` on. The last three are written."""
+    """Arrays with one entry per round from `first` on. `play` writes the last three."""
 
     first: int
     visible: Ints
@@ -56,7 +56,7 @@ class Stretch(NamedTuple):
 
 
 class Player(NamedTuple):
-    """Three parts that are compiled apart, so that a new pairing costs little, and scratch."""
+    """A chooser, a search and a learner, each compiled on its own, with two scratch arrays."""
 
     chooser: Any
     search: Any

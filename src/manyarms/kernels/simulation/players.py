@@ -13,7 +13,7 @@ from manyarms.protocols import Bools, Floats, Ints
 
 
 class NoSearch(NamedTuple):
-    """For a chooser that names its row."""
+    """The search of a chooser that returns its row itself: it only looks up the features."""
 
     numbers: Floats
 

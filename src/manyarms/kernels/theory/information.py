@@ -31,7 +31,7 @@ def _divergence(chance: float, average: float) -> float:
 def discrete_gains(
     posteriors: Floats, laws: Floats, order: Ints, starts: Ints, out: Floats
 ) -> None:
-    """`laws` is actions × outcomes × parameters, and `out` posteriors × actions."""
+    """Write the gains to `out`, posteriors × actions. `laws` is actions × outcomes × parameters."""
     for state in range(len(posteriors)):
         masses = posteriors[state]
         for action in range(len(laws)):
@@ -119,7 +119,10 @@ def _mixture_gain(masses: Floats, means: Floats, order: Ints, starts: Ints, grid
 def gaussian_gains(
     posteriors: Floats, means: Floats, order: Ints, starts: Ints, grids: Floats, out: Floats
 ) -> None:
-    """`means` is actions × parameters, in noise units from 0. `grids` is two rows of zeros."""
+    """As `discrete_gains`, for Gaussian rewards.
+
+    `means` is actions × parameters, in noise units from 0. `grids` is two scratch rows of zeros.
+    """
     for action in range(len(means)):
         spread = 0.0
         for mean in means[action]:

@@ -16,7 +16,10 @@ from manyarms.protocols import Floats, Ints
 def _attract(
     columns: Floats, start: int, stop: int, centre: int, gaps: Floats, owners: Ints, scratch: Floats
 ) -> None:
-    """Give `centre` the points of a run that are nearer to it. `gaps` are squared distances."""
+    """Assign to `centre` the points `start` to `stop` that are nearer to it than to their owner.
+
+    `columns` is dim × points, and `gaps` has each point's squared distance to its owner.
+    """
     squares, held, holders = scratch[: stop - start], gaps[start:stop], owners[start:stop]
     for place in range(len(squares)):
         squares[place] = 0.0

@@ -33,7 +33,7 @@ from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
-from manyarms.spaces.searches import ListedRows, PackedRows, listed_dot, top
+from manyarms.spaces.searches import ListedRows, PackedRows, top, top_of_list
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
@@ -224,8 +224,7 @@ class Catalogue(Space):
         if listed is None:
             row = self.search.best(weights, EVERY_ROW if mask is None else mask)
         else:
-            rows = ListedRows(self._store, listed)
-            row = int(listed_dot(Weights(weights[None]), rows, 1).index[0, 0])
+            row = int(top_of_list(self._store.numbers, listed, weights[None], 1).index[0, 0])
         if row < 0:
             raise ExhaustedError.of(1, 0)
         return row, self._store.names.action(row)
@@ -252,7 +251,7 @@ class Catalogue(Space):
     # and nothing changes if it refuses.
 
     def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
-        """Take up the categories in rows that are observed but not added."""
+        """Add the new category levels of rows that are observed but not added."""
         more = read_more("actions", source, self.features)
         levels = tuple(map(len, more.levels))
         if levels != self.schema.levels:

@@ -26,7 +26,7 @@ _CELLS_A_THREAD = 2_000_000
 
 
 class Pack(NamedTuple):
-    """See `manyarms.kernels.search.packing` and `manyarms.kernels.search.scan`."""
+    """A catalogue in 8-bit codes. `manyarms.kernels.search.packing` gives the arrays' layout."""
 
     codes: Shorts
     blocks: Floats
@@ -70,7 +70,7 @@ def empty_pack(dim: int, room: int, order: Codes, frame: Floats, facts: int = 1)
 
 
 def fill(pack: Pack, numbers: Floats, first_row: int, end_row: int) -> None:
-    """Pack anew the blocks that hold these places of the pack."""
+    """Repack the blocks that hold positions `first_row` to `end_row` of the pack."""
 
     def work(span: tuple[int, int]) -> None:
         shape: Any = (BLOCK, pack.frame.shape[1])
@@ -98,7 +98,7 @@ def packed(numbers: Floats, order: Codes, frame: Floats, facts: int = 1) -> Pack
 
 
 def first_of_each(numbers: Floats) -> Codes:
-    """The rows, less repeats, where repeats are so many that scoring them all would be slow."""
+    """The row numbers less most duplicates, or `ALL_ROWS` if a sample shows few duplicates."""
     if len(numbers) < SAMPLED_ROWS:
         return ALL_ROWS
     probe = np.random.default_rng(0).standard_normal(numbers.shape[1:])

@@ -54,7 +54,7 @@ class ColdPacks:
         return ColdPacks, (self._numbers,)
 
     def get(self) -> tuple[Pack, Pack]:
-        """Every row; and the same less repeats, which is enough to find the one best row."""
+        """A pack of every row, and one without duplicates, which is enough for the one best row."""
         with self._lock:
             if self._packs is None:
                 numbers, frame = self._numbers, column_frame(self._numbers)
@@ -74,7 +74,7 @@ def _pruning_cost(rows: float, dim: int, measured: float, stored: float) -> floa
 
 
 class LinearSearch:
-    """The argmax of `kernels.simd.dot`, ties to the lowest row, whatever the caches hold."""
+    """Finds the rows with the largest `kernels.simd.dot`. Its caches never change an answer."""
 
     def __init__(self, numbers: Floats, shared: ColdPacks) -> None:
         self.numbers = numbers
@@ -192,7 +192,7 @@ class LinearSearch:
         return float((blocks * BLOCK / count + misses) / searches) if searches else 1.0
 
     def follow(self, numbers: Floats, changed: Ints) -> None:
-        """Take up a catalogue in which the rows `changed` are new or edited."""
+        """Update the packs for K × d `numbers`, in which the rows `changed` are new or edited."""
         self.numbers, old = numbers, self.every
         if len(numbers) >= 2 * self._framed_rows:
             # The columns' scales suited a much smaller catalogue.

@@ -1,4 +1,4 @@
-"""Whatever a catalogue is made from, as features."""
+"""Reading a catalogue's input (an array, a table or names) into `Features`."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,7 +40,7 @@ def as_list(name: str, actions: Any) -> list[Any]:
 
 
 def as_series(name: str, values: list[Any]) -> pl.Series:
-    """Values of mixed types stay as they are."""
+    """A Polars series. Values of mixed types are kept as objects, not cast."""
     mixed = len(set(map(type, values))) > 1
     return pl.Series(name, values, dtype=pl.Object if mixed else None)
 

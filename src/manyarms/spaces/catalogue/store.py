@@ -24,7 +24,7 @@ _MOST_GATHERED = 1 << 20
 
 
 class _Ungathered(Rows):
-    """Rows of an array that nobody edits. A long log is read in parts, and never copied whole."""
+    """Rows whose numbers are copied from an unchanging array only when read, or by slice."""
 
     _source: Floats
 
@@ -98,7 +98,7 @@ class Store(FeatureSource):
         return twin
 
     def all_rows(self) -> Rows:
-        """The same object each time, until a row changes."""
+        """Every row, as the same object until one changes, so callers can cache by identity."""
         if self._all is None:
             self._all = Rows(self.numbers, self.codes, np.arange(len(self)))
         return self._all

@@ -51,7 +51,7 @@ def _refusals(label: str) -> Iterator[None]:
 
 
 def _columns(layout: Layout, factors: set[int], condition: Any) -> list[pl.Series]:
-    """Polars' own expressions see the levels to the last bit."""
+    """The factors' levels as series: exact for a Polars expression, and `as_meant` for SQL."""
     exact = isinstance(condition, pl.Expr | Format1Condition)
     return [layout.column(factor, exact) for factor in sorted(factors)]
 

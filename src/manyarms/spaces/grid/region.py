@@ -68,7 +68,7 @@ class Region(FeatureSource):
         return holding
 
     def loose_hold(self, index: Ints) -> Bools:
-        """`holds`, for rows that were put together from the groups."""
+        """Which row numbers meet the loose clauses. The groups are not checked."""
         holding = np.ones(len(index), np.bool_)
         for clause in self.loose:
             holding &= clause.holds(index)
@@ -76,7 +76,7 @@ class Region(FeatureSource):
 
     @cached_property
     def count(self) -> Count:
-        """Exact, unless the loose clauses tie together too many settings to go through."""
+        """The number of combinations; an upper bound if loose clauses tie too many settings."""
         read = set().union(*(clause.factors for clause in self.loose))
         tied = [group.offsets for group in self.groups if group.factors & read]
         settings = math.prod(map(len, tied))

@@ -1,4 +1,4 @@
-"""A factor's levels as they were meant, before binary rounding."""
+"""A factor's levels as the user typed them, before binary rounding."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from manyarms.tables.conditions.values import ROUNDING, compare, of_list
 
 
 def as_meant(levels: Sequence[Any]) -> list[Any]:
-    """Undo the rounding that is too large for a comparison to allow.
+    """The levels with the error of float32 or of repeated addition removed.
 
     A float32's 0.1 is 0.10000000149, and the 0 of `np.arange(-1, 1, 0.1)` is -2e-16.
     """

@@ -62,7 +62,7 @@ class Grid(Space):
 
     @cached_property
     def _everything(self) -> Region:
-        """Results may come from outside `where`, so a model must know of those rows too."""
+        """The grid without `where`. A model reads this, as results may come from any row."""
         return self._region if self.where is None else Region(self._layout)
 
     def offered(self) -> Region:
@@ -143,7 +143,7 @@ class Grid(Space):
     def top(
         self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
     ) -> Found:
-        """Exact if the scores are additive or the eligible rows can be listed; else it says not."""
+        """`exact` is false after a climb or a shortlist; see `manyarms.spaces.searches`."""
         if among is None:
             return top(scores, GridRows(self._region, barred), k)
         if isinstance(among, str) or type(among).__name__ == "Expr":

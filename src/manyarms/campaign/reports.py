@@ -6,13 +6,13 @@ from typing import Literal
 
 from manyarms.campaign.errors import ConflictError
 from manyarms.errors import UnknownError
-from manyarms.storage import Outcome, Store
+from manyarms.storage import Report, Store
 
 Effect = Literal["recorded", "repeat", "late", "corrected"]
 """`late` replaced a window's default. `corrected` replaced or retracted a reported result."""
 
-FAILED = Outcome("failed")
-RETRACTED = Outcome("retracted")
+FAILED = Report("failed")
+RETRACTED = Report("retracted")
 # A spreadsheet rounds what it saves.
 _SAME_WITHIN = 1e-9
 
@@ -20,7 +20,7 @@ _SAME_WITHIN = 1e-9
 def enter(
     store: Store,
     ids: Sequence[int],
-    reported: Sequence[Outcome],
+    reported: Sequence[Report],
     *,
     correct: bool = False,
     wait: bool = False,
@@ -30,11 +30,11 @@ def enter(
 
     If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
     """
-    held = store.outcomes(ids)
-    fresh: dict[int, Outcome] = {}
-    changed: dict[int, Outcome] = {}
-    revised: list[Outcome] = []
-    told: dict[int, Outcome] = {}
+    held = store.reports(ids)
+    fresh: dict[int, Report] = {}
+    changed: dict[int, Report] = {}
+    revised: list[Report] = []
+    told: dict[int, Report] = {}
     effects: list[Effect] = []
     for at, (id, new) in enumerate(zip(ids, reported, strict=True)):
         if (old := held.get(id)) is None:
@@ -67,13 +67,13 @@ def enter(
         if old.result is not None and not _same(old, new):
             revised.append(new._replace(result=old.result))
     if fresh or changed:
-        store.set_outcomes(held, changed | store.add_results(fresh))
+        store.set_reports(held, changed | store.add_results(fresh))
     if revised:
         store.add_revisions(revised)
     return effects
 
 
-def _effect(old: Outcome, new: Outcome, correct: bool) -> Effect | None:
+def _effect(old: Report, new: Report, correct: bool) -> Effect | None:
     if old.status == new.status and (new.status == "retracted" or _same(old, new)):
         return "repeat"
     if old.status == "pending":
@@ -88,7 +88,7 @@ def _effect(old: Outcome, new: Outcome, correct: bool) -> Effect | None:
     return "corrected" if correct else None
 
 
-def _same(one: Outcome, other: Outcome) -> bool:
+def _same(one: Report, other: Report) -> bool:
     """Whether both have the same reward and trials, or with no reward the same status."""
     if one.reward is None or other.reward is None:
         return one.status == other.status
@@ -96,8 +96,8 @@ def _same(one: Outcome, other: Outcome) -> bool:
     return close and one.trials == other.trials
 
 
-def _said(outcome: Outcome) -> str:
-    if outcome.reward is None:
-        return f"as {outcome.status}"
-    trials = "" if outcome.trials == 1 else f" in {outcome.trials:g} trials"
-    return f"with reward {outcome.reward:.12g}{trials}"
+def _said(report: Report) -> str:
+    if report.reward is None:
+        return f"as {report.status}"
+    trials = "" if report.trials == 1 else f" in {report.trials:g} trials"
+    return f"with reward {report.reward:.12g}{trials}"
