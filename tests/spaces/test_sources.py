@@ -118,6 +118,7 @@ def test_every_way_of_reading_a_source_agrees(source):
     rows, sample = Rows.joined([*source.blocks()]), source.sample(100)
     assert np.array_equal(rows.index, np.arange(len(source)))
     assert np.array_equal(source.ranges(), [rows.numbers.min(axis=0), rows.numbers.max(axis=0)])
+    assert np.array_equal(source.sliced(slice(2, None, 7)).whole().numbers, rows.numbers[2::7])
     assert len(np.unique(sample.index)) == 100
     assert np.array_equal(sample.index, source.sample(100).index)
     assert np.array_equal(sample.numbers, rows.numbers[sample.index])

@@ -40,6 +40,10 @@ class FeatureSource(ABC):
         for start in range(0, count or 1, step):
             yield self.take(np.arange(start, min(start + step, count)))
 
+    def sliced(self, which: slice) -> "FeatureSource":
+        """A source of the rows in a slice. None of them is read yet."""
+        return Subset(self, np.arange(*which.indices(len(self))))
+
     def sample(self, most: int) -> "Rows":
         """Up to `most` different rows at random, in order, and the same on every call."""
         if len(self) <= most:
@@ -100,6 +104,9 @@ class Rows(FeatureSource):
 
     def blocks(self) -> Iterator["Rows"]:
         return iter((self,))
+
+    def sliced(self, which: slice) -> "Rows":
+        return self[which]
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from manyarms.protocols import Bools, FeatureSource, Found, Ints, Rows, Scores
-from manyarms.protocols.data import Subset
 from manyarms.scores.actions import ActionScores, Shared
 from manyarms.spaces.scan import scan
 from manyarms.threads import one_blas_thread
@@ -43,8 +42,9 @@ def listed_rows(
         budget = _OUTLINE_WEIGHTS * len(scores) * (k - _RUNNERS_UP)
         if lot is None or (stride := np.count_nonzero(others) * width // budget + 1) == 1:
             return best_of(scores, k, others)
-        some = np.arange(int(lot * stride), len(rows), stride)
-        return scan(scores, Subset(rows, some), k, others[some]).numbered(some)
+        some = slice(int(lot * stride), None, stride)
+        found = scan(scores, rows.sliced(some), k, others[some])
+        return Found(np.where(found.index < 0, -1, some.start + stride * found.index), found.values)
 
     return Eligible(
         rows.take,

@@ -27,7 +27,6 @@ from manyarms.protocols import (
 from manyarms.protocols.data import Subset
 from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
-from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source

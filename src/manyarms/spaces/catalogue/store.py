@@ -106,6 +106,9 @@ class Store(FeatureSource):
     def blocks(self) -> Iterator[Rows]:
         return iter((self.all_rows(),))
 
+    def sliced(self, which: slice) -> Rows:
+        return self.all_rows()[which]
+
     def take(self, index: Ints) -> Rows:
         if len(index) * self.numbers.shape[1] > _MOST_GATHERED and self._room is None:
             return _Ungathered(self.numbers, self.codes.take(index, axis=0), index)
