@@ -70,7 +70,9 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     odds = min(t.eagerness * _worth(sign * known.rewards, known.reward_noise, left), 100.0) ** 4
     eager = odds / (1 + odds)
     doubt = _doubt(results / max(known.noise, 1), actions)
-    lift = t.lift * _index(left, known.residual + doubt, known.noise) + t.eager_lift * eager
+    lift = t.lift * _index(left, known.residual + doubt, known.noise)
+    # Only repeats show how much noise there is, and a high lift makes none.
+    lift += t.eager_lift * eager * (results - len(known.rewards) >= _LEADERS)
     effects = t.effects_scale + (t.eager_scale - t.effects_scale) * eager
     crossed = _doubt(results / max(known.noise, 1), actions * max(known.context_features, 1))
     context = t.context_scale + (1 - t.context_scale) * crossed / (1 + crossed)

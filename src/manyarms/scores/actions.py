@@ -151,6 +151,20 @@ class ActionScores(Scores):
             outlines.append(Shared(effects, shift))
         return outlines if self.sign > 0 else [-outline for outline in outlines]
 
+    def around(self, rows: Rows) -> Scores | None:
+        """A score for each of `rows` that is highest near it on the curve's length scales, if any."""
+        if (curve := self.shared.effects.curve) is None:
+            return None
+        columns = self.shared.effects.columns
+        steep, centres = (
+            curve.stretch[columns.continuous] ** 2,
+            columns.polynomial(rows, squares=False),
+        )
+        bends = np.tile(-(2**0.5) * steep, (len(rows), 1))
+        return Shared(
+            Effects(columns, np.hstack([centres[:, :1], 2 * steep * centres[:, 1:], bends]))
+        )
+
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         """Each draw's values and gradients at its own points, n × points × dim."""
         values, gradients = self.shared.effects.slopes(points)

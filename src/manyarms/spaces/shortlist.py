@@ -64,7 +64,8 @@ def needs_shortlist(scores: ActionScores, count: int, k: int) -> bool:
 
 
 def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
-    """The best k of the leading tried rows, the leaders under an outline, and rows at random."""
+    """The best k of the leading tried rows, the leaders under an outline, and rows at random;
+    then of the rows around the best of those."""
     tried, fitted = scores.tried.numbered()
     allowed = eligible.holds(tried.index)
     leading, depth = tried.index[allowed], k + _RUNNERS_UP
@@ -76,10 +77,21 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
         others = eligible.at_random(rng := scores.stream.generator(), count)
         parts = [leading.ravel(), others[eligible.holds(others)]]
         outlines = scores.outlines() or [scores] * (len(np.unique(parts[1])) < k)
+        # A draw may look at only some rows, since the next draw will look at others.
+        lot = rng.random() if scores.is_random else None
         for outline in outlines:
-            # A draw may look at only some rows, since the next draw will look at others.
-            lot = rng.random() if scores.is_random else None
             parts.append(eligible.best_except(outline, depth, tried.index, lot).index.ravel())
         index = np.unique(np.concatenate(parts))
         found = scan(scores, eligible.rows(index := index[index >= 0]), k)
+        # Single draws come again and again, and so refine each other's peaks.
+        thorough = len(scores) * k > 1 or not scores.is_random
+        if (
+            thorough
+            and len(index)
+            and (near := scores.around(eligible.rows(np.unique(index[found.index[:, 0]]))))
+        ):
+            index = np.union1d(
+                index[found.index], eligible.best_except(near, depth, tried.index, lot).index
+            )
+            found = scan(scores, eligible.rows(index := index[index >= 0]), k)
     return Found(np.append(index, -1)[found.index], found.values, exact=False)
