@@ -67,18 +67,22 @@ class Tuning:
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
     """Most of a space is far from every result, so some part of it is always drawn high."""
-    tried_scale: float = 0.55
+    tried_scale: float = 0.5
     """For an action's own effect, once its results outweigh the prior."""
+    tried_growth: float = 0.13
+    """It grows as this power of the rounds for each action, since a wrong favourite costs more."""
     untried_scale: float = 0.25
     """Enough to spread a batch. The luckiest of many would win on any more."""
     lift: float = 0.6
     """Times an index like Gittins's: what trying an action is worth, in standard deviations."""
     eagerness: float = 1.3
     """Times what a new action may gain over what it costs. Above 1, exploring is eager."""
-    eager_lift: float = 3.0
-    """What that adds to the lift: enough that any plausible action beats the tried ones."""
-    eager_scale: float = 1.0
-    """What `effects_scale` then becomes."""
+    upset: float = 1.3
+    """Times the spread of untried actions, when asking whether any could be the best."""
+    least_venture: float = 0.1
+    """After t results, at least this ÷ √t of the draws take an untried action."""
+    eager_scale: float = 0.8
+    """What `effects_scale` becomes while exploring is eager."""
     dome: float = 1.5
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
     context_scale: float = 0.45

@@ -12,7 +12,7 @@ from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
 MOST_CURVED = 512
 """Beyond this many continuous columns, no amount of data tells a curve from a line."""
 _SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
-_MOST_STEPS, _MOST_STEPPED = 8, 64
+_FEW_STEPS, _MOST_STEPS, _MOST_STEPPED = 8, 32, 64
 _AXES, _CORNERS = 8, 256
 # Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
 _LIKENESS = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
@@ -39,9 +39,9 @@ def _likeness(steps: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Columns:
-    """A numeric column with a few repeated values is *stepped*: a factor whose near levels are alike.
+    """The factors are the categories, then the *stepped* columns: numbers with a few repeated values.
 
-    Every other numeric column is continuous. The factors are the categories, then the stepped ones.
+    Numeric columns are *continuous*, with a line and a curve, unless their steps are very few.
     """
 
     scale: Scale
@@ -71,8 +71,13 @@ class Columns:
 
     @cached_property
     def continuous(self) -> Ints:
-        """Those that vary and are not stepped."""
-        return np.setdiff1d(np.flatnonzero(self.scale.factor), self.stepped)
+        coarse = self.stepped[[len(steps) <= _FEW_STEPS for steps in self.steps]]
+        return np.setdiff1d(np.flatnonzero(self.scale.factor), coarse)
+
+    @cached_property
+    def interacting(self) -> list[bool]:
+        """Which factors may have tables of interactions. The curve has those of the others."""
+        return [True] * len(self.category_levels) + [len(s) <= _FEW_STEPS for s in self.steps]
 
     @cached_property
     def continuous_scale(self) -> Scale:

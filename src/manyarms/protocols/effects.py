@@ -26,6 +26,8 @@ class Spread(NamedTuple):
     """Interactions too many to draw, which then stray as part of each action's own effect."""
     lift: float = 0.0
     """Standard deviations added to the own effect of an action that is barely tried."""
+    venture: float = 0.0
+    """The chance that a draw puts untried actions before all others: below them, if negative."""
     dome: float = 0.0
     """Standard deviations by which the prior favours the middle of each range over its ends."""
     doubt: float = 0.0
@@ -48,6 +50,8 @@ class Experience:
     """The expected reward of each tried action, in the order of their first results."""
     reward_noise: float
     """The variance of one trial, in the reward's units. 0 until repeats have shown it."""
+    upsets: tuple[float, float]
+    """The chance that a promising untried action has the lowest reward yet, and the highest."""
     context_features: int = 0
     """How many weights each action has for the context."""
 

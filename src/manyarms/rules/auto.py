@@ -67,27 +67,42 @@ def _line(posterior: EffectsPosterior, last: float, key: int, number: int, _: An
 def _spread(known: Experience, sign: float, horizon: int | None, actions: float) -> Spread:
     t, results = TUNING, known.results
     left = horizon - results if horizon and horizon > results else max(results, t.usual_rounds)
-    odds = min(t.eagerness * _worth(sign * known.rewards, known.reward_noise, left), 100.0) ** 4
-    eager = odds / (1 + odds)
-    doubt = _doubt(results / max(known.noise, 1), actions)
-    lift = t.lift * _index(left, known.residual + doubt, known.noise)
-    # Only repeats show how much noise there is, and a high lift makes none.
-    lift += t.eager_lift * eager * (results - len(known.rewards) >= _LEADERS)
-    effects = t.effects_scale + (t.eager_scale - t.effects_scale) * eager
-    crossed = _doubt(results / max(known.noise, 1), actions * max(known.context_features, 1))
-    context = t.context_scale + (1 - t.context_scale) * crossed / (1 + crossed)
-    scales = effects, t.between_scale, t.tried_scale, t.untried_scale * (1 + eager), context
+    odds = min(t.eagerness * _worth(known, sign, left, actions), 100.0) ** 4
+    # Only repeats show how much noise there is, and a venture is no repeat.
+    most = 1.0 if results - len(known.rewards) >= _LEADERS else 0.5
+    # The least share shrinks but sums to infinity, so that no action is passed over for ever.
+    venture = min(
+        max(
+            odds / (1 + odds), t.least_venture * min(left / (1 + results), 1) / (1 + results) ** 0.5
+        ),
+        most,
+    )
+    lessons = results / max(known.noise, 1)
+    doubt, crossed = (
+        _doubt(lessons, actions),
+        _doubt(lessons, actions * max(known.context_features, 1)),
+    )
     return Spread(
-        *scales, 0.0, sign * lift, sign * t.dome * (actions == np.inf), doubt, _VISITS_TO_EXPLORE
+        effects=t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds),
+        between=t.between_scale,
+        tried=min(t.tried_scale * max((results + left) / actions, 1) ** t.tried_growth, 0.9),
+        untried=t.untried_scale,
+        context=(t.context_scale + crossed) / (1 + crossed),
+        lift=sign * t.lift * _index(left, known.residual + doubt, known.noise),
+        venture=sign * venture * (actions < np.inf),
+        dome=sign * t.dome * (actions == np.inf),
+        doubt=doubt,
+        patience=_VISITS_TO_EXPLORE,
     )
 
 
-def _worth(rewards: Floats, noise: float, left: float) -> float:
+def _worth(known: Experience, sign: float, left: float, actions: float) -> float:
     """What one more untried action may gain over the `left` rounds, divided by what it costs now.
 
-    It beats the best of n with chance about 1/n, or less if the leaders all came long ago, and then
-    by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    It beats the best of n with chance about 1/n, or less if the leaders all came long ago or the
+    posterior sees no challenger, and then by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
     """
+    rewards, noise = sign * known.rewards, known.reward_noise
     if len(rewards) <= _LEADERS:
         return 0.0
     ranking = np.argsort(rewards, kind="stable")[-_LEADERS - 1 :]
@@ -97,7 +112,9 @@ def _worth(rewards: Floats, noise: float, left: float) -> float:
     freshness = np.exp(-np.arange(len(rewards))[::-1] / max(_RECENT, len(rewards) / 8))
     lately = np.average(freshness[ranking], weights=leads) / freshness.sum()
     cost = max(float(rewards[ranking[-1]] - rewards[-_RECENT:].mean()), excess)
-    chance, tries = min(1 / len(rewards), float(lately)), 1 + noise / excess / excess
+    # Where the effects mislead, any action is as likely as another to be the best of all.
+    upset = max(known.upsets[sign > 0], 1 / actions)
+    chance, tries = min(1 / len(rewards), float(lately), upset), 1 + noise / excess / excess
     return chance * left * excess / (cost * tries)
 
 

@@ -9,7 +9,7 @@ from manyarms.kernels.adaptive.index import KEYS, combine, find, insert
 from manyarms.kernels.adaptive.numbers import CENTRE, FACTOR, interpolate
 from manyarms.kernels.compiler import inner, lean_kernel
 from manyarms.kernels.gaussian import DRAWN_ROW, MEAN_ROW, absorb, draw, project, update
-from manyarms.kernels.random import normal, start
+from manyarms.kernels.random import normal, start, uniform
 from manyarms.protocols import Codes, Floats, Ints
 
 WEIGHT, MEAN, SCATTER, REPEATS, CARRIED, SHARE, TARGET, NOISE, EXCESS, FITTED = range(10)
@@ -19,7 +19,7 @@ POOLED, TRUST, FLOOR, UNSEEN, INFLATION, RESIDUAL, WILD_LOW, WILD_HIGH = range(8
 """The places of the fields of `manyarms.models.adaptive.likelihood.Noise`."""
 JITTER = 1e-7
 """The least variance of an error, which keeps matrices definite."""
-_UNMEASURED = 1e300
+_UNMEASURED, _FAR_AHEAD = 1e300, 100.0
 
 
 class Entries(NamedTuple):
@@ -198,13 +198,14 @@ def add_own_effects(
     """Turn n × r scores under the shared effects into scores with each action's own effect.
 
     `settings` are the residual's variance, a variance that only the shared effects have, and the
-    fields `tried`, `untried`, `lift` and `context` of a `Spread`. `moments` is 2 × contexts × r:
+    fields `tried`, `untried`, `lift`, `context` and `venture` of a `Spread`. `moments` is 2 × contexts × r:
     the mean and variance of each action's own effect in a context. It may be empty.
     """
     residual, fine, lift, crossed = settings[0], settings[1], settings[4], settings[5] ** 2
     tried, untried = settings[2], settings[3]
     for number in range(len(values)):
         stream = int(start(key, first + number) >> np.uint64(1))
+        venturing = uniform(start(stream, -1))[1] < abs(settings[6])
         for row in range(len(keys)):
             value, variance, scale, bonus = values[number, row], residual + fine, untried, lift
             slot = find(index, keys[row])
@@ -214,6 +215,8 @@ def add_own_effects(
                 value = shared * (value + own[CARRIED]) + (1 - shared) * own[TARGET]
                 variance = shared * (own_variance(own, residual) + shared * fine)
                 scale, bonus = tried + (untried - tried) * shared**2, lift * shared**2
+            elif venturing:
+                value, scale = value + math.copysign(_FAR_AHEAD, settings[6]), tried
             value += bonus * math.sqrt(variance)
             variance *= scale * scale
             if moments.shape[1]:

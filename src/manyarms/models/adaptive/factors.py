@@ -55,7 +55,8 @@ class Factors:
             for factor in order[: counts[-1]]:
                 grown = [1, *(sums[k] + levels[factor] * sums[k - 1] for k in (1, 2, 3))]
                 fits = grown[size] <= cells and levels[factor] ** 2 <= 4 * cells
-                if fits and levels[factor] > 1 and math.comb(len(taken) + 1, size) <= terms:
+                fits = fits and levels[factor] > 1 and columns.interacting[factor]
+                if fits and math.comb(len(taken) + 1, size) <= terms:
                     taken.append(factor)
                     sums = grown
             order = taken + [factor for factor in order if factor not in taken]

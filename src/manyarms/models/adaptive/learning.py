@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
+from manyarms.kernels.adaptive.pool import MEAN, REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.pool import Pool
@@ -143,6 +143,13 @@ class Learning:
             columns = Columns.of(schema) if self.edited else shared.columns
             shared.refit(columns, self.rate, noise)
             self.edited = False
+            if (
+                schema.listed
+                and len(columns.sources)
+                and shared.pool[REPEATS].any()
+                and shared.prior.terms.own
+            ):
+                shared.weigh_challengers(schema.source)
             count, information = self.count, now
             self._schedule()
         else:

@@ -164,7 +164,15 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             residual = shared.prior.residual + spread.doubt * (shared.columns.size > 0)
             fine = spread.fine**2 * shared.prior.fine_variance
             settings = np.array(
-                [residual, fine, spread.tried, spread.untried, spread.lift, spread.context]
+                [
+                    residual,
+                    fine,
+                    spread.tried,
+                    spread.untried,
+                    spread.lift,
+                    spread.context,
+                    spread.venture,
+                ]
             )
             own = shared.pool, settings, substream(stream, 1)
             if contexts is None or self._learning.contextual is None:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from manyarms.features.columns import Columns
+from manyarms.kernels.adaptive.index import slots_of
 from manyarms.kernels.adaptive.pool import (
     CARRIED,
     FITTED,
@@ -21,8 +23,11 @@ from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, Terms
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
-from manyarms.protocols import Experience, Floats, Observations, Rows, Schema
+from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema
 from manyarms.scores.actions import keys_of
+from manyarms.tuning import TUNING
+
+_CHALLENGERS, _SURVEYED_WEIGHTS = 50, 1 << 22
 
 
 @dataclass
@@ -109,15 +114,32 @@ class SharedEffects:
         if len(self.pool):
             exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
             self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
-        pool, likelihood, noise = self.pool, self.likelihood, self.likelihood.noise
-        shares = pool.shrinkages(noise.residual)
-        rewards = likelihood.reward(
-            shares * (pool[FITTED] + pool[CARRIED]) + (1 - shares) * pool[TARGET]
-        )
-        trial = likelihood.trial_variance
+        likelihood, noise = self.likelihood, self.likelihood.noise
         self.experience = Experience(
-            float(pool[WEIGHT].sum()), noise.residual, trial, rewards, noise.pooled
+            float(self.pool[WEIGHT].sum()),
+            noise.residual,
+            likelihood.trial_variance,
+            likelihood.reward(self._tried_scores()),
+            noise.pooled,
+            self.experience.upsets if self.experience else (1.0, 1.0),
         )
+
+    def _tried_scores(self) -> Floats:
+        pool, shares = self.pool, self.pool.shrinkages(self.prior.residual)
+        return shares * (pool[FITTED] + pool[CARRIED]) + (1 - shares) * pool[TARGET]
+
+    def weigh_challengers(self, source: FeatureSource) -> None:
+        """Work out `Experience.upsets`, from the untried rows with the lowest and highest means."""
+        rows = source.sample(_SURVEYED_WEIGHTS // self.solution.mean().cost)
+        rows = rows[slots_of(self.pool.index, keys_of(rows)) < 0]
+        if len(rows) > _CHALLENGERS:
+            means, tried = self.fitted(rows), self._tried_scores()
+            order = np.argsort(means.round(9), kind="stable")
+            ends = np.array([order[:_CHALLENGERS], order[-_CHALLENGERS:]])
+            variances = self.solution.variance(rows[ends.ravel()]).reshape(ends.shape)
+            leads = np.array([tried.min() - means[ends[0]], means[ends[1]] - tried.max()])
+            chances = ndtr(leads / np.sqrt(variances + self.prior.residual) / TUNING.upset)
+            self.experience = replace(self.experience, upsets=tuple(chances.mean(axis=1).tolist()))
 
     def local(self) -> Dual:
         """The exact solution on all entries or the latest, whose covariance is right near those."""
