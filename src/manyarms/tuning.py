@@ -17,7 +17,7 @@ class Tuning:
     """A best value often lies inside a range."""
     curve: float = 0.5
     """The Matérn term takes whatever else is smooth."""
-    length: float = 1.3
+    length: float = 1.15
     """Its length scale, in typical distances from the centre: one or two bends across a range."""
     main_effects: float = 0.4
     pairs: float = 0.3
@@ -66,10 +66,10 @@ class Tuning:
     effects_scale: float = 0.6
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
-    """Most of a space is far from every result, so some part of it is always drawn high."""
+    """Most of a continuous space is far from every result, so some part of it is always drawn high."""
     tried_scale: float = 0.5
     """For an action's own effect, once its results outweigh the prior."""
-    tried_growth: float = 0.13
+    tried_growth: float = 0.08
     """It grows as this power of the rounds for each action, since a wrong favourite costs more."""
     untried_scale: float = 0.25
     """Enough to spread a batch. The luckiest of many would win on any more."""
@@ -81,15 +81,15 @@ class Tuning:
     """Times the spread of untried actions, when asking whether any could be the best."""
     least_venture: float = 0.1
     """After t results, at least this ÷ √t of the draws take an untried action."""
-    eager_scale: float = 0.8
-    """What `effects_scale` becomes while exploring is eager."""
+    eager_scale: float = 0.75
+    """What `effects_scale` becomes while exploring is eager, or if there is only a line."""
     dome: float = 1.5
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
     context_scale: float = 0.45
     """New contexts explore by themselves."""
     usual_rounds: int = 1000
     """The least number of rounds that are taken to be left when no horizon is known."""
-    rounds_to_doubt: float = 20.0
+    rounds_to_doubt: float = 16.0
     """After this many rounds for each action, columns no longer rule any action out."""
 
     # Auto and UpperBound, when each action is tried once. Widths are standard deviations.

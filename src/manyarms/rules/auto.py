@@ -60,7 +60,7 @@ def default_rule(model: Model) -> Rule:
 
 @trusted
 def _line(posterior: EffectsPosterior, last: float, key: int, number: int, _: Any) -> Floats | None:
-    return posterior.draw_line(TUNING.effects_scale, key, number) if number < last else None
+    return posterior.draw_line(TUNING.eager_scale, key, number) if number < last else None
 
 
 @lru_cache(maxsize=8)
@@ -77,14 +77,15 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
         ),
         most,
     )
+    effects = t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds)
     lessons = results / max(known.noise, 1)
     doubt, crossed = (
         _doubt(lessons, actions),
         _doubt(lessons, actions * max(known.context_features, 1)),
     )
     return Spread(
-        effects=t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds),
-        between=t.between_scale,
+        effects=effects,
+        between=t.between_scale if actions == np.inf else effects,
         tried=min(t.tried_scale * max((results + left) / actions, 1) ** t.tried_growth, 0.9),
         untried=t.untried_scale,
         context=(t.context_scale + crossed) / (1 + crossed),

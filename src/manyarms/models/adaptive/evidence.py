@@ -45,7 +45,7 @@ Covariance = tuple[Floats, Callable[[Floats, Floats], Slopes]]
 class Evidence(NamedTuple):
     logs: Floats
     cost: float
-    """Minus the log of the likelihood times the prior, up to a constant."""
+    """Minus the log marginal likelihood, with the logs integrated out by Laplace's method."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def most_probable(
     product of two matrices and is never indefinite. Each of up to `steps` is one factorisation.
     `guess` holds the parameters' prior means, then their standard deviations.
     """
-    (mean, sd), logs, best = guess, start, Evidence(start, np.inf)
+    (mean, sd), logs, best, sharpness = guess, start, Evidence(start, np.inf), 0.0
     for _ in range(steps):
         covariance, slopes = model(logs)
         cost, root = cost_of(covariance, targets)
@@ -132,11 +132,11 @@ def most_probable(
         best, inverse = Evidence(logs, cost), whitening.T @ whitening
         traces, pulls = slopes(inverse, solved := inverse @ targets)
         gradient = sd * (pulls @ solved - traces) / 2 - (logs - mean) / sd
-        step = _newton_step(gradient, (pulls * sd[:, None]) @ whitening.T / 2**0.5)
+        step, sharpness = _newton_step(gradient, (pulls * sd[:, None]) @ whitening.T / 2**0.5)
         logs = logs + (sd * step).clip(-_LONGEST_STEP, _LONGEST_STEP)
         if gradient @ step < _SETTLED:
             break
-    return Evidence(logs, best.cost)
+    return Evidence(logs, best.cost + sharpness / 2)
 
 
 def credence(variety: float | None, trials: float) -> float:
@@ -148,12 +148,12 @@ def credence(variety: float | None, trials: float) -> float:
     return 1 / (1 + (TUNING.few_events * excess_kurtosis / max(trials, 1)) ** 2)
 
 
-def _newton_step(gradient: Floats, root: Floats) -> Floats:
-    """(I + root rootᵀ)⁻¹ gradient, through the smaller of the two Gram matrices."""
-    if len(root) <= root.shape[1]:
-        return np.linalg.solve(np.eye(len(root)) + root @ root.T, gradient)
-    inner = np.linalg.solve(np.eye(root.shape[1]) + root.T @ root, gradient @ root)
-    return np.asarray(gradient - root @ inner)
+def _newton_step(gradient: Floats, root: Floats) -> tuple[Floats, float]:
+    """H⁻¹ gradient and log |H|, for H = I + root rootᵀ, through the smaller of two Gram matrices."""
+    few = len(root) <= root.shape[1]
+    factor = cholesky(np.eye(min(root.shape)) + (root @ root.T if few else root.T @ root))
+    solved = lapack.dpotrs(factor, gradient if few else gradient @ root, lower=True)[0]
+    return solved if few else gradient - root @ solved, 2 * float(np.log(factor.diagonal()).sum())
 
 
 def cholesky(covariance: Floats) -> Floats:

@@ -53,7 +53,7 @@ class Terms:
 
     factors: Factors
     bent: bool
-    """Whether the squares are in, and with them the curve unless columns are very many."""
+    """Whether the squares and the columns' relevances are in; and the curve, unless columns abound."""
     own: bool
     """Whether actions have effects of their own."""
 
@@ -94,9 +94,7 @@ class Terms:
     def _recipe(self) -> tuple[Floats, Ints, Ints]:
         """For every variance in turn: its constant, and the places of its two logs."""
         columns, first = self.columns, _RELEVANCE + len(self.columns.levels)
-        relevance = (
-            first + columns.continuous if columns.can_bend else [_NONE] * len(columns.continuous)
-        )
+        relevance = first + columns.continuous if self.bent else [_NONE] * len(columns.continuous)
         spread = columns.continuous_scale.variances.sum() or 1.0
         none = [_NONE]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]

@@ -17,7 +17,9 @@ def weight_statistics(
     plus its squared covariances with other weights; and the square of the first less the second.
     """
     parts = squares, shares, overlaps, (squares - shares) ** 2
-    return np.array([np.bincount(groups.ravel(), part.ravel(), count) for part in parts], np.float64)
+    return np.array(
+        [np.bincount(groups.ravel(), part.ravel(), count) for part in parts], np.float64
+    )
 
 
 def log_evidence(statistics: Floats, now: Floats) -> Floats:
