@@ -6,6 +6,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from manyarms.features.scale import Scale
+from manyarms.kernels.adaptive.numbers import nearest_steps
+from manyarms.kernels.compiler import plain
 from manyarms.kernels.random import normals
 from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
 
@@ -126,18 +128,15 @@ class Columns:
         """rows × factors. A stepped column's code is that of its nearest step."""
         if not self.steps:
             return rows.codes
-        # A search brings the same rows again and again.
-        seen, codes = self._latest
-        if seen is not rows:
-            nearest = (
-                np.searchsorted((steps[1:] + steps[:-1]) / 2, rows.numbers[:, column])
-                for column, steps in zip(self.stepped, self.steps, strict=True)
-            )
-            codes = np.column_stack([rows.codes, *nearest]).astype(np.int32, order="C")
-            if len(rows) == self.size:
-                self._latest[:] = rows, codes
-        return codes  # type: ignore[return-value]
+        codes = np.empty((len(rows), len(self.levels)), np.int32)
+        codes[:, : len(self.category_levels)] = rows.codes
+        nearest_steps(plain(rows.numbers), self.stepped, self._edges, codes)
+        return codes
 
     @cached_property
-    def _latest(self) -> list[Rows | Codes | None]:
-        return [None, None]
+    def _edges(self) -> Floats:
+        """stepped columns × the points half way between their steps, padded with +∞."""
+        edges = np.full((len(self.steps), max(map(len, self.steps)) - 1), np.inf)
+        for own, steps in zip(edges, self.steps, strict=True):
+            own[: len(steps) - 1] = (steps[1:] + steps[:-1]) / 2
+        return edges

@@ -13,6 +13,7 @@ from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
 from manyarms.threads import one_blas_thread
 
+_OWN_COST = 8
 _NO_MOMENTS = np.empty((2, 0, 0))
 
 
@@ -33,8 +34,10 @@ class Tried(Protocol):
 
     def rows(self) -> Rows: ...
 
-    def numbered(self) -> tuple[Rows, Floats]:
-        """Those that have row numbers, and their latest known scores under the shared effects."""
+    def contenders(self, *, all_of_them: bool) -> tuple[Rows, Floats]:
+        """Those with row numbers that may be best, and their scores under the shared effects."""
+
+    def row_numbers(self) -> Ints: ...
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,7 @@ class ActionScores(Scores):
     @property
     def cost(self) -> int:
         """About how many weights it takes to score a row."""
-        return self.shared.effects.cost + 8
+        return self.shared.effects.cost + _OWN_COST * (1 if self.in_contexts is None else 2)
 
     def values(self, rows: Rows) -> Floats:
         with one_blas_thread():

@@ -66,7 +66,8 @@ def needs_shortlist(scores: ActionScores, count: int, k: int) -> bool:
 def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
     """The best k of the leading tried rows, the leaders under an outline, and rows at random;
     then of the rows around the best of those."""
-    tried, fitted = scores.tried.numbered()
+    tried, fitted = scores.tried.contenders(all_of_them=not scores.is_random)
+    spent = scores.tried.row_numbers()
     allowed = eligible.holds(tried.index)
     leading, depth = tried.index[allowed], k + _RUNNERS_UP
     with one_blas_thread():
@@ -80,7 +81,7 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
         # A draw may look at only some rows, since the next draw will look at others.
         lot = rng.random() if scores.is_random else None
         for outline in outlines:
-            parts.append(eligible.best_except(outline, depth, tried.index, lot).index.ravel())
+            parts.append(eligible.best_except(outline, depth, spent, lot).index.ravel())
         index = np.unique(np.concatenate(parts))
         found = scan(scores, eligible.rows(index := index[index >= 0]), k)
         # Single draws come again and again, and so refine each other's peaks.
@@ -91,7 +92,7 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
             and (near := scores.around(eligible.rows(np.unique(index[found.index[:, 0]]))))
         ):
             index = np.union1d(
-                index[found.index], eligible.best_except(near, depth, tried.index, lot).index
+                index[found.index], eligible.best_except(near, depth, spent, lot).index
             )
             found = scan(scores, eligible.rows(index := index[index >= 0]), k)
     return Found(np.append(index, -1)[found.index], found.values, exact=False)

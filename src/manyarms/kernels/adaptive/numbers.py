@@ -3,7 +3,7 @@
 import math
 
 from manyarms.kernels.compiler import inner, lean_kernel
-from manyarms.protocols import Floats
+from manyarms.protocols import Codes, Floats, Ints
 
 CENTRE, FACTOR, LOW, HIGH, SOFTNESS, OFFSET = range(6)
 """The rows of a table of units. A value is cut to LOW..HIGH, and loses its CENTRE. In a column with
@@ -32,6 +32,17 @@ def polynomial(numbers: Floats, units: Floats, out: Floats) -> None:
         for column in range(out.shape[1] - 1 - dim):
             square = min(out[row, 1 + column] ** 2, LARGEST_SQUARE)
             out[row, 1 + dim + column] = (square - 1) * _HALF
+
+
+@lean_kernel
+def nearest_steps(numbers: Floats, columns: Ints, edges: Floats, codes: Codes) -> None:
+    """For each of `columns`, how many of its `edges` a row's value lies above."""
+    for row in range(len(numbers)):
+        for place, column in enumerate(columns):
+            code = 0
+            for edge in range(edges.shape[1]):
+                code += edges[place, edge] < numbers[row, column]
+            codes[row, codes.shape[1] - len(columns) + place] = code
 
 
 @inner

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -72,7 +72,7 @@ class Factors:
 
     def _laid_out(self, terms: tuple[Term, ...]) -> Terms:
         levels = self.columns.levels
-        return shared_terms(terms, tuple(tuple(levels[f] for f in term) for term in terms))
+        return shared_terms(terms, _shapes(terms, levels))
 
     @cached_property
     def terms(self) -> Terms:
@@ -142,3 +142,8 @@ class Factors:
         anova.derivatives(*self._arguments(codes, variances), inverse, solved, traces, pulls)
         places = np.append(np.arange(3), 3 + np.argsort(self.order))
         return Slopes(traces.sum(axis=1)[places], pulls[places])
+
+
+@lru_cache(maxsize=16)
+def _shapes(terms: tuple[Term, ...], levels: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(levels[factor] for factor in term) for term in terms)

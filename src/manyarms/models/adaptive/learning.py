@@ -232,7 +232,7 @@ class Learning:
 
     def _follow_edits(self, schema: Schema) -> None:
         """Show the pool the present features of its actions, as results with no weight."""
-        tried = self.shared.pool.numbered()[0]
+        tried = self.shared.pool.contenders(all_of_them=True)[0]
         now = schema.source.take(tried.index)
         edited = now[
             (now.numbers != tried.numbers).any(axis=1) | (now.codes != tried.codes).any(axis=1)

@@ -1,15 +1,16 @@
 """All that the default model keeps of its results: a bounded summary by distinct action."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from manyarms.kernels.adaptive import pool as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
 from manyarms.kernels.adaptive.pool import FITTED, MEAN, STATISTICS, TARGET, WEIGHT, Entries
-from manyarms.protocols import Codes, Floats, Ints, Rows
+from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 
 _MOST_ENTRIES, _MOST_CELLS, _FEWEST_ENTRIES = 1 << 16, 1 << 22, 4096
+_CONTENDERS = 1024
 _FORGOTTEN = 1e-4
 
 
@@ -27,6 +28,8 @@ class Pool:
     numbers: Floats
     codes: Codes
     statistics: Floats
+    also_rans: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
+    """Which of the first entries were far from both ends at the last solve, if there were many."""
 
     @classmethod
     def empty(cls, dim: int, categories: int) -> "Pool":
@@ -54,10 +57,26 @@ class Pool:
         keys = np.maximum(self.index[KEYS, :count], -1)
         return Rows(self.numbers[:count], self.codes[:count], keys)
 
-    def numbered(self) -> tuple[Rows, Floats]:
-        rows, fitted = self.rows(), np.where(np.isnan(self[FITTED]), self[TARGET], self[FITTED])
-        known = rows.index >= 0
-        return (rows, fitted) if known.all() else (rows[known], fitted[known])
+    def row_numbers(self) -> Ints:
+        keys = self.index[KEYS, : len(self)]
+        return np.asarray(keys[keys >= 0])
+
+    def contenders(self, *, all_of_them: bool) -> tuple[Rows, Floats]:
+        wanted = self.index[KEYS, : len(self)] >= 0
+        if not all_of_them:
+            wanted[: len(self.also_rans)] &= ~self.also_rans
+        slots = np.flatnonzero(wanted)
+        own, keys = self.statistics[slots], self.index[KEYS, slots]
+        fitted = np.where(np.isnan(own[:, FITTED]), own[:, TARGET], own[:, FITTED])
+        return Rows(self.numbers[slots], self.codes[slots], keys), fitted
+
+    def mark_also_rans(self, scores: Floats, residual: float) -> None:
+        """Given each entry's expected score."""
+        if len(self) > 2 * _CONTENDERS:
+            reach = 2 * np.sqrt(self.shrinkages(residual) * self.own_variances(residual))
+            self.also_rans = np.ones(len(self), np.bool_)
+            for hopes in (scores + reach, reach - scores):
+                self.also_rans[np.argpartition(-hopes, _CONTENDERS)[:_CONTENDERS]] = False
 
     def own_variances(self, residual: float) -> Floats:
         """The prior variance of each entry's own effect."""

@@ -115,11 +115,12 @@ class SharedEffects:
             exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
             self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
         likelihood, noise = self.likelihood, self.likelihood.noise
+        self.pool.mark_also_rans(scores := self._tried_scores(), noise.residual)
         self.experience = Experience(
             float(self.pool[WEIGHT].sum()),
             noise.residual,
             likelihood.trial_variance,
-            likelihood.reward(self._tried_scores()),
+            likelihood.reward(scores),
             noise.pooled,
             self.experience.upsets if self.experience else (1.0, 1.0),
         )
