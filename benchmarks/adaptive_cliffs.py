@@ -37,7 +37,7 @@ SWEEPS = {
     "rows": ("rows", {}, [(1024, 1030, 1300, 1600, 2048, 2049), (20_000, 20_001)]),
     "rows, with a context": ("rows", {"context": "constant"}, [(10_000, 10_001)]),
     "columns": ("columns", {}, [(6, 7), (10, 11), (20, 21), (64, 65), (256, 257), (512, 513)]),
-    "values of each column": ("values", {}, [(32, 33)]),
+    "values of each column": ("values", {}, [(8, 9), (32, 33)]),
     "levels of 3 factors": (
         "values",
         {"columns": 3, "factors": 3},

@@ -11,10 +11,8 @@ class Tuning:
     # The prior. Each variance has a log-normal prior with this median.
     residual: float = 0.1
     """Columns explain most of a table, and never all of it."""
-    line: float = 0.3
-    """A trend is the likeliest effect of a number."""
-    squares: float = 0.3
-    """A best value often lies inside a range."""
+    polynomial: float = 0.3
+    """Of the line, and of the squares: a best value lies inside a range as often as at an end."""
     curve: float = 0.5
     """The Matérn term takes whatever else is smooth."""
     length: float = 1.15
@@ -33,13 +31,13 @@ class Tuning:
     """Of a factor's log relevance. Factors are chosen because they matter."""
     column_sd: float = 1.4
     """Of a numeric column's log relevance. Columns are often there because they were to hand."""
-    context_line: float = 0.3
+    context_line: float = 0.45
     """The share of a context's effect that is linear. The rest is a Matérn term."""
-    context_length: float = 1.3
-    """As `length`."""
+    context_length: float = 1.5
+    """As `length`. Contexts have more columns, and are learnt for each action apart."""
     rarity: float = 1.5
     """Rates p differ by about (p (1 − p)) to half this power: between log odds and the noise."""
-    least_noise: float = 0.12
+    least_noise: float = 0.08
     """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
     least_context: float = 0.05
     """The least share of its prior median that a context's variance keeps, so that it can return."""
@@ -67,10 +65,8 @@ class Tuning:
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
     """Most of a continuous space is far from every result, so some part of it is always drawn high."""
-    tried_scale: float = 0.5
+    tried_scale: float = 0.55
     """For an action's own effect, once its results outweigh the prior."""
-    tried_growth: float = 0.08
-    """It grows as this power of the rounds for each action, since a wrong favourite costs more."""
     untried_scale: float = 0.25
     """Enough to spread a batch. The luckiest of many would win on any more."""
     lift: float = 0.6

@@ -86,7 +86,7 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     return Spread(
         effects=effects,
         between=t.between_scale if actions == np.inf else effects,
-        tried=min(t.tried_scale * max((results + left) / actions, 1) ** t.tried_growth, 0.9),
+        tried=t.tried_scale,
         untried=t.untried_scale,
         context=(t.context_scale + crossed) / (1 + crossed),
         lift=sign * t.lift * _index(left, known.residual + doubt, known.noise),

@@ -76,7 +76,7 @@ class Terms:
         # The curve gives way smoothly as columns grow too many to learn it.
         curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
         medians = np.array(
-            [t.residual, t.line, t.squares, curve, t.main_effects, t.pairs, t.triples]
+            [t.residual, t.polynomial, t.polynomial, curve, t.main_effects, t.pairs, t.triples]
         )
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ present or 1.0
