@@ -23,7 +23,9 @@ ROUNDS = 200
 
 
 def compared(work, ours, against, theirs, seeds, target=None):
-    results = [np.array([play(seed) for seed in range(seeds)]) for play in (ours, theirs)]
+    results = [
+        np.array([play(seed) for seed in range(1000, 1000 + seeds)]) for play in (ours, theirs)
+    ]
     shown = [f"{r.mean():,.5g} ± {float(f'{r.std(ddof=1) / seeds**0.5:.2g}'):,g}" for r in results]
     ratio = results[0].mean() / results[1].mean()
     return Line(f"{work} ({seeds})", shown[0], against, shown[1], ratio, target, True)

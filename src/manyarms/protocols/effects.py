@@ -54,6 +54,8 @@ class Experience:
     """The chance that a promising untried action has the lowest reward yet, and the highest."""
     context_features: int = 0
     """How many weights each action has for the context."""
+    forgets: bool = False
+    """Whether old results fade."""
 
 
 class Joint(NamedTuple):

@@ -67,6 +67,7 @@ def _line(posterior: EffectsPosterior, last: float, key: int, number: int, _: An
 def _spread(known: Experience, sign: float, horizon: int | None, actions: float) -> Spread:
     t, results = TUNING, known.results
     left = horizon - results if horizon and horizon > results else max(results, t.usual_rounds)
+    left = min(left, 2 * results) if known.forgets else left  # what is learnt will not last
     odds = min(t.eagerness * _worth(known, sign, left, actions), 100.0) ** 4
     # Only repeats show how much noise there is, and a venture is no repeat.
     most = 1.0 if results - len(known.rewards) >= _LEADERS else 0.5

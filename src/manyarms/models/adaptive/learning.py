@@ -188,9 +188,11 @@ class Learning:
 
     def _schedule(self) -> None:
         """Call after every solve."""
-        if self.contextual is not None:
-            known = replace(self.shared.experience, context_features=self.contextual.table.size)
-            self.shared.experience = known
+        size = 0 if self.contextual is None else self.contextual.table.size
+        known = replace(
+            self.shared.experience, context_features=size, forgets=self.count < self.seen
+        )
+        self.shared.experience = known
         waiting = min(TUNING.staleness * self.count, _MOST_UNSOLVED)
         self.solve_due = np.inf if isinstance(self.shared.solution, Dense) else self.count + waiting
 
