@@ -40,7 +40,7 @@ class Tuning:
     least_noise: float = 0.08
     """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
     least_context: float = 0.05
-    """The least share of its prior median that a context's variance keeps, so that it can return."""
+    """The least share of its prior median that a context's variance keeps, so it can return."""
 
     # Fitting.
     growth: float = 1.25
@@ -64,7 +64,7 @@ class Tuning:
     effects_scale: float = 0.6
     """Full draws explore more than a finite run can repay."""
     between_scale: float = 0.4
-    """Most of a continuous space is far from every result, so some part of it is always drawn high."""
+    """Most of a continuous space is far from every result, so some of it is always drawn high."""
     tried_scale: float = 0.55
     """For an action's own effect, once its results outweigh the prior."""
     untried_scale: float = 0.25

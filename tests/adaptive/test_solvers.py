@@ -53,7 +53,7 @@ def solved(kind, prior, problem):
     places = prior.encode(problem.rows).positions * prior.stretch
     basis = Basis(prior, places if prior.terms.curved else places[:0])
     if kind is Dual:
-        return Dual(prior, problem)
+        return Dual(Basis(prior), problem)
     return Dense.of(basis, problem) if kind is Dense else Sparse(basis, problem)
 
 

@@ -33,15 +33,12 @@ def _likeness(steps: Floats) -> Floats:
     """Levels are placed half way between rank and value, which suits even and log steps alike."""
     places = ((steps - steps[0]) / (steps[-1] - steps[0]) + np.linspace(0, 1, len(steps))) / 2
     gaps = places[:, None] - places
-    likeness: Floats = sum(
-        share * np.exp(-((gaps / length) ** 2) / 2) for share, length in _LIKENESS
-    )  # type: ignore[assignment]
-    return likeness
+    return np.asarray(sum(share * np.exp(-((gaps / reach) ** 2) / 2) for share, reach in _LIKENESS))
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The factors are the categories, then the *stepped* columns: numbers with a few repeated values.
+    """The factors are the categories, then the *stepped* columns: numbers with few values.
 
     Numeric columns are *continuous*, with a line and a curve, unless their steps are very few.
     """
@@ -87,7 +84,7 @@ class Columns:
 
     @cached_property
     def can_bend(self) -> bool:
-        """Whether squares would add anything. Those of very many flags, as in fingerprints, do not."""
+        """Whether squares add anything. Those of very many flags, as in fingerprints, do not."""
         count = len(self.continuous)
         return count > 0 and (count <= MOST_CURVED or not self.scale.flags[self.continuous].all())
 

@@ -26,14 +26,14 @@ def matern(points: Floats, knots: Floats, decay: Floats | None = None) -> Floats
 
 @cache
 def frequencies(dim: int) -> Floats:
-    """dim × `WAVES`/2: a sample of the spectrum, which is Student's law with 5 degrees of freedom."""
+    """dim × `WAVES`/2: a sample of the spectrum, Student's law with 5 degrees of freedom."""
     deviates = normals(Stream(0, 0), WAVES // 2, 5 + dim).T
     sample: Floats = deviates[5:] / np.sqrt(np.mean(deviates[:5] ** 2, axis=0) + 1e-3)
     return sample
 
 
 def waves(points: Floats) -> Floats:
-    """Cosines, then sines. With standard normal weights they draw from the prior (Rahimi and Recht)."""
+    """Cosines, then sines. Standard normal weights give a prior draw (Rahimi and Recht)."""
     # Single precision is ten times quicker here, and its error is far below any noise.
     phases = (points @ frequencies(points.shape[1])).astype(np.float32)
     heights = np.concatenate([np.cos(phases), np.sin(phases)], axis=1, dtype=np.float64)

@@ -105,8 +105,11 @@ class WeightPosterior(Posterior):
 
     seen = 0
     """How many observations it has learnt from."""
-    linear = True
-    """False while its draws are more than weights. `draw_one` then gives None."""
+
+    @property
+    def linear(self) -> bool:
+        """False while its draws are more than weights. `draw_one` then gives None."""
+        return True
 
     @abstractmethod
     def draw_one(self, key: int, number: int, context: Floats | None) -> Floats | None:

@@ -102,7 +102,8 @@ def _worth(known: Experience, sign: float, left: float, actions: float) -> float
     """What one more untried action may gain over the `left` rounds, divided by what it costs now.
 
     It beats the best of n with chance about 1/n, or less if the leaders all came long ago or the
-    posterior sees no challenger, and then by about their mean excess s. Noise of variance σ² makes it take 1 + σ²/s² tries to tell.
+    posterior sees no challenger, and then by about their mean excess s. Noise of variance σ² makes
+    it take 1 + σ²/s² tries to tell.
     """
     rewards, noise = sign * known.rewards, known.reward_noise
     if len(rewards) <= _LEADERS:

@@ -155,7 +155,7 @@ class ActionScores(Scores):
         return outlines if self.sign > 0 else [-outline for outline in outlines]
 
     def around(self, rows: Rows) -> Scores | None:
-        """A score for each of `rows` that is highest near it on the curve's length scales, if any."""
+        """For each of `rows`, a score that is highest near it on the curve's scales, if any."""
         if (curve := self.shared.effects.curve) is None:
             return None
         columns = self.shared.effects.columns

@@ -57,7 +57,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Effects(Scores):
-    """n scores, each a polynomial in the continuous columns, plus tables by factor, plus a curve."""
+    """n scores: a polynomial in the continuous columns, plus tables by factor, plus a curve."""
 
     columns: Columns
     polynomial: Floats
@@ -110,6 +110,7 @@ class Effects(Scores):
         return Rows(rows.numbers, self.columns.codes(rows), rows.index)
 
     def values(self, rows: Rows) -> Floats:
+        values: Floats
         if self.polynomial.shape[1] > 1:
             values = self.polynomial @ self.columns.polynomial(rows, squares=self.squares).T
         else:

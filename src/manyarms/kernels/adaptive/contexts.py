@@ -66,7 +66,7 @@ def encode(
             own[column] = standard(numbers[row, column], units, column)
             places[row, column] = position(own[column], ranks, column) * stretch[column]
         for column in range(codes.shape[1]):
-            key = (column << 32) + (np.int64(codes[row, column]) & 0xFFFFFFFF)
+            key = (column << 32) + (int(np.int64(codes[row, column])) & 0xFFFFFFFF)
             slot = find(levels, key)
             rare[row, column] = key if slot < 0 else -1
             if slot >= 0:

@@ -198,8 +198,8 @@ def add_own_effects(
     """Turn n × r scores under the shared effects into scores with each action's own effect.
 
     `settings` are the residual's variance, a variance that only the shared effects have, and the
-    fields `tried`, `untried`, `lift`, `context` and `venture` of a `Spread`. `moments` is 2 × contexts × r:
-    the mean and variance of each action's own effect in a context. It may be empty.
+    fields `tried`, `untried`, `lift`, `context` and `venture` of a `Spread`. `moments` is
+    2 × contexts × r: the mean and variance of each action's own effect in a context, or empty.
     """
     residual, fine, lift, crossed = settings[0], settings[1], settings[4], settings[5] ** 2
     tried, untried = settings[2], settings[3]

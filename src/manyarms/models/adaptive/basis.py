@@ -1,6 +1,6 @@
 """The shared effects as weights on features, which is how they are drawn and searched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -49,7 +49,7 @@ class Basis:
     """
 
     prior: Prior
-    knots: Floats
+    knots: Floats = field(default_factory=lambda: np.empty((0, 0)))
     """In length scales."""
 
     @cached_property
@@ -82,7 +82,8 @@ class Basis:
         prior = self.prior
         cells = np.repeat(prior.table_variances, np.diff(prior.factors.terms.edges))
         bumps = np.full(len(self.knots), prior.signal)
-        return np.sqrt(np.concatenate([prior.variances.polynomial, bumps, [0.0], cells]))[:, None]
+        variances: Floats = np.concatenate([prior.variances.polynomial, bumps, [0.0], cells])
+        return np.sqrt(variances)[:, None]
 
     @property
     def scale_places(self) -> Ints:

@@ -14,7 +14,7 @@ _REMEMBERED, _GUESS_WORTH, _LEVEL = 160, 16, 0.9
 
 @dataclass
 class Calibration:
-    """Chosen actions are those that a fit overrates, so its own intervals are too narrow for them."""
+    """Chosen actions are those that a fit overrates, so its intervals are too narrow for them."""
 
     needed: Floats = field(default_factory=lambda: np.empty(0))
     """For the latest forecasts, the multiple of its spread that each 90% interval needed."""

@@ -80,12 +80,9 @@ class ContextFeatures:
         return np.concatenate([np.arange(len(self.scale)), len(self.scale) + categories])
 
     def _encoded(self, contexts: Contexts) -> tuple[Floats, Ints, Floats]:
-        given, scale = (
-            (plain(contexts.numbers, np.float64), plain(contexts.codes, np.int32)),
-            self.scale,
-        )
+        numbers, codes = plain(contexts.numbers, np.float64), plain(contexts.codes, np.int32)
         terms = self.levels, self.stretch, self.knots, self.projection, self.centre
-        return kernels.encode(*given, scale.units, scale.ranks, *terms)
+        return kernels.encode(numbers, codes, self.scale.units, self.scale.ranks, *terms)
 
     def encode(self, contexts: Contexts) -> tuple[Floats, Ints]:
         """The features, and the key of each category's level if that is rare, or else -1."""

@@ -18,7 +18,7 @@ from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
 from manyarms.scores.actions import keys_of
 
 WINDOW = 512
-"""The latest results with contexts that are kept whole. While that is all of them, fits are exact."""
+"""How many results with contexts are kept whole. While that is all of them, fits are exact."""
 _MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13
 _FADE_STEP = 0.9
 _LEAST_NOISE = 0.01
@@ -26,7 +26,7 @@ _LEAST_NOISE = 0.01
 
 
 def action_features(columns: Columns, rows: Rows) -> tuple[Ints, Floats]:
-    """The keys and values of each row's features: a constant, its numbers, its levels and itself."""
+    """Keys and values, rows × features: a constant, the row's numbers, its levels and itself."""
     dim, codes = len(columns.scale), rows.codes
     keys = np.empty((len(rows), 2 + dim + codes.shape[1]), np.int64)
     values = np.ones(keys.shape)
@@ -51,7 +51,7 @@ def shared_keys(columns: Columns) -> Ints:
 def _tamed(rewards: Floats) -> Floats:
     """Less the first, and with wild ones cut back to the others."""
     tamed: Floats = rewards.clip(*tame_range(np.unique(rewards)[:, None], 0.1)[:, 0])
-    return tamed - tamed[0]
+    return tamed - float(tamed[0])
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Contextual:
         variety: float | None,
         last: "Contextual | None",
     ) -> tuple["Contextual", Floats]:
-        """From `results` alone, whose rewards must differ. Also gives the context's part in each."""
+        """From `results` alone, whose rewards must differ. Also gives each one's context effect."""
         contexts, dim, offsets = (
             results.contexts,
             len(shared.columns.scale),

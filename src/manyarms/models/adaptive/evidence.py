@@ -142,14 +142,15 @@ def most_probable(
 def credence(variety: float | None, trials: float) -> float:
     """The weight of the evidence against the prior, for rewards of 0 or 1 with this variance.
 
-    A Gaussian likelihood would take each of a few rare events for strong evidence of a large variance near it.
+    A Gaussian likelihood would take each of a few rare events for strong evidence of a large
+    variance near it.
     """
     excess_kurtosis = max(1 / variety - 6, 0) if variety else 0.0
     return 1 / (1 + (TUNING.few_events * excess_kurtosis / max(trials, 1)) ** 2)
 
 
 def _newton_step(gradient: Floats, root: Floats) -> tuple[Floats, float]:
-    """H⁻¹ gradient and log |H|, for H = I + root rootᵀ, through the smaller of two Gram matrices."""
+    """H⁻¹ gradient and log |H|, for H = I + root rootᵀ, through the smaller Gram matrix."""
     few = len(root) <= root.shape[1]
     factor = cholesky(np.eye(min(root.shape)) + (root @ root.T if few else root.T @ root))
     solved = lapack.dpotrs(factor, gradient if few else gradient @ root, lower=True)[0]

@@ -10,7 +10,7 @@ import numpy as np
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive import anova
 from manyarms.models.adaptive.evidence import Slopes
-from manyarms.protocols import Codes, Floats
+from manyarms.protocols import Codes, Floats, Ints
 from manyarms.scores.lookups import Term, Terms, shared_terms
 
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
@@ -38,13 +38,10 @@ class Factors:
         levels, centred = columns.levels, targets - targets.sum() / max(len(targets), 1)
 
         def strength(factor: int) -> float:
-            counts, sums = (
-                np.bincount(codes[:, factor] + 1),
-                np.bincount(codes[:, factor] + 1, centred),
-            )
-            return round(
-                (sums**2 / np.maximum(counts, 1)).sum() / max(np.count_nonzero(counts), 2), 6
-            )
+            counts = np.bincount(codes[:, factor] + 1)
+            sums = np.bincount(codes[:, factor] + 1, centred)
+            explained = (sums**2 / np.maximum(counts, 1)).sum()
+            return float(round(explained / max(np.count_nonzero(counts), 2), 6))
 
         order = sorted(range(len(levels)), key=strength, reverse=True)
         counts = [len(order)]
@@ -82,7 +79,7 @@ class Factors:
 
     @cached_property
     def drawn(self) -> Terms:
-        """The leading terms. Large triples keep their means, and are drawn as part of a residual."""
+        """The leading terms. Large triples keep their means, and are drawn with own effects."""
         if self.terms.size <= MOST_DENSE:
             return self.terms
         return self._laid_out(self.terms.terms[: int(self.counts[:2].sum())])
@@ -101,7 +98,7 @@ class Factors:
 
     @cached_property
     def mixers(self) -> list[tuple[slice, int, Floats]]:
-        """For each stepped axis of a table: its cells, the size before it, and its likeness's root."""
+        """For each stepped axis of a table: its cells, the size before it, its likeness's root."""
         roots = {}
         for factor, likeness in self.columns.likeness.items():
             strengths, directions = np.linalg.eigh(likeness)
@@ -115,20 +112,19 @@ class Factors:
         ]
 
     @cached_property
-    def _likeness(self) -> tuple[Floats, Floats]:
+    def _likeness(self) -> tuple[Ints, Floats]:
         smooth = [*self.columns.likeness]
         side = max(map(len, self.columns.likeness.values()), default=0)
         tables = np.zeros((len(smooth), side, side))
         for table, likeness in zip(tables, self.columns.likeness.values(), strict=True):
             table[: len(likeness), : len(likeness)] = likeness
-        return np.array(
-            [smooth.index(f) if f in smooth else -1 for f in self.order], np.int64
-        ), tables  # type: ignore[return-value]
+        places = [smooth.index(factor) if factor in smooth else -1 for factor in self.order]
+        return np.array(places, np.int64), tables
 
     def _arguments(self, codes: Codes, variances: Floats) -> tuple[anova.Design, Floats, Floats]:
         order, levels = [*self.order], np.array(self.columns.levels, np.int32)
         ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
-        design = anova.Design(ordered, self.paired, self.tripled, *self._likeness)  # type: ignore[arg-type]
+        design = anova.Design(ordered, self.paired, self.tripled, *self._likeness)
         return design, variances[:3].copy(), variances[3:][order]
 
     def covariance(self, codes: Codes, others: Codes, variances: Floats) -> Floats:

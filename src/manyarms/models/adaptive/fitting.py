@@ -113,16 +113,13 @@ def rescaled(pool: Pool, solution: Dense) -> Prior:
     prior, (mean, covariance) = solution.basis.prior, solution.whitened()
     count, places = len(prior.logs), solution.basis.scale_places[: len(mean)]
     removed = np.eye(len(mean)) - covariance
-    parts = mean**2, removed.diagonal(), np.square(removed).sum(axis=1)
-    statistics = weight_statistics(
-        *(part[places >= 0] for part in parts), places[places >= 0], count
-    )
+    parts = np.array([mean**2, removed.diagonal(), np.square(removed).sum(axis=1)])
+    statistics = weight_statistics(parts[:, places >= 0], places[places >= 0], count)
     own = pool.own_variances(prior.residual)
-    shares = own / (own + pool[NOISE] + JITTER)
-    squares = (
-        (pool[TARGET] - pool[CARRIED] - pool[FITTED]) ** 2 * shares / (own + pool[NOISE] + JITTER)
-    )
-    statistics += weight_statistics(squares, shares, shares**2, np.full(len(pool), RESIDUAL), count)
+    errors = own + pool[NOISE] + JITTER
+    shares, misses = own / errors, pool[TARGET] - pool[CARRIED] - pool[FITTED]
+    parts = np.array([misses**2 * shares / errors, shares, shares**2])
+    statistics += weight_statistics(parts, np.full(len(pool), RESIDUAL), count)
     guess, measured = prior.terms.guess[0], statistics[1] > 0
     logs = guess + likeliest(log_evidence(statistics, prior.logs - guess), 0.0, TUNING.variance_sd)
     return Prior(prior.terms, np.where(measured, logs, prior.logs))

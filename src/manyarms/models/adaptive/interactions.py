@@ -12,9 +12,11 @@ from manyarms.kernels.adaptive.contexts import (
     MEAN,
     NUMBER,
     RESULTS,
+    VARIANCE,
     VISITS,
 )
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
+from manyarms.models.adaptive.pool import padded
 from manyarms.models.adaptive.rescaling import likeliest_alike, log_evidence, weight_statistics
 from manyarms.protocols import Floats, Ints
 from manyarms.tuning import TUNING
@@ -82,17 +84,21 @@ class Interactions:
         if len(unmet) and len(self.mean) < min(needed := count + len(np.unique(unmet)), most):
             rows = min(needed + count // 8, most)
             width = min(_WIDTH_BUDGET // rows, self.covariance.shape[1])
-            arrays = self.mean, self.variance, self.covariance[:, :width, :width], self.results
-            index = new_index(self.features[KEYS, :count], 2 * rows)
-            padded = (_padded(array[:count], rows) for array in arrays)
-            grown = Interactions(index, *padded, self.cells, self.sparse, self.groups, self.priors)  # type: ignore[call-arg]
+            grown = replace(
+                self,
+                features=new_index(self.features[KEYS, :count], 2 * rows),
+                mean=padded(self.mean[:count], rows),
+                variance=padded(self.variance[:count], rows),
+                covariance=padded(self.covariance[:count, :width, :width], rows),
+                results=padded(self.results[:count], rows),
+            )
         if cells and (count := key_count(self.cells)) + cells > len(self.sparse):
             # Past the budget, the weights of the levels that were least often met are dropped.
             kept = np.argsort(self.sparse[:count, VISITS], kind="stable")
             kept = np.sort(kept[count // 2 :] if count + cells > _SPARSE_WEIGHTS else kept)
             rows = min(2 * (len(kept) + cells), _SPARSE_WEIGHTS)
             index = new_index(self.cells[KEYS, kept], rows)
-            grown = replace(grown, cells=index, sparse=_padded(self.sparse[kept], rows))
+            grown = replace(grown, cells=index, sparse=padded(self.sparse[kept], rows))
         return grown
 
     @property
@@ -107,10 +113,11 @@ class Interactions:
         """For dense and sparse weights: their row and group, means, variances and results."""
         count, sparse = key_count(self.features), self.sparse[: key_count(self.cells)]
         columns, rows = np.divmod(sparse[:, GROUP].astype(int), self.priors.shape[1])
+        groups = self.groups[self.size + columns]
         dense = self.mean[:count], self.variance[:count], self.results[:count, None]
         return [
             ((self.rows[:, None], self.groups[: self.size]), *dense),
-            ((rows, self.groups[self.size + columns]), *sparse.T[MEAN:VISITS], sparse[:, RESULTS]),
+            ((rows, groups), sparse[:, MEAN], sparse[:, VARIANCE], sparse[:, RESULTS]),
         ]
 
     def _whitened(self) -> tuple[Floats, Floats]:
@@ -128,22 +135,19 @@ class Interactions:
             shares = np.clip(1 - variance / learnt[places], 0, 1)
             overlaps = shares**2
             if mean.ndim > 1:
-                overlaps[:, : scaled.shape[1]] = np.square(np.eye(scaled.shape[1]) - scaled).sum(
-                    axis=2
-                )
-            parts = (counted * part for part in (mean**2 / learnt[places], shares, overlaps))
-            statistics += weight_statistics(
-                *parts, np.ravel_multi_index(places, learnt.shape), learnt.size
-            )  # type: ignore[call-arg]
+                width = scaled.shape[1]
+                overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2)
+            parts = counted * np.array([mean**2 / learnt[places], shares, overlaps])
+            groups = np.asarray(np.ravel_multi_index(places, learnt.shape))
+            statistics += weight_statistics(parts, groups, learnt.size)
         now = np.log(learnt / first)
         evidence, logs = log_evidence(statistics, now.ravel()).reshape(*now.shape, -1), now.copy()
         for kind in (*range(KINDS), slice(KINDS, None)):
             if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
                 logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
         least = TUNING.least_context * usual * statistics[1].reshape(now.shape).any(axis=1)[:, None]
-        return np.maximum(
-            first * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP)), least
-        )
+        moved = first * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP))
+        return np.asarray(np.maximum(moved, least))
 
     def sparse_variance(self) -> float:
         """About how much of a result the sparse weights have explained."""
@@ -214,7 +218,3 @@ def _regression(given: Floats, wanted: Floats, variances: Floats) -> Floats:
     gram = (given * sds).T @ (given * sds)
     gram.flat[:: len(gram) + 1] += 1e-6 * np.trace(gram) + _TINY
     return np.asarray(sds[:, None] * np.linalg.solve(gram, (given * sds).T @ wanted))
-
-
-def _padded(array: Floats, rows: int) -> Floats:
-    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]))])

@@ -1,8 +1,10 @@
 """All that the default model keeps of its results: a bounded summary by distinct action."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyarms.kernels.adaptive import pool as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
@@ -14,14 +16,19 @@ _CONTENDERS = 1024
 _FORGOTTEN = 1e-4
 
 
+def padded(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """With zeros added, to make so many `rows`."""
+    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
+
+
 @dataclass
 class Pool:
     """An entry for each action, in the order of their first results, with space for more.
 
     An entry's statistics are the WEIGHT and MEAN of its rewards; their SCATTER about that mean,
     with REPEATS degrees of freedom; the prior of its own effect, which has the mean CARRIED and a
-    SHARE of the usual variance, plus an EXCESS if it is wild; its mean as a TARGET on the model's scale, with NOISE of that
-    variance; and its score as last FITTED by the shared effects, or NaN.
+    SHARE of the usual variance, plus an EXCESS if it is wild; its mean as a TARGET on the model's
+    scale, with NOISE of that variance; and its score as last FITTED by the shared effects, or NaN.
     """
 
     index: Ints
@@ -89,11 +96,9 @@ class Pool:
     def take(self, slots: Ints, room: int = 0) -> "Pool":
         """A pool of these entries alone, with space for `room` more."""
         size = len(slots) + room
-        arrays = (
-            np.concatenate([array[slots], np.zeros((room, array.shape[1]), array.dtype)])
-            for array in (self.numbers, self.codes, self.statistics)
-        )
-        return Pool(new_index(self.index[KEYS, slots], 2 * size), *arrays)
+        arrays = self.numbers, self.codes, self.statistics
+        numbers, codes, statistics = (padded(array[slots], size) for array in arrays)
+        return Pool(new_index(self.index[KEYS, slots], 2 * size), numbers, codes, statistics)
 
     def with_room(self, more: int) -> "Pool":
         """With space for `more` entries. Past its capacity it drops the least tried."""

@@ -55,12 +55,11 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             self._schema, self._learning = schema, Learning.start(schema, binary)
         self._line: Line | None = None
         self._calibration = Calibration()
+        self._limit_draws()
 
-    @property
-    def draws_at_once(self) -> int:  # type: ignore[override]
-        shared = self._learning.shared
-        size = shared.solution.basis.drawn_size + sum(self._schema.levels)
-        return min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
+    def _limit_draws(self) -> None:
+        size = self._learning.shared.solution.basis.drawn_size + sum(self._schema.levels)
+        self.draws_at_once = min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
 
     def check(self, observations: Observations) -> None:
         bare = not self._schema.dim and not self._schema.levels
@@ -79,6 +78,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     def resize(self, schema: Schema) -> None:
         self._change(self._learning.resize, self._schema, schema)
         self._schema = schema
+        self._limit_draws()
 
     def _check_forecasts(self, results: Observations) -> None:
         """Compare the first results of some actions with what was expected of them."""
@@ -102,17 +102,19 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
                 self._learning.take_absorbed(queued)
             change(*arguments)
         self._line = Line.of(self._learning, self._schema, self._line)
+        self._limit_draws()
 
     def state(self) -> State:
         return arrays.to_state([self._learning, self._line, self._calibration, self.seen])
 
     def restore(self, state: State) -> None:
         self._learning, self._line, self._calibration, self.seen = arrays.from_state(state)
+        self._limit_draws()
 
     # The quick way, while the model is a line and nothing more
 
     @property
-    def linear(self) -> bool:  # type: ignore[override]
+    def linear(self) -> bool:
         return self._line is not None
 
     def draw_line(self, scale: float, key: int, number: int) -> Floats | None:
@@ -187,7 +189,9 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         )
         return ActionScores(Shared(effects, shift), *own, context_of, items)
 
-    def _moments_in(self, contexts: Contexts, patience: float):  # type: ignore[no-untyped-def]
+    def _moments_in(
+        self, contexts: Contexts, patience: float
+    ) -> tuple[Callable[[Ints], Floats], Ints]:
         """A function from action features' keys to the moments of their effects, on the scale of
         scores, in each distinct context; and which of those each of `contexts` is."""
         contextual, context_of = self._learning.contextual, _ONE_CONTEXT
@@ -203,7 +207,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             contexts = Contexts(contexts.numbers[first], codes[first])
         features, rare = contextual.features.encode(contexts)
         ratio = contextual.unit / self._learning.shared.likelihood.unit
-        scales = np.array([ratio, ratio * ratio])[:, None, None]
+        scales: Floats = np.array([ratio, ratio * ratio])[:, None, None]
         weights = contextual.table.weights
 
         def moments(keys: Ints) -> Floats:
@@ -214,7 +218,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     # Moments
 
     def _own(self, rows: Rows) -> tuple[Floats, Floats]:
-        """For each row, the share of its score that the shared effects give, and its own variance."""
+        """For each row, the shared effects' share of its score, and its own variance."""
         shared = self._learning.shared
         slots = slots_of(shared.pool.index, keys_of(rows))
         residual = shared.prior.residual
@@ -235,7 +239,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             share, own = self._own(rows)
             effects = self._learning.shared.solution.variance(rows)
             scale = spread.tried + (spread.untried - spread.tried) * share**2
-            variance = (spread.effects * share) ** 2 * effects + scale**2 * own
+            variance: Floats = (spread.effects * share) ** 2 * effects + scale**2 * own
             return variance + spread.context**2 * self._context_variance(rows, contexts)
 
     def joint(self, rows: Rows, contexts: Contexts | None) -> Joint:
@@ -251,8 +255,8 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         # An extreme that several actions share exactly, such as no yield, is a limit.
         means = shared.pool[MEAN][shared.pool[WEIGHT] > 0]
         ends = means.min(initial=np.inf), means.max(initial=-np.inf)
-        low, high = (end if 2 < (means == end).sum() < len(means) else None for end in ends)
-        return rewards.clip(low, high)
+        is_limit = [2 < (means == end).sum() < len(means) for end in ends]
+        return rewards.clip(*np.where(is_limit, ends, [-np.inf, np.inf]))
 
     def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
         expected, parts = self.expected(contexts), []

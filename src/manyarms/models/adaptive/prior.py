@@ -53,7 +53,7 @@ class Terms:
 
     factors: Factors
     bent: bool
-    """Whether the squares and the columns' relevances are in; and the curve, unless columns abound."""
+    """Whether squares and columns' relevances are in; and the curve, unless columns abound."""
     own: bool
     """Whether actions have effects of their own."""
 
@@ -97,11 +97,12 @@ class Terms:
         relevance = first + columns.continuous if self.bent else [_NONE] * len(columns.continuous)
         spread = columns.continuous_scale.variances.sum() or 1.0
         none = [_NONE]
+        parts: list[tuple[float, int, Ints | list[int]]]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
-        parts += [(1 / spread, LINE, relevance)] + [(1 / spread, SQUARES, relevance)] * self.bent  # type: ignore[list-item]
+        parts += [(1 / spread, term, relevance) for term in (LINE, SQUARES)[: 1 + self.bent]]
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
-            parts += [(1.0, CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]  # type: ignore[list-item]
+            parts += [(1.0, CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]
         if columns.levels:
             parts += [
                 (1 / max(n, 1), MAIN + order, none) for order, n in enumerate(self.factors.counts)

@@ -8,25 +8,21 @@ LOG_FACTORS = np.linspace(-7, 9, 65)
 """The multiples of a first guess at a variance that are considered."""
 
 
-def weight_statistics(
-    squares: Floats, shares: Floats, overlaps: Floats, groups: Ints, count: int
-) -> Floats:
-    """4 × groups: the sums of some things about each weight, in units of its prior variance.
+def weight_statistics(parts: Floats, groups: Ints, count: int) -> Floats:
+    """4 × `count` groups: the sums of three `parts` of each weight, and of their scatter.
 
-    They are its squared posterior mean; the share γ of its variance that the data has removed; γ²
-    plus its squared covariances with other weights; and the square of the first less the second.
+    In units of a weight's prior variance, `parts` are its squared posterior mean; the share γ of
+    its variance that the data has removed; and γ² plus its squared covariances with other weights.
     """
-    parts = squares, shares, overlaps, (squares - shares) ** 2
-    return np.array(
-        [np.bincount(groups.ravel(), part.ravel(), count) for part in parts], np.float64
-    )
+    summed = *parts, (parts[0] - parts[1]) ** 2
+    return np.array([np.bincount(groups.ravel(), part.ravel(), count) for part in summed], float)
 
 
 def log_evidence(statistics: Floats, now: Floats) -> Floats:
     """groups × `LOG_FACTORS`: the log marginal likelihood of each variance, up to a constant.
 
     `now` is each group's present log factor. A group is taken for as many independent and equally
-    measured weights as give the same statistics. If it is well measured, the peak is MacKay's (1992).
+    measured weights as give the same statistics. If well measured, its peak is MacKay's (1992).
     """
     squares, shares, overlaps, scatter = np.maximum(statistics, 1e-150)[:, :, None]
     share = np.clip(overlaps / shares, 1e-150, 1)

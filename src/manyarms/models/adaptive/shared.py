@@ -18,6 +18,7 @@ from manyarms.kernels.adaptive.pool import (
 )
 from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive import fitting
+from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
@@ -45,9 +46,9 @@ class SharedEffects:
     def start(cls, schema: Schema, rate: float | None) -> "SharedEffects":
         pool, columns = Pool.empty(schema.dim, len(schema.levels)), Columns.of(schema)
         prior, likelihood = fitting.fit(pool, columns, likelihoods(pool, rate, None), None)
-        shared = cls(pool, prior, likelihood, None, None)  # type: ignore[arg-type]
-        shared.solve()
-        return shared
+        likelihood = likelihood.with_variances(*prior.variances.entries)
+        solution = solve(prior, _problem(pool, prior))
+        return cls(pool, prior, likelihood, solution, _experience(pool, likelihood, np.empty(0)))
 
     @property
     def columns(self) -> Columns:
@@ -101,29 +102,17 @@ class SharedEffects:
         self.prior = Prior(replace(self.prior.terms, factors=factors), self.prior.logs)
         self.solve()
 
-    def problem(self) -> Problem:
-        pool = self.pool
-        errors = pool[NOISE] + pool.own_variances(self.prior.residual) + JITTER
-        problem = Problem(pool.rows(), pool[TARGET] - pool[CARRIED], errors)
-        return problem[np.flatnonzero(pool[WEIGHT] > 0)]
-
     def solve(self) -> None:
         self.likelihood = self.likelihood.with_variances(*self.prior.variances.entries)
         self.likelihood.apply(self.pool)
-        self.solution = solve(self.prior, self.problem())
-        if len(self.pool):
-            exact = isinstance(self.solution, Dual) and len(self.solution.problem) == len(self.pool)
-            self.pool[FITTED][:] = self.solution.fitted if exact else self.fitted(self.pool.rows())  # type: ignore[attr-defined]
-        likelihood, noise = self.likelihood, self.likelihood.noise
-        self.pool.mark_also_rans(scores := self._tried_scores(), noise.residual)
-        self.experience = Experience(
-            float(self.pool[WEIGHT].sum()),
-            noise.residual,
-            likelihood.trial_variance,
-            likelihood.reward(scores),
-            noise.pooled,
-            self.experience.upsets if self.experience else (1.0, 1.0),
-        )
+        pool, residual = self.pool, self.prior.residual
+        self.solution = solution = solve(self.prior, _problem(pool, self.prior))
+        if isinstance(solution, Dual) and len(solution.problem) == len(pool):
+            pool[FITTED][:] = solution.fitted
+        elif len(pool):
+            pool[FITTED][:] = self.fitted(pool.rows())
+        pool.mark_also_rans(scores := self._tried_scores(), residual)
+        self.experience = _experience(pool, self.likelihood, scores, self.experience.upsets)
 
     def _tried_scores(self) -> Floats:
         pool, shares = self.pool, self.pool.shrinkages(self.prior.residual)
@@ -144,9 +133,22 @@ class SharedEffects:
 
     def local(self) -> Dual:
         """The exact solution on all entries or the latest, whose covariance is right near those."""
-        solution = self.solution
-        return (
-            solution
-            if isinstance(solution, Dual)
-            else Dual(self.prior, self.problem()[-MOST_DUAL:])
-        )
+        if isinstance(self.solution, Dual):
+            return self.solution
+        return Dual(Basis(self.prior), _problem(self.pool, self.prior)[-MOST_DUAL:])
+
+
+def _problem(pool: Pool, prior: Prior) -> Problem:
+    """What the entries with results say of the shared effects."""
+    errors = pool[NOISE] + pool.own_variances(prior.residual) + JITTER
+    problem = Problem(pool.rows(), pool[TARGET] - pool[CARRIED], errors)
+    return problem[np.flatnonzero(pool[WEIGHT] > 0)]
+
+
+def _experience(
+    pool: Pool, likelihood: Likelihood, scores: Floats, upsets: tuple[float, float] = (1.0, 1.0)
+) -> Experience:
+    noise, results, rewards = likelihood.noise, float(pool[WEIGHT].sum()), likelihood.reward(scores)
+    return Experience(
+        results, noise.residual, likelihood.trial_variance, rewards, noise.pooled, upsets
+    )

@@ -61,14 +61,14 @@ class Solution(ABC):
             rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)
         )
         variances = [self._variance(self.basis.prior.encode(part)) for part in parts]
-        return np.maximum(np.concatenate([np.empty(0), *variances]), 0)
+        return np.concatenate([np.empty(0), *variances]).clip(min=0)
 
 
 def solve(prior: Prior, problem: Problem) -> Solution:
     """The cheaper of the exact solvers that can hold the problem, or else the sparse one."""
-    size = Basis(prior, np.empty((0, 0))).size + prior.terms.curved * min(len(problem), MOST_KNOTS)
+    size = Basis(prior).size + prior.terms.curved * min(len(problem), MOST_KNOTS)
     if 0 < len(problem) <= min(size, MOST_DUAL) and size > 2:
-        return Dual(prior, problem)
+        return Dual(Basis(prior), problem)
     knots = np.empty((0, len(prior.stretch)))
     if prior.terms.curved and len(problem):
         some = problem[:: -(-len(problem) // (2 * MOST_KNOTS))]
@@ -81,12 +81,13 @@ def solve(prior: Prior, problem: Problem) -> Solution:
 class Dual(Solution):
     """Exact, in the space of the rows. Draws follow Matheron's rule (Wilson et al., 2020)."""
 
-    prior: Prior
+    basis: Basis
+    """With no knots: the rows serve as those."""
     problem: Problem
 
-    @cached_property
-    def basis(self) -> Basis:  # type: ignore[override]
-        return Basis(self.prior, np.empty((0, 0)))
+    @property
+    def prior(self) -> Prior:
+        return self.basis.prior
 
     @cached_property
     def _rows(self) -> Encoded:
@@ -127,28 +128,21 @@ class Dual(Solution):
     def fitted(self) -> Floats:
         return self.problem.targets - self.problem.errors * self._mean[1][:, 0]
 
-    def surprises(self) -> Floats:
-        """Each target's error in standard deviations, as predicted from those before it."""
-        surprises: Floats = lapack.dtrtrs(self._root, self.problem.targets, lower=True)[0]
-        return surprises
-
     def draw(
         self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
     ) -> Effects:
         basis, prior, (mean, solved) = self.basis, self.prior, self._mean
-        weights, heights = mean[: basis.drawn_size], np.empty((0, n))
+        weights = mean[: basis.drawn_size]
+        heights: Floats = np.empty((0, n))
         if near or between:
             design, at_rows, sds = self._imagining
             noise = normals(stream, n, len(weights) + basis.waves + len(sds)).T
-            edges = [len(weights), len(weights) + basis.waves]
-            white, heights = (
-                np.multiply(near, noise[: edges[0]], order="C"),
-                noise[edges[0] : edges[1]],
-            )
+            white = np.multiply(near, noise[: len(weights)], order="C")
+            heights, errors = np.split(noise[len(weights) :], [basis.waves])
             white[basis.squares] -= dome
             drawn = basis.root(white)
             heights = between * prior.signal**0.5 * heights
-            imagined = design.scores(drawn) + at_rows @ heights + near * sds * noise[edges[1] :]
+            imagined = design.scores(drawn) + at_rows @ heights + near * sds * errors
             correction = self._solved(imagined)
             weights, solved = (
                 weights + drawn - self._weights(design, correction),
@@ -170,9 +164,12 @@ class Dual(Solution):
         explained: Floats = blas.dtrmm(1.0, self._whitener, cross, lower=True, overwrite_b=True).T
         return explained
 
+    def _unexplained(self, rows: Encoded, explained: Floats) -> Floats:
+        variance: Floats = self.prior.variance(rows) - np.einsum("ij,ij->i", explained, explained)
+        return variance
+
     def _variance(self, rows: Encoded) -> Floats:
-        explained = self._explained(rows)
-        return self.prior.variance(rows) - np.einsum("ij,ij->i", explained, explained)
+        return self._unexplained(rows, self._explained(rows))
 
     def joint(self, rows: Rows) -> Joint:
         explained = self._explained(encoded := self.prior.encode(rows))
@@ -181,8 +178,7 @@ class Dual(Solution):
             some, part = encoded[which], explained[which]
             return self.prior.covariance(some, some) - part @ part.T
 
-        variance = self.prior.variance(encoded) - np.einsum("ij,ij->i", explained, explained)
-        return Joint(np.maximum(variance, 0), covariance)
+        return Joint(np.maximum(self._unexplained(encoded, explained), 0), covariance)
 
 
 class Primal(Solution):
