@@ -131,7 +131,9 @@ def test_the_first_context_keeps_what_was_learnt_without_any(count, first):
 
 @pytest.mark.parametrize("quiet", [0, 20])
 def test_a_context_that_begins_to_matter_is_learnt(quiet):
-    (bandit, rng), context = arms(), lambda x, y: {"x": x}
+    # A world that changes needs forgetting.
+    bandit = ma.Bandit(ma.Catalogue([0, 1, 2, 3]), seed=0, half_life=150 if quiet else None)
+    rng, context = np.random.default_rng(0), lambda x, y: {"x": x}
     if quiet:
         serve(bandit, rng, quiet, context, lambda x, y: [0, 0, 1, 0])
     # Ignoring it would cost 0.33 a round.

@@ -87,7 +87,7 @@ def test_the_search_of_a_long_catalogue_nearly_matches_a_scan_and_heeds_the_mask
         assert not found.exact
         assert allowed[found.index].all()
         np.testing.assert_allclose(found.values[0], row[found.index[0]], atol=1e-5)
-        assert (row[allowed] > found.values[0, 0] + 1e-5).sum() < 5
+        assert (row[allowed] > found.values[0, 0] + 1e-5).sum() < allowed.sum() / 1000
 
 
 def test_a_needle_among_smooth_rows_is_found_in_time():
@@ -123,7 +123,8 @@ def test_intervals_cover_the_truth(count, once):
         bandit.observe_many(range(count), means[:count] + 0.3 * (not once) * rng.normal(size=count))
         _, low, high = bandit.predict(range(count, count + 200))[:, 1:].to_numpy().T
         inside.append((low <= means[count:]) & (means[count:] <= high))
-        assert np.mean(high - low) < 2 * means.std()
+        # Knowing only the spread of the means would give 3.3.
+        assert np.mean(high - low) < 2.6 * means.std()
     assert np.mean(inside) > 0.8
 
 

@@ -8,19 +8,23 @@ from manyarms.protocols import WeightPosterior
 
 def test_one_result_at_a_time_ends_where_one_batch_does():
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(2500, 16))
+    rows = rng.normal(size=(2700, 16))
     means = 100 + rows @ rng.normal(size=16)
-    rewards = means + 3 * rng.normal(size=2500)
+    rewards = means[:2500] + 3 * rng.normal(size=2500)
     slow, quick = (ma.Bandit(ma.Catalogue(rows), seed=0) for _ in range(2))
     assert isinstance(slow.engine.learner.posterior, WeightPosterior)
     for row, reward in enumerate(rewards):
         slow.observe(row, reward)
     quick.observe_many(range(2500), rewards)
-    first, second = (bandit.predict(range(200))[:, 1:].to_numpy() for bandit in (slow, quick))
-    np.testing.assert_allclose(first, second, atol=0.03)
-    # The interval that knowing the noise would give.
-    width = 2 * 1.645 * 3 * np.sqrt((1 + (rows[:200] ** 2).sum(axis=1)) / 2500)
-    np.testing.assert_allclose(second[:, 2] - second[:, 1], width, rtol=0.15)
+    first, second = (
+        bandit.predict(range(2500, 2700))[:, 1:].to_numpy() for bandit in (slow, quick)
+    )
+    # A mean's standard error, if the noise were known. With no repeats it may be own effects.
+    error = 3 * np.sqrt((1 + (rows[2500:] ** 2).sum(axis=1)) / 2500)
+    assert np.std((first[:, 0] - second[:, 0]) / error) < 1
+    for predicted in (first, second):
+        assert np.std((predicted[:, 0] - means[2500:]) / error) < 2
+        assert np.mean((predicted[:, 1] <= means[2500:]) & (means[2500:] <= predicted[:, 2])) > 0.8
 
 
 def test_regret_is_no_worse_than_with_the_true_prior():

@@ -71,6 +71,8 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     odds = min(t.eagerness * _worth(known, sign, left, actions), 100.0) ** 4
     # Only repeats show how much noise there is, and a venture is no repeat.
     most = 1.0 if results - len(known.rewards) >= _LEADERS else 0.5
+    # A batch should not pile onto the last few untried actions.
+    most = min(most, max(actions - len(known.rewards), 0) / (1 + results / 2))
     # The least share shrinks but sums to infinity, so that no action is passed over for ever.
     venture = min(
         max(

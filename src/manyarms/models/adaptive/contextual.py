@@ -141,7 +141,8 @@ class Contextual:
             replace(found, noise=noise), encoded * variances @ encoded.T
         )
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
-        table.mean[: len(means)] = means
+        # The exact fit has no rare levels, and has given their part to the other terms.
+        table.mean[: len(means)], table.sparse[:, kernels.MEAN] = means, 0.0
         return new, unit * np.vecdot(design[:, :-1] @ means, encoded)
 
     def refitted(self, recent: Contexts, variety: float | None) -> "Contextual":

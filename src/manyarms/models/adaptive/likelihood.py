@@ -133,7 +133,7 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     wild = low if low > values[0] else -np.inf, high if high < values[-1] else np.inf
     noise = Noise(pooled, 3 * kurtosis, 1.0 if rate is None else 0.0, 0.0, 1.0, 0.0, *wild)
 
-    errors, offsets = pooled / weights[tame], means[tame] - low
+    errors, offsets = pooled / np.maximum(weights[tame], 1), means[tame] - low
     centre, between = low + offsets.mean(), float(offsets.var())
     signal = max(between - errors.mean(), pooled / 4)
     if rate is not None:

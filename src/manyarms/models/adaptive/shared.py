@@ -122,7 +122,7 @@ class SharedEffects:
         """Work out `Experience.upsets`, from the untried rows with the lowest and highest means."""
         rows = source.sample(_SURVEYED_WEIGHTS // self.solution.mean().cost)
         rows = rows[slots_of(self.pool.index, keys_of(rows)) < 0]
-        if len(rows) > _CHALLENGERS:
+        if len(rows):
             means, tried = self.fitted(rows), self._tried_scores()
             order = np.argsort(means.round(9), kind="stable")
             ends = np.array([order[:_CHALLENGERS], order[-_CHALLENGERS:]])
