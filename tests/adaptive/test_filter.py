@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import manyarms as ma
+from manyarms.features.contexts import ContextFeatures, common_levels
 from manyarms.features.scale import Scale
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, KINDS
 from manyarms.kernels.adaptive.index import key_count
 from manyarms.models.adaptive import interactions
-from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
 from manyarms.models.adaptive.contextual import Contextual
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.shared import SharedEffects
@@ -120,7 +120,7 @@ def test_full_tables_stay_within_their_budgets_and_keep_frequent_users(monkeypat
         users[0], items[0] = -1, 7
         contexts = [{"user": f"user {user}", "x": rng.random()} for user in users]
         bandit.observe_many(items, rng.normal(2 * (users < 0), 0.5), contexts=contexts)
-        table = bandit.engine.learner.posterior._learning.contextual.table
+        table = bandit.engine.learner.posterior._known.contextual.table
         assert key_count(table.cells) <= len(table.sparse) <= 2000
         assert key_count(table.features) <= len(table.mean)
     assert len(table.mean) <= 1000 // 16
@@ -133,6 +133,6 @@ def test_all_can_be_forgotten_even_of_a_weight_that_was_known_exactly():
     bandit = ma.Bandit(ma.Catalogue([0, 1]), seed=0)
     bandit.observe_many([0, 1] * 10, np.sin(range(20)), contexts=np.arange(20.0)[:, None])
     posterior = bandit.engine.learner.posterior
-    posterior._learning.contextual.table.covariance[:] = 0
+    posterior._known.contextual.table.covariance[:] = 0
     posterior.fade(0.0)
     assert np.isfinite(bandit.predict([0, 1], context=[3.0])[:, 1:].to_numpy()).all()

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import manyarms as ma
+from manyarms.features.actions import keys_of
 from manyarms.kernels.adaptive.index import key_count, new_index, slots_of
 from manyarms.kernels.adaptive.pool import MEAN, SCATTER, WEIGHT
 from manyarms.models.adaptive import pool as pools
 from manyarms.models.adaptive.likelihood import likelihoods
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Observations, Rows
-from manyarms.scores.actions import keys_of
 
 # Any key, near neighbours, and keys that differ only in their high bits.
 keys = st.integers(-(2**63), 2**63 - 1) | st.integers(-3, 40)

@@ -7,14 +7,14 @@ import pytest
 
 import manyarms as ma
 from manyarms.features.columns import Columns
+from manyarms.features.contexts import ContextFeatures, common_levels
 from manyarms.features.matern import WAVES, matern
 from manyarms.features.scale import Scale
 from manyarms.models.adaptive import solvers
 from manyarms.models.adaptive.basis import Basis
-from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
-from manyarms.models.adaptive.evidence import cholesky, whitener
 from manyarms.models.adaptive.factors import Factors
+from manyarms.models.adaptive.linalg import cholesky, whitener
 from manyarms.models.adaptive.prior import Prior, Terms
 from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Sparse
 from manyarms.protocols import Contexts, Observations, Plan, Rows, Schema, Stream
@@ -127,8 +127,8 @@ def test_so_has_the_evidence_with_contexts(shape, numbers, categories):
     tried = rows[rng.integers(20, size=TRIED)]
     results = Observations(tried, problem.targets, 1 / problem.errors, contexts)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
-    joint = JointFit(results, problem.targets, prior, features)
-    logs = rng.normal(joint.variances(RewardShape(0.5, 0.05), None)[0].logs, 0.5)
+    joint = JointFit(results, problem.targets, prior, features, RewardShape(0.5, 0.05))
+    logs = rng.normal(joint.variances(None)[0].logs, 0.5)
     check_slopes(joint._marginal, logs, problem.targets)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import manyarms as ma
 from manyarms.errors import ManyarmsError
-from manyarms.models.adaptive.learning import WINDOW
+from manyarms.models.adaptive.knowledge import WINDOW
 from manyarms.models.adaptive.solvers import Dense, Dual, Sparse
 
 ROWS = np.random.default_rng(0).normal(size=(1500, 3))
@@ -52,7 +52,7 @@ def posterior(bandit):
 
 
 def is_solved_by(kind):
-    return lambda bandit: isinstance(posterior(bandit)._learning.shared.solution, kind)
+    return lambda bandit: isinstance(posterior(bandit)._known.shared.solution, kind)
 
 
 def edited(bandit):

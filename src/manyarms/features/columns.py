@@ -14,8 +14,9 @@ from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
 MOST_CURVED = 512
 """Beyond this many continuous columns, no amount of data tells a curve from a line."""
 _SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
-_FEW_STEPS, _MOST_STEPS, _MOST_STEPPED = 8, 32, 64
-_AXES, _CORNERS = 8, 256
+_FEW_STEPS = 8  # a table learns so few values as fast as a curve does
+_MOST_STEPS, _MOST_STEPPED = 32, 64  # values of a column, and columns: these bound the tables
+_AXES, _CORNERS = 8, 256  # a category's coordinates in the curve, and its distinct points there
 # Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
 _LIKENESS = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
 

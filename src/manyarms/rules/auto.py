@@ -16,10 +16,11 @@ from manyarms.rules.upper_bound import UpperBound, can_plan
 from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
-_VISITS_TO_EXPLORE = 10.0
+_VISITS_TO_EXPLORE = 10.0  # exploring for a user pays only if the user comes back
 # For screening what cannot be planned. An own effect teaches nothing of other actions.
 _UNPLANNED = Spread(1.0, 1.0, 1.0, TUNING.untried_scale, 1.0, patience=_VISITS_TO_EXPLORE)
-_LEADERS, _RECENT = 10, 50
+_LEADERS = 10  # enough of the best actions to measure the gaps between them
+_RECENT = 50  # enough of the newest actions to say what another would give
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,12 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     # A batch should not pile onto the last few untried actions.
     most = min(most, max(actions - len(known.rewards), 0) / (1 + results / 2))
     # The least share shrinks but sums to infinity, so that no action is passed over for ever.
-    venture = min(
-        max(
-            odds / (1 + odds), t.least_venture * min(left / (1 + results), 1) / (1 + results) ** 0.5
-        ),
-        most,
-    )
+    least = t.least_venture * min(left / (1 + results), 1) / (1 + results) ** 0.5
+    venture = min(max(odds / (1 + odds), least), most)
     effects = t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds)
     lessons = results / max(known.noise, 1)
-    doubt, crossed = (
-        _doubt(lessons, actions),
-        _doubt(lessons, actions * max(known.context_features, 1)),
-    )
+    doubt = _doubt(lessons, actions)
+    crossed = _doubt(lessons, actions * max(known.context_features, 1))
     return Spread(
         effects=effects,
         between=t.between_scale if actions == np.inf else effects,

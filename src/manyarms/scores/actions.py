@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from manyarms.kernels.adaptive.pool import add_own_effects, hash_rows
+from manyarms.features.actions import keys_of
+from manyarms.kernels.adaptive.pool import UNTRIED_SCALE, add_own_effects
 from manyarms.protocols import Floats, Ints, Rows, Scores, Stream
 from manyarms.scores.effects import Effects
 from manyarms.scores.lookups import Lookups
@@ -15,15 +16,6 @@ from manyarms.threads import one_blas_thread
 
 _OWN_COST = 8
 _NO_MOMENTS = np.empty((2, 0, 0))
-
-
-def keys_of(rows: Rows) -> Ints:
-    """Each row's number, or a negative hash of its features if it has none."""
-    keys = np.array(rows.index, np.int64)
-    if len(keys) and keys[keys.argmin()] < 0:
-        bits = np.ascontiguousarray(rows.numbers + 0.0, np.float64).view(np.int64)
-        hash_rows(bits, np.array(rows.codes, np.int32, order="C"), keys)
-    return keys
 
 
 class Tried(Protocol):
@@ -117,7 +109,7 @@ class ActionScores(Scores):
 
     @property
     def is_random(self) -> bool:
-        return bool(self.settings[3])
+        return bool(self.settings[UNTRIED_SCALE])
 
     @property
     def cost(self) -> int:
@@ -159,14 +151,11 @@ class ActionScores(Scores):
         if (curve := self.shared.effects.curve) is None:
             return None
         columns = self.shared.effects.columns
-        steep, centres = (
-            curve.stretch[columns.continuous] ** 2,
-            columns.polynomial(rows, squares=False),
-        )
+        steep = curve.stretch[columns.continuous] ** 2
+        centres = columns.polynomial(rows, squares=False)
         bends = np.tile(-(2**0.5) * steep, (len(rows), 1))
-        return Shared(
-            Effects(columns, np.hstack([centres[:, :1], 2 * steep * centres[:, 1:], bends]))
-        )
+        weights = np.hstack([centres[:, :1], 2 * steep * centres[:, 1:], bends])
+        return Shared(Effects(columns, weights))
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:
         """Each draw's values and gradients at its own points, n × points × dim."""

@@ -10,10 +10,10 @@ from manyarms.scores.actions import ActionScores, Shared
 from manyarms.spaces.scan import scan
 from manyarms.threads import one_blas_thread
 
-_FULL_SCAN_ROWS, _FULL_SCAN_WEIGHTS = 1024, 1 << 19
-_OUTLINE_WEIGHTS = 1 << 19
-_RUNNERS_UP = 32
-_AT_RANDOM, _MOST_AT_RANDOM = 256, 8192
+_FULL_SCAN_ROWS, _FULL_SCAN_WEIGHTS = 1024, 1 << 19  # below these a shortlist saves little
+_OUTLINE_WEIGHTS = 1 << 19  # bounds the cost of an outline's search, for each choice
+_RUNNERS_UP = 32  # an outline's best is seldom the score's, but is often near it
+_AT_RANDOM, _MOST_AT_RANDOM = 256, 8192  # so that a row that outlines miss still has a chance
 
 
 class Eligible(NamedTuple):
@@ -58,9 +58,8 @@ def needs_shortlist(scores: ActionScores, count: int, k: int) -> bool:
     """Whether it would be slow to score `count` rows in full."""
     if count <= _FULL_SCAN_ROWS + 2 * k:
         return False
-    return count * scores.cost * (4 + len(scores)) > _FULL_SCAN_WEIGHTS * (
-        4 + len(scores) + min(k, 32)
-    )
+    draws = 4 + len(scores)  # reading a row costs about as much as four draws
+    return count * scores.cost * draws > _FULL_SCAN_WEIGHTS * (draws + min(k, 32))
 
 
 def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
@@ -86,13 +85,9 @@ def rescore(scores: ActionScores, eligible: Eligible, k: int) -> Found:
         found = scan(scores, eligible.rows(index := index[index >= 0]), k)
         # Single draws come again and again, and so refine each other's peaks.
         thorough = len(scores) * k > 1 or not scores.is_random
-        if (
-            thorough
-            and len(index)
-            and (near := scores.around(eligible.rows(np.unique(index[found.index[:, 0]]))))
-        ):
-            index = np.union1d(
-                index[found.index], eligible.best_except(near, depth, spent, lot).index
-            )
+        best = np.unique(index[found.index[:, 0]]) if thorough and len(index) else None
+        if best is not None and (near := scores.around(eligible.rows(best))):
+            neighbours = eligible.best_except(near, depth, spent, lot).index
+            index = np.union1d(index[found.index], neighbours)
             found = scan(scores, eligible.rows(index := index[index >= 0]), k)
     return Found(np.append(index, -1)[found.index], found.values, exact=False)

@@ -22,7 +22,7 @@ CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
 KIND_SHIFT = 56
 RESULTS, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(6)
 """The columns of a sparse weight."""
-UNIT, NOISE, SQUARES, COUNT, RATIO, SCALES = range(6)
+UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
 """The places in `learn`'s `scales`."""
 _VISITS_TO_MATTER = 2
 _FARTHEST_MISS = 50.0
@@ -241,10 +241,8 @@ def learn(
             slots[place] = _regression(weights, key) if key >= 0 else -1
             if slots[place] >= 0:
                 effect, doubt = _project(weights, slots[place], contexts, row, reach, place)
-                mean, variance = (
-                    mean + values[place] * effect,
-                    variance + values[place] ** 2 * doubt,
-                )
+                mean += values[place] * effect
+                variance += values[place] ** 2 * doubt
         for column, level in enumerate(rare[row]):
             visits = _visits(weights, level) + 1 if level >= 0 else 0.0
             for place, key in enumerate(feature_keys[row]):
@@ -257,7 +255,7 @@ def learn(
         slot = pool.entry_of(entries, keys[row], numbers[row], codes[row], noise[pool.RESIDUAL])
         own = entries.statistics[slot]
         own[pool.FITTED], shared = fitted[row], pool.shrinkage(own, noise[pool.RESIDUAL])
-        score = shared * (fitted[row] + own[pool.CARRIED]) + (1 - shared) * own[pool.TARGET]
+        score = pool.blended(own, shared, fitted[row])
         adjusted = rewards[row] - unit * mean
         miss = (adjusted - interpolate(score, warp[1], warp[0])) / unit
         error = scales[NOISE] / trials[row]

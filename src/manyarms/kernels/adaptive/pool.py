@@ -17,9 +17,13 @@ STATISTICS = 10
 """An entry's statistics; see `manyarms.models.adaptive.pool`."""
 POOLED, TRUST, FLOOR, UNSEEN, INFLATION, RESIDUAL, WILD_LOW, WILD_HIGH = range(8)
 """The places of the fields of `manyarms.models.adaptive.likelihood.Noise`."""
+OWN_VARIANCE, FINE_VARIANCE, TRIED_SCALE, UNTRIED_SCALE, LIFT, CONTEXT_SCALE, VENTURE = range(7)
+"""The places in `add_own_effects`'s `settings`."""
 JITTER = 1e-7
 """The least variance of an error, which keeps matrices definite."""
-_UNMEASURED, _FAR_AHEAD = 1e300, 100.0
+_UNMEASURED = 1e300  # the noise of an entry with no results
+_FAR_AHEAD = 100.0  # scores are about standard normal, so this lead beats any
+_LEAST_SHARE = 0.25  # of the usual variance: an edit may change an action's own effect too
 
 
 class Entries(NamedTuple):
@@ -73,6 +77,12 @@ def shrinkage(own: Floats, residual: float) -> float:
 
 
 @inner
+def blended(own: Floats, shared: float, fitted: float) -> float:
+    """An entry's expected score, given its `shrinkage` and its score under the shared effects."""
+    return float(shared * (fitted + own[CARRIED]) + (1 - shared) * own[TARGET])
+
+
+@inner
 def _open(entries: Entries, key: int, numbers: Floats, codes: Codes) -> int:
     slot = insert(entries.keys, key)
     _describe(entries, slot, numbers, codes)
@@ -117,11 +127,16 @@ def entry_of(entries: Entries, key: int, numbers: Floats, codes: Codes, residual
         if own[FITTED] == own[FITTED]:
             shared = shrinkage(own, residual)
             own[CARRIED] += (1 - shared) * (own[TARGET] - own[CARRIED] - own[FITTED])
-            own[SHARE] = max(own[SHARE] * shared, 0.25)
+            own[SHARE] = max(own[SHARE] * shared, _LEAST_SHARE)
     if not same:
         _describe(entries, slot, numbers, codes)
         own[TARGET] = own[CARRIED]
     return slot
+
+
+@inner
+def _target_and_error(own: Floats, residual: float) -> tuple[float, float]:
+    return own[TARGET] - own[CARRIED], own[NOISE] + own_variance(own, residual)
 
 
 @inner
@@ -133,10 +148,7 @@ def record(
     `change` gets what the entry says of the shared effects, a target and its variance, before and
     after.
     """
-    change[0], change[1] = (
-        own[TARGET] - own[CARRIED],
-        own[NOISE] + own_variance(own, noise[RESIDUAL]),
-    )
+    change[0], change[1] = _target_and_error(own, noise[RESIDUAL])
     if weight > 0:
         before, gap = own[WEIGHT], reward - own[MEAN]
         own[WEIGHT] += weight
@@ -144,10 +156,7 @@ def record(
         own[SCATTER] += gap * gap * (weight * before / own[WEIGHT])
         own[REPEATS] += min(weight, 1.0) if before else 0.0
         _retarget(own, warp, noise)
-    change[2], change[3] = (
-        own[TARGET] - own[CARRIED],
-        own[NOISE] + own_variance(own, noise[RESIDUAL]),
-    )
+    change[2], change[3] = _target_and_error(own, noise[RESIDUAL])
 
 
 @lean_kernel
@@ -201,22 +210,23 @@ def add_own_effects(
     fields `tried`, `untried`, `lift`, `context` and `venture` of a `Spread`. `moments` is
     2 × contexts × r: the mean and variance of each action's own effect in a context, or empty.
     """
-    residual, fine, lift, crossed = settings[0], settings[1], settings[4], settings[5] ** 2
-    tried, untried = settings[2], settings[3]
+    residual, fine, lift = settings[OWN_VARIANCE], settings[FINE_VARIANCE], settings[LIFT]
+    tried, untried = settings[TRIED_SCALE], settings[UNTRIED_SCALE]
+    crossed = settings[CONTEXT_SCALE] ** 2
     for number in range(len(values)):
         stream = int(start(key, first + number) >> np.uint64(1))
-        venturing = uniform(start(stream, -1))[1] < abs(settings[6])
+        venturing = uniform(start(stream, -1))[1] < abs(settings[VENTURE])
         for row in range(len(keys)):
             value, variance, scale, bonus = values[number, row], residual + fine, untried, lift
             slot = find(index, keys[row])
             if slot >= 0:
                 own = statistics[slot]
                 shared = shrinkage(own, residual)
-                value = shared * (value + own[CARRIED]) + (1 - shared) * own[TARGET]
+                value = blended(own, shared, value)
                 variance = shared * (own_variance(own, residual) + shared * fine)
                 scale, bonus = tried + (untried - tried) * shared**2, lift * shared**2
             elif venturing:
-                value, scale = value + math.copysign(_FAR_AHEAD, settings[6]), tried
+                value, scale = value + math.copysign(_FAR_AHEAD, settings[VENTURE]), tried
             value += bonus * math.sqrt(variance)
             variance *= scale * scale
             if moments.shape[1]:

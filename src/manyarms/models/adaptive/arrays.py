@@ -2,46 +2,29 @@
 
 import json
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 
-from manyarms.features.columns import Columns
-from manyarms.features.scale import Scale
-from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.calibration import Calibration
-from manyarms.models.adaptive.context_features import ContextFeatures
-from manyarms.models.adaptive.contextual import Contextual
-from manyarms.models.adaptive.factors import Factors
-from manyarms.models.adaptive.interactions import Interactions
-from manyarms.models.adaptive.learning import Learning, Rewards
-from manyarms.models.adaptive.likelihood import Likelihood, Noise
+from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.line import Line
-from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import Prior, Terms
-from manyarms.models.adaptive.shared import SharedEffects
-from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Sparse
-from manyarms.protocols import Contexts, Experience, Observations, Rows, State
+from manyarms.models.adaptive.solvers import Dense, Dual, Sparse
+from manyarms.protocols import State
 
-_CLASSES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(
-            Learning,
-            Rewards,
-            SharedEffects,
-            Pool,
-            Prior,
-            Terms,
-            Factors,
-            Columns,
-            Scale,
-            Likelihood,
-        ),
-        *(Noise, Dual, Dense, Sparse, Basis, Problem, Contextual, ContextFeatures, Interactions),
-        *(Observations, Rows, Contexts, Experience, Line, Calibration),
-    )
-} | {"list": lambda *items: [*items], "tuple": lambda *items: items}
+
+def _records(*hints: Any) -> dict[str, Any]:
+    """By name, the dataclasses and named tuples in these type hints and in their fields'."""
+    found: dict[str, Any] = {}
+    for hint in hints:
+        if isinstance(hint, type) and (is_dataclass(hint) or hasattr(hint, "_fields")):
+            found |= {hint.__name__: hint} | _records(*get_type_hints(hint).values())
+        found |= _records(*get_args(hint))
+    return found
+
+
+_CLASSES = _records(Knowledge, Line, Calibration, Dense, Dual, Sparse)
+_CLASSES |= {"list": lambda *items: [*items], "tuple": lambda *items: items}
 
 
 def to_state(root: list[Any]) -> State:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from manyarms.features.matern import WAVES, matern
 from manyarms.kernels.adaptive.pool import JITTER
-from manyarms.models.adaptive.evidence import cholesky, whitener
+from manyarms.models.adaptive.linalg import cholesky, whitener
 from manyarms.models.adaptive.prior import CURVE, LINE, MAIN, SQUARES, Encoded, Prior
 from manyarms.protocols import Floats, Ints
 from manyarms.scores.effects import Curve, Effects

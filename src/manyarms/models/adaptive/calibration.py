@@ -5,11 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import ndtri
 
-from manyarms.protocols import Floats
+from manyarms.models.adaptive.shared import SharedEffects
+from manyarms.protocols import Floats, Observations, Scores, Spread
+from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
-CHECKED_A_BATCH = 32
-_REMEMBERED, _GUESS_WORTH, _LEVEL = 160, 16, 0.9
+FEWEST_CHECKED = 4  # smaller updates are not checked, which keeps single rounds quick
+_CHECKED_A_BATCH = 32  # so that no one batch fills the memory
+_REMEMBERED = 160  # forecasts; older ones came from another fit
+_GUESS_WORTH = 16  # how many forecasts `TUNING.caution` counts for
+_LEVEL = 0.9  # that of the intervals that are reported by default
+_UNWIDENED = Spread(1.0, 1.0, 1.0, 1.0, 1.0, 1.0)
 
 
 @dataclass
@@ -20,7 +26,21 @@ class Calibration:
     """For the latest forecasts, the multiple of its spread that each 90% interval needed."""
     widening: float = TUNING.caution
 
-    def add(self, misses: Floats, variances: Floats, noise: Floats) -> None:
+    def check(self, results: Observations, expected: Scores, shared: SharedEffects) -> None:
+        """Compare the first results of some actions with what was `expected` of them."""
+        new = np.flatnonzero(shared.pool.slots(results.rows) < 0)
+        results = results[new[:: 1 + len(new) // (_CHECKED_A_BATCH + 1)]]
+        likelihood, mean = shared.likelihood, expected.values(results.rows)[0]
+        misses = likelihood.score(results.rewards) - mean
+        # A result at a limit agrees with any forecast beyond that limit.
+        misses[shared.limited_rewards(mean) == results.rewards] = 0
+        error = np.sqrt(likelihood.noise.pooled / results.weights)
+        noise = np.diff(likelihood.score(results.rewards + [[-1], [1]] * error), axis=0)[0] ** 2 / 4
+        noise += likelihood.noise.unseen * (not shared.columns.size)
+        with one_blas_thread():
+            self._add(misses, shared.variance(results.rows, _UNWIDENED), noise)
+
+    def _add(self, misses: Floats, variances: Floats, noise: Floats) -> None:
         """Forecasts of results that have measured `noise`, as well as the fit's `variances`."""
         telling = noise < variances / 2
         excess = (misses / ndtri((1 + _LEVEL) / 2)) ** 2 - noise
@@ -28,6 +48,5 @@ class Calibration:
         self.needed = np.append(self.needed, fresh)[-_REMEMBERED:]
         if count := len(self.needed):
             measured = np.clip(np.quantile(self.needed, TUNING.calibrated_at), 0.9, 10)
-            self.widening = float(
-                np.average([measured, TUNING.caution], weights=[count, _GUESS_WORTH])
-            )
+            weights = count, _GUESS_WORTH
+            self.widening = float(np.average([measured, TUNING.caution], weights=weights))

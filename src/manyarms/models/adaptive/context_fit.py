@@ -4,27 +4,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from manyarms.features.actions import keys_of
+from manyarms.features.contexts import ContextFeatures
 from manyarms.kernels.adaptive.contexts import KINDS, NUMBER
 from manyarms.kernels.adaptive.pool import JITTER
-from manyarms.models.adaptive.context_features import ContextFeatures
-from manyarms.models.adaptive.evidence import (
-    Covariance,
-    Slopes,
-    Smooth,
-    cholesky,
-    credence,
-    most_probable,
-    starting_point,
-)
+from manyarms.models.adaptive import evidence
+from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
+from manyarms.models.adaptive.linalg import cholesky, cholesky_solve
 from manyarms.models.adaptive.prior import Prior
 from manyarms.protocols import Floats, Observations
-from manyarms.scores.actions import keys_of
 from manyarms.tuning import TUNING
 
 _NOISE, _SHARED, _OWN, _KIND = range(4)
 _LINE, _CURVE, _STRETCH, _RELEVANCE = range(_KIND + KINDS, _KIND + KINDS + 4)
+"""Places among the logs. Last comes the relevance of each column of the context."""
 
 
 class RewardShape(NamedTuple):
@@ -42,7 +36,7 @@ class RewardShape(NamedTuple):
         if variety is None:
             return cls()
         signal, least = variety**TUNING.rarity / unit**2, TUNING.least_noise * variety / unit**2
-        return cls(signal, least, credence(variety, trials))
+        return cls(signal, least, evidence.credence(variety, trials))
 
 
 @dataclass(frozen=True)
@@ -71,11 +65,17 @@ class JointFit:
     """
 
     def __init__(
-        self, results: Observations, targets: Floats, prior: Prior, features: ContextFeatures
+        self,
+        results: Observations,
+        targets: Floats,
+        prior: Prior,
+        features: ContextFeatures,
+        shape: RewardShape,
     ) -> None:
         assert results.contexts is not None
         rows, columns, keys = results.rows, prior.columns, keys_of(results.rows)
         self._targets, self._trials, self._sources = targets, results.weights, features.sources
+        self._shape, self._least = shape, shape.least_noise + JITTER
         self._count = results.contexts.numbers.shape[1] + results.contexts.codes.shape[1]
         self._line, self._positions = features.inputs(results.contexts)
         self._spreads = [max(part.var(axis=0).sum(), 0.1) for part in (self._line, self._positions)]
@@ -135,28 +135,19 @@ class JointFit:
 
         return self._covariance(found, contexts, actions), slopes
 
-    def variances(
-        self, shape: RewardShape, last: Floats | None
-    ) -> tuple[ContextVariances, ContextVariances]:
+    def variances(self, last: Floats | None) -> tuple[ContextVariances, ContextVariances]:
         """The most probable, and the prior's medians. `last` is an earlier fit's logs."""
-        self._least = shape.least_noise + JITTER
-        t, signal = TUNING, shape.signal
-        kinds = [1 / np.count_nonzero(self._sizes)] * KINDS
-        medians = [
-            max(1 - signal / 2, 0.25),
-            signal / 3,
-            signal / 3,
-            *kinds,
-            signal * t.context_line,
-        ]
-        medians += [signal * (1 - t.context_line), t.context_length**-2, *[1.0] * self._count]
-        sds = (
-            [t.noise_sd] * _KIND
-            + [t.variance_sd] * (_RELEVANCE - _KIND)
-            + [t.factor_sd] * self._count
-        )
-        guess = np.array([np.log(medians), np.multiply(sds, shape.credence**0.5)])
-        found = most_probable(self._marginal, self._targets, guess, *starting_point(guess[0], last))
+        t, signal = TUNING, self._shape.signal
+        # The shared effects and own effects each start at a third of the signal.
+        medians = [max(1 - signal / 2, 0.25), signal / 3, signal / 3]
+        medians += [1 / np.count_nonzero(self._sizes)] * KINDS
+        medians += [signal * t.context_line, signal * (1 - t.context_line), t.context_length**-2]
+        medians += [1.0] * self._count
+        sizes = _KIND, _RELEVANCE - _KIND, self._count
+        sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd], sizes)
+        guess = np.array([np.log(medians), sds * self._shape.credence**0.5])
+        start = evidence.starting_point(guess[0], last)
+        found = evidence.most_probable(self._marginal, self._targets, guess, *start)
         return self._variances(found.logs), self._variances(guess[0])
 
     def action_variance(self, found: ContextVariances) -> float:
@@ -167,5 +158,4 @@ class JointFit:
         """A⁻¹ y, when `contexts` is the results' C."""
         actions = np.sum(self._actions(found), axis=0)
         root = cholesky(self._covariance(found, contexts, actions))
-        solved: Floats = lapack.dpotrs(root, self._targets, lower=True)[0]
-        return solved
+        return cholesky_solve(root, self._targets)

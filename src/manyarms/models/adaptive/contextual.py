@@ -1,51 +1,28 @@
 """The terms that depend on the context: fitted exactly at first, and filtered from then on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from manyarms.features.actions import action_features
 from manyarms.features.columns import Columns
+from manyarms.features.contexts import ContextFeatures, common_levels
 from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
-from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, LEVEL, NUMBER
 from manyarms.kernels.adaptive.index import key_count, slots_of
-from manyarms.kernels.compiler import plain
-from manyarms.models.adaptive.context_features import ContextFeatures, common_levels
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.shared import SharedEffects
-from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
-from manyarms.scores.actions import keys_of
+from manyarms.protocols import Contexts, Floats, Ints, Observations
 
 WINDOW = 512
 """How many results with contexts are kept whole. While that is all of them, fits are exact."""
-_MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13
-_FADE_STEP = 0.9
+_MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13  # for one action and for all: they set a round's cost
+_FADE_STEP = 0.9  # fading solves every regression afresh, so it waits until a tenth is due
 _LEAST_NOISE = 0.01
 """A filter that is not exact must not take any result for exact."""
-
-
-def action_features(columns: Columns, rows: Rows) -> tuple[Ints, Floats]:
-    """Keys and values, rows × features: a constant, the row's numbers, its levels and itself."""
-    dim, codes = len(columns.scale), rows.codes
-    keys = np.empty((len(rows), 2 + dim + codes.shape[1]), np.int64)
-    values = np.ones(keys.shape)
-    keys[:, 0], keys[:, -1] = 0, rows.index | ITEM << KIND_SHIFT
-    if dim:
-        keys[:, 1 : 1 + dim] = (NUMBER << KIND_SHIFT) + np.arange(dim)
-        values[:, : 1 + dim] = columns.scale.polynomial(rows.numbers)
-    if codes.size:
-        keys[:, 1 + dim : -1] = codes | (LEVEL << KIND_SHIFT) + (np.arange(codes.shape[1]) << 32)
-    return keys, values
-
-
-def shared_keys(columns: Columns) -> Ints:
-    """Those of every feature but the actions themselves, in the order of `Shared.shift`."""
-    levels = [
-        (LEVEL << KIND_SHIFT) + (n << 32) + np.arange(count)
-        for n, count in enumerate(columns.category_levels)
-    ]
-    return np.concatenate([[0], (NUMBER << KIND_SHIFT) + np.arange(len(columns.scale)), *levels])
 
 
 def _tamed(rewards: Floats) -> Floats:
@@ -80,12 +57,22 @@ class Contextual:
         """The variance of one trial, in the reward's units."""
         return float(self.scales[kernels.NOISE]) * self.unit**2
 
-    def spread(self, columns: Columns) -> float:
+    def effect_variance(self, columns: Columns) -> float:
         """The variance of the context's effect, in the reward's units."""
         sizes = np.append([1, 0, len(columns.category_levels), 1], columns.scale.variances)
         squares = np.square(self.features.encode(self.sample)[0]).mean(axis=0)
         dense = float(sizes @ self.table.weights.prior @ squares)
         return (dense + self.table.sparse_variance()) * self.unit**2
+
+    def moments_in(
+        self, contexts: Contexts, score_unit: float, patience: float
+    ) -> Callable[[Ints], Floats]:
+        """A function from action features' keys to 2 × contexts × keys: the means and variances
+        of their effects, in scores that each span `score_unit` of reward."""
+        (features, rare), weights = self.features.encode(contexts), self.table.weights
+        ratio = self.unit / score_unit
+        scales: Floats = np.array([ratio, ratio * ratio])[:, None, None]
+        return lambda keys: scales * kernels.moments(weights, keys, features, rare, float(patience))
 
     @classmethod
     def fit(
@@ -96,17 +83,15 @@ class Contextual:
         last: "Contextual | None",
     ) -> tuple["Contextual", Floats]:
         """From `results` alone, whose rewards must differ. Also gives each one's context effect."""
-        contexts, dim, offsets = (
-            results.contexts,
-            len(shared.columns.scale),
-            _tamed(results.rewards),
-        )
+        contexts, dim = results.contexts, len(shared.columns.scale)
+        offsets = _tamed(results.rewards)
         assert contexts is not None
         unit = float(offsets.std())
         linear = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts))
-        joint = JointFit(results, (offsets - offsets.mean()) / unit, shared.full_prior, linear)
         shape = RewardShape.of(variety, unit, results.weights.sum())
-        found, usual = joint.variances(shape, None if last is None else last.logs)
+        targets = (offsets - offsets.mean()) / unit
+        joint = JointFit(results, targets, shared.full_prior, linear, shape)
+        found, usual = joint.variances(None if last is None else last.logs)
         most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
         features = linear.with_bumps(found.stretch, contexts, contexts, most)
         # A group for each column, then one for the bumps.
@@ -117,14 +102,8 @@ class Contextual:
         # What the bumps leave out of the Matérn term acts as noise.
         noise = found.noise + found.curve * features.missed(contexts) * joint.action_variance(found)
         scales = np.array([unit, noise, 0.0, 0.0, 0.0])
-        new = cls(
-            features,
-            Interactions.start(len(features.centre), groups, priors),
-            scales,
-            found.logs,
-            contexts,
-            contexts,
-        )
+        table = Interactions.start(len(features.centre), groups, priors)
+        new = cls(features, table, scales, found.logs, contexts, contexts)
 
         # Filtering gives the covariances. The means are then replaced by the exact ones.
         new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
@@ -133,13 +112,11 @@ class Contextual:
         table, encoded = new.table, features.encode(contexts)[0]
         keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))
-        np.put_along_axis(
-            design, slots_of(table.features, keys.ravel()).reshape(keys.shape), values, 1
-        )
+        slots = slots_of(table.features, keys.ravel()).reshape(keys.shape)
+        np.put_along_axis(design, slots, values, 1)
         variances = np.append(found.columns, found.curve)[groups[: table.size]]
-        coefficients = joint.coefficients(
-            replace(found, noise=noise), encoded * variances @ encoded.T
-        )
+        covariance = encoded * variances @ encoded.T
+        coefficients = joint.coefficients(replace(found, noise=noise), covariance)
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         # The exact fit has no rare levels, and has given their part to the other terms.
         table.mean[: len(means)], table.sparse[:, kernels.MEAN] = means, 0.0
@@ -150,17 +127,14 @@ class Contextual:
         sample = Contexts.joined([self.sample[::2], recent[1::2]])
         table = self.table.with_prior(self.table.likelier_prior(), self.keep)
         scales, least = self.scales.copy(), RewardShape.of(variety, self.unit, 1).least_noise
-        scales[kernels.NOISE] = max(
-            scales[kernels.SQUARES] / scales[kernels.COUNT], least, _LEAST_NOISE
-        )
-        scales[[kernels.SQUARES, kernels.COUNT]] /= 4
+        measured = scales[kernels.SQUARES] / scales[kernels.COUNT]
+        scales[kernels.NOISE] = max(measured, least, _LEAST_NOISE)
+        scales[[kernels.SQUARES, kernels.COUNT]] /= 4  # older misses came from a worse fit
         old, features = self.features, self.features.renewed(recent, sample, self.reference)
         if features is not old:
             table, fresh = table.with_groups(len(features.scale) - len(old.scale))
-            numbers, bumps = (
-                np.append(table.groups[: len(old.scale)], fresh),
-                table.groups[[table.size - 1]],
-            )
+            numbers = np.append(table.groups[: len(old.scale)], fresh)
+            bumps = table.groups[[table.size - 1]]
             past = Contexts.joined([self.sample, self.reference])
             groups = features.groups(numbers, table.groups[table.size :], bumps)
             table = table.carried_to(groups, old.encode(past)[0], features.encode(past)[0])
@@ -170,9 +144,8 @@ class Contextual:
         """For contexts with more keys. New categories count at once, and numbers from a refit."""
         table, fresh = self.table.with_groups(categories - self.sample.codes.shape[1])
         table = replace(table, groups=np.append(table.groups, fresh))
-        reference, sample = (
-            part.widened(numbers, categories) for part in (self.reference, self.sample)
-        )
+        reference = self.reference.widened(numbers, categories)
+        sample = self.sample.widened(numbers, categories)
         return replace(self, table=table, reference=reference, sample=sample)
 
     def fade(self, keep: float) -> None:
@@ -187,22 +160,7 @@ class Contextual:
         keys, values = action_features(shared.columns, rows)
         self.table = self.table.with_room(keys.ravel(), np.count_nonzero(rare >= 0) * keys.shape[1])
         self.scales[kernels.RATIO] = (shared.likelihood.unit / self.unit) ** 2
-        shared.pool, changes = shared.pool.with_room(len(rows)), np.empty((len(rows), 4))
-        kernels.learn(
-            self.table.weights,
-            keys,
-            values,
-            contexts,
-            rare,
-            self.scales,
-            shared.pool.entries,
-            keys_of(rows),
-            plain(rows.numbers, np.float64),
-            plain(rows.codes, np.int32),
-            shared.fitted(rows),
-            plain(results.rewards, np.float64),
-            plain(results.weights, np.float64),
-            *shared.likelihood.arrays,
-            changes,
+        learn = partial(
+            kernels.learn, self.table.weights, keys, values, contexts, rare, self.scales
         )
-        return changes
+        return shared.record_with(learn, results, shared.fitted(rows))

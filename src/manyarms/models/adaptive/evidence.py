@@ -8,14 +8,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from manyarms.features.matern import matern
+from manyarms.models.adaptive.linalg import cholesky, cholesky_solve, whitener
 from manyarms.protocols import Floats
 from manyarms.tuning import TUNING
 
 COLD_STEPS, WARM_STEPS = 6, 3
 """The most Newton steps from the prior, and from an earlier fit."""
-_LONGEST_STEP = 1.5
-_SETTLED = 0.5
-_SMALL = 32
+_LONGEST_STEP = 1.5  # in logs: the curvature is a guide only nearby
+_SETTLED = 0.5  # a step that promises so little log evidence is within the fit's own error
 
 
 class Slopes(NamedTuple):
@@ -83,10 +83,8 @@ class Smooth:
             whole = Slopes(np.array([np.vdot(inverse, correlation)]), pull[None])
             # A correlation's derivative by a log squared stretch is −decay × gap² ÷ 2.
             powers = np.hstack([np.ones((len(places), 1)), places, places**2])
-            count, first = (
-                (both := (inverse * decay) @ powers[:, : 1 + places.shape[1]])[:, :1],
-                both[:, 1:],
-            )
+            both = (inverse * decay) @ powers[:, : 1 + places.shape[1]]
+            count, first = both[:, :1], both[:, 1:]
             traces = self.signal * np.einsum("ij,ij->j", places, first - count * places)
             moments = (decay if mask is None else decay * mask) @ (solved[:, None] * powers)
             count, first, second = np.split(moments, [1, 1 + places.shape[1]], axis=1)
@@ -94,13 +92,6 @@ class Smooth:
             return Slopes.joined(linear, whole, Slopes(traces, pulls.T))
 
         return covariance, slopes
-
-
-def cost_of(covariance: Floats, targets: Floats) -> tuple[float, Floats]:
-    """Minus the log likelihood, and the Cholesky factor, which overwrites `covariance`."""
-    root = cholesky(covariance)
-    whitened = lapack.dtrtrs(root, targets, lower=True)[0]
-    return float(np.log(root.diagonal()).sum() + whitened @ whitened / 2), root
 
 
 def starting_point(mean: Floats, last: Floats | None) -> tuple[Floats, int]:
@@ -123,7 +114,9 @@ def most_probable(
     (mean, sd), logs, best, sharpness = guess, start, Evidence(start, np.inf), 0.0
     for _ in range(steps):
         covariance, slopes = model(logs)
-        cost, root = cost_of(covariance, targets)
+        root = cholesky(covariance)
+        whitened = lapack.dtrtrs(root, targets, lower=True)[0]
+        cost = float(np.log(root.diagonal()).sum() + whitened @ whitened / 2)
         cost += float(np.square((logs - mean) / sd).sum()) / 2
         if not cost < best.cost:
             logs = (logs + 2 * best.logs) / 3
@@ -153,28 +146,5 @@ def _newton_step(gradient: Floats, root: Floats) -> tuple[Floats, float]:
     """H⁻¹ gradient and log |H|, for H = I + root rootᵀ, through the smaller Gram matrix."""
     few = len(root) <= root.shape[1]
     factor = cholesky(np.eye(min(root.shape)) + (root @ root.T if few else root.T @ root))
-    solved = lapack.dpotrs(factor, gradient if few else gradient @ root, lower=True)[0]
+    solved = cholesky_solve(factor, gradient if few else gradient @ root)
     return solved if few else gradient - root @ solved, 2 * float(np.log(factor.diagonal()).sum())
-
-
-def cholesky(covariance: Floats) -> Floats:
-    """The lower factor, in Fortran order. Rounding may need more on the diagonal to allow one."""
-    for boost in 10.0 ** np.arange(-12, 3, 2):
-        root, failed = lapack.dpotrf(covariance.T, lower=True)
-        if not failed:
-            break
-        covariance.flat[:: len(covariance) + 1] += boost * np.abs(covariance).max()
-    return np.asarray(root)
-
-
-def whitener(root: Floats) -> Floats:
-    """The inverse of a lower triangular matrix, by halves, since products run far faster."""
-    half = len(root) // 2
-    if half < _SMALL:
-        small: Floats = lapack.dtrtri(root, lower=True)[0] if len(root) else root
-        return small
-    inverse = np.zeros_like(root)
-    first, second = whitener(root[:half, :half]), whitener(root[half:, half:])
-    inverse[:half, :half], inverse[half:, half:] = first, second
-    inverse[half:, :half] = -(second @ (root[half:, :half] @ first))
-    return inverse

@@ -63,31 +63,28 @@ class Factors:
     @cached_property
     def counts(self) -> Floats:
         """How many terms each order has."""
-        return np.array(
-            [len(self.order), math.comb(self.paired, 2), math.comb(self.tripled, 3)], float
-        )
-
-    def _laid_out(self, terms: tuple[Term, ...]) -> Terms:
-        levels = self.columns.levels
-        return shared_terms(terms, _shapes(terms, levels))
+        counts = len(self.order), math.comb(self.paired, 2), math.comb(self.tripled, 3)
+        return np.array(counts, float)
 
     @cached_property
     def terms(self) -> Terms:
         pairs = combinations(sorted(self.order[: self.paired]), 2)
         triples = combinations(sorted(self.order[: self.tripled]), 3)
-        return self._laid_out((*combinations(range(len(self.order)), 1), *pairs, *triples))
+        return _laid_out(
+            (*combinations(range(len(self.order)), 1), *pairs, *triples), self.columns.levels
+        )
 
     @cached_property
     def drawn(self) -> Terms:
         """The leading terms. Large triples keep their means, and are drawn with own effects."""
         if self.terms.size <= MOST_DENSE:
             return self.terms
-        return self._laid_out(self.terms.terms[: int(self.counts[:2].sum())])
+        return _laid_out(self.terms.terms[: int(self.counts[:2].sum())], self.columns.levels)
 
     @cached_property
     def fine(self) -> Terms:
         """The other terms."""
-        return self._laid_out(self.terms.terms[len(self.drawn) :])
+        return _laid_out(self.terms.terms[len(self.drawn) :], self.columns.levels)
 
     def term_variances(self, variances: Floats) -> Floats:
         members = self.terms.addresses.column
@@ -141,5 +138,5 @@ class Factors:
 
 
 @lru_cache(maxsize=16)
-def _shapes(terms: tuple[Term, ...], levels: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(levels[factor] for factor in term) for term in terms)
+def _laid_out(terms: tuple[Term, ...], levels: tuple[int, ...]) -> Terms:
+    return shared_terms(terms, tuple(tuple(levels[factor] for factor in term) for term in terms))

@@ -6,25 +6,9 @@ from functools import partial
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import (
-    CARRIED,
-    EXCESS,
-    FITTED,
-    JITTER,
-    MEAN,
-    NOISE,
-    REPEATS,
-    SHARE,
-    TARGET,
-    WEIGHT,
-)
-from manyarms.models.adaptive.evidence import (
-    WARM_STEPS,
-    Evidence,
-    credence,
-    most_probable,
-    starting_point,
-)
+from manyarms.kernels.adaptive.pool import EXCESS, FITTED, MEAN, NOISE, REPEATS, SHARE, WEIGHT
+from manyarms.models.adaptive import evidence
+from manyarms.models.adaptive.evidence import WARM_STEPS, Evidence
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
@@ -36,8 +20,8 @@ from manyarms.tuning import TUNING
 
 SAMPLE = 512
 """The most entries that the evidence is worked out on."""
-_HALVED_ABOVE = 200
-_RESULTS_A_WEIGHT = 3
+_HALVED_ABOVE = 200  # entries; half of fewer would be a poor start
+_RESULTS_A_WEIGHT = 3  # with fewer, a line could not be told from a curve
 
 
 class Sample:
@@ -46,20 +30,21 @@ class Sample:
     def __init__(self, pool: Pool, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
         likelihood.apply(pool)
-        self.rows, self.targets = pool.rows(), pool[TARGET] - pool[CARRIED]
-        self.credence = credence(likelihood.variety, pool[WEIGHT].sum())
+        self.rows, self.targets = pool.rows(), pool.targets
+        self.credence = evidence.credence(likelihood.variety, pool[WEIGHT].sum())
         self.repeats = float(pool[REPEATS].sum())
         unseen = pool[NOISE] + 1 / (1 + likelihood.repeats) / pool[WEIGHT]
         self.errors = np.array([pool[NOISE] + pool[EXCESS], unseen, pool[SHARE]])
 
     def fit(self, terms: Terms, start: Floats, steps: int = WARM_STEPS) -> Evidence:
+        """The most probable logs of `terms`, within `steps` of `start`."""
         rows, found = terms.encode(self.rows), Evidence(start, np.inf)
         guess = terms.guess * [[1], [self.credence**0.5]]
         # Half the rows cost an eighth as much, and leave one step to take on all.
         halves = steps > WARM_STEPS and len(self.targets) > _HALVED_ABOVE
         for stride, most in ((2, steps), (1, 1)) if halves else ((1, steps),):
             model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride])
-            found = most_probable(model, self.targets[::stride], guess, found.logs, most)
+            found = evidence.most_probable(model, self.targets[::stride], guess, found.logs, most)
         return found
 
 
@@ -80,12 +65,11 @@ def fit(
         if len(entries) <= 2 or not np.ptp(entries[MEAN]):
             return Prior(terms, terms.guess[0]), likelihood
         fitted = last is not None and (last.logs != last.terms.guess[0]).any()
-        found = sample.fit(
-            terms, *starting_point(terms.guess[0], last.logs if last and fitted else None)
-        )
+        start = evidence.starting_point(terms.guess[0], last.logs if last and fitted else None)
+        found = sample.fit(terms, *start)
         jacobian = likelihood.log_slopes(entries[MEAN]) if len(options) > 1 else 0.0
-        fits.append((found.cost - jacobian, found, terms, sample))
-    _, found, terms, sample = min(fits, key=lambda fit: fit[0])
+        fits.append((found.cost - jacobian, found, sample))
+    _, found, sample = min(fits, key=lambda fit: fit[0])
     return _simplified(terms, found, sample), sample.likelihood
 
 
@@ -115,9 +99,8 @@ def rescaled(pool: Pool, solution: Dense) -> Prior:
     removed = np.eye(len(mean)) - covariance
     parts = np.array([mean**2, removed.diagonal(), np.square(removed).sum(axis=1)])
     statistics = weight_statistics(parts[:, places >= 0], places[places >= 0], count)
-    own = pool.own_variances(prior.residual)
-    errors = own + pool[NOISE] + JITTER
-    shares, misses = own / errors, pool[TARGET] - pool[CARRIED] - pool[FITTED]
+    errors, misses = pool.errors(prior.residual), pool.targets - pool[FITTED]
+    shares = pool.own_variances(prior.residual) / errors
     parts = np.array([misses**2 * shares / errors, shares, shares**2])
     statistics += weight_statistics(parts, np.full(len(pool), RESIDUAL), count)
     guess, measured = prior.terms.guess[0], statistics[1] > 0

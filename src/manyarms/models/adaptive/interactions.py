@@ -5,24 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyarms.kernels.adaptive import contexts as kernels
-from manyarms.kernels.adaptive.contexts import (
-    GROUP,
-    KIND_SHIFT,
-    KINDS,
-    MEAN,
-    NUMBER,
-    RESULTS,
-    VARIANCE,
-    VISITS,
-)
+from manyarms.kernels.adaptive.contexts import KIND_SHIFT, KINDS, MEAN, NUMBER, RESULTS, VARIANCE
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
 from manyarms.models.adaptive.pool import padded
 from manyarms.models.adaptive.rescaling import likeliest_alike, log_evidence, weight_statistics
 from manyarms.protocols import Floats, Ints
 from manyarms.tuning import TUNING
 
-_WIDTH_BUDGET, _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 6000, 1 << 22, 1 << 20
-_LONGEST_STEP, _RESULTS_TO_COUNT = 2.5, 16
+_WIDTH_BUDGET = 6000  # action features × the width of their covariances, which sets a round's cost
+_DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 22, 1 << 20  # these bound the memory
+_LONGEST_STEP = 2.5  # of a log variance in one refit, since its evidence is approximate
+_RESULTS_TO_COUNT = 16  # fewer say no more of a weight's variance than of the noise
 _TINY = 1e-300
 
 
@@ -59,15 +52,13 @@ class Interactions:
         """With `size` features of the context, and nothing learnt."""
         none, dense = new_index(np.empty(0, np.int64), 0), np.empty((0, size))
         sparse = np.empty((0, kernels.SPARSE_COLUMNS))
-        return cls(
-            none, dense, dense, np.empty((0, size, size)), np.empty(0), none, sparse, groups, priors
-        )
+        blocks = np.empty((0, size, size))
+        return cls(none, dense, dense, blocks, np.empty(0), none, sparse, groups, priors)
 
     def __post_init__(self) -> None:
         self.size = int(self.mean.shape[1])
-        dense, sparse = (
-            part.copy() for part in np.split(self.priors[0][:, self.groups], [self.size], axis=1)
-        )
+        prior = self.priors[0][:, self.groups]
+        dense, sparse = prior[:, : self.size].copy(), prior[:, self.size :].copy()
         arrays = self.mean, self.variance, self.covariance, self.results, dense
         self.weights = kernels.Weights(self.features, *arrays, self.cells, self.sparse, sparse)
 
@@ -94,7 +85,7 @@ class Interactions:
             )
         if cells and (count := key_count(self.cells)) + cells > len(self.sparse):
             # Past the budget, the weights of the levels that were least often met are dropped.
-            kept = np.argsort(self.sparse[:count, VISITS], kind="stable")
+            kept = np.argsort(self.sparse[:count, kernels.VISITS], kind="stable")
             kept = np.sort(kept[count // 2 :] if count + cells > _SPARSE_WEIGHTS else kept)
             rows = min(2 * (len(kept) + cells), _SPARSE_WEIGHTS)
             index = new_index(self.cells[KEYS, kept], rows)
@@ -105,14 +96,13 @@ class Interactions:
     def rows(self) -> Ints:
         """The row of `priors` for each action feature met."""
         keys = self.features[KEYS, : key_count(self.features)]
-        return np.where(
-            keys >> KIND_SHIFT == NUMBER, KINDS + (keys & 0xFFFFFFFF), keys >> KIND_SHIFT
-        )
+        kinds = keys >> KIND_SHIFT
+        return np.where(kinds == NUMBER, KINDS + (keys & 0xFFFFFFFF), kinds)
 
     def _parts(self) -> list[tuple[tuple[Ints, Ints], Floats, Floats, Floats]]:
         """For dense and sparse weights: their row and group, means, variances and results."""
         count, sparse = key_count(self.features), self.sparse[: key_count(self.cells)]
-        columns, rows = np.divmod(sparse[:, GROUP].astype(int), self.priors.shape[1])
+        columns, rows = np.divmod(sparse[:, kernels.GROUP].astype(int), self.priors.shape[1])
         groups = self.groups[self.size + columns]
         dense = self.mean[:count], self.variance[:count], self.results[:count, None]
         return [
@@ -130,7 +120,6 @@ class Interactions:
         learnt, first, usual = self.priors + _TINY
         statistics, scaled = np.zeros((4, learnt.size)), self._whitened()[1]
         for places, mean, variance, results in self._parts():
-            # A few results on many weights say no more of their variance than of the noise.
             counted = results >= _RESULTS_TO_COUNT + (self.size / 4 if mean.ndim > 1 else 0)
             shares = np.clip(1 - variance / learnt[places], 0, 1)
             overlaps = shares**2
@@ -163,10 +152,8 @@ class Interactions:
         known = np.concatenate([scaled, keep * self.mean[:count, :width, None] / sds], axis=2)
         solved = np.linalg.solve(keep * np.eye(width) + scaled * change, known) * sds
         for places, mean, variance, _ in self._parts():
-            left, ratio = (
-                np.clip(variance / (self.priors[0][places] + _TINY), 1e-12, 1),
-                ratios[places],
-            )
+            left = np.clip(variance / (self.priors[0][places] + _TINY), 1e-12, 1)
+            ratio = ratios[places]
             shrink = ratio / (keep * (1 - left) * ratio + left)
             mean *= keep * shrink
             variance *= shrink
@@ -187,12 +174,8 @@ class Interactions:
         keys, (sds, scaled) = self.features[KEYS, : key_count(self.features)], self._whitened()
         moved = Interactions.start(after.shape[1], groups, self.priors).with_room(keys, 0)
         keys, width = keys[: len(moved.mean)], scaled.shape[1]
-        moved = replace(
-            moved,
-            features=new_index(keys, 2 * len(moved.mean)),
-            cells=self.cells,
-            sparse=self.sparse,
-        )
+        index = new_index(keys, 2 * len(moved.mean))
+        moved = replace(moved, features=index, cells=self.cells, sparse=self.sparse)
         count, new = len(keys), moved.weights.prior[moved.rows]
         moved.mean[:count] = self.mean[:count] @ _regression(after, before, new.mean(axis=0)).T
         moved.results[:count] = self.results[:count]

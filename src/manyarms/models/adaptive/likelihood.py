@@ -16,8 +16,8 @@ from manyarms.tuning import TUNING
 
 LEAST_UNIT = 1e-150
 """Smaller differences between rewards count as none, since their squares underflow."""
-_QUANTILES = 128
-_TAIL = 10
+_QUANTILES = 128  # knots of a blurred warp, whose cost grows with their square
+_TAIL = 10  # the extreme rewards that each get a knot, since the best are told apart there
 # No entry's repeats count for more than this, or the favourite would set the noise for all.
 _MOST_REPEATS = 10.0
 
@@ -78,9 +78,8 @@ class Likelihood:
     def with_variances(self, unseen: float, residual: float) -> "Likelihood":
         """`unseen` is added to the noise until repeats measure that, and is then a share of it."""
         added = unseen / (1 + self.repeats)
-        return replace(
-            self, noise=self.noise._replace(unseen=added, inflation=1 + unseen, residual=residual)
-        )
+        noise = self.noise._replace(unseen=added, inflation=1 + unseen, residual=residual)
+        return replace(self, noise=noise)
 
     def apply(self, pool: Pool) -> None:
         """Set each entry's TARGET and NOISE."""
@@ -90,10 +89,8 @@ class Likelihood:
         """The log Jacobian of the warp, from secants over √n ranks, since ties have no slope."""
         ordered, reach = np.sort(rewards), int(len(rewards) ** 0.5)
         places = np.arange(len(ordered))
-        low, high = (
-            ordered[(places - reach).clip(0)],
-            ordered[(places + reach).clip(None, places[-1])],
-        )
+        low = ordered[(places - reach).clip(0)]
+        high = ordered[(places + reach).clip(None, places[-1])]
         gaps = np.maximum(high - low, 1e-3 * (ordered[-1] - ordered[0]) / len(ordered))
         rises = self.score(low + gaps) - self.score(low)
         return float(np.log(np.maximum(rises, 1e-12)).sum() - np.log(gaps).sum())
@@ -112,9 +109,8 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     matter and have measured it.
     """
     tried = pool[WEIGHT] > 0
-    weights, means, scatter, repeats = (
-        pool[name][tried] for name in (WEIGHT, MEAN, SCATTER, REPEATS)
-    )
+    weights, means = pool[WEIGHT][tried], pool[MEAN][tried]
+    scatter, repeats = pool[SCATTER][tried], pool[REPEATS][tried]
     if not len(means):
         weights, means = np.ones(1), np.full(1, rate or 0.0)
     values, counts = np.unique(means, return_counts=True)
@@ -125,6 +121,7 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
     tame = (low <= means) & (means <= high)
     evidence = np.minimum(repeats, _MOST_REPEATS) * tame[: len(repeats)]
     pooled = float(evidence @ (scatter / np.maximum(repeats, 1e-300)) / max(evidence.sum(), 1e-300))
+    # The heavier the tails, the more repeats an entry needs to measure its own noise.
     freedom, kurtosis = float(evidence.sum()), 6.0
     if rate is not None:
         pooled, freedom, kurtosis = rate * (1 - rate), np.inf, 1 / (rate * (1 - rate))
@@ -135,7 +132,7 @@ def likelihoods(pool: Pool, rate: float | None, known: float | None) -> list[Lik
 
     errors, offsets = pooled / np.maximum(weights[tame], 1), means[tame] - low
     centre, between = low + offsets.mean(), float(offsets.var())
-    signal = max(between - errors.mean(), pooled / 4)
+    signal = max(between - errors.mean(), pooled / 4)  # noise can hide a smaller one
     if rate is not None:
         centre, signal = rate, (rate * (1 - rate)) ** TUNING.rarity
     unit = max(signal**0.5, 1e-12 * abs(centre)) if signal else abs(centre) or 1.0

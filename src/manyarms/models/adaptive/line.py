@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyarms.kernels.adaptive.pool import draw_line, learn_line
-from manyarms.models.adaptive.learning import Learning
+from manyarms.kernels.adaptive.pool import JITTER, draw_line, learn_line
+from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Floats, Observations, Rows, Schema
 
 _QUEUE = 1024
-_FARTHEST_TARGET = 30.0
+_FARTHEST_TARGET = 30.0  # in standard units; a reward beyond may be wild, which needs a refit
 
 
 @dataclass
@@ -29,42 +29,30 @@ class Line:
     """How many can wait before a refit is due."""
 
     @classmethod
-    def of(cls, learning: Learning, schema: Schema, last: "Line | None") -> "Line | None":
-        """None unless `learning` is a line in every raw column, with noise of one variance."""
-        shared, columns, solution = (
-            learning.shared,
-            learning.shared.columns,
-            learning.shared.solution,
-        )
-        if (
-            shared.prior.terms.own
-            or shared.prior.terms.bent
-            or shared.likelihood.ranked
-            or schema.contextual
-        ):
+    def of(cls, known: Knowledge, schema: Schema, last: "Line | None") -> "Line | None":
+        """None unless `known` is a line in every raw column, with noise of one variance."""
+        shared, likelihood = known.shared, known.shared.likelihood
+        terms, columns, solution = shared.prior.terms, shared.columns, shared.solution
+        if terms.own or terms.bent or likelihood.ranked or schema.contextual:
             return None
         if not isinstance(solution, Dense) or columns.levels or not columns.affine or schema.levels:
             return None
-        likelihood = shared.likelihood
         if np.isfinite([likelihood.noise.wild_low, likelihood.noise.wild_high]).any():
             return None
         queue = np.empty((_QUEUE + 1, schema.dim + 2)) if last is None else last.queue
-        queue[-1, -1] = likelihood.trial_variance + 1e-7
-        room = int(min(learning.refit_due - learning.count - 1, _QUEUE))
-        return cls(
-            solution, float(likelihood.reward(np.zeros(1))[0]), likelihood.unit, queue, [], [], room
-        )
+        queue[-1, -1] = likelihood.trial_variance + JITTER
+        room = int(min(known.schedule.refit_due - known.schedule.count - 1, _QUEUE))
+        centre = float(likelihood.reward(np.zeros(1))[0])
+        return cls(solution, centre, likelihood.unit, queue, [], [], room)
 
     def __post_init__(self) -> None:
-        columns = self.solution.basis.prior.columns
+        self._belief, columns = self.solution.belief, self.solution.basis.prior.columns
         self._units, self._columns = columns.continuous_scale.units, columns.continuous
         self._weights = np.zeros(len(columns.scale))
 
     def draw(self, scale: float, key: int, number: int) -> Floats:
         """Weights on the raw columns, in a buffer that the next call reuses."""
-        draw_line(
-            self.solution.belief, self._units, self._columns, key, number, scale, self._weights
-        )
+        draw_line(self._belief, self._units, self._columns, key, number, scale, self._weights)
         return self._weights
 
     def learn(self, row: int, numbers: Floats, reward: float) -> bool:
@@ -72,9 +60,7 @@ class Line:
         place, target = len(self.rows), (reward - self.centre) / self.unit
         if place >= self.room or not -_FARTHEST_TARGET < target < _FARTHEST_TARGET:
             return False
-        learn_line(
-            self.solution.belief, self._units, self._columns, self.queue, place, numbers, target
-        )
+        learn_line(self._belief, self._units, self._columns, self.queue, place, numbers, target)
         self.rows.append(row)
         self.rewards.append(reward)
         return True

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from manyarms.features.actions import keys_of
 from manyarms.kernels.adaptive import pool as kernels
-from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
-from manyarms.kernels.adaptive.pool import FITTED, MEAN, STATISTICS, TARGET, WEIGHT, Entries
+from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
+from manyarms.kernels.adaptive.pool import CARRIED, FITTED, MEAN, NOISE, TARGET, WEIGHT, Entries
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 
-_MOST_ENTRIES, _MOST_CELLS, _FEWEST_ENTRIES = 1 << 16, 1 << 22, 4096
-_CONTENDERS = 1024
-_FORGOTTEN = 1e-4
+_MOST_ENTRIES, _MOST_CELLS, _FEWEST_ENTRIES = 1 << 16, 1 << 22, 4096  # these bound the memory
+_CONTENDERS = 1024  # at each end of the ranking; a search rescores no other tried rows
+_FORGOTTEN = 1e-4  # an entry that has faded below this weight no longer moves any fit
 
 
 def padded(array: NDArray[Any], rows: int) -> NDArray[Any]:
@@ -35,12 +36,16 @@ class Pool:
     numbers: Floats
     codes: Codes
     statistics: Floats
-    also_rans: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
+    mid_ranked: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
     """Which of the first entries were far from both ends at the last solve, if there were many."""
 
     @classmethod
     def empty(cls, dim: int, categories: int) -> "Pool":
-        arrays = np.empty((0, dim)), np.empty((0, categories), np.int32), np.empty((0, STATISTICS))
+        arrays = (
+            np.empty((0, dim)),
+            np.empty((0, categories), np.int32),
+            np.empty((0, kernels.STATISTICS)),
+        )
         return cls(new_index(np.empty(0, np.int64), 0), *arrays)
 
     def __len__(self) -> int:
@@ -64,26 +69,45 @@ class Pool:
         keys = np.maximum(self.index[KEYS, :count], -1)
         return Rows(self.numbers[:count], self.codes[:count], keys)
 
+    def slots(self, rows: Rows) -> Ints:
+        """Of each row's entry, or -1 if it has none."""
+        return slots_of(self.index, keys_of(rows))
+
     def row_numbers(self) -> Ints:
         keys = self.index[KEYS, : len(self)]
         return np.asarray(keys[keys >= 0])
 
     def contenders(self, *, all_of_them: bool) -> tuple[Rows, Floats]:
+        """As `manyarms.scores.actions.Tried` has it."""
         wanted = self.index[KEYS, : len(self)] >= 0
         if not all_of_them:
-            wanted[: len(self.also_rans)] &= ~self.also_rans
+            wanted[: len(self.mid_ranked)] &= ~self.mid_ranked
         slots = np.flatnonzero(wanted)
         own, keys = self.statistics[slots], self.index[KEYS, slots]
         fitted = np.where(np.isnan(own[:, FITTED]), own[:, TARGET], own[:, FITTED])
         return Rows(self.numbers[slots], self.codes[slots], keys), fitted
 
-    def mark_also_rans(self, scores: Floats, residual: float) -> None:
+    def mark_mid_ranked(self, scores: Floats, residual: float) -> None:
         """Given each entry's expected score."""
         if len(self) > 2 * _CONTENDERS:
             reach = 2 * np.sqrt(self.shrinkages(residual) * self.own_variances(residual))
-            self.also_rans = np.ones(len(self), np.bool_)
+            self.mid_ranked = np.ones(len(self), np.bool_)
             for hopes in (scores + reach, reach - scores):
-                self.also_rans[np.argpartition(-hopes, _CONTENDERS)[:_CONTENDERS]] = False
+                self.mid_ranked[np.argpartition(-hopes, _CONTENDERS)[:_CONTENDERS]] = False
+
+    @property
+    def targets(self) -> Floats:
+        """What each entry says of its score under the shared effects."""
+        return self[TARGET] - self[CARRIED]
+
+    def errors(self, residual: float) -> Floats:
+        """The variance of each of `targets` about that score."""
+        return self[NOISE] + self.own_variances(residual) + kernels.JITTER
+
+    def scores(self, residual: float) -> Floats:
+        """Each entry's expected score, own effect included."""
+        shares = self.shrinkages(residual)
+        return shares * (self[FITTED] + self[CARRIED]) + (1 - shares) * self[TARGET]
 
     def own_variances(self, residual: float) -> Floats:
         """The prior variance of each entry's own effect."""
@@ -91,12 +115,11 @@ class Pool:
 
     def shrinkages(self, residual: float) -> Floats:
         """The share of each entry's score that comes from the shared effects."""
-        return self[kernels.NOISE] / (self[kernels.NOISE] + self.own_variances(residual) + 1e-300)
+        return self[NOISE] / (self[NOISE] + self.own_variances(residual) + 1e-300)
 
     def take(self, slots: Ints, room: int = 0) -> "Pool":
         """A pool of these entries alone, with space for `room` more."""
-        size = len(slots) + room
-        arrays = self.numbers, self.codes, self.statistics
+        size, arrays = len(slots) + room, (self.numbers, self.codes, self.statistics)
         numbers, codes, statistics = (padded(array[slots], size) for array in arrays)
         return Pool(new_index(self.index[KEYS, slots], 2 * size), numbers, codes, statistics)
 

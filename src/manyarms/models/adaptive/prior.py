@@ -75,17 +75,13 @@ class Terms:
         columns, t, count = self.columns, TUNING, len(self.columns.continuous)
         # The curve gives way smoothly as columns grow too many to learn it.
         curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
-        medians = np.array(
-            [t.residual, t.polynomial, t.polynomial, curve, t.main_effects, t.pairs, t.triples]
-        )
+        tables = t.main_effects, t.pairs, t.triples
+        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables])
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ present or 1.0
-        sds = (
-            [t.noise_sd] + [t.variance_sd] * (_RELEVANCE - 1) + [t.factor_sd] * len(columns.levels)
-        )
-        sds += (
-            [t.column_sd] * columns.can_bend * (len(columns.scale) + len(columns.category_levels))
-        )
+        relevances = columns.can_bend * (len(columns.scale) + len(columns.category_levels))
+        sizes = 1, _RELEVANCE - 1, len(columns.levels), relevances
+        sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd, t.column_sd], sizes)
         guess = np.array([np.zeros(len(sds)), sds])
         guess[0, :_RELEVANCE] = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:]])
         return guess
@@ -110,11 +106,8 @@ class Terms:
             parts.append((1.0, _NONE, [*range(_RELEVANCE, first)]))
         scales, firsts, seconds = zip(*parts, strict=True)
         sizes = [*map(len, seconds)]
-        return (
-            np.repeat(scales, sizes),
-            np.repeat(firsts, sizes),
-            np.concatenate(seconds).astype(int),
-        )
+        second = np.concatenate(seconds).astype(int)
+        return np.repeat(scales, sizes), np.repeat(firsts, sizes), second
 
     @cached_property
     def _chain(self) -> csr_array:
@@ -150,9 +143,8 @@ class Terms:
         """
         entries, polynomial, curve, tables = self.variances(logs)
         places = rows.positions * np.sqrt(curve[1:])
-        covariance, smooth = Smooth(
-            rows.polynomial, polynomial, places, curve[:1].sum()
-        ).covariance()
+        numeric = Smooth(rows.polynomial, polynomial, places, curve[:1].sum())
+        covariance, smooth = numeric.covariance()
         if len(tables):
             covariance += self.factors.covariance(rows.codes, rows.codes, tables)
         own = entries[:, None] * errors[1:]
@@ -216,18 +208,16 @@ class Prior:
 
     def variance(self, rows: Encoded) -> Floats:
         """Of each row's score, without its own effect."""
-        linear: Floats = np.einsum(
-            "ij,ij,j->i", rows.polynomial, rows.polynomial, self.variances.polynomial
-        )
+        features = rows.polynomial
+        linear: Floats = np.einsum("ij,ij,j->i", features, features, self.variances.polynomial)
         return linear + self.signal + float(self.table_variances.sum())
 
     def covariance(self, rows: Encoded, others: Encoded) -> Floats:
         """Of `rows` with `others`, without own effects."""
         covariance = rows.polynomial @ (others.polynomial * self.variances.polynomial).T
         if self.terms.curved:
-            covariance += self.signal * matern(
-                rows.positions * self.stretch, others.positions * self.stretch
-            )
+            places = rows.positions * self.stretch, others.positions * self.stretch
+            covariance += self.signal * matern(*places)
         if self.columns.levels:
             covariance += self.factors.covariance(rows.codes, others.codes, self.variances.tables)
         return covariance

@@ -1,21 +1,14 @@
 """The terms that do not depend on the context: shared effects, and each action's own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
 
+from manyarms.features.actions import keys_of
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.index import slots_of
-from manyarms.kernels.adaptive.pool import (
-    CARRIED,
-    FITTED,
-    JITTER,
-    NOISE,
-    TARGET,
-    WEIGHT,
-    record_all,
-)
+from manyarms.kernels.adaptive.pool import FITTED, MEAN, TARGET, WEIGHT, record_all
 from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive import fitting
 from manyarms.models.adaptive.basis import Basis
@@ -24,11 +17,11 @@ from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, Terms
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
-from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema
-from manyarms.scores.actions import keys_of
+from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
 from manyarms.tuning import TUNING
 
-_CHALLENGERS, _SURVEYED_WEIGHTS = 50, 1 << 22
+_CHALLENGERS = 50  # at each end; enough that no one overrated row decides
+_SURVEYED_WEIGHTS = 1 << 22  # bounds the cost of finding them
 
 
 @dataclass
@@ -61,21 +54,28 @@ class SharedEffects:
 
     def record(self, results: Observations) -> Floats:
         """Pool results. Gives the changes, for `absorb`."""
+        return self.record_with(record_all, results)
+
+    def record_with(
+        self, kernel: Callable[..., None], results: Observations, *more: Floats
+    ) -> Floats:
+        """The same, by a `kernel` with the arguments of `record_all`, and `more` after the rows."""
         rows = results.rows
         self.pool, changes = self.pool.with_room(len(rows)), np.empty((len(rows), 4))
-        record_all(
-            self.pool.entries,
-            keys_of(rows),
-            plain(rows.numbers, np.float64),
-            plain(rows.codes, np.int32),
-            plain(results.rewards, np.float64),
-            plain(results.weights, np.float64),
-            *self.likelihood.arrays,
-            changes,
-        )
+        actions = keys_of(rows), plain(rows.numbers, np.float64), plain(rows.codes, np.int32)
+        outcomes = plain(results.rewards, np.float64), plain(results.weights, np.float64)
+        kernel(self.pool.entries, *actions, *more, *outcomes, *self.likelihood.arrays, changes)
         return changes
 
+    def follow_edits(self, source: FeatureSource) -> None:
+        """Show the pool the present features of its actions, as results with no weight."""
+        tried = self.pool.contenders(all_of_them=True)[0]
+        now = source.take(tried.index)
+        edited = (now.numbers != tried.numbers).any(axis=1) | (now.codes != tried.codes).any(axis=1)
+        self.record(Observations(now[edited], *np.zeros((2, np.count_nonzero(edited)))))
+
     def absorb(self, rows: Rows, changes: Floats) -> None:
+        """Bring the shared effects up to date, if their solver can."""
         if isinstance(self.solution, Dense):
             self.solution.absorb(rows, changes)
 
@@ -85,6 +85,22 @@ class SharedEffects:
             return np.full(len(rows), self.solution.moments[0][0])
         fitted: Floats = self.solution.mean().values(rows)[0]
         return fitted
+
+    def variance(self, rows: Rows, spread: Spread) -> Floats:
+        """Of each row's score in draws with this `spread`, own effect included."""
+        slots, residual = self.pool.slots(rows), self.prior.residual
+        share = np.append(self.pool.shrinkages(residual), 1.0)[slots]
+        own = share * np.append(self.pool.own_variances(residual), residual)[slots]
+        scale = spread.tried + (spread.untried - spread.tried) * share**2
+        effects = (spread.effects * share) ** 2 * self.solution.variance(rows)
+        return np.asarray(effects + scale**2 * own)
+
+    def limited_rewards(self, scores: Floats) -> Floats:
+        """An extreme that several actions share exactly, such as no yield, is a limit."""
+        means = self.pool[MEAN][self.pool[WEIGHT] > 0]
+        ends = means.min(initial=np.inf), means.max(initial=-np.inf)
+        is_limit = [2 < (means == end).sum() < len(means) for end in ends]
+        return self.likelihood.reward(scores).clip(*np.where(is_limit, ends, [-np.inf, np.inf]))
 
     def refit(self, columns: Columns, rate: float | None, noise: float | None) -> None:
         """Choose the warp and the variances afresh, and solve."""
@@ -103,6 +119,7 @@ class SharedEffects:
         self.solve()
 
     def solve(self) -> None:
+        """Work out the shared effects from the whole pool, under the present variances."""
         self.likelihood = self.likelihood.with_variances(*self.prior.variances.entries)
         self.likelihood.apply(self.pool)
         pool, residual = self.pool, self.prior.residual
@@ -111,19 +128,15 @@ class SharedEffects:
             pool[FITTED][:] = solution.fitted
         elif len(pool):
             pool[FITTED][:] = self.fitted(pool.rows())
-        pool.mark_also_rans(scores := self._tried_scores(), residual)
+        pool.mark_mid_ranked(scores := pool.scores(residual), residual)
         self.experience = _experience(pool, self.likelihood, scores, self.experience.upsets)
-
-    def _tried_scores(self) -> Floats:
-        pool, shares = self.pool, self.pool.shrinkages(self.prior.residual)
-        return shares * (pool[FITTED] + pool[CARRIED]) + (1 - shares) * pool[TARGET]
 
     def weigh_challengers(self, source: FeatureSource) -> None:
         """Work out `Experience.upsets`, from the untried rows with the lowest and highest means."""
         rows = source.sample(_SURVEYED_WEIGHTS // self.solution.mean().cost)
-        rows = rows[slots_of(self.pool.index, keys_of(rows)) < 0]
+        rows = rows[self.pool.slots(rows) < 0]
         if len(rows):
-            means, tried = self.fitted(rows), self._tried_scores()
+            means, tried = self.fitted(rows), self.pool.scores(self.prior.residual)
             order = np.argsort(means.round(9), kind="stable")
             ends = np.array([order[:_CHALLENGERS], order[-_CHALLENGERS:]])
             variances = self.solution.variance(rows[ends.ravel()]).reshape(ends.shape)
@@ -140,8 +153,7 @@ class SharedEffects:
 
 def _problem(pool: Pool, prior: Prior) -> Problem:
     """What the entries with results say of the shared effects."""
-    errors = pool[NOISE] + pool.own_variances(prior.residual) + JITTER
-    problem = Problem(pool.rows(), pool[TARGET] - pool[CARRIED], errors)
+    problem = Problem(pool.rows(), pool.targets, pool.errors(prior.residual))
     return problem[np.flatnonzero(pool[WEIGHT] > 0)]
 
 

@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from manyarms.features.matern import spread_knots, waves
 from manyarms.kernels.adaptive.pool import JITTER, absorb_changes
 from manyarms.kernels.gaussian import mean_and_root, new_belief
 from manyarms.kernels.random import normals
 from manyarms.models.adaptive.basis import Basis, Design
-from manyarms.models.adaptive.evidence import cholesky, whitener
 from manyarms.models.adaptive.factors import MOST_DENSE
+from manyarms.models.adaptive.linalg import cholesky, cholesky_solve, whitener
 from manyarms.models.adaptive.prior import Encoded, Prior
 from manyarms.protocols import Floats, Ints, Joint, Rows, Stream
 from manyarms.scores.effects import Curve, Effects
 
-MOST_DUAL, MOST_KNOTS = 1000, 256
-_MOST_ITERATIONS, _TOLERANCE = 40, 1e-3
+MOST_DUAL = 1000  # rows; the cost of an exact solve grows with their cube
+MOST_KNOTS = 256  # every row that is scored needs its correlation with each
+_MOST_ITERATIONS, _TOLERANCE = 40, 1e-3  # the error left is then small beside the posterior's sd
 _ROWS_AT_ONCE = 1024
 
 
@@ -47,7 +48,10 @@ class Solution(ABC):
     def draw(
         self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
     ) -> Effects:
-        """n draws. Their spread is times `near`, but for the curve between knots `between`."""
+        """n draws. Their spread is times `near`, but for the curve between knots `between`.
+
+        `dome` is that of a `Spread`, and only `Dual` heeds it.
+        """
 
     @abstractmethod
     def _variance(self, rows: Encoded) -> Floats: ...
@@ -57,10 +61,8 @@ class Solution(ABC):
 
     def variance(self, rows: Rows) -> Floats:
         """Of each row's score, without its own effect."""
-        parts = (
-            rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)
-        )
-        variances = [self._variance(self.basis.prior.encode(part)) for part in parts]
+        encode, starts = self.basis.prior.encode, range(0, len(rows), _ROWS_AT_ONCE)
+        variances = [self._variance(encode(rows[at : at + _ROWS_AT_ONCE])) for at in starts]
         return np.concatenate([np.empty(0), *variances]).clip(min=0)
 
 
@@ -103,22 +105,18 @@ class Dual(Solution):
     def _whitener(self) -> Floats:
         return np.asfortranarray(whitener(self._root))
 
-    def _solved(self, values: Floats) -> Floats:
-        solved: Floats = lapack.dpotrs(self._root, values, lower=True)[0]
-        return solved
-
     def _weights(self, design: Design, solved: Floats) -> Floats:
         return self.basis.root(self.basis.root(design.totals(solved), transposed=True))
 
     @cached_property
     def _mean(self) -> tuple[Floats, Floats]:
         """The weights, and the coefficients of the rows."""
-        solved = self._solved(self.problem.targets[:, None])
+        solved = cholesky_solve(self._root, self.problem.targets[:, None])
         return self._weights(self.basis.design(self._rows)[0], solved), solved
 
     @cached_property
-    def _imagining(self) -> tuple[Design, Floats, Floats]:
-        """What a draw from the prior needs to give the rows their targets."""
+    def _prior_at_rows(self) -> tuple[Design, Floats, Floats]:
+        """To simulate targets from the prior: the rows' design, their waves, their errors' sds."""
         prior, rows = self.prior, self._rows
         heights = waves(rows.positions * prior.stretch) if prior.terms.curved else rows.positions
         sds = np.sqrt(self.problem.errors + prior.fine_variance)[:, None]
@@ -135,19 +133,17 @@ class Dual(Solution):
         weights = mean[: basis.drawn_size]
         heights: Floats = np.empty((0, n))
         if near or between:
-            design, at_rows, sds = self._imagining
+            design, at_rows, sds = self._prior_at_rows
             noise = normals(stream, n, len(weights) + basis.waves + len(sds)).T
             white = np.multiply(near, noise[: len(weights)], order="C")
             heights, errors = np.split(noise[len(weights) :], [basis.waves])
             white[basis.squares] -= dome
             drawn = basis.root(white)
             heights = between * prior.signal**0.5 * heights
-            imagined = design.scores(drawn) + at_rows @ heights + near * sds * errors
-            correction = self._solved(imagined)
-            weights, solved = (
-                weights + drawn - self._weights(design, correction),
-                solved - correction,
-            )
+            simulated = design.scores(drawn) + at_rows @ heights + near * sds * errors
+            correction = cholesky_solve(self._root, simulated)
+            weights = weights + drawn - self._weights(design, correction)
+            solved = solved - correction
         elif n > 1:
             weights, solved = weights.repeat(n, axis=1), solved.repeat(n, axis=1)
         curve = None

@@ -1,5 +1,6 @@
 """A context's features: its numbers, its common levels, and Matérn bumps over both."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,10 +14,24 @@ from manyarms.kernels.compiler import plain
 from manyarms.protocols import Contexts, Floats, Ints
 from manyarms.tuning import TUNING
 
-_COMMON_LEVELS, _FEW_LEVELS = 128, 16
-_KNOTS = 256
-_LEAST_BUMP = 1e-4
-_STRAY_SHARE = 0.1
+_COMMON_LEVELS = 128  # each widens every regression, so only so many get a feature
+_FEW_LEVELS = 16  # a column with no more is taken for a fixed set of choices, and not for an id
+_KNOTS = 256  # bounds the cost of encoding a context
+_LEAST_BUMP = 1e-4  # a bump with a smaller share of the variance is not worth a weight
+_STRAY_SHARE = 0.1  # new features blur what was learnt, so a few strange contexts are borne
+
+
+def distinct_contexts(contexts: Contexts, category_names: Sequence[str]) -> tuple[Contexts, Ints]:
+    """Those that differ, and which of them each of `contexts` is."""
+    codes = contexts.codes.copy()
+    if "slot" in category_names:
+        # A slate's position moves all actions much alike, so one evaluation serves all.
+        slot = category_names.index("slot")
+        codes[:, slot] = codes[0, slot]
+    table = np.hstack([contexts.numbers, codes])
+    whole = table.view(f"V{table[0].nbytes}").ravel()
+    _, first, context_of = np.unique(whole, return_index=True, return_inverse=True)
+    return Contexts(contexts.numbers[first], codes[first]), context_of
 
 
 def common_levels(contexts: Contexts) -> Ints:
