@@ -111,3 +111,19 @@ def test_what_rounding_leaves_of_zero_names_the_level_zero():
     for action in ({"a": 1e-9, "tiny": 0}, {"a": 0, "tiny": 2e-18}):
         with pytest.raises(ma.UnknownError):
             grid.encode([action])
+
+
+def test_columns_whose_indexes_disagree_are_refused_and_nothing_is_learnt(tmp_path):
+    logged = pd.DataFrame({"action": [0, 1, 2], "reward": [3.0, 1.0, 2.0]})
+    shuffled = logged.sort_values("reward")
+    bandit = ma.Bandit(ma.Catalogue(np.eye(3)), seed=0)
+    with pytest.raises(ma.InputError, match="same pandas index in different orders"):
+        bandit.observe_many(logged.action, shuffled.reward)
+    bandit.observe_many(shuffled.action, shuffled.reward)
+    bandit.observe_many(logged.action, pd.Series([3.0, 1.0, 2.0], index=[7, 8, 9]))
+    assert bandit.log.results == 6
+    with ma.Campaign.create(tmp_path / "c.db", ma.Catalogue(np.eye(3)), seed=0) as campaign:
+        ids = pd.Series([campaign.choose().id for _ in range(3)])
+        with pytest.raises(ma.InputError, match="same pandas index in different orders"):
+            campaign.observe_many(ids, shuffled.reward)
+        assert campaign.observe_many(ids, logged.reward) == ["recorded"] * 3

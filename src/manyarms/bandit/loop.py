@@ -20,6 +20,7 @@ from manyarms.protocols.space import check_space, replaced_search
 from manyarms.rules import Rule
 from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.masks import check_aligned
 
 _PLAIN_NUMBERS = frozenset({int, bool, np.float64, np.float32, np.int64, np.bool_})
 
@@ -270,6 +271,9 @@ class Bandit:
 
         `contexts` holds one context for each action, or one for all.
         """
+        check_aligned(
+            actions=actions, rewards=rewards, contexts=contexts, slots=slots, trials=trials
+        )
         with self.lock:
             observing.observe(self.engine, "rewards", actions, rewards, contexts, slots, trials)
 

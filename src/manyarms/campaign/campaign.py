@@ -24,6 +24,7 @@ from manyarms.checks import whole_number
 from manyarms.protocols import Model, Space
 from manyarms.rules import Rule
 from manyarms.spaces.catalogue.source import as_list
+from manyarms.spaces.masks import check_aligned
 from manyarms.tables import read_table
 
 
@@ -177,6 +178,7 @@ class Campaign:
         self, decision_ids: Any, rewards: Any, *, correct: bool = False, trials: Any = None
     ) -> list[Effect]:
         """`observe` for a batch, which applies whole or not at all."""
+        check_aligned(decision_ids=decision_ids, rewards=rewards, trials=trials)
         return self._report(
             as_list("decision_ids", decision_ids), "rewards", rewards, trials, correct
         )

@@ -1,6 +1,7 @@
-"""A mask given as `among`. A pandas mask has an index, which may not be in the rows' order."""
+"""Masks and columns, whose pandas index may not be in the order of the rows."""
 
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,18 @@ def pandas_index(data: Any) -> Any:
     """The index of a pandas frame or series, or None."""
     index = getattr(data, "index", None)
     return index if hasattr(index, "get_indexer") else None
+
+
+def check_aligned(**columns: Any) -> None:
+    """Refuse pandas columns that pair up one way by position and another way by index."""
+    indexes = {name: pandas_index(column) for name, column in columns.items()}
+    indexed = [(name, index) for name, index in indexes.items() if index is not None]
+    for (first, labels), (second, index) in combinations(indexed, 2):
+        if len(index) == len(labels) and not index.equals(labels) and index.isin(labels).all():
+            raise InputError(
+                f"{first} and {second} have the same pandas index in different orders. Pair them "
+                f"by index with {second}.loc[{first}.index], or by position with .to_numpy()"
+            )
 
 
 def as_mask(
