@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.bandit import log
+from manyarms.bandit import log, state1
 from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
@@ -249,11 +249,14 @@ class Engine:
         }
 
     def restore(self, state: State) -> None:
+        if earlier := "outcomes" not in state:
+            state = state1.upgraded(state, self.coder.flexible)
         self.space.restore(_part(state, "space."))
         coder, learners = ContextCoder.loads(str(state["contexts"])), {}
         for at, outcome in enumerate(json.loads(str(state["outcomes"]))):
             learner = learners[outcome] = self._started(coder)[1]
-            learner.posterior.restore(copy.deepcopy(_part(state, f"{at or ''}posterior.")))
+            kept = copy.deepcopy(_part(state, f"{at or ''}posterior."))
+            learner.posterior.restore(learner.posterior.state() | kept if earlier else kept)
             learner.restore(_part(state, f"{at or ''}learner."))
         self.learners = learners
         self._adopt(coder, learners[log.REWARD])
