@@ -15,7 +15,7 @@ from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.linalg import cholesky, whitener
-from manyarms.models.adaptive.prior import Prior, Terms
+from manyarms.models.adaptive.prior import Prior, PriorTerms
 from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Sparse
 from manyarms.protocols import Contexts, Observations, Plan, Rows, Schema, Stream
 
@@ -36,7 +36,7 @@ def case(shape, size=80):
     numbers = np.hstack([rng.integers(4, size=(size, stepped)), rng.normal(size=(size, wide))])
     rows = Rows(numbers, rng.integers(3, size=(size, categories), dtype=np.int32), np.arange(size))
     targets, columns = rng.normal(size=size), Columns.of(schema_of(rows))
-    terms = Terms.all_of(Factors.choose(columns, columns.codes(rows), targets))
+    terms = PriorTerms.all_of(Factors.choose(columns, columns.codes(rows), targets))
     prior = Prior(terms, rng.normal(terms.guess[0], 0.5))
     return prior, rows, Problem(rows, targets, np.linspace(0.1, 1, size))[:TRIED]
 
@@ -113,7 +113,7 @@ def test_the_kernel_is_the_covariance_of_the_weights(shape):
 )
 def test_the_evidence_has_the_slopes_that_it_claims(shape, leading, bent):
     prior, _, problem = case(shape)
-    terms = Terms(replace(prior.factors, paired=leading[0], tripled=leading[1]), bent, True)
+    terms = PriorTerms(replace(prior.factors, paired=leading[0], tripled=leading[1]), bent, True)
     rows, errors = terms.encode(problem.rows), problem.errors ** np.arange(1, 4)[:, None]
     check_slopes(lambda logs: terms.marginal(rows, errors, logs), prior.logs, problem.targets)
 

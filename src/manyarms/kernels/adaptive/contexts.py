@@ -24,7 +24,7 @@ RESULTS, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(6)
 """The columns of a sparse weight."""
 UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
 """The places in `learn`'s `scales`."""
-_VISITS_TO_MATTER = 2
+_VISITS_TO_MATTER = 2  # a level that is met only once costs one weight, and not one a feature
 _FARTHEST_MISS = 50.0
 """In standard deviations. The rest of a wild reward is left to its action's own effect."""
 
@@ -186,7 +186,7 @@ def _regression(weights: Weights, key: int) -> int:
 def _cell(weights: Weights, level: int, key: int, column: int, visits: float) -> int:
     """A sparse weight's slot, opened at the prior if its level has been met often enough."""
     cell = find(weights.cells, combine(level, key))
-    wanted = key == 0 or visits >= _VISITS_TO_MATTER
+    wanted = key == CONSTANT or visits >= _VISITS_TO_MATTER
     if cell < 0 and wanted and weights.cells[0, -1] < len(weights.sparse):
         cell, kind = insert(weights.cells, combine(level, key)), _prior_row(key)
         weights.sparse[cell, VARIANCE] = weights.sparse_prior[kind, column]

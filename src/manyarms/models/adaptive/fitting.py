@@ -12,7 +12,7 @@ from manyarms.models.adaptive.evidence import WARM_STEPS, Evidence
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import RESIDUAL, Prior, Terms
+from manyarms.models.adaptive.prior import RESIDUAL, Prior, PriorTerms
 from manyarms.models.adaptive.rescaling import likeliest, log_evidence, weight_statistics
 from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Floats
@@ -36,7 +36,7 @@ class Sample:
         unseen = pool[NOISE] + 1 / (1 + likelihood.repeats) / pool[WEIGHT]
         self.errors = np.array([pool[NOISE] + pool[EXCESS], unseen, pool[SHARE]])
 
-    def fit(self, terms: Terms, start: Floats, steps: int = WARM_STEPS) -> Evidence:
+    def fit(self, terms: PriorTerms, start: Floats, steps: int = WARM_STEPS) -> Evidence:
         """The most probable logs of `terms`, within `steps` of `start`."""
         rows, found = terms.encode(self.rows), Evidence(start, np.inf)
         guess = terms.guess * [[1], [self.credence**0.5]]
@@ -56,7 +56,7 @@ def fit(
     # Only shared effects gain from a warp.
     options = options if len(columns.sources) else options[-1:]
     sample = Sample(entries, options[0])
-    terms = Terms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+    terms = PriorTerms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
     # Interactions of factors can mimic a warp, so the evidence is no guide where they are all.
     if terms.factors.paired > 1 and not len(columns.continuous):
         options = options[:1]
@@ -73,7 +73,7 @@ def fit(
     return _simplified(terms, found, sample), sample.likelihood
 
 
-def _simplified(terms: Terms, found: Evidence, sample: Sample) -> Prior:
+def _simplified(terms: PriorTerms, found: Evidence, sample: Sample) -> Prior:
     """Without the curves, and then own effects, if there are results enough to do without them.
 
     A line alone can use a catalogue's exact search.
@@ -83,7 +83,9 @@ def _simplified(terms: Terms, found: Evidence, sample: Sample) -> Prior:
     simpler = []
     if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
         simpler += [replace(terms, bent=False)] * terms.bent
-        simpler += [Terms(terms.factors, False, False)] * (not columns.levels and repeats >= enough)
+        simpler += [PriorTerms(terms.factors, False, False)] * (
+            not columns.levels and repeats >= enough
+        )
     for fewer in simpler:
         plainer = sample.fit(fewer, found.logs)
         if plainer.cost > found.cost + TUNING.negligible:

@@ -25,7 +25,7 @@ _RESULTS_AT_ONCE = 4096  # bounds the memory that a long log takes
 class Knowledge:
     """The terms with and without the context, and what decides when they are refitted."""
 
-    counts: bool
+    said_binary: bool
     """Whether the user has said that rewards are 0 or 1."""
     shared: SharedEffects
     rewards: Rewards
@@ -41,16 +41,17 @@ class Knowledge:
     schedule: Schedule = field(default_factory=Schedule)
 
     @classmethod
-    def start(cls, schema: Schema, counts: bool) -> "Knowledge":
-        return cls(counts, SharedEffects.start(schema, 0.5 if counts else None), Rewards(True))
+    def start(cls, schema: Schema, binary: bool) -> "Knowledge":
+        return cls(binary, SharedEffects.start(schema, 0.5 if binary else None), Rewards(True))
 
     @property
     def rate(self) -> float | None:
         """The mean reward, if rewards are 0 or 1."""
-        known = self.counts or (self.rewards.binary and self.rewards.scatter > 0)
+        known = self.said_binary or (self.rewards.binary and self.rewards.scatter > 0)
         return self.rewards.rate if known else None
 
     def update(self, results: Observations, schema: Schema) -> None:
+        """Learn results, in parts if they are many."""
         order = np.arange(len(results))
         if len(results) > (WINDOW if schema.contextual else self.shared.pool.capacity):
             # A log may be sorted, and neither a filter nor a bounded pool can allow for that.
@@ -70,7 +71,7 @@ class Knowledge:
         self.shared.record(results)
 
     def _count(self, results: Observations) -> None:
-        self.rewards.add(results.rewards, results.weights, self.counts)
+        self.rewards.add(results.rewards, results.weights, self.said_binary)
         self.seen += len(results)
         self.schedule.count += len(results)
 
@@ -168,6 +169,7 @@ class Knowledge:
         self._solve(schema)
 
     def resize(self, old: Schema, schema: Schema) -> None:
+        """Follow new keys of the context, or else additions and edits to the space."""
         shape = schema.context_numbers, len(schema.context_levels)
         columns, schedule = self.shared.columns, self.schedule
         if shape != (old.context_numbers, len(old.context_levels)):

@@ -167,7 +167,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             return Joint(variance + in_context, covariance)
 
     def to_reward(self, values: Floats) -> Floats:
-        if self._known.counts:
+        if self._known.said_binary:
             return self._known.shared.likelihood.reward(values).clip(0, 1)
         return self._known.shared.limited_rewards(values)
 

@@ -45,7 +45,7 @@ class Variances(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class PriorTerms:
     """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors.
 
     Each variance is a constant times the exponential of one or two *logs*, which are fitted.
@@ -58,7 +58,7 @@ class Terms:
     """Whether actions have effects of their own."""
 
     @classmethod
-    def all_of(cls, factors: Factors) -> "Terms":
+    def all_of(cls, factors: Factors) -> "PriorTerms":
         return cls(factors, factors.columns.can_bend, factors.columns.size > 0)
 
     @property
@@ -163,7 +163,7 @@ class Terms:
 class Prior:
     """Terms with their variances."""
 
-    terms: Terms
+    terms: PriorTerms
     logs: Floats
 
     @property

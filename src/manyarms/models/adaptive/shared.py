@@ -15,7 +15,7 @@ from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import Prior, Terms
+from manyarms.models.adaptive.prior import Prior, PriorTerms
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
 from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
 from manyarms.tuning import TUNING
@@ -50,7 +50,7 @@ class SharedEffects:
     @property
     def full_prior(self) -> Prior:
         """With the terms that were left out as negligible."""
-        return Prior(Terms.all_of(self.prior.factors), self.prior.logs)
+        return Prior(PriorTerms.all_of(self.prior.factors), self.prior.logs)
 
     def record(self, results: Observations) -> Floats:
         """Pool results. Gives the changes, for `absorb`."""
