@@ -145,6 +145,8 @@ class JointFit:
         medians += [1.0] * self._count
         sizes = _KIND, _RELEVANCE - _KIND, self._count
         sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd], sizes)
+        # n bumps resolve a length of n^(−1/d), so more columns leave less room to shorten it.
+        sds[_STRETCH] /= max(self._count, 1)
         guess = np.array([np.log(medians), sds * self._shape.credence**0.5])
         start = evidence.starting_point(guess[0], last)
         found = evidence.most_probable(self._marginal, self._targets, guess, *start)
