@@ -107,15 +107,18 @@ LATE_KEYS = {
 
 @pytest.mark.parametrize("kind", LATE_KEYS)
 @pytest.mark.parametrize("batches", [4, 40])
-def test_a_late_key_keeps_what_was_learnt_and_is_learnt_too(kind, batches):
+@pytest.mark.parametrize("matters", [False, True])
+def test_a_late_key_keeps_what_was_learnt_and_is_learnt_too(kind, batches, matters):
     (bandit, rng), late = arms(), LATE_KEYS[kind]
     serve(bandit, rng, batches, lambda x, y: {"x": x}, lambda x, y: [x, -x, 0, 0])
     wider = lambda x, y: {"x": x, "y": late(y)}  # noqa: E731
-    for _ in range(8):
-        assert serve(bandit, rng, 1, wider, lambda x, y: [x, -x, 0, 0]) < 0.1
-    means = lambda x, y: [x, -x, 2 * np.sign(y), -2 * np.sign(y)]  # noqa: E731
-    # Ignoring the key would cost 1.5 a round.
-    assert serve(bandit, rng, 30, wider, means) < 0.3
+    if matters:
+        means = lambda x, y: [x, -x, 2 * np.sign(y), -2 * np.sign(y)]  # noqa: E731
+        # Ignoring the key would cost 1.5 a round.
+        assert serve(bandit, rng, 30, wider, means) < 0.3
+    else:
+        for _ in range(8):
+            assert serve(bandit, rng, 1, wider, lambda x, y: [x, -x, 0, 0]) < 0.1
 
 
 @pytest.mark.parametrize("count", [300, 3000])

@@ -73,7 +73,11 @@ def problem(categories):
 @pytest.mark.parametrize("once", [False, True])
 @pytest.mark.parametrize("categories", [0, 2])
 @pytest.mark.parametrize("model", [ma.Linear(), ma.Adaptive()], ids=["Linear", "Adaptive"])
-def test_a_source_in_shards_gets_the_same_choices_as_a_catalogue(model, categories, once):
+def test_a_source_in_shards_gets_the_same_choices_as_a_catalogue(
+    model, categories, once, monkeypatch
+):
+    # The model surveys a sample of bounded size, which is scaled down here as the source is.
+    monkeypatch.setattr("manyarms.models.adaptive.shared._SURVEYED_WEIGHTS", 1 << 20)
     catalogue, rewards = problem(categories)
 
     def play(space):
