@@ -79,7 +79,8 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     venture = min(max(odds / (1 + odds), least), most)
     effects = t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds)
     lessons = results / max(known.noise, 1)
-    doubt = _doubt(lessons, actions)
+    # Noise delays only doubt beyond the scores' own variance: among equals, looking costs little.
+    doubt = max(_doubt(lessons, actions), min(_doubt(results, actions), 1.0))
     crossed = _doubt(lessons, actions * max(known.context_features, 1))
     return Spread(
         effects=effects,
