@@ -67,6 +67,17 @@ def test_a_few_candidates_of_many_items_get_the_clicks_of_beta_sampling(options)
     assert ours > max(theirs.mean() - 2 * theirs.std() / 2**0.5, 100)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_good_arm_with_an_unlucky_start_is_tried_again(seed):
+    bandit, rng = ma.Bandit(ma.Catalogue([*range(50)]), seed=seed), np.random.default_rng(seed)
+    start = np.concatenate([np.arange(50).repeat(4), np.arange(1, 5).repeat(100)])
+    bandit.observe_many(start, (rng.random(len(start)) < 0.03) & (start > 0))
+    for _ in range(1500):
+        arm = bandit.choose()
+        bandit.observe(arm, rng.random() < (0.3 if arm == 0 else 0.03))
+    assert bandit.best()["action"][0] == 0
+
+
 def test_frequent_users_are_learnt_in_a_crowd():
     right, sizes = cliffs.users(0, count=40_000, batches=10)
     assert right > 0.8
