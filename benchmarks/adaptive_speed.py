@@ -1,5 +1,7 @@
 """What the default model costs on tables of factors."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -14,8 +16,7 @@ A batch is timed from handing over all earlier results, so it includes the whole
 the quicker of two `bayesianbandits` regressors, which is given a ready one-hot matrix and draws
 all the batch's scores in one call. A round is one `choose` and one `observe`. For long histories
 the catalogue has 100,000 rows, the results are spread over them at random, and 200 rounds are
-averaged, with any refits among them. A fit recurs once a fiftieth of the results, or 4,096, are
-new.
+averaged, with any refits among them. Learning is one `observe_many`, with its fit.
 """
 
 
@@ -61,11 +62,10 @@ def _long_histories(label, levels):
     for history in (10**3, 10**5, 10**6):
         bandit = ma.Bandit(catalogue, seed=0)
         rows = rng.integers(len(means), size=history)
-        bandit.observe_many(rows, rng.normal(means[rows]))
-        first = seconds(bandit.choose)
+        first = seconds(partial(bandit.observe_many, rows, rng.normal(means[rows])))
         each = _rounds(bandit, means, rng, 200)
         size = sum(array.nbytes for array in bandit.state().values()) / 1e6
-        figures = f"{duration(each)} a round, {duration(first)} a fit, {size:.2g} MB of state"
+        figures = f"{duration(each)} a round, {duration(first)} to learn, {size:.2g} MB of state"
         yield Line(f"{label}, after {history:,} results", figures)
 
 
