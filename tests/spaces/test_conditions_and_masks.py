@@ -2,12 +2,16 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import manyarms as ma
 from manyarms.protocols.format1 import Format1Condition
 from manyarms.scores.weights import Weights
 
+NEEDS_POLARS_2 = pytest.mark.skipif(
+    pl.__version__.startswith("1."), reason="format 1 was written with Polars 2's SQL"
+)
 TENTHS = [[n / 10 for n in range(11)], np.arange(0, 1.05, 0.1), np.linspace(0, 1, 11, dtype="f4")]
 
 
@@ -52,7 +56,7 @@ def test_a_grid_reads_a_condition_as_a_table_does():
         ("kind <> 'a'", 3),
         ("concat(kind, 'x') = 'ax'", 3),
         ("kind IS DISTINCT FROM '(select from read_csv)'", 9),
-        ("substring(kind FROM 1 FOR 1) = 'b'", 3),
+        pytest.param("substring(kind FROM 1 FOR 1) = 'b'", 3, marks=NEEDS_POLARS_2),
     ],
 )
 def test_a_condition_from_format_1_keeps_its_meaning(text, count):
