@@ -1,7 +1,7 @@
 """The plain data that passes between spaces, models and the loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -12,10 +12,13 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Codes = NDArray[np.int32]
 Bools = NDArray[np.bool_]
+SparseRows = Any
+"""A SciPy `csr_array` with sorted indices. SciPy is slow to import, so only its makers do."""
 State = dict[str, NDArray[Any]]
 """Named arrays of numbers or text, never of objects: they are stored without pickling."""
 
 _CELLS_A_BLOCK = 1 << 20
+_SPARSE_CELLS = 256  # about what a sparse row holds
 
 
 class FeatureSource(ABC):
@@ -36,7 +39,8 @@ class FeatureSource(ABC):
     def blocks(self) -> Iterator["Rows"]:
         """Every row in order, in one or more parts that each fit in memory."""
         none, count = self.take(np.arange(0)), len(self)
-        step = _CELLS_A_BLOCK // (1 + none.numbers.shape[1] + none.codes.shape[1]) or 1
+        width = none.numbers.shape[1] + none.codes.shape[1]
+        step = _CELLS_A_BLOCK // (1 + width + _SPARSE_CELLS * (none.sparse is not None)) or 1
         for start in range(0, count or 1, step):
             yield self.take(np.arange(start, min(start + step, count)))
 
@@ -85,6 +89,8 @@ class Rows(FeatureSource):
     """n × categorical columns. -1 is a level that the space has not met."""
     index: Ints
     """Each action's row number, or -1 where it has none, as for a point of a ball."""
+    sparse: SparseRows | None = None
+    """n × sparse columns, in the blocks of `Schema.sparse`. None if there are none."""
 
     @classmethod
     def of_points(cls, points: Floats) -> Self:
@@ -96,11 +102,13 @@ class Rows(FeatureSource):
         return len(self.index)
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Rows":
-        return Rows(self.numbers[which], self.codes[which], self.index[which])
+        sparse = None if self.sparse is None else self.sparse[which]
+        return Rows(self.numbers[which], self.codes[which], self.index[which], sparse)
 
     def take(self, positions: Ints) -> "Rows":
         numbers, codes = self.numbers.take(positions, 0), self.codes.take(positions, 0)
-        return Rows(numbers, codes, self.index[positions])
+        sparse = None if self.sparse is None else self.sparse[positions]
+        return Rows(numbers, codes, self.index[positions], sparse)
 
     def blocks(self) -> Iterator["Rows"]:
         return iter((self,))
@@ -111,7 +119,12 @@ class Rows(FeatureSource):
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
         columns = ([part.numbers, part.codes, part.index] for part in parts)
-        return Rows(*map(np.concatenate, zip(*columns, strict=True)))
+        numbers, codes, index = map(np.concatenate, zip(*columns, strict=True))
+        if parts[0].sparse is None:
+            return Rows(numbers, codes, index)
+        from scipy.sparse import vstack
+
+        return Rows(numbers, codes, index, vstack([part.sparse for part in parts], "csr"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,23 +163,61 @@ class Observations:
     rewards: Floats
     weights: Floats
     contexts: Contexts | None = None
+    plates: Ints | None = None
+    """A code from 0 for each result's plate or day, or -1 if it names none."""
+    censored: Ints | None = None
+    """-1 where the reward was at most that given, 1 where at least, and otherwise 0."""
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Observations":
         contexts = None if self.contexts is None else self.contexts[which]
-        return Observations(self.rows[which], self.rewards[which], self.weights[which], contexts)
+        marks = (None if each is None else each[which] for each in (self.plates, self.censored))
+        return Observations(
+            self.rows[which], self.rewards[which], self.weights[which], contexts, *marks
+        )
 
     @staticmethod
     def joined(parts: Sequence["Observations"]) -> "Observations":
         contexts = [part.contexts for part in parts if part.contexts is not None]
+
+        def marks(each: list[Ints | None], usual: int) -> Ints | None:
+            if all(own is None for own in each):
+                return None
+            pairs = zip(each, parts, strict=True)
+            return np.concatenate([np.full(len(p), usual) if m is None else m for m, p in pairs])
+
         return Observations(
             Rows.joined([part.rows for part in parts]),
             np.concatenate([part.rewards for part in parts]),
             np.concatenate([part.weights for part in parts]),
             Contexts.joined(contexts) if contexts else None,
+            marks([part.plates for part in parts], -1),
+            marks([part.censored for part in parts], 0),
         )
+
+
+class SparseBlock(NamedTuple):
+    """Sparse columns of one kind, such as one fingerprint."""
+
+    name: str
+    """Of the column that they describe."""
+    width: int
+
+
+class Description(NamedTuple):
+    """What is known of each level of a category, so that one level says something of another.
+
+    Each part has a row for each level, or is None. Later levels are not described.
+    """
+
+    numbers: Floats | None = None
+    """Raw descriptors, in any units. A missing one is NaN."""
+    fingerprints: SparseRows | None = None
+    """A level with no molecule has an empty row."""
+    likeness: Floats | None = None
+    """levels × levels: a correlation that is known already, as that of amino acids is."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +244,10 @@ class Schema:
     """A slate's position comes as the category "slot"."""
     storage: FeatureSource | None = field(default=None, compare=False, repr=False)
     """Where the rows are kept, if they can be read without `sample`."""
+    sparse: tuple[SparseBlock, ...] = ()
+    """The blocks of `Rows.sparse`, in order."""
+    descriptions: Mapping[int, Description] = field(default_factory=dict, compare=False, repr=False)
+    """By the place of their category."""
 
     @property
     def source(self) -> FeatureSource:
@@ -203,6 +258,10 @@ class Schema:
     def dim(self) -> int:
         """The number of numeric columns."""
         return len(self.number_names)
+
+    @property
+    def sparse_width(self) -> int:
+        return sum(block.width for block in self.sparse)
 
     @property
     def contextual(self) -> bool:

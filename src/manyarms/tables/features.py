@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from manyarms import limits
 from manyarms.errors import InputError
+from manyarms.protocols import Description, SparseBlock, SparseRows
 from manyarms.tables import columns, selection
 from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
 from manyarms.tables.sources import read_table
@@ -40,6 +41,11 @@ class Features:
     notes: tuple[str, ...] = ()
     left_out: Mapping[str, str] = field(default_factory=dict)
     """The reason for each column that was found not to be a feature."""
+    sparse: SparseRows | None = None
+    """K × sparse columns, such as a molecule's fingerprints."""
+    sparse_blocks: tuple[SparseBlock, ...] = ()
+    descriptions: Mapping[int, Description] = field(default_factory=dict)
+    """Of the levels of some categories, by their place."""
 
     def __len__(self) -> int:
         return len(self.numbers)
