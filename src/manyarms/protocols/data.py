@@ -167,15 +167,18 @@ class Observations:
     """A code from 0 for each result's plate or day, or -1 if it names none."""
     censored: Ints | None = None
     """-1 where the reward was at most that given, 1 where at least, and otherwise 0."""
+    tasks: Ints | None = None
+    """A code from 0 where the result is of a related task, and -1 where it is of this one."""
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Observations":
         contexts = None if self.contexts is None else self.contexts[which]
-        marks = (None if each is None else each[which] for each in (self.plates, self.censored))
+        marks = (self.plates, self.censored, self.tasks)
+        some = (None if each is None else each[which] for each in marks)
         return Observations(
-            self.rows[which], self.rewards[which], self.weights[which], contexts, *marks
+            self.rows[which], self.rewards[which], self.weights[which], contexts, *some
         )
 
     @staticmethod
@@ -195,6 +198,7 @@ class Observations:
             Contexts.joined(contexts) if contexts else None,
             marks([part.plates for part in parts], -1),
             marks([part.censored for part in parts], 0),
+            marks([part.tasks for part in parts], -1),
         )
 
 
