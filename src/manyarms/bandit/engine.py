@@ -98,7 +98,8 @@ class Engine:
         self.quick_among = type(self.space) is Catalogue and not isinstance(
             posterior, EffectsPosterior
         )
-        plain = not (self.plan.once or coder.levels or schema.levels) and has_quick_way(self.space)
+        numeric = not (coder.levels or schema.levels or schema.sparse)
+        plain = numeric and not self.plan.once and has_quick_way(self.space)
         if plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)
             self.quick_learner = posterior if self._learner_options == (1, None) else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Schema, State
+from manyarms.protocols.data import sparse_from, sparse_state
 
 # Forgetting happens in this many steps a half-life, as each step costs O(d³).
 _FADES_A_HALF_LIFE = 32
@@ -20,9 +21,11 @@ def _columns(batch: Observations) -> list[Any]:
     return [rows.numbers, rows.codes, rows.index, batch.rewards, batch.weights, *extra]
 
 
-def _from_columns(columns: list[Any]) -> Observations:
+def _from_columns(columns: list[Any], sparse: Any) -> Observations:
     contexts = Contexts(*columns[5:]) if columns[5:] else None
-    return Observations(Rows(*columns[:3]), columns[3], columns[4], contexts)
+    return Observations(
+        Rows(columns[0], columns[1], columns[2], sparse), columns[3], columns[4], contexts
+    )
 
 
 def _widened(batch: Observations, shape: tuple[int, int]) -> Observations:
@@ -136,12 +139,15 @@ class Learner:
         return twin
 
     def state(self) -> State:
-        columns = _columns(_joined(self._waiting)) if self._waiting else []
-        waiting = dict(zip(_COLUMNS, map(np.array, columns), strict=False))
+        waiting = {}
+        if self._waiting:
+            batch = _joined(self._waiting)
+            waiting = dict(zip(_COLUMNS, map(np.array, _columns(batch)), strict=False))
+            waiting |= sparse_state(batch.rows.sparse)
         return {"learnt": np.array(self._learnt), **waiting}
 
     def restore(self, state: State) -> None:
         self._ahead = None
         columns = [np.array(state[name]) for name in _COLUMNS if name in state]
-        self._waiting = [_from_columns(columns)] if columns else []
+        self._waiting = [_from_columns(columns, sparse_from(state))] if columns else []
         self._waiting_count, self._learnt = sum(map(len, self._waiting)), int(state["learnt"])

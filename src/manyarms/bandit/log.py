@@ -103,6 +103,8 @@ class Log:
         self._named: dict[int, tuple[str, int]] = {}
         """The outcome and size of each call that is not of the reward, by its first entry."""
         self._numbers, self._codes = bytearray(), bytearray()
+        self._sparse: list[Rows] = []
+        """Features of their own that have sparse columns, which the two above cannot hold."""
         self._contexts = _Contexts()
         self._changes: list[Any] = []
 
@@ -196,6 +198,8 @@ class Log:
             kind += _FEATURES
             self._numbers += _bytes(own.numbers, np.float64)
             self._codes += _bytes(own.codes, np.int32)
+            if own.sparse is not None:
+                self._sparse.append(own)
         if contexts is not None:
             kind += _CONTEXT
             keys, numbers, texts = contexts
@@ -215,6 +219,7 @@ class Log:
             _table(self._numbers, np.float64, len(featured)),
             _table(self._codes, np.int32, len(featured)),
             featured,
+            Rows.joined(self._sparse).sparse if self._sparse else None,
         )
         return flags, index, own, self._contexts.read(self.coder.keys)
 

@@ -21,6 +21,22 @@ _CELLS_A_BLOCK = 1 << 20
 _SPARSE_CELLS = 256  # about what a sparse row holds
 
 
+def sparse_state(matrix: SparseRows | None) -> State:
+    """Sparse rows as arrays for a `State`, or none if there are none."""
+    parts = () if matrix is None else ("data", "indices", "indptr", "shape")
+    return {f"sparse_{part}": np.array(getattr(matrix, part)) for part in parts}
+
+
+def sparse_from(state: State) -> SparseRows | None:
+    """The rows that `sparse_state` put in a state."""
+    if "sparse_shape" not in state:
+        return None
+    from scipy.sparse import csr_array
+
+    parts = tuple(np.array(state[f"sparse_{part}"]) for part in ("data", "indices", "indptr"))
+    return csr_array(parts, shape=tuple(state["sparse_shape"]))
+
+
 class FeatureSource(ABC):
     """Rows of features in a fixed order, however they are stored. They need not fit in memory.
 
@@ -112,6 +128,12 @@ class Rows(FeatureSource):
 
     def blocks(self) -> Iterator["Rows"]:
         return iter((self,))
+
+    def dense(self) -> Floats:
+        """The numeric columns, then the sparse ones written out in full."""
+        if self.sparse is None:
+            return self.numbers
+        return np.hstack([self.numbers, self.sparse.toarray()])
 
     def sliced(self, which: slice) -> "Rows":
         return self[which]

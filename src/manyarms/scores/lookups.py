@@ -62,7 +62,7 @@ class Packed(Scores):
     table: Floats
     """cells × n."""
     weights: Floats
-    """n × numeric columns."""
+    """n × columns: the numeric ones, then any sparse ones."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -74,12 +74,21 @@ class Packed(Scores):
         return Packed(self.terms, -self.table, -self.weights)
 
     def values(self, rows: Rows) -> Floats:
+        if rows.sparse is not None and self.weights.shape[1] > rows.numbers.shape[1]:
+            dense, weights = self.split(rows.numbers.shape[1])
+            return np.asarray(dense.values(rows) + (rows.sparse @ weights.T).T)
         values = np.empty((len(self), len(rows)))
         self._scanner(rows, None)(slice(None), values, np.empty((len(self), 0), np.int64))
         return values
 
+    def split(self, dim: int) -> tuple["Packed", Floats]:
+        """The score of `dim` numeric columns and the categories, and the sparse weights."""
+        return Packed(self.terms, self.table, self.weights[:, :dim]), self.weights[:, dim:]
+
     def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
         """The best k positions in `rows`, by a kernel that stores no values."""
+        if rows.sparse is not None and self.weights.shape[1] > rows.numbers.shape[1]:
+            return self.top(rows, k, eligible)
         scan = self._scanner(rows, eligible)
 
         def search(part: slice) -> tuple[Floats, Ints]:
@@ -117,7 +126,7 @@ class Lookups(Scores):
     """`numbers · weights[i]`, plus one entry from each table. An unmet level adds nothing."""
 
     weights: Floats
-    """n × numeric columns."""
+    """n × columns: the numeric ones, then any sparse ones."""
     terms: tuple[Term, ...]
     """The categorical columns that index each table: at most three."""
     tables: tuple[Floats, ...]

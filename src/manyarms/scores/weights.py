@@ -1,4 +1,4 @@
-"""Scores that are linear in the numeric columns."""
+"""Scores that are linear in the numeric and sparse columns."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class Weights(Scores):
     """`numbers · matrix[i]` for each of n draws."""
 
     matrix: Floats
-    """n × dim."""
+    """n × columns: the numeric ones, then any sparse ones."""
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -38,4 +38,9 @@ class Weights(Scores):
         return matrix
 
     def values(self, rows: Rows) -> Floats:
-        return self.matrix @ rows.numbers.T
+        if rows.sparse is None:
+            return self.matrix @ rows.numbers.T
+        dim = rows.numbers.shape[1]
+        matrix = self.over(dim + rows.sparse.shape[1])
+        values: Floats = matrix[:, :dim] @ rows.numbers.T + (rows.sparse @ matrix[:, dim:].T).T
+        return values

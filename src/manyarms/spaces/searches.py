@@ -88,7 +88,9 @@ def top_of_list(numbers: Floats, positions: Ints, weights: Floats, k: int) -> Fo
     return ranked(values, index, k)
 
 
-def _listed_dot(scores: Weights, listed: ListedRows, k: int) -> Found:
+def _listed_dot(scores: Weights, listed: ListedRows, k: int) -> Found | None:
+    if listed.rows.sparse is not None:
+        return None
     numbers = listed.rows.numbers
     return top_of_list(numbers, listed.positions, scores.over(numbers.shape[1]), k)
 

@@ -28,8 +28,8 @@ def _indicators(codes: Codes | Ints, levels: int) -> Floats:
 class Design:
     """One block of parameters per entry of [1, context], then one common effect per slot.
 
-    A block holds a weight per numeric column, then an effect per level of each categorical one,
-    or per arm if there are no columns.
+    A block holds `dim` weights, for the numeric and then the sparse columns; then an effect per
+    level of each categorical column, or per arm if there are no columns.
     """
 
     dim: int
@@ -40,10 +40,9 @@ class Design:
 
     @classmethod
     def of(cls, schema: Schema) -> "Design":
-        arms = 0 if schema.dim or schema.levels else schema.size or 0
-        return cls(
-            schema.dim, schema.levels, arms, schema.context_numbers, sum(schema.context_levels)
-        )
+        dim = schema.dim + schema.sparse_width
+        arms = 0 if dim or schema.levels else schema.size or 0
+        return cls(dim, schema.levels, arms, schema.context_numbers, sum(schema.context_levels))
 
     @property
     def parts(self) -> list[int]:
@@ -60,7 +59,7 @@ class Design:
 
     def matrix(self, rows: Rows, contexts: Contexts | None) -> Floats:
         """What multiplies the parameters: a float64 row for each of `rows`."""
-        matrix: Floats = np.ascontiguousarray(rows.numbers, np.float64)
+        matrix: Floats = np.ascontiguousarray(rows.dense(), np.float64)
         if matrix.shape[1] != self.dim:
             raise InputError(f"the space gave {matrix.shape[1]} numeric columns, not {self.dim}")
         if self.arms:

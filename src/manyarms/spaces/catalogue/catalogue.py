@@ -27,12 +27,13 @@ from manyarms.protocols import (
 from manyarms.protocols.data import Subset
 from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
+from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
-from manyarms.spaces.searches import ListedRows, PackedRows, top, top_of_list
+from manyarms.spaces.searches import ListedRows, NumberedRows, PackedRows, top, top_of_list
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
@@ -95,7 +96,16 @@ class Catalogue(Space):
         store, features = self._store, self.features
         levels = tuple(map(len, features.levels))
         names = features.number_names, features.category_names
-        return Schema(len(store), *names, levels, store.all_rows, listed=True, storage=store)
+        return Schema(
+            len(store),
+            *names,
+            levels,
+            store.all_rows,
+            listed=True,
+            storage=store,
+            sparse=features.sparse_blocks,
+            descriptions=features.descriptions,
+        )
 
     def offered(self) -> FeatureSource:
         store = self._store
@@ -126,7 +136,7 @@ class Catalogue(Space):
         """Rows that were read from outside, with the row number of each known id."""
         find = self._store.names.find
         index = [-1] * len(more.numbers) if more.ids is None else [*map(find, more.ids.to_list())]
-        return Rows(more.numbers, more.codes, np.array(index, np.int64))
+        return Rows(more.numbers, more.codes, np.array(index, np.int64), more.sparse)
 
     def decode(self, found: Any) -> list[Any]:
         return self._store.names.actions(found)
@@ -155,6 +165,8 @@ class Catalogue(Space):
         if rows.index.min(initial=0) < 0:
             return False
         own = self._store.take(rows.index)
+        if own.sparse is not None and (own.sparse != rows.sparse).nnz:
+            return False
         return np.array_equal(own.numbers, rows.numbers) and np.array_equal(own.codes, rows.codes)
 
     def rows(self, found: Any) -> Rows:
@@ -205,12 +217,14 @@ class Catalogue(Space):
         Exact in float64; ties go to the lowest row.
         """
         schema = self.schema
-        if schema.levels or not schema.dim:
+        if schema.levels or not (width := schema.dim + schema.sparse_width):
             raise UnsupportedError("argmax needs a catalogue whose features are all numeric")
-        return self.pick(finite_array("weights", weights, (schema.dim,)))[1]
+        return self.pick(finite_array("weights", weights, (width,)))[1]
 
     @trusted
     def pick(self, weights: Floats) -> tuple[int, Any]:
+        if self._store.sparse is not None:
+            return self.pick_among(weights, None)
         store, search = self._store, self._search or self.search
         row = -1 if store.removed.rows else search.first_try(weights)
         if row < 0 and (row := search.best(weights, self._present())) < 0:
@@ -220,7 +234,9 @@ class Catalogue(Space):
     def pick_among(self, weights: Floats, among: Any) -> tuple[int, Any]:
         """`pick`, of the actions in `among`."""
         listed, mask = eligible(self._store, among, None)
-        if listed is None:
+        if self._store.sparse is not None:
+            row = int(self._top(Weights(weights[None]), 1, listed, mask).index[0, 0])
+        elif listed is None:
             row = self.search.best(weights, EVERY_ROW if mask is None else mask)
         else:
             row = int(top_of_list(self._store.numbers, listed, weights[None], 1).index[0, 0])
@@ -229,16 +245,21 @@ class Catalogue(Space):
         return row, self._store.names.action(row)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:
-        self.search.anticipate(ellipsoid, searches, self._present())
+        if self._store.sparse is None:
+            self.search.anticipate(ellipsoid, searches, self._present())
 
     def top(
         self, scores: Scores, k: int = 1, among: Any = None, barred: RowSet | None = None
     ) -> Found:
+        return self._top(scores, k, *eligible(self._store, among, barred))
+
+    def _top(self, scores: Scores, k: int, listed: Ints | None, mask: Bools | None) -> Found:
         store = self._store
-        listed, mask = eligible(store, among, barred)
-        if listed is None:
-            return top(scores, PackedRows(store, mask, lambda: self.search), k)
-        return top(scores, ListedRows(store, listed), k)
+        if listed is not None:
+            return top(scores, ListedRows(store, listed), k)
+        if store.sparse is not None:
+            return top(scores, NumberedRows(store, mask), k)
+        return top(scores, PackedRows(store, mask, lambda: self.search), k)
 
     def allows(self, index: Ints, among: Any = None) -> Bools:
         listed, mask = eligible(self._store, among, None)
@@ -313,7 +334,7 @@ class Catalogue(Space):
             frame = frame.with_columns(pl.Series(id_name, store.names.actions(index)))
         with store.undone_on_error(index):
             store.features = replace(self.features, levels=more.levels)
-            store.write(index, Rows(more.numbers, more.codes, index), frame, ids)
+            store.write(index, Rows(more.numbers, more.codes, index, more.sparse), frame, ids)
             resize(self.schema)
         self._shared = ColdPacks(store.numbers)
         if self._search is not None:

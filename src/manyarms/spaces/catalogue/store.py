@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from manyarms import limits
 from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows, RowSet, State
+from manyarms.protocols.data import sparse_from, sparse_state
 from manyarms.spaces.catalogue.names import Names
 from manyarms.tables import Features
 
@@ -62,6 +63,7 @@ class Store(FeatureSource):
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
         self.by_row: Any = [*self.numbers] if len(self.numbers) <= _MOST_VIEWS else self.numbers
         """`numbers`, for taking one row. Ready-made views save a small round a twentieth."""
+        self.sparse = features.sparse
         self.names = Names(features.ids, len(features.numbers))
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
@@ -101,7 +103,7 @@ class Store(FeatureSource):
     def all_rows(self) -> Rows:
         """Every row, as the same object until one changes, so callers can cache by identity."""
         if self._all is None:
-            self._all = Rows(self.numbers, self.codes, np.arange(len(self)))
+            self._all = Rows(self.numbers, self.codes, np.arange(len(self)), self.sparse)
         return self._all
 
     def blocks(self) -> Iterator[Rows]:
@@ -111,9 +113,12 @@ class Store(FeatureSource):
         return self.all_rows()[which]
 
     def take(self, index: Ints) -> Rows:
+        codes = self.codes.take(index, axis=0)
+        if self.sparse is not None:
+            return Rows(self.numbers.take(index, axis=0), codes, index, self.sparse[index])
         if len(index) * self.numbers.shape[1] > _MOST_GATHERED and self._room is None:
-            return _Ungathered(self.numbers, self.codes.take(index, axis=0), index)
-        return Rows(self.numbers.take(index, axis=0), self.codes.take(index, axis=0), index)
+            return _Ungathered(self.numbers, codes, index)
+        return Rows(self.numbers.take(index, axis=0), codes, index)
 
     def table(self, index: Ints | None = None) -> pl.DataFrame:
         """Every column of the rows in `index`, or of all rows."""
@@ -153,6 +158,12 @@ class Store(FeatureSource):
         self.numbers, self.codes = self._room[0][:size], self._room[1][:size]
         self.numbers[index], self.codes[index] = rows.numbers, rows.codes
         self.by_row = self.numbers
+        if self.sparse is not None:
+            from scipy.sparse import vstack
+
+            places = np.arange(size)
+            places[index] = used + np.arange(len(index))
+            self.sparse = vstack([self.sparse, rows.sparse], "csr")[places]
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
         self._all, self.masks = None, {}
@@ -190,6 +201,7 @@ class Store(FeatureSource):
             "ids": np.array(json.dumps(self.names.added)),
             "levels": np.array(json.dumps(self.features.levels)),
             "removed": self.removed.array(),
+            **sparse_state(None if self.sparse is None else self.sparse[index]),
         }
 
     def apply(self, changes: State) -> None:
@@ -201,4 +213,5 @@ class Store(FeatureSource):
             data = changes["frame"].tobytes()
             frame = pl.read_ipc(io.BytesIO(data)) if data else pl.DataFrame()
             ids = None if self.names.numbered else json.loads(str(changes["ids"]))
-            self.write(index, Rows(changes["numbers"], changes["codes"], index), frame, ids)
+            rows = Rows(changes["numbers"], changes["codes"], index, sparse_from(changes))
+            self.write(index, rows, frame, ids)
