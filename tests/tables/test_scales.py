@@ -71,6 +71,7 @@ def test_fractions_beside_percentages_are_refused(rewards, header, plate):
         ((0, 0, 0, 0.4), (55, 80)),
         ((0.2, 0.4), (0.3, 80)),
         ((0.2, 0.4), (1.5, 3)),
+        ((0.02, 0.4), (0, 15)),
         ((0, 1), ("55%", "80%")),
         (("0.2%", "0.4%"), (55, 80)),
         (("", "failed"), ("5 nM", "8 nM")),
@@ -80,6 +81,42 @@ def test_a_poor_plate_is_not_another_scale(one, other, plate):
     values, _ = together(plate("a.csv", *one), plate("b.csv", *other))
     assert len(values[0]) == len(one)
     assert values[1] == [float(str(cell).strip("% nM")) for cell in other]
+
+
+def test_a_third_plate_shows_that_two_are_on_one_scale(plate):
+    poor, good = plate("a.csv", 0.4, 0.3), plate("b.csv", 12, 15)
+    assert together(poor, good, plate("c.csv", 0.2, 5))[1]["count"] == 6
+    with pytest.raises(InputError, match="fractions beside percentages"):
+        together(poor, good, plate("c.csv", 20, 5))
+
+
+def test_many_tiny_fractions_beside_percentages_are_refused(plate):
+    with pytest.raises(InputError, match="fractions beside percentages"):
+        together(plate("a.csv", *[0.02, 0.07] * 4), plate("b.csv", *[3, 12] * 4))
+
+
+@pytest.mark.parametrize(
+    ("cell", "value", "side"),
+    [
+        ("<5", 5, -1),
+        ("< 5", 5, -1),
+        ("≤5", 5, -1),
+        ("<=5%", 5, -1),
+        ("<0,5", 0.5, -1),
+        (">100", 100, 1),
+        ("≥ 1e2", 100, 1),
+        ("< -2", -2, -1),
+    ],
+)
+def test_a_result_at_a_limit_is_read_as_one(cell, value, side, plate):
+    rewards = read_rewards_together([plate("a.csv", 41, cell, "", separator=";")], "yield")[0][0]
+    assert (rewards.values[1], rewards.censored.tolist()) == (value, [0, side, 0])
+
+
+@pytest.mark.parametrize("cell", ["<", "<LOD", "<<5", "5<", "<5-10"])
+def test_a_limit_needs_a_number(cell, plate):
+    with pytest.raises(InputError, match=f"row 3.*'{cell}' is not a number"):
+        together(plate("a.csv", 41, cell))
 
 
 def test_earlier_rewards_get_a_unit_by_being_given_again(plate):

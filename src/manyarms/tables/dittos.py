@@ -74,7 +74,7 @@ def _is_reward(table: Table, name: str, expect: Sequence[str]) -> bool:
     if not mentions([name], expect):
         return False
     try:
-        read_rewards(table, name)
+        read_rewards(table, name, limits=True)
     except InputError:  # one with a slip in it is still no factor
         return bool(table.cells[name].cast(pl.String).str.contains(r"^[-+<>]?\d").any())
     return True

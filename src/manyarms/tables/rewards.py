@@ -1,4 +1,4 @@
-"""A column of rewards: numbers, cells still empty, and tests that failed."""
+"""A column of rewards: numbers, limits such as `<5`, cells still empty, and tests that failed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from manyarms.tables.table import Table, as_text, first, folded, without_unit
 FAILED = ("failed", "fail")
 PENDING = ("pending", "tbd")
 _MOST_UNITS = 100
+_LIMIT = r"^\s*([<≤≦⩽＜]|[>≥≧⩾＞])=?\s*([-+−$€£¥.,]*\d.*)"
 _TRUTH = {"yes": 1.0, "no": 0.0}
 _INITIALS = ({"y": 1.0, "n": 0.0}, {"t": 1.0, "f": 0.0})
 
@@ -30,6 +31,8 @@ class Rewards(NamedTuple):
     """Where the cell says `failed`."""
     started: NDArray[np.bool_]
     """Where the cell says `pending`, rather than being empty."""
+    censored: NDArray[np.int64]
+    """-1 where the cell says that the reward was at most its value, 1 for at least, or else 0."""
     unit: str | None = None
     """As the cells or the header give it."""
 
@@ -43,10 +46,14 @@ class Rewards(NamedTuple):
         return np.isnan(self.values) & ~self.failed
 
 
-def read_rewards(table: Table, column: str) -> Rewards:
-    """Read numbers such as `1,5` and `85%` (which is 85), yes or no, blanks, `NA` and `failed`."""
+def read_rewards(table: Table, column: str, *, limits: bool = False) -> Rewards:
+    """Read numbers such as `1,5` and `85%` (which is 85), yes or no, blanks, `NA` and `failed`.
+
+    With `limits`, also read results at a limit of the measurement, such as `<5` and `≥ 100`.
+    """
     name = table.column(column)
-    values, unread, units = parse_numbers(table, name)
+    plain, censored = _without_signs(table, name) if limits else (table, np.zeros(len(table), int))
+    values, unread, units = parse_numbers(plain, name)
     unit = _one_unit(table, name, units or _units_beside(table, name, values))
     failed = started = np.zeros(len(table), np.bool_)
     if unread.any():
@@ -61,13 +68,24 @@ def read_rewards(table: Table, column: str) -> Rewards:
             raise not_a_number(table, first(unknown), name, remedy)
         failed, started = words.is_in(FAILED).to_numpy(), words.is_in(PENDING).to_numpy()
     check_numbers(table, values, blanks=True)
-    return Rewards(values.cast(pl.Float64).to_numpy(writable=True), failed, started, unit)
+    numbers = values.cast(pl.Float64).to_numpy(writable=True)
+    return Rewards(numbers, failed, started, censored, unit)
+
+
+def _without_signs(table: Table, name: str) -> tuple[Table, NDArray[np.int64]]:
+    """The table with 5 for `<5` in this column, and `Rewards.censored`."""
+    cells = table.cells[name]
+    if cells.dtype != pl.String or not cells.str.contains(_LIMIT).any():
+        return table, np.zeros(len(table), np.int64)
+    is_above = cells.str.extract(_LIMIT).str.contains("[>≥≧⩾＞]")
+    plain = table.cells.with_columns(cells.str.replace(_LIMIT, "$2"))
+    return replace(table, cells=plain), (2 * is_above.cast(pl.Int64) - 1).fill_null(0).to_numpy()
 
 
 def read_rewards_together(
     tables: Sequence[Table], column: str, earlier: Scale | None = None
 ) -> tuple[list[Rewards], Scale]:
-    """Read each table's rewards, and refuse them unless they share one unit and scale.
+    """Read each table's rewards and limits, and refuse them unless they share one unit and scale.
 
     `earlier` is the scale of rewards already held: what this gave before, or `scale_of` them.
     The scale that is returned covers those too.
@@ -78,16 +96,16 @@ def read_rewards_together(
     marks = {separator: mark for separator, mark in seen if separators.count(separator) == 1}
     read, scales = [], []
     for table in tables:
-        rewards = read_rewards(replace(table, usual_mark=marks.get(table.separator)), column)
+        marked = replace(table, usual_mark=marks.get(table.separator))
+        rewards = read_rewards(marked, column, limits=True)
         read.append(rewards)
         if table.sheets is None:
             scales.append(_scale(table, rewards))
         else:
             for sheet in table.sheets.unique(maintain_order=True):
                 part = table.take(np.flatnonzero((table.sheets == sheet).to_numpy()))
-                scales.append(
-                    _scale(part, read_rewards(replace(part, usual_mark=table.decimal_mark), column))
-                )
+                part = replace(part, usual_mark=table.decimal_mark)
+                scales.append(_scale(part, read_rewards(part, column, limits=True)))
     return read, {**common_scale(scales, earlier), "decimal_marks": marks}
 
 

@@ -1,7 +1,6 @@
 """Whether rewards from several sources are in one unit and on one scale."""
 
 from collections.abc import Sequence
-from itertools import permutations
 from typing import TypedDict
 
 import numpy as np
@@ -11,6 +10,8 @@ from manyarms.errors import InputError
 
 # Without a % sign, rewards whose largest is in this range may be percentages.
 _PERCENTAGES = (10, 110)
+# Fewer rewards than this can all be tiny by chance.
+_TELLING = 6
 
 
 class Scale(TypedDict):
@@ -22,6 +23,8 @@ class Scale(TypedDict):
     count: int
     fractions: int
     """How many are strictly between 0 and 1 in size."""
+    tenths: int
+    """How many of those are at least 0.1."""
     largest: float
     """The size of the largest."""
     decimal_marks: dict[str, str]
@@ -37,6 +40,7 @@ def scale_of(rewards: ArrayLike, source: str, unit: str | None = None) -> Scale:
         unit=unit,
         count=len(sizes),
         fractions=int(((sizes > 0) & (sizes < 1)).sum()),
+        tenths=int(((sizes >= 0.1) & (sizes < 1)).sum()),
         largest=float(sizes.max(initial=0)),
         decimal_marks={},
     )
@@ -58,8 +62,10 @@ def common_scale(scales: Sequence[Scale], earlier: Scale | None = None) -> Scale
             f"rewards are in {one['unit']} in {one['source']}, but in {other['unit']} in "
             f"{other['source']}. Convert them to one unit."
         )
-    for small, large in permutations(used, 2):
-        if _may_be_fractions(small, large):
+    # Two small plates can differ by chance, so each is set against all that cannot be fractions.
+    others = [scale for scale in used if scale["unit"] or scale["largest"] > 1]
+    for small in used if others else ():
+        if _may_be_fractions(small, large := _together(others)):
             again = "give them again, in a file of their own, and " if small is earlier else ""
             raise InputError(
                 f"rewards reach only {small['largest']:g} in {small['source']}, but "
@@ -67,12 +73,17 @@ def common_scale(scales: Sequence[Scale], earlier: Scale | None = None) -> Scale
                 "fractions beside percentages. If so, convert them to one scale. If not, "
                 f"{again}put the unit in brackets after the column's name, such as (%)."
             )
-    telling = named[0] if named else max(used, key=lambda scale: scale["largest"])
+    return _together(used)
+
+
+def _together(used: Sequence[Scale]) -> Scale:
+    telling = max(used, key=lambda scale: (bool(scale["unit"]), scale["largest"]))
     return Scale(
         source=telling["source"],
         unit=telling["unit"],
         count=sum(scale["count"] for scale in used),
         fractions=sum(scale["fractions"] for scale in used),
+        tenths=sum(scale["tenths"] for scale in used),
         largest=max(scale["largest"] for scale in used),
         decimal_marks={},
     )
@@ -86,6 +97,7 @@ def _may_be_fractions(small: Scale, large: Scale) -> bool:
     # A poor plate also stays below 1, but it is mostly zeros, or the other has such values too.
     return (
         _PERCENTAGES[0] <= large["largest"] <= _PERCENTAGES[1]
+        and (small["tenths"] > 1 or small["fractions"] >= _TELLING)
         and small["fractions"] > max(1, small["count"] / 2)
         and large["fractions"] <= large["count"] / 10
     )
