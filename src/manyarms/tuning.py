@@ -83,6 +83,8 @@ class Tuning:
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
     context_scale: float = 0.45
     """New contexts explore by themselves."""
+    context_lift: float = 0.0
+    """As `lift`, for an action in contexts unlike those that it has met."""
     usual_rounds: int = 1000
     """The least number of rounds that are taken to be left when no horizon is known."""
     rounds_to_doubt: float = 16.0

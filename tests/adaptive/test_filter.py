@@ -17,6 +17,7 @@ from manyarms.protocols import Contexts, Observations
 
 NOISE = 0.4
 CONSTANT = np.zeros(1, np.int64)
+PLAIN = 1.0, 0.0, 0.0  # the unit, patience and lift of `moments`
 sizes = pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 37])
 
 
@@ -47,7 +48,7 @@ def check(table, features, rare, design, rewards, trials, variances):
     covariance = np.linalg.inv(design.T * trials @ design / NOISE + np.diag(1 / variances))
     mean = covariance @ (design.T * trials @ rewards) / NOISE
     expected = design @ mean, np.vecdot(design @ covariance, design)
-    found = kernels.moments(table.weights, CONSTANT, features, rare, 0.0)[:, :, 0]
+    found = kernels.moments(table.weights, CONSTANT, features, rare, *PLAIN)[:, :, 0]
     np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
@@ -56,7 +57,7 @@ def test_filtering_one_regression_is_exact(size):
     contexts, rewards, trials, variances = numeric(size)
     table, features, rare = filtered(contexts, rewards, trials, variances)
     check(table, features, rare, features, rewards, trials, variances)
-    unmet = kernels.moments(table.weights, CONSTANT + (ITEM << KIND_SHIFT), features, rare, 0.0)
+    unmet = kernels.moments(table.weights, CONSTANT + (ITEM << KIND_SHIFT), features, rare, *PLAIN)
     np.testing.assert_allclose(unmet[:, :, 0], [0 * rewards, features**2 @ variances])
 
 
@@ -74,9 +75,9 @@ def test_a_new_prior_and_forgetting_are_the_same_as_starting_again(size, keep):
 def test_what_was_learnt_is_carried_to_reordered_features(size):
     contexts, rewards, trials, variances = numeric(size, 200)
     table, features, rare = filtered(contexts, rewards, trials, variances)
-    before = kernels.moments(table.weights, CONSTANT, features, rare, 0.0)
+    before = kernels.moments(table.weights, CONSTANT, features, rare, *PLAIN)
     moved = table.carried_to(table.groups[::-1], features, turned := features[:, ::-1].copy())
-    after = kernels.moments(moved.weights, CONSTANT, turned, rare, 0.0)
+    after = kernels.moments(moved.weights, CONSTANT, turned, rare, *PLAIN)
     np.testing.assert_allclose(after, before, atol=1e-3)
 
 

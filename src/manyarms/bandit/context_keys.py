@@ -2,10 +2,11 @@
 
 import math
 import struct
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from manyarms.protocols import Floats
 SLOT = "slot"
 _NUMBERS = (float, int, Real, np.bool_)
 _ONE_NUMBER = struct.Struct("d").pack
+_TEXT, _FLOAT = frozenset({str}), np.dtype(np.float64)
 
 Records = list[Mapping[Any, Any]]
 
@@ -132,6 +134,8 @@ class Keys:
             self.length = self.spans[key].stop
         self.blank: dict[str, Any] = dict.fromkeys([*self.sizes, *self.categories])
         self._lists, self._format = any(self.sizes.values()), f"{self.length}d"
+        # One key is asked for again, since a getter of a lone key gives no tuple.
+        self._values = itemgetter(*self.blank, next(iter(self.blank), None))
 
     def arguments(self) -> list[Any]:
         """The arguments of its constructor, as plain data for JSON."""
@@ -217,7 +221,20 @@ class Keys:
             texts.append(own)
         return Reading(self, np.ndarray((count, self.length), np.float64, data), texts)
 
-    def _packed(self, name: str, values: list[Any]) -> bytes:
+    def read_plain(self, record: dict[Any, Any]) -> tuple[Floats, list[str]] | None:
+        """1 × numbers and the texts of a dict that has every key and no other; or else None."""
+        if len(record) != len(self.blank) or self.array:
+            return None
+        try:
+            values, split = self._values(record), len(self.sizes)
+            texts, numbers = [*values[split:-1]], self._packed("", values[:split])
+        except (KeyError, InputError):
+            return None
+        if not _TEXT.issuperset(map(type, texts)):
+            return None
+        return np.ndarray((1, self.length), _FLOAT, bytearray(numbers)), texts
+
+    def _packed(self, name: str, values: Sequence[Any]) -> bytes:
         """The values of the keys of numbers, as float64s."""
         try:
             if not self._lists and math.hypot(*values) <= limits.MAGNITUDE:

@@ -11,9 +11,10 @@ import numpy as np
 from manyarms import limits
 from manyarms.bandit.context_keys import SLOT, Keys, Reading, as_records, is_missing
 from manyarms.errors import InputError
-from manyarms.protocols import Contexts, Floats, Schema
+from manyarms.protocols import Codes, Contexts, Floats, Schema
 
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _CODE = np.dtype(np.float64), np.dtype(np.int32)
+_NO_CODES = np.empty((1, 0), _CODE)
 LISTED_LEVELS = 1024
 """Under a flexible model, a category's first levels are numbered, and later ones are hashed."""
 _CODES = 2**31 - 1
@@ -41,6 +42,8 @@ class ContextCoder:
         places = {key: at for at, key in enumerate(keys.categories)}
         self._places = [(places[key], known) for key, known in self.levels.items()]
         self._whole = self.length == keys.length and len(self.levels) == len(places)
+        in_order = [*self.levels] == [*places] and (np.diff(self._columns) > 0).all()
+        self._as_read = self._whole and in_order and not self.empty
 
     @classmethod
     def shaped_like(cls, name: str, given: Any, slots: bool) -> "ContextCoder":
@@ -78,6 +81,29 @@ class ContextCoder:
             if self.length and math.hypot(*numbers.tolist()) <= limits.MAGNITUDE:
                 return numbers
         return None
+
+    def one(self, context: Any, observed: bool) -> tuple[Floats, Codes, list[Any]] | None:
+        """`read` and `code` in one quick step, for a plain context that brings nothing new.
+
+        It gives 1 × numbers, 1 × codes and a `Reading`'s texts, or else None.
+        """
+        if not self._as_read:
+            return None
+        if type(context) is not dict:
+            numbers = None if self.levels else self.vector(context)
+            return None if numbers is None else (numbers[None], _NO_CODES, [])
+        if (read := self.keys.read_plain(context)) is None:
+            return None
+        numbers, texts = read
+        if not texts:
+            return numbers, _NO_CODES, []
+        codes: list[Any] = [*map(dict.get, self.levels.values(), texts)]
+        if None in codes:
+            for at, known in self._places:
+                codes[at] = self._unlisted(known, at, texts[at], None)
+            if observed and -1 in codes:
+                return None
+        return numbers, np.array([codes], _CODE), [texts]
 
     def read(
         self, name: str, given: Any, count: int, slots: list[int] | None, stored: bool = False

@@ -11,7 +11,7 @@ from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
-from manyarms.bandit.quick import has_quick_way, quick_draw
+from manyarms.bandit.quick import NamedRounds, has_quick_way, quick_draw
 from manyarms.bandit.searching import pruning_plan, reusable
 from manyarms.bandit.streams import stream_keys
 from manyarms.bandit.summary import Outlook
@@ -100,9 +100,11 @@ class Engine:
         )
         numeric = not (coder.levels or schema.levels or schema.sparse)
         plain = numeric and not self.plan.once and has_quick_way(self.space)
+        at_once = self._learner_options == (1, None)
+        self.named = NamedRounds.of(self.rule, posterior, self.space, coder, self.plan, at_once)
         if plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)
-            self.quick_learner = posterior if self._learner_options == (1, None) else None
+            self.quick_learner = posterior if at_once else None
 
     @property
     def fixed(self) -> bool:

@@ -151,10 +151,12 @@ class Log:
         """The arguments of a log that carries on from this one."""
         return {"results": np.array(self.results), "trials": np.array(float(self.trials))}
 
-    def one(self, found: Any, context: Floats | None, reward: float | None = None) -> None:
+    def one(
+        self, found: Any, context: Floats | None, reward: float | None = None, texts: Any = None
+    ) -> None:
         """One choice, or one trial if it has a reward: a round's quick way.
 
-        `found` is a row number or a float64 point.
+        `found` is a row number or a float64 point. `texts` is as a `Reading` has it.
         """
         if type(found) is int:
             self._index.append(found)
@@ -163,7 +165,7 @@ class Log:
             self._numbers += found.tobytes()
             flag = _FEATURES + _UNNUMBERED
         if context is not None:
-            self._contexts.add(context, None, 1, 1)
+            self._contexts.add(context, texts, 1, 1)
             flag += _CONTEXT
         if reward is None:
             self._flags.append(flag + CHOSE)

@@ -133,7 +133,11 @@ class Bandit:
         engine, lock = self.engine, self.lock
         lock.acquire()  # a `with` block here costs a twentieth of a small round
         try:
-            quick = engine.quick_draw
+            quick, named = engine.quick_draw, engine.named
+            if named and among is None and exclude is None and candidates is None:  # noqa: SIM102
+                if chosen := named.choose(engine.log, engine.key, engine.decisions, context):
+                    engine.decisions += 1
+                    return chosen[0]
             if among is not None and not engine.quick_among:
                 quick = None
             if quick is not None and exclude is None and candidates is None:
@@ -241,12 +245,15 @@ class Bandit:
         engine, lock = self.engine, self.lock
         lock.acquire()
         try:
-            quick = engine.quick_learner
-            if plain and quick is not None and slot is None and trials is None:
-                least, most, binary = engine.accepted
-                sound = least <= reward <= most and (not binary or reward in (0.0, 1.0))
+            quick, named = engine.quick_learner, engine.named
+            least, most, binary = engine.accepted
+            sound = plain and least <= reward <= most and (not binary or reward in (0.0, 1.0))
+            sound = sound and slot is None and trials is None
+            if sound and named and named.observe(engine.log, action, reward, context):
+                return
+            if sound and quick is not None:
                 numbers = None if context is None else engine.coder.vector(context)
-                if sound and (numbers is not None or (context is None and not engine.coder.length)):
+                if numbers is not None or (context is None and not engine.coder.length):
                     row, features = engine.space.locate(action)
                     if row >= 0 or not engine.counted:
                         quick.update_one(row, features, reward, numbers)

@@ -94,10 +94,14 @@ class ContextFeatures:
         categories = self.levels[KEYS, : key_count(self.levels)] >> 32
         return np.concatenate([np.arange(len(self.scale)), len(self.scale) + categories])
 
+    @cached_property
+    def encoder(self) -> kernels.Encoder:
+        terms = self.levels, self.stretch, self.knots, self.projection, self.centre
+        return kernels.Encoder(self.scale.units, self.scale.ranks, *terms)
+
     def _encoded(self, contexts: Contexts) -> tuple[Floats, Ints, Floats]:
         numbers, codes = plain(contexts.numbers, np.float64), plain(contexts.codes, np.int32)
-        terms = self.levels, self.stretch, self.knots, self.projection, self.centre
-        return kernels.encode(numbers, codes, self.scale.units, self.scale.ranks, *terms)
+        return kernels.encode(self.encoder, numbers, codes)
 
     def encode(self, contexts: Contexts) -> tuple[Floats, Ints]:
         """The features, and the key of each category's level if that is rare, or else -1."""

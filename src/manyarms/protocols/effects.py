@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from manyarms.protocols.data import Contexts, Floats, Ints, Rows, Stream
+from manyarms.protocols.data import Codes, Contexts, Floats, Ints, Rows, Stream
 from manyarms.protocols.model import Posterior
 from manyarms.protocols.score import Scores
 
@@ -34,6 +34,8 @@ class Spread(NamedTuple):
     """A variance added to the prior of own effects."""
     patience: float = 0.0
     """A rare level of a context, such as a user, strays fully only after more visits than this."""
+    context_lift: float = 0.0
+    """Standard deviations added to what the context changes of an action's own effect."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +95,16 @@ class EffectsPosterior(Posterior):
     @abstractmethod
     def draw_line(self, scale: float, key: int, number: int) -> Floats | None:
         """A quick draw with `scale` for every spread, or None unless it is just linear weights."""
+
+    def draw_names(
+        self, spread: Spread, key: int, number: int, numbers: Floats, codes: Codes
+    ) -> Floats | None:
+        """A quick `draw_with` in one context: every action's score, up to a constant.
+
+        None unless the actions are a short list of names. The context's arrays are not checked.
+        """
+        return None
+
+    def learn_name(self, row: int, reward: float, numbers: Floats, codes: Codes) -> bool:
+        """A quick `update` with one trial, likewise. False if it did nothing."""
+        return False

@@ -1,6 +1,7 @@
 """The default model's rule, which suits how it explores to the job."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyarms.protocols import EffectsPosterior, Experience, Floats, Model, Posterior, Spread
+from manyarms.protocols import EffectsPosterior, Experience, Floats, Model, Plan, Posterior, Spread
 from manyarms.protocols.overrides import trusted
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
 from manyarms.rules.thompson import Thompson
@@ -54,6 +55,11 @@ class Auto(Rule):
             return Thompson().quick_draw(posterior, size)
         return partial(_line, posterior, TUNING.rounds_to_doubt * size / 4)
 
+    def quick_spread(self, posterior: Posterior, plan: Plan) -> Callable[[int], Spread] | None:
+        if not isinstance(posterior, EffectsPosterior):
+            return None
+        return partial(_present_spread, posterior, -1.0 if plan.minimize else 1.0, plan.horizon)
+
 
 def default_rule(model: Model) -> Rule:
     return Auto() if model.learns_prior else Thompson()
@@ -62,6 +68,12 @@ def default_rule(model: Model) -> Rule:
 @trusted
 def _line(posterior: EffectsPosterior, last: float, key: int, number: int, _: Any) -> Floats | None:
     return posterior.draw_line(TUNING.eager_scale, key, number) if number < last else None
+
+
+def _present_spread(
+    posterior: EffectsPosterior, sign: float, horizon: int | None, actions: int
+) -> Spread:
+    return _spread(posterior.experience(), sign, horizon, actions)
 
 
 @lru_cache(maxsize=8)
@@ -93,6 +105,7 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
         dome=sign * t.dome * (actions == np.inf),
         doubt=doubt,
         patience=_VISITS_TO_EXPLORE,
+        context_lift=sign * t.context_lift,
     )
 
 

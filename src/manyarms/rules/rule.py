@@ -15,11 +15,13 @@ from manyarms.protocols import (
     Floats,
     Found,
     Ints,
+    Plan,
     Posterior,
     Rows,
     RowSet,
     Scores,
     Space,
+    Spread,
     Stream,
 )
 from manyarms.protocols.overrides import is_trusted, trusted
@@ -183,6 +185,10 @@ class Rule:
 
     def quick_draw(self, posterior: Posterior, size: float) -> QuickDraw | None:
         """A lean twin of `scorer`, for single choices from all of a space of `size` actions."""
+        return None
+
+    def quick_spread(self, posterior: Posterior, plan: Plan) -> Callable[[int], Spread] | None:
+        """Another, if `scorer` is `draw_with` under a spread: that, from the number of actions."""
         return None
 
 

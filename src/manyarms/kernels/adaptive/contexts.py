@@ -41,22 +41,25 @@ class Weights(NamedTuple):
     sparse_prior: Floats
 
 
-@kernel
-def encode(
-    numbers: Floats,
-    codes: Codes,
-    units: Floats,
-    ranks: Floats,
-    levels: Ints,
-    stretch: Floats,
-    knots: Floats,
-    projection: Floats,
-    centre: Floats,
-) -> tuple[Floats, Ints, Floats]:
-    """Each context's features, rare levels and coordinates; see `ContextFeatures`.
+class Encoder(NamedTuple):
+    """The arrays of `manyarms.features.contexts.ContextFeatures`."""
 
-    A level's key is its column << 32, plus its code. `knots` is coordinates × knots.
+    units: Floats
+    ranks: Floats
+    levels: Ints
+    stretch: Floats
+    knots: Floats
+    projection: Floats
+    centre: Floats
+
+
+@kernel
+def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Ints, Floats]:
+    """Each context's features, rare levels and coordinates.
+
+    A level's key is its column << 32, plus its code.
     """
+    units, ranks, levels, stretch, knots, projection, centre = encoder
     count, dim, width = len(codes), units.shape[1], len(stretch)
     features, places = np.zeros((count, len(centre))), np.zeros((count, width))
     rare, near = np.empty(codes.shape, np.int64), np.empty(knots.shape[1])
@@ -134,10 +137,19 @@ def _visits(weights: Weights, level: int) -> float:
 
 
 @kernel
-def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience: float) -> Floats:
-    """2 × contexts × keys: the mean and variance of each action feature's effect.
+def moments(
+    weights: Weights,
+    keys: Ints,
+    contexts: Floats,
+    rare: Ints,
+    unit: float,
+    patience: float,
+    lift: float,
+) -> Floats:
+    """2 × contexts × keys: the mean and variance of each action feature's effect, times `unit`.
 
-    A rare level's variance counts in full only once its visits are well over `patience`.
+    A rare level's variance counts in full only once its visits are well over `patience`. Each mean
+    is raised by `lift` standard deviations.
     """
     out = np.empty((2, len(contexts), len(keys)))
     squares, unmet = np.empty((1, contexts.shape[1])), np.empty(len(weights.prior))
@@ -166,6 +178,9 @@ def moments(weights: Weights, keys: Ints, contexts: Floats, rare: Ints, patience
                     out[0, row, place] += weights.sparse[cell, MEAN]
                     variance = weights.sparse[cell, VARIANCE]
                 out[1, row, place] += share * variance
+        for place in range(len(keys)):
+            out[0, row, place] = unit * (out[0, row, place] + lift * math.sqrt(out[1, row, place]))
+            out[1, row, place] *= unit * unit
     return out
 
 

@@ -14,6 +14,7 @@ from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.index import key_count, slots_of
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
+from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Observations
 
@@ -66,13 +67,12 @@ class Contextual:
 
     def moments_in(
         self, contexts: Contexts, score_unit: float, patience: float
-    ) -> Callable[[Ints], Floats]:
-        """A function from action features' keys to 2 × contexts × keys: the means and variances
-        of their effects, in scores that each span `score_unit` of reward."""
+    ) -> Callable[[Ints, float], Floats]:
+        """A function from action features' keys and a lift to 2 × contexts × keys: the means and
+        variances of their effects, in scores that each span `score_unit` of reward."""
         (features, rare), weights = self.features.encode(contexts), self.table.weights
-        ratio = self.unit / score_unit
-        scales: Floats = np.array([ratio, ratio * ratio])[:, None, None]
-        return lambda keys: scales * kernels.moments(weights, keys, features, rare, float(patience))
+        given = features, rare, self.unit / score_unit, float(patience)
+        return lambda keys, lift: kernels.moments(weights, keys, *given, float(lift))
 
     @classmethod
     def fit(
@@ -153,14 +153,17 @@ class Contextual:
         if self.keep < _FADE_STEP:
             self.table, self.keep = self.table.with_prior(self.table.priors[0], self.keep), 1.0
 
+    def scales_under(self, likelihood: Likelihood) -> Floats:
+        """`scales`, ready for the filter."""
+        self.scales[kernels.RATIO] = (likelihood.unit / self.unit) ** 2
+        return self.scales
+
     def learn(self, results: Observations, shared: SharedEffects) -> Floats:
         """Filter results, and pool what the context does not explain. Gives the pool's changes."""
         assert results.contexts is not None
         rows, (contexts, rare) = results.rows, self.features.encode(results.contexts)
         keys, values = action_features(shared.columns, rows)
         self.table = self.table.with_room(keys.ravel(), np.count_nonzero(rare >= 0) * keys.shape[1])
-        self.scales[kernels.RATIO] = (shared.likelihood.unit / self.unit) ** 2
-        learn = partial(
-            kernels.learn, self.table.weights, keys, values, contexts, rare, self.scales
-        )
+        scales = self.scales_under(shared.likelihood)
+        learn = partial(kernels.learn, self.table.weights, keys, values, contexts, rare, scales)
         return shared.record_with(learn, results, shared.fitted(rows))

@@ -75,14 +75,29 @@ class Knowledge:
         self.seen += len(results)
         self.schedule.count += len(results)
 
+    def may_refit_on(self, reward: float) -> bool:
+        gap = reward - self.rewards.mean
+        return self.schedule.wants_refit(self.rewards.scatter + gap * gap, 1)
+
+    def count_one(self, reward: float) -> None:
+        """Count a trial in a context, which the filter has taken up already."""
+        self.rewards.add_one(reward, 1.0, self.said_binary)
+        self.seen += 1
+        self.in_context += 1
+        self.schedule.count += 1
+
+    def remember(self, results: Observations) -> None:
+        """Put results with contexts in the window."""
+        self.window.append(results)
+        if len(self.window) > 2 * WINDOW or len(results) > 1:
+            self.window = [self._recent()]
+
     def _take(self, results: Observations, schema: Schema, left: int) -> None:
         """Learn one part of an update, of which `left` results are still to come."""
         self._count(results)
         if results.contexts is not None:
             self.in_context += len(results)
-            self.window.append(results)
-            if len(self.window) > 2 * WINDOW or len(results) > 1:
-                self.window = [self._recent()]
+            self.remember(results)
         if self.contextual is None:
             changes = self.shared.record(results)
         else:

@@ -12,7 +12,9 @@ from manyarms.models.adaptive import arrays, draws
 from manyarms.models.adaptive.calibration import FEWEST_CHECKED, Calibration
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.line import Line
+from manyarms.models.adaptive.names import Names
 from manyarms.protocols import (
+    Codes,
     Contexts,
     EffectsPosterior,
     Experience,
@@ -46,6 +48,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         with one_blas_thread():
             self._schema, self._known = schema, Knowledge.start(schema, binary)
         self._line: Line | None = None
+        self._names: Names | None = None
         self._calibration = Calibration()
         self._limit_draws()
 
@@ -76,6 +79,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
 
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:
         """Pool what the quick way has queued, make the change, and see if it still applies."""
+        self._close_names()
         with one_blas_thread():
             if self._line is not None and len(queued := self._line.queued()):
                 self._known.take_absorbed(queued)
@@ -84,10 +88,12 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self._limit_draws()
 
     def state(self) -> State:
+        self._close_names()
         return arrays.to_state([self._known, self._line, self._calibration, self.seen])
 
     def restore(self, state: State) -> None:
         self._known, self._line, self._calibration, self.seen = arrays.from_state(state)
+        self._names = None
         self._limit_draws()
 
     # The quick way, while the model is a line and nothing more
@@ -115,6 +121,30 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     def ellipsoid(self) -> tuple[Floats, Floats]:
         assert self._line is not None
         return self._line.ellipsoid()
+
+    # The quick way, for a list of names in a context
+
+    def _open_names(self) -> Names | None:
+        self._names = Names.of(self._known, self._schema)
+        return self._names
+
+    def _close_names(self) -> None:
+        if self._names is not None:
+            self._names.close()
+            self._names = None
+
+    def draw_names(
+        self, spread: Spread, key: int, number: int, numbers: Floats, codes: Codes
+    ) -> Floats | None:
+        names = self._names or self._open_names()
+        return None if names is None else names.draw(spread, key, number, numbers, codes)
+
+    def learn_name(self, row: int, reward: float, numbers: Floats, codes: Codes) -> bool:
+        names = self._names or self._open_names()
+        if names is None or not names.learn(row, reward, numbers, codes):
+            return False
+        self.seen += 1
+        return True
 
     # Draws
 

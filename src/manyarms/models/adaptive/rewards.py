@@ -20,13 +20,18 @@ class Rewards:
     def add(self, rewards: Floats, weights: Floats, counts: bool) -> None:
         """`counts` says that the rewards are rates of success."""
         if len(rewards) == 1:
-            mean, weight, scatter = float(rewards[0]), float(weights[0]), 0.0
-            self.binary &= counts or mean in (0.0, 1.0)
-        else:
-            offsets, weight = rewards - rewards[0], float(weights.sum())
-            shift = float(weights @ offsets) / weight
-            mean, scatter = float(rewards[0]) + shift, float(weights @ (offsets - shift) ** 2)
-            self.binary &= counts or bool(((rewards == 0) | (rewards == 1)).all())
+            self.add_one(float(rewards[0]), float(weights[0]), counts)
+            return
+        offsets, weight = rewards - rewards[0], float(weights.sum())
+        shift = float(weights @ offsets) / weight
+        self.binary &= counts or bool(((rewards == 0) | (rewards == 1)).all())
+        self._merge(float(rewards[0]) + shift, weight, float(weights @ (offsets - shift) ** 2))
+
+    def add_one(self, reward: float, weight: float, counts: bool) -> None:
+        self.binary &= counts or reward in (0.0, 1.0)
+        self._merge(reward, weight, 0.0)
+
+    def _merge(self, mean: float, weight: float, scatter: float) -> None:
         gap, total = mean - self.mean, self.weight + weight
         self.scatter += scatter + gap * gap * (weight * self.weight / total)
         self.mean, self.weight = self.mean + gap * (weight / total) if self.weight else mean, total

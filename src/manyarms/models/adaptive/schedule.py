@@ -21,9 +21,9 @@ class Schedule:
     information_at_fit: float = 0.0
     """Both are as of the last refit that had news, and so fitted the shared variances."""
 
-    def wants_refit(self, scatter: float) -> bool:
-        """Early, if the rewards' `scatter` has doubled: their scale is then out of date."""
-        return self.count >= self.refit_due or scatter > 2 * self.scatter_at_refit
+    def wants_refit(self, scatter: float, more: int = 0) -> bool:
+        """After `more` results. Early, if the rewards' `scatter` has doubled: scales are stale."""
+        return self.count + more >= self.refit_due or scatter > 2 * self.scatter_at_refit
 
     def has_news(self, information: float, scatter: float) -> bool:
         """Whether the information has grown, or the count or the rewards' variance fourfold."""
