@@ -1,4 +1,7 @@
-"""Polars in a forked process, where it would wait for ever on threads that were not copied."""
+"""Calls in fresh interpreters: to use every core, and for Polars in a forked process.
+
+There Polars would wait for ever on threads that were not copied.
+"""
 
 import os
 import pickle
@@ -7,7 +10,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
+
+from manyarms.threads import thread_count
 
 Answer = TypeVar("Answer")
 
@@ -30,6 +37,35 @@ class _Helper:
         if error is not None:
             raise error
         return answer
+
+    def close(self) -> None:
+        with self._lock:
+            process, self._process = self._process, None
+        if process is not None:
+            process.kill()  # a fork of ours may hold its input open
+            process.communicate()
+
+
+class Processes(ThreadPoolExecutor):
+    """An executor with a process for each core. It is safe in any script, notebook or fork.
+
+    Functions, arguments and answers are pickled, so a function must be importable.
+    """
+
+    def __init__(self, count: int | None = None) -> None:
+        super().__init__(count or thread_count(), "manyarms")
+        self._helpers: dict[int, _Helper] = {}
+
+    def submit(self, fn: Callable[..., Answer], /, *args: Any, **kwargs: Any) -> Future[Answer]:
+        return super().submit(self._call, partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait, cancel_futures=cancel_futures)
+        for helper in self._helpers.values() if wait else ():
+            helper.close()
+
+    def _call(self, work: Callable[[], Any]) -> Any:
+        return self._helpers.setdefault(threading.get_ident(), _Helper()).call(work, ())
 
 
 _helper: _Helper | None = None
@@ -54,6 +90,7 @@ def _start() -> Any:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ["MANYARMS_THREADS"] = "1"  # the other cores have processes of their own
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     while True:
         outcome: tuple[Any, Exception | None]
