@@ -21,6 +21,11 @@ class Tuning:
     pairs: float = 0.3
     triples: float = 0.15
     """Each order of interaction between factors explains less than the one before."""
+    sparse: float = 0.4
+    """Of the line in sparse columns, such as fingerprints, shared evenly between their blocks."""
+    described: float = 0.85
+    """The share of a level's effect that its descriptors or its molecule can explain."""
+    descriptor_reach: float = 1.5
     noise: float = 0.05
     """Until repeats measure it, noise is taken to be half of a residual."""
     variance_sd: float = 1.3

@@ -12,7 +12,12 @@ def keys_of(rows: Rows) -> Ints:
     """Each row's number, or a negative hash of its features if it has none."""
     keys = np.array(rows.index, np.int64)
     if len(keys) and keys[keys.argmin()] < 0:
-        bits = np.ascontiguousarray(rows.numbers + 0.0, np.float64).view(np.int64)
+        numbers = rows.numbers
+        if rows.sparse is not None:  # one projection tells such rows apart
+            numbers = np.c_[
+                numbers, rows.sparse @ np.sin(np.arange(1.0, 1 + rows.sparse.shape[1]) ** 2)
+            ]
+        bits = np.ascontiguousarray(numbers + 0.0, np.float64).view(np.int64)
         hash_rows(bits, np.array(rows.codes, np.int32, order="C"), keys)
     return keys
 

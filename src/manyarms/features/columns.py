@@ -5,7 +5,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from manyarms.features.likeness import Likeness
 from manyarms.features.scale import Scale
+from manyarms.features.sparse import SparseScale
 from manyarms.kernels.adaptive.numbers import nearest_steps
 from manyarms.kernels.compiler import plain
 from manyarms.kernels.random import normals
@@ -14,11 +16,10 @@ from manyarms.protocols import Codes, Floats, Ints, Rows, Schema, Stream
 MOST_CURVED = 512
 """Beyond this many continuous columns, no amount of data tells a curve from a line."""
 _SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
+_SURVEYED_SPARSE = 4096  # rows; they set only a centre and a unit for each block
 _FEW_STEPS = 8  # a table learns so few values as fast as a curve does
 _MOST_STEPS, _MOST_STEPPED = 32, 64  # values of a column, and columns: these bound the tables
 _AXES, _CORNERS = 8, 256  # a category's coordinates in the curve, and its distinct points there
-# Shares of variance by length scale, on a range of 1: a trend, a bend and a bump.
-_LIKENESS = ((0.5, 0.7), (0.35, 0.25), (0.15, 0.08))
 
 
 @cache
@@ -28,13 +29,6 @@ def _corners() -> Floats:
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     points[:_AXES], points[-1] = np.eye(_AXES), 0
     return points
-
-
-def _likeness(steps: Floats) -> Floats:
-    """Levels are placed half way between rank and value, which suits even and log steps alike."""
-    places = ((steps - steps[0]) / (steps[-1] - steps[0]) + np.linspace(0, 1, len(steps))) / 2
-    gaps = places[:, None] - places
-    return np.asarray(sum(share * np.exp(-((gaps / reach) ** 2) / 2) for share, reach in _LIKENESS))
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,9 @@ class Columns:
     """Whether the standard values of every row are linear in its raw ones."""
     size: int
     """How many actions the space had; 0 if they are points."""
+    sparse: SparseScale | None = None
+    described: tuple[tuple[int, Likeness], ...] = ()
+    """The categories whose levels have descriptions."""
 
     @classmethod
     def of(cls, schema: Schema) -> "Columns":
@@ -67,7 +64,19 @@ class Columns:
         stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))
         steps = tuple(np.unique(numbers[:, column]).astype(np.float64) for column in stepped)
         scale = Scale.of(numbers, ranked=schema.size is not None)
-        return cls(scale, stepped, steps, schema.levels, scale.is_affine_on(ends), schema.size or 0)
+        sparse = None
+        if widths := [block.width for block in schema.sparse]:
+            sparse = SparseScale.of(schema.source.sample(_SURVEYED_SPARSE).sparse, widths)
+        described = tuple((at, Likeness.of(it)) for at, it in sorted(schema.descriptions.items()))
+        affine = scale.is_affine_on(ends)
+        return cls(
+            scale, stepped, steps, schema.levels, affine, schema.size or 0, sparse, described
+        )
+
+    @property
+    def relate_actions(self) -> bool:
+        """Whether there are any, so that one action can say something of another."""
+        return bool(len(self.sources)) or self.sparse is not None
 
     @cached_property
     def continuous(self) -> Ints:
@@ -95,10 +104,11 @@ class Columns:
         return (*self.category_levels, *map(len, self.steps))
 
     @cached_property
-    def likeness(self) -> dict[int, Floats]:
+    def likeness(self) -> dict[int, Likeness]:
         """By factor, the correlation between levels, where they are more than equal or not."""
-        first = len(self.category_levels)
-        return {first + n: _likeness(steps) for n, steps in enumerate(self.steps) if len(steps) > 2}
+        stepped = enumerate(self.steps, len(self.category_levels))
+        likeness = {at: known.padded(self.levels[at]) for at, known in self.described}
+        return likeness | {at: Likeness.of_steps(steps) for at, steps in stepped if len(steps) > 2}
 
     @cached_property
     def sources(self) -> Ints:

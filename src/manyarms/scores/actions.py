@@ -77,7 +77,10 @@ class Shared(Scores):
         weights[:, columns.continuous] = effects.polynomial[:, 1:]
         if self.shift is not None:
             weights += self.shift[:, 1:]
-        return Weights(weights * columns.scale.slope) if weights.size else None
+        weights *= columns.scale.slope
+        if effects.sparse is not None:
+            weights = np.hstack([weights, effects.sparse])
+        return Weights(weights) if weights.size else None
 
 
 @dataclass(frozen=True)

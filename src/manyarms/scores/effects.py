@@ -57,7 +57,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Effects(Scores):
-    """n scores: a polynomial in the continuous columns, plus tables by factor, plus a curve."""
+    """n scores: the sum of a polynomial, tables by factor, a curve and a line in sparse columns."""
 
     columns: Columns
     polynomial: Floats
@@ -66,6 +66,8 @@ class Effects(Scores):
     fine: Packed | None = None
     """One more set of tables, the same in all n."""
     curve: Curve | None = None
+    sparse: Floats | None = None
+    """n × the raw sparse columns."""
 
     @staticmethod
     def tables_of(terms: Terms, table: Floats) -> Packed | None:
@@ -79,12 +81,14 @@ class Effects(Scores):
         curve, tables = self.curve, None if self.tables is None else self.tables[which]
         if curve is not None:
             curve = replace(curve, bumps=curve.bumps[which], waves=curve.waves[which])
-        return Effects(self.columns, self.polynomial[which], tables, self.fine, curve)
+        sparse = None if self.sparse is None else self.sparse[which]
+        return Effects(self.columns, self.polynomial[which], tables, self.fine, curve, sparse)
 
     def __neg__(self) -> "Effects":
         tables, fine = (None if part is None else -part for part in (self.tables, self.fine))
         curve = self.curve and replace(self.curve, bumps=-self.curve.bumps, waves=-self.curve.waves)
-        return Effects(self.columns, -self.polynomial, tables, fine, curve)
+        sparse = None if self.sparse is None else -self.sparse
+        return Effects(self.columns, -self.polynomial, tables, fine, curve, sparse)
 
     @cached_property
     def squares(self) -> bool:
@@ -104,6 +108,7 @@ class Effects(Scores):
         """About how many weights it takes to score a row."""
         bumps = 0 if self.curve is None else self.curve.bumps.shape[1] + self.curve.waves.shape[1]
         terms = sum(len(part.terms) for part in self._lookups)
+        terms += self.columns.sparse.entries if self.columns.sparse else 0
         return int(self.polynomial.shape[1] + terms + _WEIGHTS_A_CORRELATION * bumps)
 
     def _factors(self, rows: Rows) -> Rows:
@@ -119,6 +124,8 @@ class Effects(Scores):
             factors = self._factors(rows)
             for part in lookups:
                 values += part.values(factors)
+        if self.sparse is not None and rows.sparse is not None:
+            values += (rows.sparse @ self.sparse.T).T
         if self.curve is not None:
             values += self.curve.values(self.columns.positions(rows))
         return values
@@ -126,7 +133,7 @@ class Effects(Scores):
     @property
     def only_tables(self) -> bool:
         others = self.fine is not None or self.curve is not None or self.polynomial.shape[1] > 1
-        return self.tables is not None and not others
+        return self.tables is not None and self.sparse is None and not others
 
     def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
         """`Packed.top_of_block`, for effects that are `only_tables`."""

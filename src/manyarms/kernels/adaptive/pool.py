@@ -13,7 +13,7 @@ from manyarms.kernels.random import normal, start, uniform
 from manyarms.protocols import Codes, Floats, Ints
 
 WEIGHT, MEAN, SCATTER, REPEATS, CARRIED, SHARE, TARGET, NOISE, EXCESS, FITTED = range(10)
-STATISTICS = 10
+DOUBT, SPARSE_ROW, STATISTICS = 10, 11, 12
 """An entry's statistics; see `manyarms.models.adaptive.pool`."""
 POOLED, TRUST, FLOOR, UNSEEN, INFLATION, RESIDUAL, WILD_LOW, WILD_HIGH = range(8)
 """The places of the fields of `manyarms.models.adaptive.likelihood.Noise`."""
@@ -54,7 +54,7 @@ def _retarget(own: Floats, warp: Floats, noise: Floats) -> None:
     reach -= interpolate(mean - error, warp[0], warp[1])
     own[TARGET] = min(max(interpolate(mean, warp[0], warp[1]), -1e6), 1e6)
     measured = noise[INFLATION] * reach * reach / 4
-    own[NOISE] = min(measured + noise[UNSEEN] / weight, _UNMEASURED)
+    own[NOISE] = min(measured + noise[UNSEEN] / weight + own[DOUBT], _UNMEASURED)
     own[EXCESS] = 0.0 if noise[WILD_LOW] <= mean <= noise[WILD_HIGH] else own[TARGET] ** 2
 
 
@@ -99,8 +99,8 @@ def _describe(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> Non
     for column in range(len(codes)):
         entries.codes[slot, column] = codes[column]
     own = entries.statistics[slot]
-    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = 0.0
-    own[NOISE], own[FITTED] = _UNMEASURED, math.nan
+    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = own[DOUBT] = 0.0
+    own[NOISE], own[FITTED], own[SPARSE_ROW] = _UNMEASURED, math.nan, -1.0
 
 
 @inner

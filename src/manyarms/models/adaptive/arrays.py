@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from manyarms.models.adaptive.calibration import Calibration
 from manyarms.models.adaptive.knowledge import Knowledge
@@ -25,13 +26,22 @@ def _records(*hints: Any) -> dict[str, Any]:
 
 _CLASSES = _records(Knowledge, Line, Calibration, Dense, Dual, Sparse)
 _CLASSES |= {"list": lambda *items: [*items], "tuple": lambda *items: items}
+_CLASSES["csr_array"] = lambda data, indices, starts, shape: csr_array(
+    (data, indices, starts), (*shape,)
+)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, csr_array):
+        return value.data, value.indices, value.indptr, [*value.shape]
+    return [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
 
 
 def to_state(root: list[Any]) -> State:
     """An array for each array in `root`, and a JSON list of the objects that hold them."""
     state: State = {}
     objects: list[Any] = []
-    places: dict[int, int] = {}
+    places: dict[int, tuple[int, Any]] = {}  # with the object, so that its id is not reused
 
     def describe(value: Any) -> Any:
         if value is None or isinstance(value, bool | int | float | np.generic):
@@ -40,12 +50,9 @@ def to_state(root: list[Any]) -> State:
             state[name := str(len(state))] = value.copy("A")
             return name
         if id(value) not in places:
-            parts = (
-                [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
-            )
-            objects.append([type(value).__name__, *map(describe, parts)])
-            places[id(value)] = len(objects) - 1
-        return [places[id(value)]]
+            objects.append([type(value).__name__, *map(describe, _parts(value))])
+            places[id(value)] = len(objects) - 1, value
+        return [places[id(value)][0]]
 
     describe(root)
     return state | {"objects": np.frombuffer(json.dumps(objects).encode(), np.uint8)}

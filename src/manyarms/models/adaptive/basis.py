@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from manyarms.features.matern import WAVES, matern
+from manyarms.features.sparse import Centred
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.linalg import cholesky, whitener
 from manyarms.models.adaptive.prior import CURVE, LINE, MAIN, SQUARES, Encoded, Prior
@@ -16,12 +17,12 @@ from manyarms.scores.lookups import Terms
 
 
 class Design:
-    """The matrix from weights to the scores of some rows: dense columns, then the tables' cells."""
+    """The matrix from weights to the scores of some rows: dense and sparse columns, then cells."""
 
     def __init__(self, dense: Floats, terms: Terms, rows: Encoded) -> None:
         cells = terms.cells(rows.codes).ravel()
         starts = np.arange(len(dense) + 1, dtype=np.int32) * len(terms)
-        self.dense = dense
+        self.dense, self.sparse = dense, rows.sparse
         self.cells = csr_array((np.ones(len(cells)), cells, starts), (len(dense), terms.size))
 
     @cached_property
@@ -29,21 +30,29 @@ class Design:
         return self.cells.T
 
     def scores(self, weights: Floats, power: int = 1) -> Floats:
-        """The matrix, with each entry raised to `power`, times weights × n."""
-        edge = self.dense.shape[1]
-        dense = self.dense if power == 1 else self.dense**power
-        scores: Floats = dense @ weights[:edge] + self.cells @ weights[edge:]
+        """The matrix, with each entry to the `power` 1 or 2, times weights × n."""
+        dense, sparse = self._columns(power)
+        edge, end = dense.shape[1], len(weights) - self.cells.shape[1]
+        scores: Floats = dense @ weights[:edge] + self.cells @ weights[end:]
+        if sparse:
+            scores += sparse.times(weights[edge:end])
         return scores
 
     def totals(self, values: Floats, power: int = 1) -> Floats:
         """Its transpose, likewise, times rows × n."""
-        dense = self.dense if power == 1 else self.dense**power
-        return np.concatenate([dense.T @ values, self._transposed @ values])
+        dense, sparse = self._columns(power)
+        between = [sparse.totals(values)] if sparse else []
+        return np.concatenate([dense.T @ values, *between, self._transposed @ values])
+
+    def _columns(self, power: int) -> tuple[Floats, Centred | None]:
+        if power == 1:
+            return self.dense, self.sparse
+        return self.dense**2, self.sparse and self.sparse.squared
 
 
 @dataclass(frozen=True)
 class Basis:
-    """Weights are in this order: the polynomial's, a bump for each knot, and the tables' cells.
+    """Weights are the polynomial's, a bump for each knot, the sparse columns', the tables' cells.
 
     A bump's feature is whitened, so that the bumps' weights are independent under the prior.
     """
@@ -57,18 +66,22 @@ class Basis:
         first = len(self.prior.variances.polynomial)
         return slice(first, first + len(self.knots))
 
+    @cached_property
+    def sparse(self) -> slice:
+        return slice(self.bumps.stop, self.bumps.stop + len(self.prior.sparse_variances))
+
     @property
     def squares(self) -> slice:
         return slice(1 + len(self.prior.columns.continuous), self.bumps.start)
 
     @property
     def size(self) -> int:
-        return int(self.bumps.stop + self.prior.factors.terms.size)
+        return int(self.sparse.stop + self.prior.factors.terms.size)
 
     @property
     def drawn_size(self) -> int:
         """How many leading weights differ between draws."""
-        return int(self.bumps.stop + self.prior.factors.drawn.size)
+        return int(self.sparse.stop + self.prior.factors.drawn.size)
 
     @cached_property
     def whitening(self) -> Floats:
@@ -82,7 +95,8 @@ class Basis:
         prior = self.prior
         cells = np.repeat(prior.table_variances, np.diff(prior.factors.terms.edges))
         bumps = np.full(len(self.knots), prior.signal)
-        variances: Floats = np.concatenate([prior.variances.polynomial, bumps, [0.0], cells])
+        parts = prior.variances.polynomial, bumps, prior.sparse_variances, np.zeros(1), cells
+        variances: Floats = np.concatenate(parts)
         return np.sqrt(variances)[:, None]
 
     @property
@@ -90,7 +104,13 @@ class Basis:
         """For each weight, the place among the prior's logs of its term's variance, or -1."""
         terms, line = self.prior.factors.terms, len(self.prior.columns.continuous)
         orders = np.repeat([MAIN + len(term) - 1 for term in terms.terms], np.diff(terms.edges))
-        sizes = [1, line, self.bumps.start - 1 - line, len(self.knots), 1]
+        sizes = [
+            1,
+            line,
+            self.bumps.start - 1 - line,
+            len(self.knots),
+            1 + len(self.prior.sparse_variances),
+        ]
         return np.append(np.repeat([-1, LINE, SQUARES, CURVE, -1], sizes), orders).astype(int)
 
     def root(self, vectors: Floats, *, transposed: bool = False, power: int = 1) -> Floats:
@@ -99,16 +119,16 @@ class Basis:
         `vectors` may stop after the drawn weights.
         """
         result: Floats = vectors * self._sds[: len(vectors)] ** power
-        tables = result[self.bumps.stop :]
-        for part, before, root in self.prior.factors.mixers:
+        tables = result[self.sparse.stop :]
+        for part, before, likeness in self.prior.factors.mixers:
             if part.stop <= len(tables):
-                block = tables[part].reshape(before, len(root), -1)
-                mixed = (root.T if transposed else root) ** power @ block
+                block = tables[part].reshape(before, len(likeness), -1)
+                mixed = likeness.root_times(block, transposed=transposed, power=power)
                 tables[part] = mixed.reshape(-1, result.shape[1])
         return result
 
     def dense(self, rows: Encoded) -> tuple[Floats, Floats]:
-        """The features but for the tables', and the curve's variance that the knots leave out."""
+        """The features of the polynomial and the bumps, and the variance that knots leave out."""
         if not len(self.knots):
             return rows.polynomial, np.full(len(rows.polynomial), self.prior.signal)
         bumps = matern(rows.positions * self.prior.stretch, self.knots) @ self.whitening.T
@@ -122,11 +142,15 @@ class Basis:
     def effects(self, weights: Floats, mean: Floats, curve: Curve | None) -> Effects:
         """Scores from drawn weights × n. The other weights are those of `mean`."""
         factors, edge = self.prior.factors, self.drawn_size
-        tables = Effects.tables_of(factors.drawn, weights[self.bumps.stop : edge])
+        tables = Effects.tables_of(factors.drawn, weights[self.sparse.stop : edge])
         fine = None
         if len(factors.fine):
             fine = Effects.tables_of(factors.fine, np.vstack([[0.0], mean[edge:]]))
-        return Effects(self.prior.columns, weights[: self.bumps.start].T, tables, fine, curve)
+        polynomial, columns, raw = weights[: self.bumps.start].T, self.prior.columns, None
+        if columns.sparse:
+            polynomial, raw = polynomial.copy(), weights[self.sparse].T * columns.sparse.factor
+            polynomial[:, 0] -= raw @ columns.sparse.centre
+        return Effects(columns, polynomial, tables, fine, curve, raw)
 
     @property
     def waves(self) -> int:

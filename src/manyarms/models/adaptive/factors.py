@@ -8,9 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from manyarms.features.columns import Columns
+from manyarms.features.likeness import Likeness
 from manyarms.kernels.adaptive import anova
 from manyarms.models.adaptive.evidence import Slopes
-from manyarms.protocols import Codes, Floats, Ints
+from manyarms.protocols import Codes, Floats
 from manyarms.scores.lookups import Term, Terms, shared_terms
 
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
@@ -94,34 +95,35 @@ class Factors:
         return product
 
     @cached_property
-    def mixers(self) -> list[tuple[slice, int, Floats]]:
-        """For each stepped axis of a table: its cells, the size before it, its likeness's root."""
-        roots = {}
-        for factor, likeness in self.columns.likeness.items():
-            strengths, directions = np.linalg.eigh(likeness)
-            roots[factor] = directions * np.sqrt(np.maximum(strengths, 0))
+    def mixers(self) -> list[tuple[slice, int, Likeness]]:
+        """For each axis of a table whose levels are alike: its cells, and the size before it."""
+        likeness = self.columns.likeness
         edges, tables = self.terms.edges, zip(self.terms.terms, self.terms.shapes, strict=True)
         return [
-            (slice(edges[place], edges[place + 1]), math.prod(shape[:axis]), roots[factor])
-            for place, (term, shape) in enumerate(tables if roots else ())
+            (slice(edges[place], edges[place + 1]), math.prod(shape[:axis]), likeness[factor])
+            for place, (term, shape) in enumerate(tables if likeness else ())
             for axis, factor in enumerate(term)
-            if factor in roots
+            if factor in likeness
         ]
-
-    @cached_property
-    def _likeness(self) -> tuple[Ints, Floats]:
-        smooth = [*self.columns.likeness]
-        side = max(map(len, self.columns.likeness.values()), default=0)
-        tables = np.zeros((len(smooth), side, side))
-        for table, likeness in zip(tables, self.columns.likeness.values(), strict=True):
-            table[: len(likeness), : len(likeness)] = likeness
-        places = [smooth.index(factor) if factor in smooth else -1 for factor in self.order]
-        return np.array(places, np.int64), tables
 
     def _arguments(self, codes: Codes, variances: Floats) -> tuple[anova.Design, Floats, Floats]:
         order, levels = [*self.order], np.array(self.columns.levels, np.int32)
         ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
-        design = anova.Design(ordered, self.paired, self.tripled, *self._likeness)
+        # A table of likeness holds only the levels in these rows. Its code 0 is an unmet level.
+        places = np.full(len(order), -1)
+        tables: list[Floats] = []
+        for place, factor in enumerate(order):
+            if (likeness := self.columns.likeness.get(factor)) is not None:
+                present = np.bincount(ordered[place] + 1, minlength=1) > 0
+                present[0] = True
+                ordered[place] = (np.cumsum(present) - 1)[ordered[place] + 1]
+                places[place] = len(tables)
+                tables.append(likeness.among(np.flatnonzero(present[1:])))
+        side = 1 + max(map(len, tables), default=0)
+        stacked = np.zeros((len(tables), side, side))
+        for padded, table in zip(stacked, tables, strict=True):
+            padded[1 : 1 + len(table), 1 : 1 + len(table)] = table
+        design = anova.Design(ordered, self.paired, self.tripled, places, stacked)
         return design, variances[:3].copy(), variances[3:][order]
 
     def covariance(self, codes: Codes, others: Codes, variances: Floats) -> Floats:

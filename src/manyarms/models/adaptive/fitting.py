@@ -54,7 +54,7 @@ def fit(
     """The most probable prior, and likelihood among `options`, starting from the `last` one."""
     entries, fits = pool.take(pool.sample(SAMPLE)), []
     # Only shared effects gain from a warp.
-    options = options if len(columns.sources) else options[-1:]
+    options = options if columns.relate_actions else options[-1:]
     sample = Sample(entries, options[0])
     terms = PriorTerms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
     # Interactions of factors can mimic a warp, so the evidence is no guide where they are all.
@@ -84,7 +84,7 @@ def _simplified(terms: PriorTerms, found: Evidence, sample: Sample) -> Prior:
     if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
         simpler += [replace(terms, bent=False)] * terms.bent
         simpler += [PriorTerms(terms.factors, False, False)] * (
-            not columns.levels and repeats >= enough
+            not columns.levels and not columns.sparse and repeats >= enough
         )
     for fewer in simpler:
         plainer = sample.fit(fewer, found.logs)

@@ -8,7 +8,6 @@ from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
-from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.rewards import Rewards
 from manyarms.models.adaptive.schedule import Schedule
 from manyarms.models.adaptive.shared import SharedEffects
@@ -128,7 +127,7 @@ class Knowledge:
             columns = Columns.of(schema) if self.edited else shared.columns
             shared.refit(columns, self.rate, noise)
             self.edited = False
-            has_columns = schema.listed and len(columns.sources)
+            has_columns = schema.listed and columns.relate_actions
             if has_columns and shared.pool[REPEATS].any() and shared.prior.terms.own:
                 shared.weigh_challengers(schema.source)
             schedule.count_at_fit, schedule.information_at_fit = schedule.count, information
@@ -149,7 +148,7 @@ class Knowledge:
         elif np.ptp(recent.rewards) > LEAST_UNIT:
             self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
             if self.seen == len(recent):
-                shared.pool = Pool.empty(shared.pool.numbers.shape[1], shared.pool.codes.shape[1])
+                shared.pool = shared.pool.take(np.arange(0))
                 shared.record(replace(recent, rewards=recent.rewards - explained))
         if self.in_context < WINDOW:
             waiting = min(_CONTEXT_GROWTH * self.in_context, WINDOW - self.in_context)

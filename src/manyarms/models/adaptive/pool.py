@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, vstack
 
 from manyarms.features.actions import keys_of
 from manyarms.kernels.adaptive import pool as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
-from manyarms.kernels.adaptive.pool import CARRIED, FITTED, MEAN, NOISE, TARGET, WEIGHT, Entries
-from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
+from manyarms.kernels.adaptive.pool import (
+    CARRIED,
+    FITTED,
+    MEAN,
+    NOISE,
+    SPARSE_ROW,
+    TARGET,
+    WEIGHT,
+    Entries,
+)
+from manyarms.protocols import Bools, Codes, Floats, Ints, Rows, SparseRows
 
 _MOST_ENTRIES, _MOST_CELLS, _FEWEST_ENTRIES = 1 << 16, 1 << 22, 4096  # these bound the memory
 _CONTENDERS = 1024  # at each end of the ranking; a search rescores no other tried rows
@@ -38,15 +48,19 @@ class Pool:
     statistics: Floats
     mid_ranked: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
     """Which of the first entries were far from both ends at the last solve, if there were many."""
+    sparse: list[SparseRows] = field(default_factory=list)
+    """Sparse features, in parts that are joined when read. Each entry names its SPARSE_ROW."""
 
     @classmethod
-    def empty(cls, dim: int, categories: int) -> "Pool":
+    def empty(cls, dim: int, categories: int, sparse: int = 0) -> "Pool":
+        """For actions with so many columns of each kind."""
         arrays = (
             np.empty((0, dim)),
             np.empty((0, categories), np.int32),
             np.empty((0, kernels.STATISTICS)),
         )
-        return cls(new_index(np.empty(0, np.int64), 0), *arrays)
+        none = [csr_array((0, sparse), dtype=np.float32)] if sparse else []
+        return cls(new_index(np.empty(0, np.int64), 0), *arrays, sparse=none)
 
     def __len__(self) -> int:
         return key_count(self.index)
@@ -58,6 +72,8 @@ class Pool:
     @property
     def capacity(self) -> int:
         width = self.numbers.shape[1] + self.codes.shape[1] + 1
+        if self.sparse:
+            width += self.sparse[0].nnz // (4 * self.sparse[0].shape[0] or 1)
         return max(min(_MOST_ENTRIES, _MOST_CELLS // width), _FEWEST_ENTRIES)
 
     @property
@@ -67,7 +83,24 @@ class Pool:
     def rows(self) -> Rows:
         count = len(self)
         keys = np.maximum(self.index[KEYS, :count], -1)
-        return Rows(self.numbers[:count], self.codes[:count], keys)
+        return Rows(
+            self.numbers[:count], self.codes[:count], keys, self._sparse_of(np.arange(count))
+        )
+
+    def _sparse_of(self, slots: Ints) -> SparseRows | None:
+        if not self.sparse:
+            return None
+        if len(self.sparse) > 1:
+            self.sparse = [vstack(self.sparse, "csr")]
+        return self.sparse[0][self.statistics[slots, SPARSE_ROW].astype(np.int64)]
+
+    def keep_sparse(self, rows: Rows, *, edited: bool = False) -> None:
+        """Note the sparse features of rows just recorded, if they are new or `edited`."""
+        slots, first = np.unique(self.slots(rows), return_index=True)
+        if (new := (self.statistics[slots, SPARSE_ROW] < 0) | edited).any():
+            stored = sum(part.shape[0] for part in self.sparse)
+            self.statistics[slots[new], SPARSE_ROW] = stored + np.arange(new.sum())
+            self.sparse = [*self.sparse, rows.take(first[new]).sparse]
 
     def slots(self, rows: Rows) -> Ints:
         """Of each row's entry, or -1 if it has none."""
@@ -121,7 +154,10 @@ class Pool:
         """A pool of these entries alone, with space for `room` more."""
         size, arrays = len(slots) + room, (self.numbers, self.codes, self.statistics)
         numbers, codes, statistics = (padded(array[slots], size) for array in arrays)
-        return Pool(new_index(self.index[KEYS, slots], 2 * size), numbers, codes, statistics)
+        sparse = [self._sparse_of(slots)] if self.sparse else []
+        statistics[: len(slots), SPARSE_ROW] = np.arange(len(slots))
+        index = new_index(self.index[KEYS, slots], 2 * size)
+        return Pool(index, numbers, codes, statistics, sparse=sparse)
 
     def with_room(self, more: int) -> "Pool":
         """With space for `more` entries. Past its capacity it drops the least tried."""

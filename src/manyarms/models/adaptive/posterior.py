@@ -57,7 +57,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self.draws_at_once = min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
 
     def check(self, observations: Observations) -> None:
-        bare = not self._schema.dim and not self._schema.levels
+        bare = not (self._schema.dim or self._schema.levels or self._schema.sparse)
         if bare and observations.rows.index.min(initial=0) < 0:
             raise UnsupportedError("a list of names has no features to learn from; add() new ones")
 

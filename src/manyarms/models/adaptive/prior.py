@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from manyarms.features.columns import MOST_CURVED, Columns
 from manyarms.features.matern import matern
+from manyarms.features.sparse import Centred
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
@@ -17,7 +18,7 @@ from manyarms.tuning import TUNING
 
 UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, _RELEVANCE = range(10)
 """Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
-factor, and then that of each column in the line and the curve."""
+factor, that of each column in the line and the curve, and the variance of each sparse block."""
 _NONE = -1
 
 
@@ -28,9 +29,11 @@ class Encoded:
     polynomial: Floats
     positions: Floats
     codes: Codes
+    sparse: Centred | None
 
     def __getitem__(self, which: slice | Ints) -> "Encoded":
-        return Encoded(self.polynomial[which], self.positions[which], self.codes[which])
+        sparse = self.sparse and self.sparse[which]
+        return Encoded(self.polynomial[which], self.positions[which], self.codes[which], sparse)
 
 
 class Variances(NamedTuple):
@@ -42,11 +45,14 @@ class Variances(NamedTuple):
     """Of the Matérn term, then 1 ÷ the squared length scale of each coordinate; or empty."""
     tables: Floats
     """As `Factors` takes them."""
+    sparse: Floats
+    """Of each block's weights."""
 
 
 @dataclass(frozen=True)
 class PriorTerms:
-    """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors.
+    """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors;
+    and a line on each block of sparse columns.
 
     Each variance is a constant times the exponential of one or two *logs*, which are fitted.
     """
@@ -69,6 +75,10 @@ class PriorTerms:
     def curved(self) -> bool:
         return self.bent and len(self.columns.continuous) <= MOST_CURVED
 
+    @property
+    def blocks(self) -> int:
+        return 0 if self.columns.sparse is None else len(self.columns.sparse.edges) - 1
+
     @cached_property
     def guess(self) -> Floats:
         """2 × logs: their prior means and standard deviations."""
@@ -76,14 +86,15 @@ class PriorTerms:
         # The curve gives way smoothly as columns grow too many to learn it.
         curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
         tables = t.main_effects, t.pairs, t.triples
-        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables])
+        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables, t.sparse])
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
-        medians /= medians @ present or 1.0
+        medians /= medians @ [*present, self.blocks > 0] or 1.0
         relevances = columns.can_bend * (len(columns.scale) + len(columns.category_levels))
-        sizes = 1, _RELEVANCE - 1, len(columns.levels), relevances
-        sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd, t.column_sd], sizes)
+        sizes = 1, _RELEVANCE - 1, len(columns.levels), relevances, self.blocks
+        sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd, t.column_sd, t.variance_sd], sizes)
         guess = np.array([np.zeros(len(sds)), sds])
-        guess[0, :_RELEVANCE] = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:]])
+        guess[0, :_RELEVANCE] = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:-1]])
+        guess[0, len(sds) - self.blocks :] = np.log(medians[-1] / max(self.blocks, 1))
         return guess
 
     @cached_property
@@ -104,6 +115,8 @@ class PriorTerms:
                 (1 / max(n, 1), MAIN + order, none) for order, n in enumerate(self.factors.counts)
             ]
             parts.append((1.0, _NONE, [*range(_RELEVANCE, first)]))
+        count = self.guess.shape[1]
+        parts.append((1.0, _NONE, [*range(count - self.blocks, count)]))
         scales, firsts, seconds = zip(*parts, strict=True)
         sizes = [*map(len, seconds)]
         second = np.concatenate(seconds).astype(int)
@@ -129,24 +142,32 @@ class PriorTerms:
         every = scales * np.exp(logs[first] + logs[second])
         curve = 3 + len(self.columns.continuous) * (1 + self.bent)
         tables = curve + self.curved * (1 + len(self.columns.sources))
-        return Variances(every[:2], every[2:curve], every[curve:tables], every[tables:])
+        end = len(every) - self.blocks
+        return Variances(
+            every[:2], every[2:curve], every[curve:tables], every[tables:end], every[end:]
+        )
 
     def encode(self, rows: Rows) -> Encoded:
         columns = self.columns
         positions = columns.positions(rows) if self.curved else np.empty((len(rows), 0))
-        return Encoded(columns.polynomial(rows, squares=self.bent), positions, columns.codes(rows))
+        polynomial = columns.polynomial(rows, squares=self.bent)
+        sparse = columns.sparse.standard(rows.sparse) if columns.sparse else None
+        return Encoded(polynomial, positions, columns.codes(rows), sparse)
 
     def marginal(self, rows: Encoded, errors: Floats, logs: Floats) -> Covariance:
         """The covariance of targets.
 
         `errors` is 3 × rows: the known variance, and the multiples of unseen noise and of residual.
         """
-        entries, polynomial, curve, tables = self.variances(logs)
+        entries, polynomial, curve, tables, sparse = self.variances(logs)
         places = rows.positions * np.sqrt(curve[1:])
         numeric = Smooth(rows.polynomial, polynomial, places, curve[:1].sum())
         covariance, smooth = numeric.covariance()
         if len(tables):
             covariance += self.factors.covariance(rows.codes, rows.codes, tables)
+        blocks = [*map(np.multiply, sparse, rows.sparse.grams if rows.sparse else ())]
+        for block in blocks:
+            covariance += block
         own = entries[:, None] * errors[1:]
         covariance.flat[:: len(covariance) + 1] += errors[0] + own.sum(axis=0) + JITTER
 
@@ -154,6 +175,8 @@ class PriorTerms:
             parts = [Slopes(own @ inverse.diagonal(), own * solved), smooth(inverse, solved)]
             if len(tables):
                 parts.append(self.factors.slopes(rows.codes, tables, inverse, solved))
+            if blocks:
+                parts.append(Slopes.of_terms(inverse, solved, *blocks))
             return Slopes(*(self._chain @ part for part in Slopes.joined(*parts)))
 
         return covariance, slopes
@@ -199,6 +222,12 @@ class Prior:
         return self.factors.term_variances(tables) if len(tables) else tables
 
     @cached_property
+    def sparse_variances(self) -> Floats:
+        """Of each sparse column's weight."""
+        sparse = self.columns.sparse
+        return self.variances.sparse.repeat(np.diff(sparse.edges) if sparse else 0)
+
+    @cached_property
     def fine_variance(self) -> float:
         """Of the tables that are not drawn."""
         return float(self.table_variances[len(self.factors.drawn) :].sum())
@@ -210,6 +239,8 @@ class Prior:
         """Of each row's score, without its own effect."""
         features = rows.polynomial
         linear: Floats = np.einsum("ij,ij,j->i", features, features, self.variances.polynomial)
+        if rows.sparse:
+            linear += rows.sparse.squared.times(self.sparse_variances)
         return linear + self.signal + float(self.table_variances.sum())
 
     def covariance(self, rows: Encoded, others: Encoded) -> Floats:
@@ -220,4 +251,6 @@ class Prior:
             covariance += self.signal * matern(*places)
         if self.columns.levels:
             covariance += self.factors.covariance(rows.codes, others.codes, self.variances.tables)
+        if rows.sparse and others.sparse:
+            covariance += rows.sparse.products(others.sparse, self.sparse_variances)
         return covariance

@@ -37,7 +37,8 @@ class SharedEffects:
 
     @classmethod
     def start(cls, schema: Schema, rate: float | None) -> "SharedEffects":
-        pool, columns = Pool.empty(schema.dim, len(schema.levels)), Columns.of(schema)
+        pool = Pool.empty(schema.dim, len(schema.levels), schema.sparse_width)
+        columns = Columns.of(schema)
         prior, likelihood = fitting.fit(pool, columns, likelihoods(pool, rate, None), None)
         likelihood = likelihood.with_variances(*prior.variances.entries)
         solution = solve(prior, _problem(pool, prior))
@@ -65,14 +66,21 @@ class SharedEffects:
         actions = keys_of(rows), plain(rows.numbers, np.float64), plain(rows.codes, np.int32)
         outcomes = plain(results.rewards, np.float64), plain(results.weights, np.float64)
         kernel(self.pool.entries, *actions, *more, *outcomes, *self.likelihood.arrays, changes)
+        if rows.sparse is not None:
+            self.pool.keep_sparse(rows)
         return changes
 
     def follow_edits(self, source: FeatureSource) -> None:
         """Show the pool the present features of its actions, as results with no weight."""
-        tried = self.pool.contenders(all_of_them=True)[0]
+        tried = self.pool.rows()
+        tried = tried[tried.index >= 0]
         now = source.take(tried.index)
         edited = (now.numbers != tried.numbers).any(axis=1) | (now.codes != tried.codes).any(axis=1)
         self.record(Observations(now[edited], *np.zeros((2, np.count_nonzero(edited)))))
+        if now.sparse is not None:
+            self.pool.keep_sparse(
+                now[np.diff((now.sparse != tried.sparse).indptr) > 0], edited=True
+            )
 
     def absorb(self, rows: Rows, changes: Floats) -> None:
         """Bring the shared effects up to date, if their solver can."""

@@ -229,11 +229,13 @@ class Dense(Primal):
 
     @staticmethod
     def _size(basis: Basis) -> int:
-        return basis.size if basis.prior.columns.levels else int(basis.bumps.stop)
+        return basis.size if basis.prior.columns.levels else int(basis.sparse.stop)
 
     @staticmethod
     def _features(basis: Basis, rows: Encoded) -> tuple[Floats, Floats]:
         dense, missed = basis.dense(rows)
+        if rows.sparse:
+            dense = np.hstack([dense, rows.sparse.dense()])
         if terms := basis.prior.factors.terms:
             cells = np.zeros((len(dense), terms.size))
             np.put_along_axis(cells, terms.cells(rows.codes), 1.0, axis=1)
