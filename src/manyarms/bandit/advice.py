@@ -10,6 +10,7 @@ from manyarms.bandit import gain
 from manyarms.bandit.certificates import certify
 from manyarms.bandit.coverage import too_narrow
 from manyarms.bandit.log import Log
+from manyarms.bandit.marks import unshifted
 from manyarms.bandit.progress import GAP, Progress, regret_name
 from manyarms.bandit.summary import Outlook
 from manyarms.bandit.tested import Tested
@@ -112,6 +113,9 @@ class Evidence:
         tested = self.tested
         if not len(tested.means):
             return None
+        # The best found is not known if a result is only a limit that hides it.
+        if tested.may_be_higher.any() or tested.may_be_lower[tested.means.argmax()]:
+            return None
         if not self.untested:
             return 0.0 if tested.exact else None
         # Discounting each mean by its error, if measured, keeps one lucky result from leading.
@@ -148,6 +152,7 @@ def _evidence(
     results = _comparable(groups, context, outlook.space.schema.size is not None)
     if results is None:
         return None
+    results = unshifted(results, outlook.posterior.plate_shifts())
     tested = Tested.of(results, outlook.minimize, setting.binary, setting.repeating)
     lost = log.failures() if setting.once else np.empty(0, np.int64)
     return Evidence.of(

@@ -11,6 +11,7 @@ from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.learner import Learner
+from manyarms.bandit.marks import Labels
 from manyarms.bandit.quick import NamedRounds, has_quick_way, quick_draw
 from manyarms.bandit.searching import pruning_plan, reusable
 from manyarms.bandit.streams import stream_keys
@@ -23,6 +24,7 @@ from manyarms.protocols import (
     Ints,
     Model,
     Plan,
+    Posterior,
     Rows,
     RowSet,
     Schema,
@@ -73,6 +75,7 @@ class Engine:
         self.tried, self.log = RowSet(), log.Log(coder)
         self.pending: dict[int, None] = {}
         """Under `once`, the rows that were chosen and have neither a result nor a failure."""
+        self.plates, self.tasks = Labels(), Labels()
         self.settled = False
         """Whether it has had a context or a result."""
         self.learners: dict[str, Learner] = {}
@@ -212,10 +215,14 @@ class Engine:
             else coder.code(coder.read("context", context, 1, None))
         )
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
-        posterior = learner.informed([self._first_schema, self.space.schema])
+        posterior = self.informed(learner)
         eligible = reusable(among), self.barred(exclude, tried=False)
         outlook = Outlook(posterior, self.space, stream, self.plan.minimize, self.bounds, *eligible)
         return outlook, contexts
+
+    def informed(self, learner: Learner | None = None) -> Posterior:
+        """A learner's posterior on all its results. The default is the reward's."""
+        return (learner or self.learner).informed([self._first_schema, self.space.schema])
 
     def own_features(self, actions: Any, rows: Rows) -> Rows | None:
         """`rows` if the log must keep their features, or None if their row numbers are enough."""
@@ -249,6 +256,8 @@ class Engine:
             "tried": self.tried.array(),
             "pending": np.array([*self.pending], np.int64),
             "contexts": np.array(self.coder.dumps()),
+            "plates": np.array(self.plates.dumps()),
+            "tasks": np.array(self.tasks.dumps()),
         }
 
     def restore(self, state: State) -> None:
@@ -266,6 +275,9 @@ class Engine:
         self.decisions, self.settled = int(state["decisions"]), bool(state["settled"])
         self.tried = RowSet(state["tried"].tolist())
         self.pending = dict.fromkeys(state["pending"].tolist())
+        self.plates, self.tasks = (
+            Labels(json.loads(str(state.get(name, "[]")))) for name in ("plates", "tasks")
+        )
         self.log = log.Log(coder, **{key: int(it) for key, it in _part(state, "log.").items()})
         # Pruning pays only over many searches, and this process may make few.
         self.next_pruning = self.decisions + 32

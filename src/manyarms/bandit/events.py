@@ -8,6 +8,7 @@ from manyarms.bandit import changing, deciding, log, observing
 from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.contexts import LISTED_LEVELS
 from manyarms.bandit.loop import Bandit
+from manyarms.bandit.marks import Marks
 from manyarms.errors import InputError
 
 Kind = Literal["chose", "observed", "failed", "added", "edited", "removed"]
@@ -28,6 +29,10 @@ class Event:
     """What was added, or edited in: a frame, an array or a list of names."""
     outcome: str = log.REWARD
     """What `rewards` measure. Each outcome of a test is an event of its own, whenever it comes."""
+    plates: list[Any] | None = None
+    censored: Any = None
+    """-1 where a reward was at most its value, 1 where at least, and otherwise 0."""
+    tasks: list[Any] | None = None
 
 
 class ContextShape(NamedTuple):
@@ -103,12 +108,18 @@ def events(bandit: Bandit) -> Iterator[Event]:
             slots,
             call.change,
             call.outcome,
+            engine.plates.named(call.marks.plates),
+            call.marks.censored,
+            engine.tasks.named(call.marks.tasks),
         )
 
 
 def _observe(bandit: Bandit, event: Event, **options: bool) -> None:
     given = event.actions, event.rewards, event.contexts, event.slots, event.trials
-    observing.observe(bandit.engine, "rewards", *given, event.outcome, stored=True, **options)
+    marks = Marks(event.plates, event.censored, event.tasks)
+    observing.observe(
+        bandit.engine, "rewards", *given, event.outcome, marks, stored=True, **options
+    )
 
 
 def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from manyarms.bandit.marks import Marks
 from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Schema, State
 from manyarms.protocols.data import sparse_from, sparse_state
 
@@ -21,11 +22,11 @@ def _columns(batch: Observations) -> list[Any]:
     return [rows.numbers, rows.codes, rows.index, batch.rewards, batch.weights, *extra]
 
 
-def _from_columns(columns: list[Any], sparse: Any) -> Observations:
+def _from_columns(columns: list[Any], state: State) -> Observations:
     contexts = Contexts(*columns[5:]) if columns[5:] else None
-    return Observations(
-        Rows(columns[0], columns[1], columns[2], sparse), columns[3], columns[4], contexts
-    )
+    rows = Rows(columns[0], columns[1], columns[2], sparse_from(state))
+    marks = (np.array(state[name]) if name in state else None for name in Marks._fields)
+    return Observations(rows, columns[3], columns[4], contexts, *marks)
 
 
 def _widened(batch: Observations, shape: tuple[int, int]) -> Observations:
@@ -144,10 +145,12 @@ class Learner:
             batch = _joined(self._waiting)
             waiting = dict(zip(_COLUMNS, map(np.array, _columns(batch)), strict=False))
             waiting |= sparse_state(batch.rows.sparse)
+            marks = {name: getattr(batch, name) for name in Marks._fields}
+            waiting |= {name: np.array(it) for name, it in marks.items() if it is not None}
         return {"learnt": np.array(self._learnt), **waiting}
 
     def restore(self, state: State) -> None:
         self._ahead = None
         columns = [np.array(state[name]) for name in _COLUMNS if name in state]
-        self._waiting = [_from_columns(columns, sparse_from(state))] if columns else []
+        self._waiting = [_from_columns(columns, state)] if columns else []
         self._waiting_count, self._learnt = sum(map(len, self._waiting)), int(state["learnt"])

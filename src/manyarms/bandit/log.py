@@ -12,6 +12,7 @@ import numpy as np
 
 from manyarms.bandit.context_keys import Keys, Reading
 from manyarms.bandit.contexts import ContextCoder
+from manyarms.bandit.marks import UNMARKED, USUAL, Marks
 from manyarms.protocols import Bools, Floats, Ints, Observations, Rows, Space, State
 
 CHOSE, OBSERVED, FAILED, ADDED, EDITED, REMOVED = range(6)
@@ -36,6 +37,7 @@ class Call:
     trials: Floats | None
     change: Any
     outcome: str
+    marks: Marks
 
 
 def _bytes(values: Any, dtype: Any) -> bytes:
@@ -86,7 +88,8 @@ class _Contexts:
 class Log:
     """Columns that only grow. An entry is one action of one call.
 
-    A call's results are all of one outcome. `results` and `trials` count those of the reward.
+    A call's results are all of one outcome. `results` and `trials` count those of the reward,
+    less any of related tasks.
 
     After a restore it lacks the `results` that came before, and knows only their `trials` in all.
     """
@@ -102,6 +105,9 @@ class Log:
         """For each outcome: its totals, and the trials of the entries that have `_TRIALS`."""
         self._named: dict[int, tuple[str, int]] = {}
         """The outcome and size of each call that is not of the reward, by its first entry."""
+        self._marks: dict[int, Marks] = {}
+        """Those of each call that has any, by its first entry."""
+        self._related_results = self._related_trials = 0
         self._numbers, self._codes = bytearray(), bytearray()
         self._sparse: list[Rows] = []
         """Features of their own that have sparse columns, which the two above cannot hold."""
@@ -114,12 +120,13 @@ class Log:
     @property
     def results(self) -> int:
         """How many observations there have been, earlier ones included."""
-        return self.earlier_results + len(self._rewards)
+        return self.earlier_results + len(self._rewards) - self._related_results
 
     @property
     def trials(self) -> int:
         """How many trials those observations stand for."""
-        return self.earlier_trials + len(self._rewards) - len(self._trials) + int(sum(self._trials))
+        singles = len(self._rewards) - len(self._trials)
+        return self.earlier_trials + singles + int(sum(self._trials)) - self._related_trials
 
     @property
     def has_own_features(self) -> bool:
@@ -132,8 +139,11 @@ class Log:
 
         It is the last choice, unless more results have come since: then it is the last of those.
         """
-        flags = np.array(self._flags)[self._entries_of(REWARD)]
-        starts = np.flatnonzero(flags & _SAME_CALL == 0)
+        flags, own = np.array(self._flags), self._entries_of(REWARD)
+        if (tasks := self._mark_columns().tasks) is not None:
+            own &= tasks < 0
+        flags, calls = flags[own], (flags & _SAME_CALL == 0).cumsum()[own]
+        starts = np.flatnonzero(np.diff(calls, prepend=0))
         sizes, kinds = np.diff(starts, append=len(flags)), flags[starts] & _KIND
         choices = np.flatnonzero(kinds == CHOSE)
         after = choices[-1] + 1 if len(choices) else 0
@@ -213,6 +223,26 @@ class Log:
         if count > 1:
             self._flags += bytes([kind + _SAME_CALL]) * (count - 1)
 
+    def mark(self, marks: Marks, trials: Floats | None, outcome: str) -> None:
+        """Keep the coded marks of the latest call."""
+        if count := max(0 if each is None else len(each) for each in marks):
+            self._marks[len(self) - count] = marks
+        if marks.tasks is not None and outcome == REWARD:
+            related = marks.tasks >= 0
+            self._related_results += int(related.sum())
+            self._related_trials += int((related if trials is None else trials[related]).sum())
+
+    def _mark_columns(self) -> Marks:
+        """Every entry's marks."""
+        columns: list[Any] = [*UNMARKED]
+        for first, marks in self._marks.items():
+            for at, codes in enumerate(marks):
+                if codes is not None:
+                    if columns[at] is None:
+                        columns[at] = np.full(len(self), USUAL[at])
+                    columns[at][first : first + len(codes)] = codes
+        return Marks(*columns)
+
     def _columns(self) -> tuple[Any, Ints, Rows, Reading]:
         flags, index = np.array(self._flags), np.full(len(self), -1)
         index[flags & _UNNUMBERED == 0] = self._index
@@ -231,8 +261,13 @@ class Log:
         return np.compress(flags & _KIND == FAILED, index)
 
     def observations(self, space: Space, outcome: str = REWARD) -> list[Observations]:
-        """An outcome's results: those of the space's rows, and those with features of their own."""
+        """An outcome's results: those of the space's rows, and those with features of their own.
+
+        Results of related tasks are left out.
+        """
         flags, index, own, contexts = self._columns()
+        *marks, tasks = self._mark_columns()
+        present = True if tasks is None else tasks < 0
         observed = (flags & _KIND == OBSERVED) & self._entries_of(outcome)
         rewards, counts = map(np.array, self._results[outcome])
         trials = np.ones(len(rewards))
@@ -240,10 +275,14 @@ class Log:
         contextual, groups = flags & _CONTEXT > 0, []
         places, coded = np.where(contextual, contextual.cumsum() - 1, -1), self.coder.code(contexts)
         for featured in (0, _FEATURES):
-            if (group := observed & (flags & _FEATURES == featured)).any():
+            if (group := observed & present & (flags & _FEATURES == featured)).any():
                 rows = own[group[flags & _FEATURES > 0]] if featured else space.rows(index[group])
                 part, seen = group[observed], None if coded is None else coded[places[group]]
-                groups.append(Observations(rows, rewards[part] / trials[part], trials[part], seen))
+                means, some = (
+                    rewards[part] / trials[part],
+                    (it if it is None else it[group] for it in marks),
+                )
+                groups.append(Observations(rows, means, trials[part], seen, *some))
         return groups
 
     def calls(self) -> Iterator[Call]:
@@ -274,4 +313,5 @@ class Log:
                 counts,
                 next(changes) if kind in (ADDED, EDITED) else None,
                 outcome,
+                self._marks.get(start, UNMARKED),
             )

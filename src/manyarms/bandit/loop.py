@@ -12,6 +12,7 @@ from manyarms.bandit import changing, deciding, log, observing
 from manyarms.bandit.advice import Setting, advise
 from manyarms.bandit.bounds import Bounds, read_bounds
 from manyarms.bandit.engine import Engine
+from manyarms.bandit.marks import Marks
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Floats, Ints, Model, Plan, Space, State
@@ -224,20 +225,26 @@ class Bandit:
     def observe(
         self,
         action: Any,
-        reward: float,
+        reward: Any,
         *,
         context: Any = None,
         slot: int | None = None,
         trials: int | None = None,
+        plate: Any = None,
+        task: Any = None,
     ) -> None:
         """Learn an action's reward, at any time and in any order, whether it was chosen or not.
 
         Args:
             action: an action, or for a catalogue a row of features.
-            reward: a finite number; with `trials`, the total over them.
+            reward: a finite number; with `trials`, the total over them. A result at a limit of the
+                measurement is text, such as "<5" or ">100".
             context: the context in which the action was taken.
             slot: its position in a slate.
             trials: how many times it was taken.
+            plate: a label for its plate or day, whose shift the default model learns.
+            task: a label for the related task that it comes from, such as another substrate.
+                It is learnt from, but is not a test of the action.
         """
         plain = type(reward) is float
         if not plain and type(reward) in _PLAIN_NUMBERS and abs(reward) < 1e30:
@@ -248,7 +255,7 @@ class Bandit:
             quick, named = engine.quick_learner, engine.named
             least, most, binary = engine.accepted
             sound = plain and least <= reward <= most and (not binary or reward in (0.0, 1.0))
-            sound = sound and slot is None and trials is None
+            sound = sound and slot is trials is plate is task is None
             if sound and named and named.observe(engine.log, action, reward, context):
                 return
             if sound and quick is not None:
@@ -261,7 +268,11 @@ class Bandit:
                         engine.settled = True
                         return
             slots = None if slot is None else [slot]
-            observing.observe(engine, "reward", [action], reward, context, slots, trials)
+            marks = Marks(
+                None if plate is None else [plate], None, None if task is None else [task]
+            )
+            given = [action], reward, context, slots, trials
+            observing.observe(engine, "reward", *given, log.REWARD, marks)
         finally:
             lock.release()
 
@@ -273,16 +284,23 @@ class Bandit:
         contexts: Any = None,
         slots: Any = None,
         trials: Any = None,
+        plates: Any = None,
+        tasks: Any = None,
+        censored: Any = None,
     ) -> None:
         """`observe` for a batch or a whole logged table, which applies whole or not at all.
 
-        `contexts` holds one context for each action, or one for all.
+        `contexts`, `plates` and `tasks` hold one for each action, or one for all. In place of
+        text such as "<5", `censored` may hold -1 for at most, 1 for at least, and otherwise 0.
         """
+        marks = Marks(plates, censored, tasks)
         check_aligned(
-            actions=actions, rewards=rewards, contexts=contexts, slots=slots, trials=trials
-        )
+            actions=actions, rewards=rewards, contexts=contexts, slots=slots, trials=trials,
+            **marks._asdict(),
+        )  # fmt: skip
         with self.lock:
-            observing.observe(self.engine, "rewards", actions, rewards, contexts, slots, trials)
+            given = actions, rewards, contexts, slots, trials
+            observing.observe(self.engine, "rewards", *given, log.REWARD, marks)
 
     def fail(self, action: Any) -> None:
         """Record a try with no result. It is not learnt from, nor offered again under `once`."""
@@ -346,6 +364,15 @@ class Bandit:
                 self.engine.require_rows("best(n) with n above 1")
             outlook, contexts = self.engine.outlook(context, among, exclude)
             return outlook.best(n, contexts, level, self._exact)
+
+    def plate_shifts(self) -> dict[Any, float]:
+        """What each plate or day is estimated to have added to its rewards, by its label.
+
+        Predictions are without it. A stated model ignores plates, and gives none.
+        """
+        with self.lock:
+            shifts = self.engine.informed().plate_shifts().tolist()
+            return dict(zip(self.engine.plates.labels, shifts, strict=False))
 
     def progress(
         self,

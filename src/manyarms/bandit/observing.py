@@ -10,10 +10,11 @@ from manyarms.bandit.context_keys import as_column
 from manyarms.bandit.contexts import ContextCoder, Levels
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.learner import Learner
-from manyarms.bandit.rewards import read_rewards
+from manyarms.bandit.marks import UNMARKED, Marks
+from manyarms.bandit.rewards import read_censoring, read_rewards
 from manyarms.checks import whole_number
-from manyarms.errors import InputError
-from manyarms.protocols import Observations, Posterior
+from manyarms.errors import InputError, UnsupportedError
+from manyarms.protocols import Floats, Observations, Posterior
 
 _ONE = np.ones(1)
 
@@ -35,6 +36,23 @@ def _rehearse(
     return learner.rehearse(batch, coder.schema(space.schema))
 
 
+def _check_marks(engine: Engine, name: str, marks: Marks, counts: Floats | None) -> None:
+    model = type(engine.model).__name__
+    if marks.tasks is not None and not engine.model.flexible_results:
+        raise UnsupportedError(f"{model} cannot learn from a related task; use the default model")
+    if marks.censored is None:
+        return
+    row = int(np.abs(marks.censored).argmax())
+    place = f"{name}[{row}]" if len(marks.censored) > 1 else name
+    if not engine.model.flexible_results or engine.binary:
+        raise UnsupportedError(
+            f"{place} is only a limit, which {engine.model!r:.60} cannot learn from. Use the "
+            "default model, or give a number"
+        )
+    if counts is not None and (counts[marks.censored != 0] > 1).any():
+        raise InputError("a result at a limit must be that of a single trial; give each by itself")
+
+
 def observe(
     engine: Engine,
     name: str,
@@ -44,6 +62,7 @@ def observe(
     slots: Any,
     trials: Any,
     outcome: str = log.REWARD,
+    marks: Marks = UNMARKED,
     *,
     learn: bool = True,
     record: bool = True,
@@ -57,12 +76,16 @@ def observe(
     """
     rows = engine.space.encode(actions)
     count = len(rows)
+    totals, censored = read_censoring(name, totals, marks.censored, count)
     totals, counts = read_rewards(name, totals, trials, count, engine.binary)
     if not count:
         return
     means = totals if counts is None else totals / counts
+    plates, new_plates = engine.plates.coded("plates", marks.plates, count)
+    tasks, new_tasks = engine.tasks.coded("tasks", marks.tasks, count)
+    _check_marks(engine, name, marks := Marks(plates, censored, tasks), counts)
     if outcome == log.REWARD:
-        engine.bounds.check(name, means)
+        engine.bounds.check(name, means if tasks is None else np.where(tasks < 0, means, np.nan))
     if slots is not None:
         slots = [whole_number("slot", slot, 0) for slot in slots]
         if len(slots) != count:
@@ -81,7 +104,7 @@ def observe(
         if coded is not None and len(coded.numbers) != count:
             coded = coded[np.zeros(count, np.int64)]
         weights = _ONE.repeat(count) if counts is None else counts
-        batch = Observations(rows, means, weights, coded)
+        batch = Observations(rows, means, weights, coded, *marks)
         learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
         grown = coder.has_more_than(before) if coder.flexible else bool(added)
@@ -101,7 +124,7 @@ def observe(
                     ),
                 )
                 rows = engine.space.encode(actions)
-                batch = Observations(rows, batch.rewards, weights, coded)
+                batch = replace(batch, rows=rows)
             learner.observe(batch, ahead)
             learnt = True
     finally:
@@ -110,13 +133,16 @@ def observe(
     if learn:
         engine.settle(coder, first)
         engine.learners[outcome] = learner
-        engine.spend(rows.index, pending=False)
+        engine.spend(rows.index if tasks is None else rows.index[tasks < 0], pending=False)
         engine.prune_if_moved(count)
     elif record and reading is not None:
         engine.settle(before.having_read(reading), first)
     if record:
         own = engine.own_features(actions, rows)
-        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, outcome=outcome)
+        engine.plates.add(new_plates)
+        engine.tasks.add(new_tasks)
+        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, None, outcome)
+        engine.log.mark(marks, counts, outcome)
 
 
 def fail(engine: Engine, actions: Any) -> None:

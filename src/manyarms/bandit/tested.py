@@ -25,6 +25,9 @@ class Tested:
     """The degrees of freedom of the noise."""
     successes: Floats | None
     """Where every trial is 0 or 1, how many had the better outcome."""
+    may_be_lower: Bools
+    may_be_higher: Bools
+    """Where a result was only a limit, so that the mean may lie any distance beyond it."""
 
     @classmethod
     def of(cls, results: Observations, minimize: bool, binary: bool, repeating: bool) -> Self:
@@ -41,19 +44,25 @@ class Tested:
         offsets = rewards - rewards[first][action]
         means = rewards[first] + np.bincount(action, weights * offsets) / trials
         squares = np.bincount(action, weights * (rewards - means[action]) ** 2)
-        repeats, noisy = len(results) - len(first), repeating or trials.max() > 1
-        if binary or (noisy and np.isin(results.rewards, (0, 1)).all()):
+        censored = np.zeros(len(results)) if results.censored is None else results.censored
+        censored = -censored if minimize else censored
+        lower, higher = (np.bincount(action, censored == side) > 0 for side in (-1, 1))
+        # Results at one limit agree however noisy they are.
+        squares[lower | higher] = 0
+        repeats, noisy = int((counts - 1)[~(lower | higher)].sum()), repeating or trials.max() > 1
+        if binary or (noisy and np.isin(results.rewards, (0, 1)).all() and not censored.any()):
             successes = np.rint((means + minimize) * trials)
             rates = (successes + 1) / (trials + 2)
             errors = np.sqrt(rates * (1 - rates) / trials)
-            return cls(rows[first], means, trials, errors, repeats, successes)
+            return cls(rows[first], means, trials, errors, repeats, successes, lower, higher)
         if squares.any():
             # An action may be noisier than the rest, but its own few results cannot show less.
             variances = np.maximum(squares.sum() / repeats, squares / np.maximum(counts - 1, 1))
         else:
             unmeasured = repeats < _REPEATS_TO_SHOW_NO_NOISE and (repeating or weights.max() > 1)
             variances = np.full(len(first), math.inf if unmeasured else 0)
-        return cls(rows[first], means, trials, np.sqrt(variances / trials), repeats, None)
+        errors = np.sqrt(variances / trials)
+        return cls(rows[first], means, trials, errors, repeats, None, lower, higher)
 
     @property
     def exact(self) -> bool:
@@ -63,7 +72,8 @@ class Tested:
         """Some of the actions. All the results still measure the noise."""
         successes = None if self.successes is None else self.successes[which]
         columns = self.means[which], self.trials[which], self.errors[which]
-        return Tested(self.rows[which], *columns, self.repeats, successes)
+        ends = self.may_be_lower[which], self.may_be_higher[which]
+        return Tested(self.rows[which], *columns, self.repeats, successes, *ends)
 
     def intervals(self, risk: float) -> tuple[Floats, Floats]:
         """Lower and upper limits that hold for all mean rewards at once, with chance 1 − `risk`.
@@ -71,6 +81,10 @@ class Tested:
         The risk is shared among the actions, and among the doublings of each one's trials,
         since the caller may ask after every result.
         """
+        low, high = self._intervals(risk)
+        return np.where(self.may_be_lower, -np.inf, low), np.where(self.may_be_higher, np.inf, high)
+
+    def _intervals(self, risk: float) -> tuple[Floats, Floats]:
         if self.exact or np.isinf(self.errors).any():
             return self.means - self.errors, self.means + self.errors
         from scipy import special

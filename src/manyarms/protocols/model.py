@@ -74,6 +74,10 @@ class Posterior(ABC):
     def check(self, observations: Observations) -> None:  # noqa: B027
         """Raise for results that the model rules out. The loop has checked for NaN and 0 or 1."""
 
+    def plate_shifts(self) -> Floats:
+        """What each plate adds to its rewards, by code. Plates past the end add nothing."""
+        return np.empty(0)
+
     def fork(self) -> "Posterior | None":
         """A copy to try results on, if `update` can refuse what `check` has passed.
 
@@ -133,6 +137,8 @@ class Model(ABC):
     """Whether its prior comes from the results, and is not stated. It is then played by `Auto`."""
     flexible_contexts = False
     """Whether it takes missing numbers, columns that `resize` adds, and any int32 as a code."""
+    flexible_results = False
+    """Whether it takes results that are censored, or that are of a related task."""
     binary = False
     """Whether each trial's reward must be 0 or 1."""
 

@@ -17,7 +17,7 @@ class Adaptive(Model):
 
     binary: bool = False
 
-    learns_prior = flexible_contexts = True
+    learns_prior = flexible_contexts = flexible_results = True
 
     def __post_init__(self) -> None:
         if self.binary not in (True, False):
