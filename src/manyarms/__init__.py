@@ -23,6 +23,7 @@ _HOMES = {
     "Linear": "models.linear",
     "Logistic": "models.generalized",
     "Polytope": "spaces.polytope",
+    "Range": "spaces.grid",
     "UnknownError": "errors",
     "backtest": "simulation",
     "evaluate": "evaluation",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from manyarms.spaces.box import Box as Box
     from manyarms.spaces.catalogue import Catalogue as Catalogue
     from manyarms.spaces.grid import Grid as Grid
+    from manyarms.spaces.grid import Range as Range
     from manyarms.spaces.polytope import Polytope as Polytope
     from manyarms.theory import guarantee as guarantee
 else:
