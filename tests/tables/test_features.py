@@ -144,9 +144,9 @@ def test_numbered_levels_are_categories():
 
 
 def test_letter_case_keeps_categories_apart_with_a_note():
-    read = read_features(product(ring=["c1ccccc1", "C1CCCCC1"], x=[1, 2]))
-    assert read.levels == (("c1ccccc1", "C1CCCCC1"),)
-    assert "'c1ccccc1' and 'C1CCCCC1'" in read.notes[0]
+    read = read_features(product(part=["Co", "CO"], x=[1, 2]))
+    assert read.levels == (("Co", "CO"),)
+    assert "'Co' and 'CO'" in read.notes[0]
 
 
 def test_an_outcome_is_not_a_feature_but_a_sparse_category_is():

@@ -19,6 +19,7 @@ from manyarms.limits import check_limit
 from manyarms.tables.columns import SAMPLE_ROWS, with_integers
 from manyarms.tables.header import TOP_ROWS, Header, find_header, mentions
 from manyarms.tables.layout import SPACES, tidy
+from manyarms.tables.records import read_records
 from manyarms.tables.selection import names_a_label
 from manyarms.tables.table import Table, check_size
 
@@ -44,6 +45,8 @@ def read_delimited(
 ) -> Table:
     """Find the encoding, the separator and the header, and read the cells as `read_table` says."""
     text, notes = _decode(data, name, encoding)
+    if (records := read_records(text, name)) is not None:
+        return replace(records, notes=tuple(notes))
     separator, top = _find_separator(text[:_TOP_CHARACTERS], expect)
     if not any(cell.strip() for record in top for cell in record):
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")

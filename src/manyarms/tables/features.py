@@ -1,5 +1,6 @@
 """A table to the arrays that models and searches work on."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,10 @@ from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.protocols import Description, SparseBlock, SparseRows
 from manyarms.tables import columns, selection
+from manyarms.tables.kinds import Kinds
+from manyarms.tables.molecules import are_smiles
 from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
+from manyarms.tables.recognition import Recognition, stated_kinds
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, as_text, first, listing, loosely
 
@@ -31,7 +35,10 @@ class Features:
     """K × d, finite, in C order. float32 if every column was, and otherwise float64."""
     category_names: tuple[str, ...]
     levels: tuple[tuple[str, ...], ...]
-    """Each category's levels, in order of appearance. An empty cell is the level ""."""
+    """Each category's levels, in order of appearance, or of the alphabet at a protein's site.
+
+    An empty cell is the level "".
+    """
     codes: NDArray[np.int32]
     """K × f positions in `levels`, in C order."""
     id_name: str | None
@@ -46,9 +53,22 @@ class Features:
     sparse_blocks: tuple[SparseBlock, ...] = ()
     descriptions: Mapping[int, Description] = field(default_factory=dict)
     """Of the levels of some categories, by their place."""
+    kinds: Kinds = field(default_factory=Kinds)
+    """The columns behind `sparse` and `descriptions`."""
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def take(self, rows: NDArray[np.int64]) -> "Features":
+        """The rows at these positions."""
+        return replace(
+            self,
+            numbers=self.numbers[rows],
+            codes=self.codes[rows],
+            ids=None if self.ids is None else self.ids[rows],
+            frame=self.frame[rows] if self.frame.width else self.frame,
+            sparse=None if self.sparse is None else self.sparse[rows],
+        )
 
 
 def read_features(
@@ -57,6 +77,10 @@ def read_features(
     id: str | None = None,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
+    kinds: Mapping[str, str] | None = None,
+    levels: Mapping[str, Any] | None = None,
+    parent: str | os.PathLike[str] | None = None,
+    replicates: bool = False,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Features:
@@ -65,6 +89,11 @@ def read_features(
     `id` names the column of ids; by default it is the one called id, or a table's only column
     of names. `features` names the columns to use; by default they are all but those in `ignore`
     and those that label rows or repeat another column.
+
+    `kinds` overrules what is recognised: "molecule", "protein", "category" or "number" for a
+    column. `levels` gives a category a frame or file that describes its levels. `parent` is the
+    sequence from which a protein's variants come, for later rows that are written as mutations.
+    With `replicates`, ids may repeat, and many numbers that follow from a category describe it.
     """
     wanted = [features] if isinstance(features, str) else list(features or ())
     expect = [name for name in (id, *wanted) if isinstance(name, str)]
@@ -75,8 +104,23 @@ def read_features(
     id_name = table.id_column if id is None else table.column(id)
     if id is None and (id_name in ignored or (id_name == table.index and id_name in named)):
         id_name = None
+    if not isinstance(levels, Mapping | None):
+        raise InputError(
+            f"levels must be a dict of a frame or path for each factor, not {levels!r}"
+        )
+    stated, sources = (
+        stated_kinds(table, kinds),
+        {table.column(k): v for k, v in (levels or {}).items()},
+    )
+    for name in (name for name in sources if stated.get(name) in ("protein", "number")):
+        raise InputError(
+            f"{name!r} has levels, so it cannot be a {stated[name]}. Give one of the two."
+        )
     frame, mixed = columns.typed(table, keep=[id_name] if id_name else [])
+    frame = frame.with_columns(_floats(table, name) for name in stated if stated[name] == "number")
+    mixed = {name: row for name, row in mixed.items() if name not in (*stated, *sources)}
     reasons: dict[str, str] = {}
+    spare: list[str] = []
     if features is None:
         open_columns = frame.drop(ignored | {id_name or ""}, strict=False)
         reasons = selection.left_out(open_columns, from_file=table.lines is not None)
@@ -89,17 +133,53 @@ def read_features(
         if id_name is None and (id_name := _only_names(frame, named, reasons)):
             named, frame = [], frame.with_columns(table.cells[id_name])
             reasons.pop(id_name, None)
-    notes = [*table.notes, *selection.describe(reasons)]
+        spare = [name for name in reasons if not selection.is_bookkeeping(name)]
+        spare += [id_name] if id_name and id_name not in ignored else []
+    meant = [name for name in (*stated, *sources) if name not in ignored and features is None]
+    found = Recognition(table, frame, named, reasons, [*spare, *meant], stated)
+    for name in meant:
+        found.use(name)
+    for name in (name for name in sources if name not in named):
+        raise InputError(f"{name!r} has levels, but is not among the features. Add it to them.")
+    found.find_proteins(parent, sources)
+    found.find_libraries(sources)
+    if features is None:
+        found.leave_out_names()
+    found.find_descriptions(sources, pasted=replicates and features is None)
+    if id_name in named and id is None and table.cells[id_name].has_nulls():
+        id_name = None  # an empty cell is the parent, or no molecule
+    notes = [*table.notes, *selection.describe(reasons), *found.notes]
     for name in (name for name in named if name in mixed):
         place, cell = table.place(mixed[name]), table.cells[name][mixed[name]]
         notes.append(f"Read {name} as categories, because {place} has {cell!r}.")
 
-    used = [_as_feature(table, frame[name]) for name in named]
-    read = _assemble(table, used, {}, id_name)
-    notes += _spelling_notes(table, read, strict=table.untyped and features is None)
+    used = []
+    for name in (name for name in named if name not in found.kinds.libraries):
+        if name in found.sites:
+            used += found.sites[name]
+        elif name in sources or stated.get(name) in ("category", "molecule"):
+            used.append(as_text(table.cells[name]))
+        else:
+            used.append(frame[name] if name in stated else _as_feature(table, frame[name]))
+    read = _assemble(table, used, {}, None if replicates else id_name)
+    read = with_kinds(read, found.kinds, table)
+    if replicates and id_name:
+        read = replace(read, id_name=id_name, ids=table.cells[id_name])
+    notes += _spelling_notes(table, read, strict=table.untyped and features is None, stated=stated)
     # An Enum could not take the new levels of later rows.
     frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return replace(read, frame=frame, notes=tuple(notes), left_out=reasons)
+
+
+def with_kinds(read: Features, kinds: Kinds, table: Table | None = None) -> Features:
+    """With the fingerprints and descriptions that `kinds` makes of its frame, or of `table`."""
+    return replace(
+        read,
+        kinds=kinds,
+        sparse=kinds.sparse(Table(read.frame) if table is None else table),
+        sparse_blocks=kinds.sparse_blocks,
+        descriptions=kinds.descriptions(read.category_names, read.levels),
+    )
 
 
 def read_like(source: Any, like: Features) -> Features:
@@ -112,14 +192,22 @@ def read_like(source: Any, like: Features) -> Features:
     vector = {name for name in schema if f"{name}[0]" in numeric and schema[name].is_nested()}
     if isinstance(source, Mapping) and _is_one_row(source, vector):
         source = [source]
+    kinds, known = like.kinds, dict(zip(like.category_names, like.levels, strict=True))
     order = dict.fromkeys(
-        name if name in schema else name.rpartition("[")[0]
-        for name in (*like.number_names, *like.category_names)
+        name if name in schema or name in known else name.rpartition("[")[0]
+        for name in (*like.number_names, *known, *kinds.libraries)
     )
     table = read_table(source, [*order, *filter(None, [like.id_name])])
     if table.cells.width == 0:
         table = replace(table, cells=like.frame.clear())
-    found = {name: table.column(name) if name in order else table.find(name) for name in schema}
+    if len(table) == 0:
+        empty = (pl.Series(name, dtype=pl.String) for name in kinds.site_names)
+        table = replace(table, cells=table.cells.with_columns(empty))
+    table = kinds.respelled(table, [*order])
+    found = {
+        name: table.column(name) if name in order else table.find(name)
+        for name in (*schema, *order)
+    }
     given = [table.cells[theirs].alias(name) for name, theirs in found.items() if theirs]
     table = replace(table, cells=pl.DataFrame(given or table.cells))
     frame = pl.DataFrame(
@@ -131,15 +219,23 @@ def read_like(source: Any, like: Features) -> Features:
         ]
     )
     id_name = like.id_name if like.id_name and found[like.id_name] else None
-    known = dict(zip(like.category_names, like.levels, strict=True))
-    used = [frame[n] if n in vector else _floats(table, n) for n in order if n not in known]
+    amounts = [name for name in order if name not in known and name not in kinds.libraries]
+    used = [frame[name] if name in vector else _floats(table, name) for name in amounts]
     used += [as_text(table.cells[name]) for name in known]
     read = _assemble(replace(table, cells=frame), used, known, id_name)
     if len(table) and read.number_names != like.number_names:
         raise InputError(f"{listing(vector)} must hold as many numbers as in the other rows")
     numbers = read.numbers.astype(like.numbers.dtype, copy=False)
+    if read.levels == like.levels:
+        read = replace(
+            like, codes=read.codes, ids=read.ids, frame=frame, sparse=kinds.sparse(table)
+        )
+    else:
+        read = with_kinds(read, kinds.extended(table), table)
     return replace(
         read,
+        notes=(),
+        left_out={},
         number_names=like.number_names,
         numbers=numbers.reshape(len(table), len(like.number_names)),
         id_name=like.id_name,
@@ -208,13 +304,16 @@ def _assemble(
     known: Mapping[str, Sequence[str]],
     id_name: str | None,
 ) -> Features:
-    categories = [column for column in used if column.dtype == pl.String]
+    categories = [column for column in used if columns.is_category(column.dtype)]
     codes = np.empty((len(table), len(categories)), np.int32)
     levels = []
     for at, column in enumerate(categories):
-        found, codes[:, at] = columns.encode(column, known.get(column.name, ()))
+        if isinstance(column.dtype, pl.Enum):
+            found, codes[:, at] = tuple(column.dtype.categories), column.to_physical().to_numpy()
+        else:
+            found, codes[:, at] = columns.encode(column, known.get(column.name, ()))
         levels.append(found)
-    names, numbers = _matrix(table, [column for column in used if column.dtype != pl.String])
+    names, numbers = _matrix(table, [it for it in used if not columns.is_category(it.dtype)])
     ids = None if id_name is None else checked_ids(table, id_name)
     category_names = tuple(column.name for column in categories)
     return Features(names, numbers, category_names, tuple(levels), codes, id_name, ids, table.cells)
@@ -277,7 +376,9 @@ def checked_ids(table: Table, name: str) -> pl.Series:
     return ids
 
 
-def _spelling_notes(table: Table, read: Features, *, strict: bool) -> Iterator[str]:
+def _spelling_notes(
+    table: Table, read: Features, *, strict: bool, stated: Mapping[str, str]
+) -> Iterator[str]:
     """Point out levels that look alike. Letter case can matter (Co, CO), so none are merged.
 
     With `strict`, refuse two that are not equally common, as the levels of a design would be.
@@ -289,10 +390,10 @@ def _spelling_notes(table: Table, read: Features, *, strict: bool) -> Iterator[s
             for at, level in enumerate(levels)
             if (other := first_spelling.setdefault(loosely(level), at)) != at
         ]
-        if not pairs:
+        if not pairs or are_smiles(levels[: columns.SAMPLE_ROWS], name):
             continue
         counts = np.bincount(codes)
-        for pair in pairs if strict else ():
+        for pair in pairs if strict and name not in stated else ():
             rare, common = sorted(pair, key=lambda at: counts[at])
             if counts[rare] < counts[common] and not _RING.search(levels[rare]):
                 raise InputError(

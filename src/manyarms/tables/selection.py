@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from manyarms.tables.columns import is_category, is_number, is_vector, names_a_code
+from manyarms.tables.columns import SAMPLE_ROWS, is_category, is_number, is_vector, names_a_code
 from manyarms.tables.table import UNNAMED, folded, listing
 
 LABEL = "a label for each row"
+SAME, FOLLOWS = "the same as ", "follows from "
 _POSITION, _REPLICATE = "a position on a plate", "a count of replicates"
 _BY_NAME = {
     _POSITION: r"(plate|row|col|column|well)(_?(id|no\.?|number|name|position))?",
@@ -134,7 +135,14 @@ def _sampled_rows(rows: int) -> pl.Series:
 
 def _sample(column: pl.Series) -> pl.Series:
     """Rows that settle most questions cheaply. The top ones would not, in a sorted table."""
-    return column.gather(_sampled_rows(len(column)))
+    return column.gather(_sampled_rows(len(column))) if len(column) else column
+
+
+def some_values(column: pl.Series) -> list[str]:
+    """Up to 200 distinct texts from all over a column."""
+    values = _sample(column).drop_nulls()
+    values = values if len(values) else column.drop_nulls()
+    return values.unique(maintain_order=True).head(SAMPLE_ROWS).cast(pl.String).to_list()
 
 
 def _all_differ(column: pl.Series) -> bool:
@@ -149,7 +157,7 @@ def _counts_rows(column: pl.Series, *, gaps: bool = False) -> bool:
     return gaps or bool(column.is_between(0, 1.1 * len(column)).all())
 
 
-def _determines(one: pl.Series, other: pl.Series) -> bool:
+def determines(one: pl.Series, other: pl.Series) -> bool:
     """Whether rows that agree in `one` always agree in `other`."""
     return all(
         pl.DataFrame({"keys": keys, "values": values}).hash_rows().n_unique() == keys.n_unique()
@@ -180,9 +188,9 @@ def _repeats(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     kept: dict[bytes, list[pl.Series]] = {}
     for column in categories + numberings:
         alike = kept.setdefault(_pattern(column), [])
-        twin = next((o for o in alike if _determines(o, column) and _determines(column, o)), None)
+        twin = next((o for o in alike if determines(o, column) and determines(column, o)), None)
         if twin is not None and column.n_unique() > 1:
-            yield column.name, f"the same as {twin.name}"
+            yield column.name, f"{SAME}{twin.name}"
         else:
             alike.append(column)
 
@@ -196,7 +204,7 @@ def _summaries(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     if _sampled_levels(finest) < _TELLING_ROWS:
         return
     others = [column for name, column in columns.items() if name != finest.name]
-    if all(_determines(finest, other) for other in others) and _determines(
+    if all(determines(finest, other) for other in others) and determines(
         pl.DataFrame(others).hash_rows(), finest
     ):
         yield finest.name, "a name for each combination of the other columns"
@@ -211,6 +219,6 @@ def _groupings(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     for coarse, few in sized:
         most = min(_FEW_LEVELS, len(coarse) / _TELLING_ROWS)
         for fine, many in sized:
-            if 1 < few < many <= most and _determines(fine, coarse) and fine.n_unique() <= most:
-                yield coarse.name, f"follows from {fine.name}"
+            if 1 < few < many <= most and determines(fine, coarse) and fine.n_unique() <= most:
+                yield coarse.name, f"{FOLLOWS}{fine.name}"
                 break

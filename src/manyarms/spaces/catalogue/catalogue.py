@@ -52,12 +52,22 @@ class Catalogue(Space):
         id: the column that names the rows.
         features: the columns to learn from. The default is all but ids, running numbers, well
             positions and columns that repeat another; `notes` says which were left out.
+        kinds: "molecule", "protein", "category" or "number" for a column, to overrule what is
+            recognised.
+        levels: for a category, a frame or file with descriptors or SMILES of its levels.
     """
 
     def __init__(
-        self, source: Any, id: str | None = None, features: Sequence[str] | None = None
+        self,
+        source: Any,
+        id: str | None = None,
+        features: Sequence[str] | None = None,
+        *,
+        kinds: Mapping[str, str] | None = None,
+        levels: Mapping[str, Any] | None = None,
     ) -> None:
-        self._store = Store(read_source(source, id, features), pandas_index(source))
+        read = read_source(source, id=id, features=features, kinds=kinds, levels=levels)
+        self._store = Store(read, pandas_index(source))
         if not len(self._store):
             raise InputError("source has no rows; a catalogue needs at least one action")
         self._shared = ColdPacks(self._store.numbers)

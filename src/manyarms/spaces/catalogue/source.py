@@ -96,14 +96,14 @@ def _named(name: str, source: Any) -> Features:
     return _bare(np.empty((len(names), 0)), as_series("action", names))
 
 
-def read_source(source: Any, id: str | None, features: Sequence[str] | None) -> Features:
-    """The features of a new catalogue."""
+def read_source(source: Any, **options: Any) -> Features:
+    """The features of a new catalogue. The options are those of `read_features`."""
     if isinstance(source, Features):
         return source
     if is_table(source):
-        return read_features(source, id=id, features=features)
-    if id is not None or features is not None:
-        raise InputError("id and features name a table's columns, but source is not a table")
+        return read_features(source, **options)
+    for name in (name for name, option in options.items() if option is not None):
+        raise InputError(f"{name} is about a table's columns, but source is not a table")
     if is_matrix(source):
         return _bare(_matrix("source", source, None))
     if isinstance(source, np.ndarray) and source.dtype.kind == "f":
