@@ -69,6 +69,8 @@ def test_several_libraries_repeats_and_empty_cells():
         ["Cl", "Br", "I", "F"],
         ["Pd(OAc)2", "PCy3", "P(fur)3", "B(OH)3"],
         ["on", "no", "cons"],
+        ["[BMIM][PF6]", "[EMIM][BF4]"],
+        ["CC=O>>CCO", "CC#N>>CCN"],
         ["C-C", "C-N", "C-O"],
     ],
 )

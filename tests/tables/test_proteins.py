@@ -86,6 +86,12 @@ def test_later_rows_that_do_not_fit_are_refused():
         read_like(dict.fromkeys(columns.frame.columns, "A"), columns)
 
 
+def test_other_columns_of_results_are_not_taken_for_variants():
+    read = read_features({"id": range(len(VARIANTS)), **FORMS["strings"]})
+    results = read_table({"id": [1, 2], "protein": ["GFP", "GFP"], "qc": ["YES", "TRY"]})
+    assert read.kinds.respelled(results) is results
+
+
 def test_likeness_follows_blosum62():
     matrix = likeness([*AMINO_ACIDS, "*"])
     assert np.linalg.eigvalsh(matrix).min() > -1e-12
@@ -106,6 +112,11 @@ def test_likeness_follows_blosum62():
         ("solvent", ["DMF", "DMA", "THF", "NMP", "DCM", "DCE", "ACN", "IPA", "TEA", "TFA", "DME"]),
         ("sequence", ["".join(it) for it in product("ACGT", repeat=4)]),
         ("postcode", ["K1A", "M5V", "M4C", "V5K", "H2Y", "T2P", "L4W", "N2L", "R3C", "S4P"]),
+        ("protein", ["EGFR", "KRAS", "NRAS", "HRAS"]),
+        ("variant", ["dark", "pink", "slim", "fast", "mini"]),
+        ("consequence", ["missense", "frameshift", "silent"]),
+        ("x", [f"catalyst-{it}" for it in "acdefghiklmn"]),
+        ("x", ["significantly decreased", "slightly increased with time"]),
         ("gas", ["H2S", "N2", "CH4"]),
         ("genotype", ["WT", "KO"]),
         ("x", ["".join(it) for it in product(string.ascii_uppercase, repeat=2)]),

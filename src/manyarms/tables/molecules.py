@@ -15,9 +15,11 @@ from manyarms.tables.numbers import MISSING
 from manyarms.tables.selection import some_values
 from manyarms.tables.table import Table, as_text, first, folded
 
-_BRACKET = re.compile(r"\[\d*(?:[A-Z][a-z]?|[a-z]{1,2}|\*)[@A-Z\d:+-]*\]")
+_BRACKET = re.compile(
+    r"\[\d*(?:[A-Z][a-z]?|[a-z]{1,2}|\*)(@@?([A-Z]{2}\d+)?)?(H\d?)?[+-]*\d?(:\d+)?\]"
+)
 _ATOM = r"Cl|Br|[BCNOPSFIbcnops*]"
-_GRAMMAR = re.compile(rf"(?:{_ATOM})(?:{_ATOM}|[-=#$:/\\.()<>%\d])*(?<=[\w*)])")
+_GRAMMAR = re.compile(rf"(?:{_ATOM})(?:{_ATOM}|->|[-=#$:/\\.()<%\d])*(?<=[\w*)])")
 # What names such as CO, N2 and B12 lack: a branch, a bond, a ring, a chain or a charge.
 _TELLING = re.compile(r"[(=#]|(\d)\D\d*\D.*\1|CC[CNO]|[NO]CC|ClC|CCl|CBr|.\[|\].|[-+]\d?\]")
 
@@ -46,11 +48,10 @@ def are_smiles(texts: Sequence[str], name: str = "") -> bool:
     likely = [text for text in texts if is_smiles(text)]
     if not likely:
         return False
+    sure = sum(map(is_surely_smiles, likely))
     if "smiles" in folded(name):
-        return 4 * len(likely) >= len(texts)
-    return 5 * len(likely) >= 3 * len(texts) and 3 * sum(map(is_surely_smiles, likely)) >= len(
-        likely
-    )
+        return 4 * len(likely) >= len(texts) if sure else len(likely) == len(texts)
+    return 5 * len(likely) >= 3 * len(texts) and 3 * sure >= len(likely)
 
 
 def holds_smiles(column: pl.Series) -> bool:
@@ -70,6 +71,8 @@ def read_fingerprints(table: Table, name: str) -> SparseRows:
             f"column {name!r} of {table.name} holds molecules, which need RDKit: "
             f"{molecules.INSTALL}"
         )
+    remedy = "Index it with `manyarms index`."
+    limits.check_limit(f"molecules in {table.name}", len(table), limits.MOLECULES, remedy)
     cells = smiles_cells(table.cells[name]).fill_null("")
     distinct = cells.unique(maintain_order=True)
     counts = molecules.fingerprints(distinct.to_list())

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import polars as pl
 
-from manyarms.features.proteins import AMINO_ACIDS, RESIDUES
+from manyarms.features.proteins import AMINO_ACIDS, GAP, RESIDUES, UNKNOWN
 from manyarms.tables.residues import LETTERS, MUTATIONS, PARENT, sequence_letters
 from manyarms.tables.table import folded
 
-_PROTEIN = re.compile(r"seq|peptide|protein|cdr|(^|_)aas?($|_)|residues")
+_SEQUENCE = re.compile(r"(^|_|aa|protein)seq(uence)?s?($|_)|peptide|cdr|(^|_)aas?($|_)|residues")
 _VARIANT = re.compile(r"variant|muta|^muts?$|genotype|combo|substitution|hgvs")
 _SITE = re.compile(r"(.*_)?(pos(ition)?|site|aa|res(idue)?|[a-z])?_?\d+")
 _NUCLEOTIDES = set("ACGTUN")
@@ -18,6 +19,7 @@ _NUCLEOTIDES = set("ACGTUN")
 _TELLING_LETTERS = 64
 _TELLING_VALUES = 8
 _MOST = 0.9
+_PEPTIDE, _PROTEIN = 8, 15  # residues
 
 
 def are_mutations(texts: Sequence[str], name: str, *, expected: bool = False) -> bool:
@@ -47,19 +49,28 @@ def are_sequences(texts: Sequence[str], name: str, *, expected: bool = False) ->
         return False
     strings = sequence_letters(pl.Series(texts, dtype=pl.String)).to_list()
     found = [it for it in strings if len(it) > 1 and set(it) <= set(RESIDUES)]
-    letters = Counter("".join(found))
-    count, kinds = sum(letters[it] for it in AMINO_ACIDS), set(letters) & set(AMINO_ACIDS)
-    if not found or 10 * letters["X"] > count:
+    letters = "".join(found)
+    if 2 * len(found) <= len(strings) or 10 * letters.count(UNKNOWN) > len(letters):
         return False
     if expected:
-        return 2 * len(found) > len(strings)
-    if kinds <= _NUCLEOTIDES or len(found) < 2:
+        return True
+    kinds, length = set(letters) & set(AMINO_ACIDS), len(letters) / len(found)
+    if kinds <= _NUCLEOTIDES:
         return False
-    if _PROTEIN.search(folded(name)):
-        return 2 * len(found) > len(strings)
     is_even = Counter(map(len, found)).most_common(1)[0][1] > len(found) / 2
-    if _VARIANT.search(folded(name)) and is_even and len(found) >= 4:
-        return 4 * len(found) > 3 * len(strings)
+    if _SEQUENCE.search(folded(name)):
+        return is_even or length >= _PEPTIDE
+    is_plain = all(text.isupper() and " " not in text for text in texts)  # unlike a phrase
+    if length >= _PROTEIN and len(kinds) >= 12 and (is_plain or is_named(name)):
+        return True
+    # A word with a B or an O among short ones shows that they are words, unless it is rare.
+    if 50 * (len(strings) - len(found)) > len(strings) and not is_named(name):
+        return False
+    if _VARIANT.search(folded(name)) and is_even and len(found) >= 4 and is_plain:
+        return True
+    # The letters that all share, as in `ligand-a` and `ligand-c`, count once.
+    places = [it for it in zip_longest(*found, fillvalue="") if {*it} != {GAP}]
+    count = sum(len("".join(it)) if len({*it}) > 1 else 1 for it in places)
     enough = _TELLING_LETTERS * (1 if is_even else 3)
     return len(found) >= _MOST * len(strings) and count >= enough and len(kinds) >= 5
 
@@ -98,4 +109,5 @@ def family(name: str) -> str:
 
 def is_named(name: str) -> bool:
     """Whether a column is called something like `sequence` or `variant`."""
-    return bool(_PROTEIN.search(folded(name)) or _VARIANT.search(folded(name)))
+    name = folded(name)
+    return bool(_SEQUENCE.search(name) or _VARIANT.search(name) or "protein" in name)

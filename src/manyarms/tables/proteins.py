@@ -158,11 +158,15 @@ class Protein:
                 and not is_bookkeeping(column.name)
             )
         }
+        worded = [name for name, texts in values.items() if re.search("[A-Z]{2}", "".join(texts))]
         for name in sorted(values, key=lambda name: (name not in own, not signs.is_named(name))):
             texts, is_own = values[name], name in own and len(self.columns) == 1 and not named
             is_meant = is_own or signs.is_named(name)
             fits = all(len(text) in (len(self.positions), len(self._places)) for text in texts)
-            is_string = signs.are_sequences(texts, name, expected=is_meant or fits)
+            # Short strings such as PASS are variants only if nothing else could name the rows.
+            is_all = worded == [name] and table.id_column is None
+            is_likely = fits and (is_all or (is_meant and len(texts) > 1))
+            is_string = signs.are_sequences(texts, name, expected=is_own or is_likely)
             if signs.are_mutations(texts, name, expected=is_meant) and not (is_string and fits):
                 return self._of_mutations(table, name)
             if is_string:
