@@ -26,6 +26,12 @@ class Tuning:
     described: float = 0.85
     """The share of a level's effect that its descriptors or its molecule can explain."""
     descriptor_reach: float = 1.5
+    plate: float = 0.03
+    """Of a plate's shift. Most laboratories see a small one."""
+    borrowed: float = 0.7
+    """The prior mean of the slope on a related task's scores: it is given because it is alike."""
+    borrowing: float = 0.15
+    """The variance of that slope."""
     noise: float = 0.05
     """Until repeats measure it, noise is taken to be half of a residual."""
     variance_sd: float = 1.3

@@ -71,7 +71,7 @@ class Shared(Scores):
     def as_weights(self) -> Weights | None:
         """Weights on the raw columns that rank the rows alike if `Columns.affine`; or None."""
         effects, columns = self.effects, self.effects.columns
-        if columns.levels or effects.squares or effects.curve:
+        if columns.levels or effects.squares or effects.curve or effects.borrowed:
             return None
         weights = np.zeros((len(self), len(columns.scale)))
         weights[:, columns.continuous] = effects.polynomial[:, 1:]
@@ -137,8 +137,7 @@ class ActionScores(Scores):
 
         They leave out own effects, curves and fine tables. A line alone has the quickest search.
         """
-        effects = replace(self.shared.effects, curve=None)
-        effects = effects if effects.tables is None else replace(effects, fine=None)
+        effects = self.shared.effects.outline()
         line = replace(
             effects, polynomial=effects.polynomial[:, : 1 + len(effects.columns.continuous)]
         )

@@ -57,7 +57,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Effects(Scores):
-    """n scores: the sum of a polynomial, tables by factor, a curve and a line in sparse columns."""
+    """n scores: the sum of a polynomial, tables by factor, a curve, and lines in other things."""
 
     columns: Columns
     polynomial: Floats
@@ -68,6 +68,8 @@ class Effects(Scores):
     curve: Curve | None = None
     sparse: Floats | None = None
     """n × the raw sparse columns."""
+    borrowed: "tuple[tuple[Floats, Effects], ...]" = ()
+    """For each related task: n slopes, and its one score."""
 
     @staticmethod
     def tables_of(terms: Terms, table: Floats) -> Packed | None:
@@ -82,13 +84,23 @@ class Effects(Scores):
         if curve is not None:
             curve = replace(curve, bumps=curve.bumps[which], waves=curve.waves[which])
         sparse = None if self.sparse is None else self.sparse[which]
-        return Effects(self.columns, self.polynomial[which], tables, self.fine, curve, sparse)
+        borrowed = tuple((slopes[which], task) for slopes, task in self.borrowed)
+        return Effects(
+            self.columns, self.polynomial[which], tables, self.fine, curve, sparse, borrowed
+        )
 
     def __neg__(self) -> "Effects":
         tables, fine = (None if part is None else -part for part in (self.tables, self.fine))
         curve = self.curve and replace(self.curve, bumps=-self.curve.bumps, waves=-self.curve.waves)
         sparse = None if self.sparse is None else -self.sparse
-        return Effects(self.columns, -self.polynomial, tables, fine, curve, sparse)
+        borrowed = tuple((-slopes, task) for slopes, task in self.borrowed)
+        return Effects(self.columns, -self.polynomial, tables, fine, curve, sparse, borrowed)
+
+    def outline(self) -> "Effects":
+        """Without what is dear to work out: curves, and fine tables."""
+        borrowed = tuple((slopes, task.outline()) for slopes, task in self.borrowed)
+        fine = self.fine if self.tables is None else None
+        return replace(self, curve=None, fine=fine, borrowed=borrowed)
 
     @cached_property
     def squares(self) -> bool:
@@ -97,7 +109,8 @@ class Effects(Scores):
     @property
     def additive(self) -> bool:
         terms = [term for part in self._lookups for term in part.terms.terms]
-        return self.curve is None and all(len(term) == 1 for term in terms)
+        borrowed = all(task.additive for _, task in self.borrowed)
+        return borrowed and self.curve is None and all(len(term) == 1 for term in terms)
 
     @property
     def _lookups(self) -> list[Packed]:
@@ -109,6 +122,7 @@ class Effects(Scores):
         bumps = 0 if self.curve is None else self.curve.bumps.shape[1] + self.curve.waves.shape[1]
         terms = sum(len(part.terms) for part in self._lookups)
         terms += self.columns.sparse.entries if self.columns.sparse else 0
+        terms += sum(task.cost for _, task in self.borrowed)
         return int(self.polynomial.shape[1] + terms + _WEIGHTS_A_CORRELATION * bumps)
 
     def _factors(self, rows: Rows) -> Rows:
@@ -128,12 +142,14 @@ class Effects(Scores):
             values += (rows.sparse @ self.sparse.T).T
         if self.curve is not None:
             values += self.curve.values(self.columns.positions(rows))
+        for slopes, task in self.borrowed:
+            values += slopes[:, None] * task.values(rows)
         return values
 
     @property
     def only_tables(self) -> bool:
         others = self.fine is not None or self.curve is not None or self.polynomial.shape[1] > 1
-        return self.tables is not None and self.sparse is None and not others
+        return self.tables is not None and self.sparse is None and not (others or self.borrowed)
 
     def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
         """`Packed.top_of_block`, for effects that are `only_tables`."""
@@ -152,4 +168,9 @@ class Effects(Scores):
         if self.curve is not None:
             heights, rises = self.curve.slopes(columns.positions(rows).reshape(points.shape))
             values, gradients = values + heights, gradients + rises
-        return values, gradients * columns.scale.factor
+        gradients *= columns.scale.factor
+        for slopes, task in self.borrowed:
+            heights, rises = task.slopes(points.reshape(1, -1, points.shape[2]))
+            values += slopes[:, None] * heights.reshape(values.shape)
+            gradients += slopes[:, None, None] * rises.reshape(points.shape)
+        return values, gradients

@@ -13,7 +13,7 @@ from manyarms.kernels.random import normal, start, uniform
 from manyarms.protocols import Codes, Floats, Ints
 
 WEIGHT, MEAN, SCATTER, REPEATS, CARRIED, SHARE, TARGET, NOISE, EXCESS, FITTED = range(10)
-DOUBT, SPARSE_ROW, STATISTICS = 10, 11, 12
+DOUBT, SPARSE_ROW, PLATE, PLATE_SD, STATISTICS = range(10, 15)
 """An entry's statistics; see `manyarms.models.adaptive.pool`."""
 POOLED, TRUST, FLOOR, UNSEEN, INFLATION, RESIDUAL, WILD_LOW, WILD_HIGH = range(8)
 """The places of the fields of `manyarms.models.adaptive.likelihood.Noise`."""
@@ -99,7 +99,8 @@ def _describe(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> Non
     for column in range(len(codes)):
         entries.codes[slot, column] = codes[column]
     own = entries.statistics[slot]
-    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = own[DOUBT] = 0.0
+    own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = 0.0
+    own[DOUBT] = own[PLATE] = own[PLATE_SD] = 0.0
     own[NOISE], own[FITTED], own[SPARSE_ROW] = _UNMEASURED, math.nan, -1.0
 
 

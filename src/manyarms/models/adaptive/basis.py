@@ -10,7 +10,7 @@ from manyarms.features.matern import WAVES, matern
 from manyarms.features.sparse import Centred
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.linalg import cholesky, whitener
-from manyarms.models.adaptive.prior import CURVE, LINE, MAIN, SQUARES, Encoded, Prior
+from manyarms.models.adaptive.prior import BORROWING, CURVE, LINE, MAIN, SQUARES, Encoded, Prior
 from manyarms.protocols import Floats, Ints
 from manyarms.scores.effects import Curve, Effects
 from manyarms.scores.lookups import Terms
@@ -72,7 +72,12 @@ class Basis:
 
     @property
     def squares(self) -> slice:
-        return slice(1 + len(self.prior.columns.continuous), self.bumps.start)
+        return slice(1 + len(self.prior.columns.continuous), self.borrowing.start)
+
+    @property
+    def borrowing(self) -> slice:
+        """The polynomial's last weights: slopes on related tasks, less their prior mean."""
+        return slice(self.bumps.start - len(self.prior.terms.related), self.bumps.start)
 
     @property
     def size(self) -> int:
@@ -104,14 +109,10 @@ class Basis:
         """For each weight, the place among the prior's logs of its term's variance, or -1."""
         terms, line = self.prior.factors.terms, len(self.prior.columns.continuous)
         orders = np.repeat([MAIN + len(term) - 1 for term in terms.terms], np.diff(terms.edges))
-        sizes = [
-            1,
-            line,
-            self.bumps.start - 1 - line,
-            len(self.knots),
-            1 + len(self.prior.sparse_variances),
-        ]
-        return np.append(np.repeat([-1, LINE, SQUARES, CURVE, -1], sizes), orders).astype(int)
+        ends = [1, 1 + line, self.borrowing.start, self.bumps.start, self.bumps.stop]
+        sizes = np.diff([0, *ends, self.sparse.stop + 1])
+        places = np.repeat([-1, LINE, SQUARES, BORROWING, CURVE, -1], sizes)
+        return np.append(places, orders).astype(int)
 
     def root(self, vectors: Floats, *, transposed: bool = False, power: int = 1) -> Floats:
         """A root of the weights' prior covariance, each entry to `power`, times weights × n.
@@ -146,11 +147,13 @@ class Basis:
         fine = None
         if len(factors.fine):
             fine = Effects.tables_of(factors.fine, np.vstack([[0.0], mean[edge:]]))
-        polynomial, columns, raw = weights[: self.bumps.start].T, self.prior.columns, None
+        polynomial, columns, raw = weights[: self.borrowing.start].T, self.prior.columns, None
         if columns.sparse:
             polynomial, raw = polynomial.copy(), weights[self.sparse].T * columns.sparse.factor
             polynomial[:, 0] -= raw @ columns.sparse.centre
-        return Effects(columns, polynomial, tables, fine, curve, raw)
+        slopes = weights[self.borrowing] + self.prior.terms.usual_slope
+        borrowed = tuple(zip(slopes, self.prior.terms.borrowed, strict=True))
+        return Effects(columns, polynomial, tables, fine, curve, raw, borrowed)
 
     @property
     def waves(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import ndtri
 
-from manyarms.models.adaptive.shared import SharedEffects
+from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.protocols import Floats, Observations, Scores, Spread
 from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
@@ -26,12 +26,16 @@ class Calibration:
     """For the latest forecasts, the multiple of its spread that each 90% interval needed."""
     widening: float = TUNING.caution
 
-    def check(self, results: Observations, expected: Scores, shared: SharedEffects) -> None:
+    def check(self, results: Observations, expected: Scores, known: Knowledge) -> None:
         """Compare the first results of some actions with what was `expected` of them."""
-        new = np.flatnonzero(shared.pool.slots(results.rows) < 0)
+        shared, exact = known.shared, True if results.censored is None else results.censored == 0
+        new = np.flatnonzero((shared.pool.slots(results.rows) < 0) & exact)
         results = results[new[:: 1 + len(new) // (_CHECKED_A_BATCH + 1)]]
         likelihood, mean = shared.likelihood, expected.values(results.rows)[0]
         misses = likelihood.score(results.rewards) - mean
+        if results.plates is not None and known.corrections.shifts.any():
+            plates = results.plates + 1  # intervals are of rewards without their plate's shift
+            misses -= np.bincount(plates, misses)[plates] / np.bincount(plates)[plates]
         # A result at a limit agrees with any forecast beyond that limit.
         misses[shared.limited_rewards(mean) == results.rewards] = 0
         error = np.sqrt(likelihood.noise.pooled / results.weights)

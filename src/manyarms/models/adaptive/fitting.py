@@ -12,7 +12,7 @@ from manyarms.models.adaptive.evidence import WARM_STEPS, Evidence
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import RESIDUAL, Prior, PriorTerms
+from manyarms.models.adaptive.prior import RESIDUAL, Prior, PriorTerms, Related
 from manyarms.models.adaptive.rescaling import likeliest, log_evidence, weight_statistics
 from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Floats
@@ -35,28 +35,38 @@ class Sample:
         self.repeats = float(pool[REPEATS].sum())
         unseen = pool[NOISE] + 1 / (1 + likelihood.repeats) / pool[WEIGHT]
         self.errors = np.array([pool[NOISE] + pool[EXCESS], unseen, pool[SHARE]])
+        plates = pool.plate_errors()
+        self.plates = None if plates is None else (plates @ plates.T).toarray()
 
     def fit(self, terms: PriorTerms, start: Floats, steps: int = WARM_STEPS) -> Evidence:
         """The most probable logs of `terms`, within `steps` of `start`."""
         rows, found = terms.encode(self.rows), Evidence(start, np.inf)
+        targets = self.targets - terms.mean(rows)
         guess = terms.guess * [[1], [self.credence**0.5]]
         # Half the rows cost an eighth as much, and leave one step to take on all.
         halves = steps > WARM_STEPS and len(self.targets) > _HALVED_ABOVE
         for stride, most in ((2, steps), (1, 1)) if halves else ((1, steps),):
-            model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride])
-            found = evidence.most_probable(model, self.targets[::stride], guess, found.logs, most)
+            plates = None if self.plates is None else self.plates[::stride, ::stride]
+            model = partial(terms.marginal, rows[::stride], self.errors[:, ::stride], plates=plates)
+            found = evidence.most_probable(model, targets[::stride], guess, found.logs, most)
         return found
 
 
 def fit(
-    pool: Pool, columns: Columns, options: list[Likelihood], last: Prior | None
+    pool: Pool,
+    columns: Columns,
+    options: list[Likelihood],
+    last: Prior | None,
+    related: tuple[Related, ...] = (),
 ) -> tuple[Prior, Likelihood]:
     """The most probable prior, and likelihood among `options`, starting from the `last` one."""
     entries, fits = pool.take(pool.sample(SAMPLE)), []
     # Only shared effects gain from a warp.
     options = options if columns.relate_actions else options[-1:]
     sample = Sample(entries, options[0])
-    terms = PriorTerms.all_of(Factors.choose(columns, columns.codes(sample.rows), sample.targets))
+    terms = PriorTerms.all_of(
+        Factors.choose(columns, columns.codes(sample.rows), sample.targets), related
+    )
     # Interactions of factors can mimic a warp, so the evidence is no guide where they are all.
     if terms.factors.paired > 1 and not len(columns.continuous):
         options = options[:1]
@@ -83,7 +93,7 @@ def _simplified(terms: PriorTerms, found: Evidence, sample: Sample) -> Prior:
     simpler = []
     if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
         simpler += [replace(terms, bent=False)] * terms.bent
-        simpler += [PriorTerms(terms.factors, False, False)] * (
+        simpler += [replace(terms, bent=False, own=False)] * (
             not columns.levels and not columns.sparse and repeats >= enough
         )
     for fewer in simpler:

@@ -7,11 +7,12 @@ import numpy as np
 from manyarms.features.columns import Columns
 from manyarms.kernels.adaptive.pool import MEAN, REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
+from manyarms.models.adaptive.corrections import Corrections
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.rewards import Rewards
 from manyarms.models.adaptive.schedule import Schedule
 from manyarms.models.adaptive.shared import SharedEffects
-from manyarms.models.adaptive.solvers import Dense
+from manyarms.models.adaptive.solvers import Dense, Solution
 from manyarms.protocols import Observations, Schema
 from manyarms.tuning import TUNING
 
@@ -38,6 +39,9 @@ class Knowledge:
     in_context: int = 0
     """How many of those had a context."""
     schedule: Schedule = field(default_factory=Schedule)
+    corrections: Corrections = field(default_factory=Corrections)
+    related: tuple[Solution, ...] = ()
+    """What is known of other tasks."""
 
     @classmethod
     def start(cls, schema: Schema, binary: bool) -> "Knowledge":
@@ -63,6 +67,12 @@ class Knowledge:
             part = results if step >= len(results) else results[order[done : done + step]]
             done += len(part)
             self._take(part, schema, len(results) - done)
+
+    def borrow(self, related: tuple[Solution, ...], schema: Schema) -> None:
+        """Take up what is now known of other tasks."""
+        self.related = related
+        self.schedule.count_at_fit = self.schedule.information_at_fit = -1.0
+        self._refit(schema)
 
     def take_absorbed(self, results: Observations) -> None:
         """Pool results that the dense solution has taken up already."""
@@ -98,7 +108,12 @@ class Knowledge:
             self.in_context += len(results)
             self.remember(results)
         if self.contextual is None:
-            changes = self.shared.record(results)
+            changes = self.shared.record(self.corrections.take(results))
+            if self.corrections.needed:
+                self.schedule.solve_due = min(
+                    self.schedule.solve_due,
+                    self.schedule.count * (1 + TUNING.staleness) - len(results),
+                )
         else:
             changes = self.contextual.learn(results, self.shared)
         if left and results.contexts is None:
@@ -125,7 +140,9 @@ class Knowledge:
         information = float(np.log1p(shared.pool[WEIGHT]).sum())
         if self.window or schedule.has_news(information, self.rewards.scatter):
             columns = Columns.of(schema) if self.edited else shared.columns
-            shared.refit(columns, self.rate, noise)
+            shared.refit(columns, self.rate, noise, self.related)
+            if self._correct():
+                shared.refit(columns, self.rate, noise, self.related)
             self.edited = False
             has_columns = schema.listed and columns.relate_actions
             if has_columns and shared.pool[REPEATS].any() and shared.prior.terms.own:
@@ -158,8 +175,15 @@ class Knowledge:
         matters = self.contextual.effect_variance(shared.columns) > shared.pool[MEAN].var() / 4
         return self.contextual.noise if matters else None
 
+    def _correct(self) -> bool:
+        """Revise the plates' shifts and the rewards beyond limits, if there are any."""
+        if needed := self.corrections.needed and not self.window:
+            self.corrections.revise(self.shared)
+        return needed
+
     def _solve(self, schema: Schema) -> None:
         columns = self.shared.columns
+        self._correct()
         if schema.levels != columns.category_levels:
             self.shared.adopt(replace(columns, category_levels=schema.levels))
         else:
@@ -174,6 +198,7 @@ class Knowledge:
 
     def fade(self, keep: float, schema: Schema) -> None:
         self.schedule.fade(keep)
+        self.corrections.fade(keep)
         self.rewards.weight *= keep
         self.rewards.scatter *= keep
         self.window = [replace(part, weights=keep * part.weights + 1e-15) for part in self.window]

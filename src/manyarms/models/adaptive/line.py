@@ -33,7 +33,16 @@ class Line:
         """None unless `known` is a line in every raw column, with noise of one variance."""
         shared, likelihood = known.shared, known.shared.likelihood
         terms, columns, solution = shared.prior.terms, shared.columns, shared.solution
-        if terms.own or terms.bent or likelihood.ranked or schema.contextual or schema.sparse:
+        if (
+            terms.own
+            or terms.bent
+            or terms.related
+            or likelihood.ranked
+            or schema.contextual
+            or schema.sparse
+        ):
+            return None
+        if known.corrections.needed:
             return None
         if not isinstance(solution, Dense) or columns.levels or not columns.affine or schema.levels:
             return None

@@ -40,6 +40,7 @@ class Pool:
     with REPEATS degrees of freedom; the prior of its own effect, which has the mean CARRIED and a
     SHARE of the usual variance, plus an EXCESS if it is wild; its mean as a TARGET on the model's
     scale, with NOISE of that variance; and its score as last FITTED by the shared effects, or NaN.
+    NOISE includes the DOUBT that a limit leaves. Entries of one PLATE share an error of PLATE_SD.
     """
 
     index: Ints
@@ -136,6 +137,13 @@ class Pool:
     def errors(self, residual: float) -> Floats:
         """The variance of each of `targets` about that score."""
         return self[NOISE] + self.own_variances(residual) + kernels.JITTER
+
+    def plate_errors(self) -> SparseRows | None:
+        """entries × plates: a root of the covariance of the errors that they share, if any."""
+        if not (sds := self[kernels.PLATE_SD]).any():
+            return None
+        plates = np.unique(self[kernels.PLATE], return_inverse=True)[1]
+        return csr_array((sds.copy(), plates, np.arange(len(self) + 1)))
 
     def scores(self, residual: float) -> Floats:
         """Each entry's expected score, own effect included."""

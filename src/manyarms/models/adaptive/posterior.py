@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from manyarms import limits
 from manyarms.errors import UnsupportedError
 from manyarms.features.contexts import distinct_contexts
 from manyarms.models.adaptive import arrays, draws
@@ -47,6 +48,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
     def __init__(self, schema: Schema, binary: bool) -> None:
         with one_blas_thread():
             self._schema, self._known = schema, Knowledge.start(schema, binary)
+        self._related: list[Knowledge] = []
         self._line: Line | None = None
         self._names: Names | None = None
         self._calibration = Calibration()
@@ -60,14 +62,34 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         bare = not (self._schema.dim or self._schema.levels or self._schema.sparse)
         if bare and observations.rows.index.min(initial=0) < 0:
             raise UnsupportedError("a list of names has no features to learn from; add() new ones")
+        censored = observations.censored is not None and observations.censored.any()
+        tasks = 0 if observations.tasks is None else observations.tasks.max(initial=-1) + 1
+        if (censored or tasks) and (observations.contexts is not None or self._schema.contextual):
+            raise UnsupportedError("results at a limit or of another task cannot have contexts")
+        limits.check_limit("related tasks", tasks, limits.TASKS, "Keep those most like this one.")
 
     def update(self, observations: Observations) -> None:
+        if (tasks := observations.tasks) is not None and (tasks >= 0).any():
+            self._change(self._learn_related, observations, tasks)
+            if not len(observations := observations[tasks < 0]):
+                return
         known = self._known
         checked = len(observations) >= FEWEST_CHECKED and len(known.shared.pool) >= FEWEST_CHECKED
         if checked and known.rate is None and known.contextual is None and not self.linear:
-            self._calibration.check(observations, self.expected(None), known.shared)
+            self._calibration.check(observations, self.expected(None), known)
         self.seen += len(observations)
         self._change(self._known.update, observations, self._schema)
+
+    def _learn_related(self, observations: Observations, tasks: Ints) -> None:
+        """Each task is fitted apart, so that it needs neither this one's units nor its shape."""
+        for task in np.unique(tasks[tasks >= 0]):
+            while len(self._related) <= task:
+                self._related.append(Knowledge.start(self._schema, self._known.said_binary))
+            self._related[task].update(observations[tasks == task], self._schema)
+        self._known.borrow(tuple(task.shared.solution for task in self._related), self._schema)
+
+    def plate_shifts(self) -> Floats:
+        return self._known.corrections.shifts.copy()
 
     def fade(self, keep: float) -> None:
         self._change(self._known.fade, keep, self._schema)
@@ -89,10 +111,13 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
 
     def state(self) -> State:
         self._close_names()
-        return arrays.to_state([self._known, self._line, self._calibration, self.seen])
+        return arrays.to_state(
+            [self._known, self._line, self._calibration, self.seen, self._related]
+        )
 
     def restore(self, state: State) -> None:
-        self._known, self._line, self._calibration, self.seen = arrays.from_state(state)
+        parts = arrays.from_state(state)
+        self._known, self._line, self._calibration, self.seen, self._related = parts
         self._names = None
         self._limit_draws()
 

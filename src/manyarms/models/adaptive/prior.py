@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,12 +14,19 @@ from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
+from manyarms.scores.effects import Effects
 from manyarms.tuning import TUNING
 
-UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, _RELEVANCE = range(10)
+UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, BORROWING, _RELEVANCE = range(11)
 """Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
 factor, that of each column in the line and the curve, and the variance of each sparse block."""
 _NONE = -1
+
+
+class Related(Protocol):
+    """What the results of a related task say of the shared effects there."""
+
+    def mean(self) -> Effects: ...
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Encoded:
     """n rows as the terms read them."""
 
     polynomial: Floats
+    """Followed by the mean score in each related task."""
     positions: Floats
     codes: Codes
     sparse: Centred | None
@@ -52,7 +60,7 @@ class Variances(NamedTuple):
 @dataclass(frozen=True)
 class PriorTerms:
     """A constant; a line, squares and a Matérn curve if columns are continuous; tables on factors;
-    and a line on each block of sparse columns.
+    a line on each block of sparse columns; and a slope on the scores of each related task.
 
     Each variance is a constant times the exponential of one or two *logs*, which are fitted.
     """
@@ -62,10 +70,25 @@ class PriorTerms:
     """Whether squares and columns' relevances are in; and the curve, unless columns abound."""
     own: bool
     """Whether actions have effects of their own."""
+    related: tuple[Related, ...] = ()
 
     @classmethod
-    def all_of(cls, factors: Factors) -> "PriorTerms":
-        return cls(factors, factors.columns.can_bend, factors.columns.size > 0)
+    def all_of(cls, factors: Factors, related: tuple[Related, ...] = ()) -> "PriorTerms":
+        return cls(factors, factors.columns.can_bend, factors.columns.size > 0, related)
+
+    @cached_property
+    def borrowed(self) -> list[Effects]:
+        return [task.mean() for task in self.related]
+
+    @property
+    def usual_slope(self) -> float:
+        """The prior mean of the slope on each of `borrowed`."""
+        return TUNING.borrowed / max(len(self.related), 1)
+
+    def mean(self, rows: Encoded) -> Floats:
+        """Of each row's score."""
+        first = rows.polynomial.shape[1] - len(self.related)
+        return np.asarray(self.usual_slope * rows.polynomial[:, first:].sum(axis=1))
 
     @property
     def columns(self) -> Columns:
@@ -93,7 +116,9 @@ class PriorTerms:
         sizes = 1, _RELEVANCE - 1, len(columns.levels), relevances, self.blocks
         sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd, t.column_sd, t.variance_sd], sizes)
         guess = np.array([np.zeros(len(sds)), sds])
-        guess[0, :_RELEVANCE] = np.log([t.noise, *medians[:4], t.length**-2, *medians[4:-1]])
+        guess[0, :_RELEVANCE] = np.log(
+            [t.noise, *medians[:4], t.length**-2, *medians[4:-1], t.borrowing]
+        )
         guess[0, len(sds) - self.blocks :] = np.log(medians[-1] / max(self.blocks, 1))
         return guess
 
@@ -107,6 +132,7 @@ class PriorTerms:
         parts: list[tuple[float, int, Ints | list[int]]]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
         parts += [(1 / spread, term, relevance) for term in (LINE, SQUARES)[: 1 + self.bent]]
+        parts.append((1 / max(len(self.related), 1), BORROWING, none * len(self.related)))
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
             parts += [(1.0, CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]
@@ -140,7 +166,7 @@ class PriorTerms:
         scales, first, second = self._recipe
         logs = np.append(logs, 0.0)
         every = scales * np.exp(logs[first] + logs[second])
-        curve = 3 + len(self.columns.continuous) * (1 + self.bent)
+        curve = 3 + len(self.columns.continuous) * (1 + self.bent) + len(self.related)
         tables = curve + self.curved * (1 + len(self.columns.sources))
         end = len(every) - self.blocks
         return Variances(
@@ -151,13 +177,18 @@ class PriorTerms:
         columns = self.columns
         positions = columns.positions(rows) if self.curved else np.empty((len(rows), 0))
         polynomial = columns.polynomial(rows, squares=self.bent)
+        if self.related:
+            polynomial = np.hstack([polynomial, *(task.values(rows).T for task in self.borrowed)])
         sparse = columns.sparse.standard(rows.sparse) if columns.sparse else None
         return Encoded(polynomial, positions, columns.codes(rows), sparse)
 
-    def marginal(self, rows: Encoded, errors: Floats, logs: Floats) -> Covariance:
+    def marginal(
+        self, rows: Encoded, errors: Floats, logs: Floats, plates: Floats | None = None
+    ) -> Covariance:
         """The covariance of targets.
 
         `errors` is 3 × rows: the known variance, and the multiples of unseen noise and of residual.
+        `plates` is the covariance of the errors that rows share.
         """
         entries, polynomial, curve, tables, sparse = self.variances(logs)
         places = rows.positions * np.sqrt(curve[1:])
@@ -165,6 +196,8 @@ class PriorTerms:
         covariance, smooth = numeric.covariance()
         if len(tables):
             covariance += self.factors.covariance(rows.codes, rows.codes, tables)
+        if plates is not None:
+            covariance += plates
         blocks = [*map(np.multiply, sparse, rows.sparse.grams if rows.sparse else ())]
         for block in blocks:
             covariance += block
@@ -234,6 +267,9 @@ class Prior:
 
     def encode(self, rows: Rows) -> Encoded:
         return self.terms.encode(rows)
+
+    def mean(self, rows: Rows) -> Floats | float:
+        return self.terms.mean(self.encode(rows)) if self.terms.related else 0.0
 
     def variance(self, rows: Encoded) -> Floats:
         """Of each row's score, without its own effect."""

@@ -15,7 +15,7 @@ from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
-from manyarms.models.adaptive.prior import Prior, PriorTerms
+from manyarms.models.adaptive.prior import Prior, PriorTerms, Related
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
 from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
 from manyarms.tuning import TUNING
@@ -51,7 +51,9 @@ class SharedEffects:
     @property
     def full_prior(self) -> Prior:
         """With the terms that were left out as negligible."""
-        return Prior(PriorTerms.all_of(self.prior.factors), self.prior.logs)
+        return Prior(
+            PriorTerms.all_of(self.prior.factors, self.prior.terms.related), self.prior.logs
+        )
 
     def record(self, results: Observations) -> Floats:
         """Pool results. Gives the changes, for `absorb`."""
@@ -110,10 +112,16 @@ class SharedEffects:
         is_limit = [2 < (means == end).sum() < len(means) for end in ends]
         return self.likelihood.reward(scores).clip(*np.where(is_limit, ends, [-np.inf, np.inf]))
 
-    def refit(self, columns: Columns, rate: float | None, noise: float | None) -> None:
+    def refit(
+        self,
+        columns: Columns,
+        rate: float | None,
+        noise: float | None,
+        related: tuple[Related, ...],
+    ) -> None:
         """Choose the warp and the variances afresh, and solve."""
         options = likelihoods(self.pool, rate, noise)
-        self.prior, self.likelihood = fitting.fit(self.pool, columns, options, self.prior)
+        self.prior, self.likelihood = fitting.fit(self.pool, columns, options, self.prior, related)
         self.solve()
         # A sample of the entries says little when each has few, noisy results.
         if isinstance(self.solution, Dense) and len(self.pool) > 2 * fitting.SAMPLE:
@@ -161,8 +169,7 @@ class SharedEffects:
 
 def _problem(pool: Pool, prior: Prior) -> Problem:
     """What the entries with results say of the shared effects."""
-    problem = Problem(pool.rows(), pool.targets, pool.errors(prior.residual))
-    return problem[np.flatnonzero(pool[WEIGHT] > 0)]
+    return Problem.of(pool, prior)[np.flatnonzero(pool[WEIGHT] > 0)]
 
 
 def _experience(

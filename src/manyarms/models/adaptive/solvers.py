@@ -10,12 +10,13 @@ from scipy.linalg import blas
 from manyarms.features.matern import spread_knots, waves
 from manyarms.kernels.adaptive.pool import JITTER, absorb_changes
 from manyarms.kernels.gaussian import mean_and_root, new_belief
-from manyarms.kernels.random import normals
+from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive.basis import Basis, Design
 from manyarms.models.adaptive.factors import MOST_DENSE
 from manyarms.models.adaptive.linalg import cholesky, cholesky_solve, whitener
+from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Encoded, Prior
-from manyarms.protocols import Floats, Ints, Joint, Rows, Stream
+from manyarms.protocols import Floats, Ints, Joint, Rows, SparseRows, Stream
 from manyarms.scores.effects import Curve, Effects
 
 MOST_DUAL = 1000  # rows; the cost of an exact solve grows with their cube
@@ -26,17 +27,26 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class Problem:
-    """Each row's target is its score plus an independent error, of variance `errors`."""
+    """A target is a row's score, less its prior mean, plus an error of variance `errors`."""
 
     rows: Rows
     targets: Floats
     errors: Floats
+    plates: SparseRows | None = None
+    """As `Pool.plate_errors` gives them. Only `Dual` heeds them: more rows pin shifts down."""
+
+    @classmethod
+    def of(cls, pool: Pool, prior: Prior) -> "Problem":
+        """A row for each entry."""
+        rows, errors = pool.rows(), pool.errors(prior.residual)
+        return cls(rows, pool.targets - prior.mean(rows), errors, pool.plate_errors())
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, which: slice | Ints) -> "Problem":
-        return Problem(self.rows[which], self.targets[which], self.errors[which])
+        plates = None if self.plates is None else self.plates[which]
+        return Problem(self.rows[which], self.targets[which], self.errors[which], plates)
 
 
 class Solution(ABC):
@@ -99,6 +109,8 @@ class Dual(Solution):
     def _root(self) -> Floats:
         covariance = self.prior.covariance(self._rows, self._rows)
         covariance.flat[:: len(covariance) + 1] += self.problem.errors
+        if (plates := self.problem.plates) is not None:
+            covariance += (plates @ plates.T).toarray()
         return cholesky(covariance)
 
     @cached_property
@@ -124,7 +136,10 @@ class Dual(Solution):
 
     @property
     def fitted(self) -> Floats:
-        return self.problem.targets - self.problem.errors * self._mean[1][:, 0]
+        misses = self.problem.errors * self._mean[1][:, 0]
+        if (plates := self.problem.plates) is not None:
+            misses += plates @ (plates.T @ self._mean[1][:, 0])
+        return np.asarray(self.problem.targets - misses + self.prior.terms.mean(self._rows))
 
     def draw(
         self, stream: Stream, n: int, near: float, between: float, dome: float = 0.0
@@ -141,6 +156,8 @@ class Dual(Solution):
             drawn = basis.root(white)
             heights = between * prior.signal**0.5 * heights
             simulated = design.scores(drawn) + at_rows @ heights + near * sds * errors
+            if (plates := self.problem.plates) is not None:
+                simulated += near * (plates @ normals(substream(stream, 3), n, plates.shape[1]).T)
             correction = cholesky_solve(self._root, simulated)
             weights = weights + drawn - self._weights(design, correction)
             solved = solved - correction
@@ -245,6 +262,7 @@ class Dense(Primal):
     def absorb(self, rows: Rows, changes: Floats) -> None:
         """Take up the changes that `manyarms.kernels.adaptive.pool.record` reported."""
         features, missed = self._features(self.basis, self.basis.prior.encode(rows))
+        changes[:, ::2] -= np.reshape(self.basis.prior.mean(rows), (-1, 1))
         absorb_changes(self.belief, features, missed, changes)
 
     @property
