@@ -11,7 +11,7 @@ import manyarms as ma
 from manyarms.bandit.events import events
 from manyarms.campaign import FormatError, checkpoints
 from manyarms.errors import ManyarmsError
-from manyarms.storage.packing import pack
+from manyarms.packing import pack
 
 RNG = np.random.default_rng(0)
 POINTS = RNG.normal(size=(12, 2))

@@ -11,8 +11,8 @@ import pytest
 
 import manyarms as ma
 from manyarms.campaign import FormatError, copy, settings
+from manyarms.packing import pack, unpack
 from manyarms.storage import sqlite
-from manyarms.storage.packing import pack, unpack
 
 
 def rewrite_settings(path, change):

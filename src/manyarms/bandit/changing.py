@@ -15,7 +15,10 @@ def _as_stored(engine: Engine, given: Any, index: Ints) -> Any:
     catalogue = engine.catalogue("a change")
     if isinstance(given, str | os.PathLike | Mapping) or is_table(given):
         return catalogue.table(catalogue.decode(index))
-    return catalogue.rows(index).numbers if catalogue.schema.dim else catalogue.decode(index)
+    rows = catalogue.rows(index)
+    if rows.sparse is not None:
+        return rows.sparse
+    return rows.numbers if catalogue.schema.dim else catalogue.decode(index)
 
 
 def add(engine: Engine, rows: Any) -> list[Any]:

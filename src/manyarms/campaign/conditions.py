@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from manyarms.storage.packing import UnpackableError
+from manyarms.packing import UnpackableError
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Eq": operator.eq,

@@ -12,7 +12,7 @@ from manyarms.bandit.events import Event, Kind, listed_contexts
 from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
-from manyarms.protocols import Space
+from manyarms.protocols import Rows, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_table
 from manyarms.storage import Entry, Result
@@ -89,14 +89,14 @@ def make_entries(
     return [
         Entry(row, None, context, slot)
         if row >= 0
-        else Entry(None, as_json("action", _features(actions, rows.numbers, at)), context, slot)
+        else Entry(None, as_json("action", _features(actions, rows, at)), context, slot)
         for at, (row, context, slot) in enumerate(zip(index, contexts, slots, strict=True))
     ]
 
 
-def _features(actions: Any, numbers: Any, at: int) -> Any:
+def _features(actions: Any, rows: Rows, at: int) -> Any:
     named = isinstance(actions, list) and isinstance(actions[at], Mapping)
-    return dict(actions[at]) if named else numbers[at]
+    return dict(actions[at]) if named else rows[at : at + 1].dense()[0]
 
 
 def actions_of(space: Space, rows: Sequence[Any], features: Sequence[str | None]) -> list[Any]:

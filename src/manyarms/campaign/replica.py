@@ -9,9 +9,9 @@ from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.packing import pack
 from manyarms.storage import Store, StoredEvent
 from manyarms.storage.errors import damaged
-from manyarms.storage.packing import pack
 
 # Work counts results, and an event that must be read costs as much as this many.
 _EVENT_WORK = 16

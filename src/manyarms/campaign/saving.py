@@ -22,10 +22,10 @@ from manyarms.campaign.reports import FAILED
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.packing import pack
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.storage import Entry, Report, Store, creating, is_campaign, open_store
-from manyarms.storage.packing import pack
 
 PROPENSITY_DRAWS = 100_000
 _PENDING = Report("pending")

@@ -17,14 +17,14 @@ from manyarms.bandit.loop import Bandit
 from manyarms.campaign import conditions
 from manyarms.errors import InputError
 from manyarms.models.links import Link, as_link
-from manyarms.protocols import Model, Space
+from manyarms.packing import UnpackableError, pack
+from manyarms.protocols import Model, Space, SparseBlock
 from manyarms.protocols.format1 import Format1Condition
 from manyarms.rules import Rule
 from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_series
 from manyarms.storage import FormatError, Store
-from manyarms.storage.packing import UnpackableError, pack
 from manyarms.tables import Features
 
 Keys = dict[str, str]
@@ -38,6 +38,7 @@ def _keys(stored: str, **renamed: str) -> Keys:
 _BANDIT = _keys("seed refresh once minimize horizon half_life bounds")
 _CAMPAIGN = _keys("window default_reward propensity_draws slates")
 _FEATURES = _keys("number_names numbers category_names levels codes id_name frame")
+_SPARSE = _keys("sparse sparse_blocks")
 # A file can name no other class. Each is imported from its module only when a file needs it.
 _CLASSES = {
     "Ball": ("spaces.ball", _keys("dim radius")),
@@ -150,6 +151,8 @@ def _columns(catalogue: Catalogue) -> dict[str, Any]:
     features, ids = catalogue.features, catalogue.features.ids
     held = ids if ids is None else ids.to_list() if ids.dtype == pl.Object else ids.to_frame()
     columns = {key: getattr(features, name) for key, name in _FEATURES.items()}
+    if features.sparse is not None:
+        columns |= {key: getattr(features, name) for key, name in _SPARSE.items()}
     columns["frame"] = features.frame.drop(pl.selectors.object())
     return {"kind": "Catalogue", "columns": columns, "ids": held}
 
@@ -189,7 +192,8 @@ def _made(role: str, recipe: dict[str, Any], own: dict[str, Any]) -> Any:
             raise _missing(role, f"a {recipe['name']} that a file cannot hold")
         return own[role]
     if kind == "Catalogue":
-        columns, ids = _keywords(recipe["columns"], _FEATURES), recipe["ids"]
+        columns, ids = _keywords(recipe["columns"], _FEATURES | _SPARSE), recipe["ids"]
+        columns["sparse_blocks"] = tuple(map(SparseBlock._make, columns.get("sparse_blocks", ())))
         if ids is not None:
             ids = as_series(columns["id_name"], ids) if isinstance(ids, list) else ids.to_series()
         return Catalogue(Features(**columns, ids=ids))

@@ -33,6 +33,13 @@ class Scores(ABC):
         """Whether each score is a sum of one term per column."""
         return False
 
+    def sparse_part(self, dim: int) -> "tuple[Floats, Scores | None] | None":
+        """n × sparse columns of weights, and the scores of the other columns if they have any.
+
+        None unless each score is the sum of those two. `dim` counts the numeric columns.
+        """
+        return None
+
     def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
         """The best k of `rows` under each score, as positions in `rows`, from their `values`."""
         import manyarms.kernels.heap as heap

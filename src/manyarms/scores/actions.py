@@ -68,6 +68,11 @@ class Shared(Scores):
     def values(self, rows: Rows) -> Floats:
         return self.effects.values(rows) + self.shifts(rows)
 
+    def sparse_part(self, dim: int) -> tuple[Floats, "Shared"] | None:
+        if (weights := self.effects.sparse) is None:
+            return None
+        return weights, Shared(replace(self.effects, sparse=None), self.shift)
+
     def as_weights(self) -> Weights | None:
         """Weights on the raw columns that rank the rows alike if `Columns.affine`; or None."""
         effects, columns = self.effects, self.effects.columns

@@ -75,15 +75,16 @@ class Packed(Scores):
 
     def values(self, rows: Rows) -> Floats:
         if rows.sparse is not None and self.weights.shape[1] > rows.numbers.shape[1]:
-            dense, weights = self.split(rows.numbers.shape[1])
-            return np.asarray(dense.values(rows) + (rows.sparse @ weights.T).T)
+            weights, dense = self.sparse_part(rows.numbers.shape[1])
+            sums = np.ascontiguousarray((rows.sparse @ weights.T).T)
+            return sums if dense is None else dense.values(rows) + sums
         values = np.empty((len(self), len(rows)))
         self._scanner(rows, None)(slice(None), values, np.empty((len(self), 0), np.int64))
         return values
 
-    def split(self, dim: int) -> tuple["Packed", Floats]:
-        """The score of `dim` numeric columns and the categories, and the sparse weights."""
-        return Packed(self.terms, self.table, self.weights[:, :dim]), self.weights[:, dim:]
+    def sparse_part(self, dim: int) -> tuple[Floats, "Packed | None"]:
+        dense = Packed(self.terms, self.table, self.weights[:, :dim])
+        return self.weights[:, dim:], dense if dim or len(self.terms) else None
 
     def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
         """The best k positions in `rows`, by a kernel that stores no values."""
@@ -154,6 +155,9 @@ class Lookups(Scores):
 
     def values(self, rows: Rows) -> Floats:
         return self.packed().values(rows)
+
+    def sparse_part(self, dim: int) -> tuple[Floats, Packed | None]:
+        return self.packed().sparse_part(dim)
 
     def packed(self) -> Packed:
         terms = shared_terms(self.terms, tuple(table.shape[:-1] for table in self.tables))

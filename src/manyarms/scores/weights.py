@@ -6,6 +6,7 @@ import numpy as np
 
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, Rows, Scores
+from manyarms.scores.lookups import Lookups
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +38,11 @@ class Weights(Scores):
             )
         return matrix
 
+    def as_lookups(self, dim: int) -> Lookups:
+        """The same scores, summed in the order that defines them, as BLAS need not."""
+        return Lookups(self.over(dim), (), ())
+
     def values(self, rows: Rows) -> Floats:
         if rows.sparse is None:
             return self.matrix @ rows.numbers.T
-        dim = rows.numbers.shape[1]
-        matrix = self.over(dim + rows.sparse.shape[1])
-        values: Floats = matrix[:, :dim] @ rows.numbers.T + (rows.sparse @ matrix[:, dim:].T).T
-        return values
+        return self.as_lookups(rows.numbers.shape[1] + rows.sparse.shape[1]).values(rows)

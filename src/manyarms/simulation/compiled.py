@@ -37,7 +37,9 @@ def _results(run: Run, pending: kernels.Pending, first: int, end: int) -> Observ
     slots = np.arange(first, end) % len(pending.rows)
     listed = run.problem.schema.listed
     rows = (
-        run.problem.sample[pending.rows[slots]] if listed else Rows.of_points(pending.points[slots])
+        run.problem.rows.take(pending.rows[slots])
+        if listed
+        else Rows.of_points(pending.points[slots])
     )
     contexts = as_contexts(pending.contexts[slots])
     return Observations(rows, pending.rewards[slots], np.ones(len(slots)), contexts)

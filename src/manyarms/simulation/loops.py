@@ -44,17 +44,17 @@ def check_playable(problem: Problem, policy: Policy) -> None:
 
 def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
     """Uniform play learns nothing, so many rounds are played in one array operation."""
-    sample, world = run.problem.sample, run.world
+    rows, world = run.problem.rows, run.world
     if once := run.problem.once:
-        order = np.random.default_rng(run.seed).choice(len(sample), run.rounds, replace=False)
+        order = np.random.default_rng(run.seed).choice(len(rows), run.rounds, replace=False)
     for first in range(0, run.rounds, STRETCH):
         end = min(first + STRETCH, run.rounds)
         picks = order[first:end] if once else run.explore(first, end)
         if isinstance(world, TableWorld):
             means = world.table[picks]
         else:
-            means = world.means(sample[picks], run.contexts(first, end))
-        run.account(first, sample.index[picks], means)
+            means = world.means(rows.take(picks), run.contexts(first, end))
+        run.account(first, run.problem.row_numbers[picks], means)
         tick(end - first)
 
 

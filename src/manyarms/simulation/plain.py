@@ -30,16 +30,17 @@ class _Exploring(rules.Rule):
     def choose(
         self, posterior: Posterior, search: rules.Search, request: rules.Request
     ) -> NDArray[Any]:
-        sample, end = self.run.problem.sample, request.stream.first + request.n
+        problem, end = self.run.problem, request.stream.first + request.n
         picks = self.run.explore(request.stream.first, end)
-        found = (sample.numbers if search.space.schema.size is None else sample.index)[picks]
+        index = problem.row_numbers
+        found = (problem.sample.numbers if search.space.schema.size is None else index)[picks]
         if (greedy := picks < 0).any():
             contexts = request.contexts
             contexts = contexts[greedy] if contexts is not None and len(contexts) > 1 else contexts
             rest = replace(request, n=int(greedy.sum()), contexts=contexts)
             found[greedy] = rules.Greedy().choose(posterior, search, rest)
         if request.once and not greedy.all():
-            untried = np.setdiff1d(sample.index[search.allows(sample.index)], found[greedy])
+            untried = np.setdiff1d(index[search.allows(index)], found[greedy])
             rng = np.random.default_rng([self.run.seed, end])
             found[~greedy] = rng.choice(untried, (~greedy).sum(), replace=False)
         return found

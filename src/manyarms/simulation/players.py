@@ -76,7 +76,7 @@ def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     space, schema = problem.space, problem.schema
     if not isinstance(space, Catalogue) or not is_plain(space, Catalogue):
         return None
-    if schema.dim and not schema.levels:
+    if schema.dim and not schema.levels and not space.in_shards:
         return space
     design = Design.of(schema)
     large = len(space) * design.width > _MOST_CELLS or design.arms > _MOST_NAMES
@@ -202,14 +202,16 @@ class _Arms(CompiledPlayer):
     """Independent-arm TS."""
 
     def __init__(self, run: Run) -> None:
-        numbers, key = run.problem.sample.numbers, stream_keys(run.seed)[0]
+        problem, key = run.problem, stream_keys(run.seed)[0]
+        tabled = isinstance(run.world, TableWorld)
+        numbers = np.empty((len(problem.rows), 0)) if tabled else problem.sample.dense()
         two_outcomes = len(run.problem.truth.noise.outcomes) == 2
         arms = _beta_arms(run, key) if two_outcomes else _normal_arms(run, key)
         self.parts = _player(arms, kernels.NoSearch(numbers), arms, numbers.shape[1])
 
 
 def _beta_arms(run: Run, key: int) -> BetaArms:
-    problem, count = run.problem, len(run.problem.sample)
+    problem, count = run.problem, len(run.problem.rows)
     tickets = np.empty(count + min(run.rounds, _TICKETS_AN_ARM * count), np.int64)
     tickets[:count] = np.arange(count)
     wins, losses, turned = np.zeros((3, count), np.int64)
@@ -219,11 +221,11 @@ def _beta_arms(run: Run, key: int) -> BetaArms:
 
 def _normal_arms(run: Run, key: int) -> NormalArms:
     """The arms' prior is told the noise, and the centre and spread of the true means."""
-    problem, count = run.problem, len(run.problem.sample)
+    problem, count = run.problem, len(run.problem.rows)
     if isinstance(run.world, TableWorld):
         means = run.world.table
     else:
-        rows = problem.sample[np.arange(_ROWS_SAMPLED) * count // _ROWS_SAMPLED]
+        rows = problem.rows.take(np.arange(_ROWS_SAMPLED) * count // _ROWS_SAMPLED)
         means = run.world.means(rows, run.contexts(0, _ROWS_SAMPLED))
     centre, spread = float(means.mean()), float(means.std()) or 1.0
     sd, outcomes = problem.truth.noise

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from manyarms.models.linear import Linear
-from manyarms.protocols import Bools, Floats, Ints, Model, Plan, Posterior, Rows, Schema, Space
+from manyarms.protocols import (
+    Bools,
+    FeatureSource,
+    Floats,
+    Ints,
+    Model,
+    Plan,
+    Posterior,
+    Rows,
+    Schema,
+    Space,
+)
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
 from manyarms.simulation.policies import ByRule, Policy, Thompson
@@ -103,6 +114,16 @@ class Problem:
     def sample(self) -> Rows:
         """Every row of a catalogue, or a spread of any other space."""
         return self.schema.sample()
+
+    @cached_property
+    def rows(self) -> FeatureSource:
+        """The rows of `sample`, without loading a catalogue that is on disk."""
+        return self.schema.source if self.schema.listed else self.sample
+
+    @cached_property
+    def row_numbers(self) -> Ints:
+        """Those of `rows`."""
+        return np.arange(len(self.rows)) if self.schema.listed else self.sample.index
 
     @cached_property
     def ranked_means(self) -> Floats:

@@ -64,7 +64,7 @@ class Run:
         policy = self.policy
         if not isinstance(policy, Greedy | Uniform):
             return np.full(end - first, -1)
-        picks = uniforms(Stream(self._pick, first), end - first) * len(self.problem.sample)
+        picks = uniforms(Stream(self._pick, first), end - first) * len(self.problem.rows)
         if isinstance(policy, Uniform):
             return picks.astype(np.int64)
         explores = uniforms(Stream(self._coin, first), end - first) < policy.epsilon
@@ -77,7 +77,8 @@ class Run:
         """Whether greedy play has nothing to go on at first, and should not just take row 0."""
         prior: Posterior = self.problem.prior(self.rounds)
         context = as_contexts(self.contexts(0, 1))
-        return not np.ptp(prior.expected(context).values(self.problem.sample[:_ROWS_COMPARED]))
+        rows = self.problem.rows.sliced(slice(_ROWS_COMPARED)).whole()
+        return not np.ptp(prior.expected(context).values(rows))
 
     def _best(self, first: int, end: int) -> Floats:
         """The best mean reward of each round, from which regret is measured."""

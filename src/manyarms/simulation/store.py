@@ -16,6 +16,7 @@ from manyarms import __version__
 from manyarms.errors import InputError
 from manyarms.files import check_writable
 from manyarms.protocols import Floats
+from manyarms.protocols.data import sparse_state
 from manyarms.simulation.policies import ByRule, Custom
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.starting import checked_seed
@@ -48,7 +49,8 @@ def problem_digest(problem: Problem) -> str:
     rows = sample[:_ROWS_PROBED]
     contexts = np.ones((len(rows), problem.schema.context_numbers))
     means = problem.truth.world(problem.schema, 0).means(rows, contexts).astype(np.float32)
-    space = type(problem.space).__qualname__, problem.schema.size, sample.numbers, sample.codes
+    columns = sample.numbers, sample.codes, *sparse_state(sample.sparse).values()
+    space = type(problem.space).__qualname__, problem.schema.size, *columns
     settings = problem.seed, problem.schedule, problem.contexts, problem.shared_noise
     for part in (__version__, space, problem.model, problem.truth, means, settings):
         _feed(digest, part)

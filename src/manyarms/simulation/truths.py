@@ -131,7 +131,7 @@ class ParameterTruth(Truth):
                     "truth gave a function, whose best action can be found only in a catalogue "
                     "without contexts; give θ instead"
                 )
-            means = drawn(schema.sample().numbers.astype(np.float64))
+            means = drawn(schema.sample().dense().astype(np.float64))
             return TableWorld(finite_array("the truth's mean rewards", means, (schema.size,)))
         design = Design.of(schema)
         theta = finite_array("truth's θ", drawn, (design.size,))[None]

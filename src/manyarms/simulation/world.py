@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class ScoreWorld:
 
     def means(self, rows: Rows, contexts: Floats) -> Floats:
         if len(self.weights):
-            return self.response((self._weights_in(contexts) * rows.numbers).sum(axis=1))
+            return self.response((self._weights_in(contexts) * rows.dense()).sum(axis=1))
         if not contexts.shape[1]:
             return self.response(self.score(None).values(rows)[0])
         scores = [self._score_in(c).values(rows[i : i + 1])[0, 0] for i, c in enumerate(contexts)]
@@ -92,19 +92,23 @@ class ScoreWorld:
 World = TableWorld | ScoreWorld
 
 
+def _scores_of(score: Scores, rows: Rows) -> Floats:
+    if not isinstance(score, Weights) or rows.sparse is not None:
+        return np.asarray(score.values(rows)[0])
+    table = np.empty(len(rows))
+    score_rows(rows.numbers, score.matrix, table)
+    return table
+
+
 def world_of(score: Score, response: Response, schema: Schema, laws: Floats = NO_TABLE) -> World:
     """The world with this score: a table of means for a listed space with no contexts."""
     count = schema.context_numbers
     base = score(as_contexts(np.zeros((1, count))))
     if schema.listed and not count:
-        rows = schema.sample()
-        if not isinstance(base, Weights):
-            return TableWorld(response(base.values(rows)[0]), laws)
-        table = np.empty(len(rows))
-        score_rows(rows.numbers, base.matrix, table)
+        table = np.concatenate([_scores_of(base, rows) for rows in schema.source.blocks()])
         return TableWorld(response(table), laws)
     if not isinstance(base, Weights):
         return ScoreWorld(score, response, NO_TABLE, laws)
-    units = Rows.of_points(np.eye(schema.dim))
-    slopes = [score(as_contexts(unit[None])).values(units) - base.matrix for unit in np.eye(count)]
+    moved = (cast(Weights, score(as_contexts(unit[None]))) for unit in np.eye(count))
+    slopes = [each.matrix - base.matrix for each in moved]
     return ScoreWorld(score, response, np.concatenate([base.matrix, *slopes]), laws)

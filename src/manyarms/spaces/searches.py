@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from manyarms.features.shards import Shards
 from manyarms.kernels.heap import EVERY_ROW, empty_heaps, ranked
 from manyarms.kernels.search.scan import top_listed
 from manyarms.protocols import Bools, FeatureSource, Floats, Found, Ints, Rows, RowSet, Scores
@@ -21,6 +22,7 @@ from manyarms.scores.weights import Weights
 from manyarms.spaces.additive import rank_additive
 from manyarms.spaces.climbing import climb
 from manyarms.spaces.scan import scan
+from manyarms.spaces.sharded import top_of_shards
 from manyarms.spaces.shortlist import Eligible, listed_rows, needs_shortlist, rescore
 
 if TYPE_CHECKING:
@@ -53,10 +55,17 @@ class PackedRows(NumberedRows):
 
 
 @dataclass(slots=True)
+class ShardedRows(NumberedRows):
+    """Those of a catalogue that has sparse columns, or that is on disk."""
+
+    source: Shards
+
+
+@dataclass(slots=True)
 class ListedRows:
     """Some sorted positions of rows in memory. A search takes time for these alone."""
 
-    rows: "Rows | Store"
+    rows: "Rows | Store | Shards"
     positions: Ints
 
 
@@ -89,10 +98,16 @@ def top_of_list(numbers: Floats, positions: Ints, weights: Floats, k: int) -> Fo
 
 
 def _listed_dot(scores: Weights, listed: ListedRows, k: int) -> Found | None:
-    if listed.rows.sparse is not None:
+    if isinstance(listed.rows, Shards) or getattr(listed.rows, "sparse", None) is not None:
         return None
     numbers = listed.rows.numbers
     return top_of_list(numbers, listed.positions, scores.over(numbers.shape[1]), k)
+
+
+def _sharded(scores: Scores, rows: ShardedRows, k: int) -> Found:
+    if isinstance(scores, Weights):
+        scores = scores.as_lookups(rows.source.dim + rows.source.width)
+    return top_of_shards(scores, rows.source, rows.mask, k)
 
 
 def _gathered(scores: Scores, listed: ListedRows, k: int) -> Found:
@@ -174,6 +189,9 @@ SEARCHES: tuple[tuple[type[Scores], type, Search], ...] = (
     (Scores, GridRows, _grid_listing),
     (Scores, GridRows, _grid_ranking),
     (Scores, GridRows, _grid_climb),  # not exact
+    (Weights, ShardedRows, _sharded),
+    (Lookups, ShardedRows, _sharded),
+    (Shared, ShardedRows, _sharded),
     (Lookups, MaskedRows, _lookup_scan),
     (Packed, MaskedRows, _lookup_scan),
     (Shared, MaskedRows, _effects_lookup_scan),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manyarms.features.shards import Shards
 from manyarms.protocols import Bools, FeatureSource, Found, Ints, Rows, Scores
 from manyarms.scores.actions import ActionScores, Shared
 from manyarms.spaces.scan import scan
@@ -39,6 +40,8 @@ def listed_rows(
         others = np.ones(len(rows), np.bool_) if mask is None else mask.copy()
         others[index] = False
         width = scores.effects.polynomial.shape[1] - 1 if isinstance(scores, Shared) else 0
+        # Few sparse rows score well, and chance is unlikely to bring them, so all are searched.
+        width *= not (isinstance(rows, Shards) and rows.width)
         budget = _OUTLINE_WEIGHTS * len(scores) * (k - _RUNNERS_UP)
         if lot is None or (stride := np.count_nonzero(others) * width // budget + 1) == 1:
             return best_of(scores, k, others)

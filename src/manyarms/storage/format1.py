@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from manyarms.packing import pack
 from manyarms.storage.errors import FormatError
-from manyarms.storage.packing import pack
 from manyarms.storage.store import Kind, Store, StoredEvent
 
 _KINDS: dict[str, Kind] = {

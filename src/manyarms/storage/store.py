@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 from manyarms.bandit import events
+from manyarms.packing import pack, unpack
 from manyarms.storage.database import Database
 from manyarms.storage.errors import damaged
-from manyarms.storage.packing import pack, unpack
 
 TABLES = """
 CREATE TABLE blobs (name TEXT, part INTEGER, data BLOB NOT NULL, PRIMARY KEY (name, part));

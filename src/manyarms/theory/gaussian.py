@@ -33,7 +33,7 @@ def gaussian_setting(
     if not space.exact_when_linear:
         raise UnsupportedError("the space's search may be local, and the proof needs an exact one")
     schema, blocks = space.schema, 1 + whole_number("context_dim", context_dim, least=0)
-    width = schema.dim + sum(schema.levels)
+    width = schema.dim + schema.sparse_width + sum(schema.levels)
     arms = width == 0
     dim = (width or schema.size or 0) * blocks
     stretch = 1 + positive("context_norm", context_norm, zero=True) ** 2

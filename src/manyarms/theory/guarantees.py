@@ -44,7 +44,10 @@ def _linear(space: Space, model: Linear, terms: Terms) -> Evaluations:
     def unit_ball() -> Bound:
         terms.require_fixed_set()
         terms.require_refresh(2)
-        require(space.schema.dim and largest_norm(space) <= 1 + 1e-6, "it needs |a| ≤ 1")
+        require(
+            (space.schema.dim or space.schema.sparse) and largest_norm(space) <= 1 + 1e-6,
+            "it needs |a| ≤ 1",
+        )
         return published.gros_proposition_3(setting().dim, rounds)
 
     return {

@@ -34,5 +34,5 @@ class Finite(FiniteParameters):
             raise UnsupportedError("a bandit sees only rewards; merge outcomes that share one")
         if self.thetas is not None and self.thetas.ndim == 2 and not self.logistic:
             # Say now, rather than at some later reward, if the means do not suit the outcomes.
-            self.checked_means(schema.source.sample(_PROBES).numbers @ self.thetas[:_PROBES].T)
+            self.checked_means(schema.source.sample(_PROBES).dense() @ self.thetas[:_PROBES].T)
         return FinitePosterior(self, schema)

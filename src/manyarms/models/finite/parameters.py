@@ -66,7 +66,7 @@ class FiniteParameters(Model):
         if isinstance(actions, Space):
             schema = actions.schema
             self.check_schema(schema)
-            actions = actions.offered().whole().numbers if schema.listed else self.best_in(actions)
+            actions = actions.offered().whole().dense() if schema.listed else self.best_in(actions)
         return replace(self, actions=actions)
 
     def best_in(self, space: Space) -> Floats:
@@ -75,7 +75,7 @@ class FiniteParameters(Model):
         if not found.exact or replaced_search(space):
             raise UnsupportedError("the space's search is not exact for linear scores")
         where = found.index if found.points is None else found.points
-        return np.asarray(space.rows(where[:, 0]).numbers, np.float64)
+        return np.asarray(space.rows(where[:, 0]).dense(), np.float64)
 
     def __post_init__(self) -> None:
         settings = self._outcomes()
@@ -197,10 +197,11 @@ class FiniteParameters(Model):
                     f"means has {self.means.shape[1]:,} actions per parameter, but the space "
                     f"{found}; give one column per row, or use Finite.from_parameters"
                 )
-        elif schema.levels or schema.dim != self.thetas.shape[1]:
+        elif schema.levels or schema.dim + schema.sparse_width != self.thetas.shape[1]:
             raise UnsupportedError(
                 f"thetas needs a space of {self.thetas.shape[1]} numeric columns and no others, "
-                f"not {schema.dim} numeric and {len(schema.levels)} categorical"
+                f"not {schema.dim + schema.sparse_width} numeric and "
+                f"{len(schema.levels)} categorical"
             )
         known = 0 if self.thetas is None else np.atleast_3d(self.thetas).shape[2] - 1
         if schema.context_levels or schema.context_numbers not in (0, known):

@@ -130,7 +130,7 @@ class FinitePosterior(Posterior):
         model, rows, contexts = self.model, observations.rows, observations.contexts
         if model.thetas is None:
             return np.ascontiguousarray(model.means[:, rows.index].T)
-        features = rows.numbers.astype(np.float64)[:, :, None] * self._extended(contexts)[:, None]
+        features = rows.dense().astype(np.float64)[:, :, None] * self._extended(contexts)[:, None]
         flat = model.thetas.reshape(len(model.thetas), -1)
         return np.asarray(np.einsum("kd,id->ki", features.reshape(len(rows), -1), flat, order="C"))
 

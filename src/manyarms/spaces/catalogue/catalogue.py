@@ -33,10 +33,25 @@ from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
-from manyarms.spaces.searches import ListedRows, NumberedRows, PackedRows, top, top_of_list
+from manyarms.spaces.searches import ListedRows, PackedRows, ShardedRows, top, top_of_list
 from manyarms.tables import Features
 
 _CELLS_AT_ONCE = 1 << 18
+
+
+def _squared_norms(rows: Rows, schema: Schema, root: Floats | None) -> Floats:
+    """|a @ root|² or |a|² for each row, where a is what a stated model's θ multiplies."""
+    images, sparse = rows.numbers.astype(np.float64), rows.sparse
+    if root is None:
+        others = 0 if sparse is None else sparse.astype(np.float64).power(2).sum(axis=1)
+        return np.asarray(np.vecdot(images, images) + len(schema.levels) + others)
+    starts = np.cumsum([schema.dim + schema.sparse_width, *schema.levels])
+    images = images @ root[: schema.dim]
+    if sparse is not None:
+        images += sparse @ root[schema.dim : starts[0]]
+    for start, codes in zip(starts, rows.codes.T, strict=False):
+        images += root[start + codes]
+    return np.asarray(np.vecdot(images, images))
 
 
 class Catalogue(Space):
@@ -47,8 +62,8 @@ class Catalogue(Space):
     bandit's own copy, `bandit.space`.
 
     Args:
-        source: a K × d array, a frame (pandas, Polars, Arrow), a CSV, xlsx or Parquet path, or a
-            list of names.
+        source: a K × d array or SciPy sparse matrix, a frame (pandas, Polars, Arrow), a CSV,
+            xlsx or Parquet path, or a list of names.
         id: the column that names the rows.
         features: the columns to learn from. The default is all but ids, running numbers, well
             positions and columns that repeat another; `notes` says which were left out.
@@ -78,8 +93,9 @@ class Catalogue(Space):
 
     def __repr__(self) -> str:
         schema = self.schema
+        sparse = f", {schema.sparse_width:,} sparse" if schema.sparse else ""
         return (
-            f"Catalogue({len(self):,} actions, {schema.dim} numeric and "
+            f"Catalogue({len(self):,} actions, {schema.dim} numeric{sparse} and "
             f"{len(schema.levels)} categorical columns)"
         )
 
@@ -95,6 +111,11 @@ class Catalogue(Space):
     def notes(self) -> tuple[str, ...]:
         """Which columns were left out, and why."""
         return self.features.notes
+
+    @property
+    def in_shards(self) -> bool:
+        """Whether it has sparse columns or is on disk, and so has no `search` of one array."""
+        return self._store.shards is not None
 
     @property
     def altered(self) -> bool:
@@ -159,7 +180,7 @@ class Catalogue(Space):
         features = self.features
         id_name = features.id_name if rows.index.min(initial=0) >= 0 else None
         if not features.category_names and id_name is None:
-            return [*rows.numbers]
+            return [*rows.dense()]
         names = [*features.number_names, *features.category_names]
         levels = [
             np.array([*level, None], object)[codes]
@@ -193,20 +214,16 @@ class Catalogue(Space):
 
     def largest_norm(self, root: Floats | None = None) -> float:
         """The largest |a @ root| of any action, where a is what a stated model's θ multiplies."""
-        store, schema = self._store, self.schema
-        if not schema.dim and not schema.levels:
+        schema = self.schema
+        if not schema.dim and not schema.levels and not schema.sparse:
             return 1.0 if root is None else float(np.linalg.norm(root, axis=1).max())
-        starts = np.cumsum([schema.dim, *schema.levels])
         step = max(1, _CELLS_AT_ONCE // max(1, schema.dim if root is None else root.shape[1]))
-        largest = 0.0
-        for first in range(0, len(store), step):
-            images = store.numbers[first : first + step].astype(np.float64)
-            if root is not None:
-                images = images @ root[: schema.dim]
-                for start, codes in zip(starts, store.codes[first : first + step].T, strict=False):
-                    images += root[start + codes]
-            largest = max(largest, float(np.vecdot(images, images).max()))
-        return float(np.sqrt(largest + (len(schema.levels) if root is None else 0)))
+        largest = max(
+            _squared_norms(block[first : first + step], schema, root).max()
+            for block in self._store.blocks()
+            for first in range(0, len(block), step)
+        )
+        return float(np.sqrt(largest))
 
     # Search
 
@@ -233,7 +250,7 @@ class Catalogue(Space):
 
     @trusted
     def pick(self, weights: Floats) -> tuple[int, Any]:
-        if self._store.sparse is not None:
+        if self._store.shards is not None:
             return self.pick_among(weights, None)
         store, search = self._store, self._search or self.search
         row = -1 if store.removed.rows else search.first_try(weights)
@@ -244,7 +261,7 @@ class Catalogue(Space):
     def pick_among(self, weights: Floats, among: Any) -> tuple[int, Any]:
         """`pick`, of the actions in `among`."""
         listed, mask = eligible(self._store, among, None)
-        if self._store.sparse is not None:
+        if self._store.shards is not None:
             row = int(self._top(Weights(weights[None]), 1, listed, mask).index[0, 0])
         elif listed is None:
             row = self.search.best(weights, EVERY_ROW if mask is None else mask)
@@ -255,7 +272,7 @@ class Catalogue(Space):
         return row, self._store.names.action(row)
 
     def anticipate(self, ellipsoid: Ellipsoid, searches: int) -> None:
-        if self._store.sparse is None:
+        if self._store.shards is None:
             self.search.anticipate(ellipsoid, searches, self._present())
 
     def top(
@@ -266,9 +283,9 @@ class Catalogue(Space):
     def _top(self, scores: Scores, k: int, listed: Ints | None, mask: Bools | None) -> Found:
         store = self._store
         if listed is not None:
-            return top(scores, ListedRows(store, listed), k)
-        if store.sparse is not None:
-            return top(scores, NumberedRows(store, mask), k)
+            return top(scores, ListedRows(store.shards or store, listed), k)
+        if store.shards is not None:
+            return top(scores, ShardedRows(store.shards, mask), k)
         return top(scores, PackedRows(store, mask, lambda: self.search), k)
 
     def allows(self, index: Ints, among: Any = None) -> Bools:

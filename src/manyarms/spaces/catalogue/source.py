@@ -11,22 +11,31 @@ import polars as pl
 from manyarms import limits
 from manyarms.checks import check_finite, finite_array
 from manyarms.errors import InputError
-from manyarms.protocols import Floats
+from manyarms.protocols import Floats, SparseBlock
 from manyarms.tables import Features, read_features, read_like
+
+# An entry of a sparse matrix takes as much memory as this many cells of a full one.
+_FULL_CELLS = 2
 
 
 def is_table(source: Any) -> bool:
     """Whether it has named columns: a path, a frame, a dict, or a list of dicts."""
     if isinstance(source, list | tuple):
-        return len(source) > 0 and hasattr(source[0], "keys")
-    return isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")
+        return len(source) > 0 and hasattr(source[0], "keys") and not _is_sparse(source[0])
+    named = isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns")
+    return named and not _is_sparse(source)
 
 
 def is_matrix(source: Any) -> bool:
     """Whether it is rows of numbers."""
     if isinstance(source, list | tuple):
-        return len(source) > 0 and isinstance(source[0], list | tuple | np.ndarray)
+        first = source[0] if len(source) else None
+        return isinstance(first, list | tuple | np.ndarray) or _is_sparse(first)
     return getattr(source, "ndim", 1) > 1
+
+
+def _is_sparse(source: Any) -> bool:
+    return hasattr(source, "tocsr")
 
 
 def as_list(name: str, actions: Any) -> list[Any]:
@@ -54,6 +63,8 @@ def _matrix(name: str, source: Any, dim: int | None) -> Floats:
             "columns", shape[1], limits.COLUMNS, "Actions are rows: is it transposed?"
         )
         limits.check_limit("rows × columns", shape[0] * shape[1], limits.CELLS)
+    if isinstance(source, list | tuple) and any(map(_is_sparse, source)):
+        source = [row.toarray().ravel() if _is_sparse(row) else row for row in source]
     if hasattr(source, "toarray"):
         source = source.toarray()
     if np.ma.is_masked(source):
@@ -64,6 +75,42 @@ def _matrix(name: str, source: Any, dim: int | None) -> Floats:
     numbers = np.array(source, np.float32, order="C")
     check_finite(name, numbers)
     return numbers
+
+
+def _sparse(name: str, source: Any, width: int | None) -> Features:
+    """Rows whose columns are all sparse: a private copy, with repeated entries summed."""
+    from scipy.sparse import csr_array, vstack
+
+    if isinstance(source, list | tuple) and all(map(_is_sparse, source)):
+        source = vstack([row.reshape(-1, row.shape[-1]) for row in source])
+    if not _is_sparse(source):
+        source = csr_array(_matrix(name, source, width))
+    if source.ndim != 2 or width not in (None, source.shape[1]):
+        raise InputError(f"{name} must have shape (any, {width or 'any'}), not {source.shape}")
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{name} must be real numbers, not {source.dtype}")
+    count, width = source.shape
+    limits.check_limit("rows", count, limits.ROWS)
+    limits.check_limit("sparse columns", width, limits.SPARSE_COLUMNS)
+    limits.check_limit("non-zeros", source.nnz, limits.CELLS)
+    # The type comes first, since repeated entries of a small one could overflow.
+    matrix = csr_array(source.astype(np.float32 if source.dtype == np.float32 else np.float64))
+    matrix.sum_duplicates()
+    limit, data = np.float64(limits.MAGNITUDE), matrix.data
+    if not -limit <= data.min(initial=0) <= data.max(initial=0) <= limit:
+        entry = np.argmin(np.abs(data) <= limit)
+        row = np.searchsorted(matrix.indptr, entry, "right") - 1
+        check_finite(f"{name}[{row}, {matrix.indices[entry]}]", np.array(data[entry]))
+    blocks = (SparseBlock("x", width),)
+    return replace(_bare(np.empty((count, 0))), sparse=matrix, sparse_blocks=blocks)
+
+
+def _is_full(source: Any) -> bool:
+    """Whether a sparse matrix would take little more memory written out in full."""
+    if source.ndim != 2 or source.shape[1] > limits.COLUMNS:
+        return False
+    rows, width = source.shape
+    return bool(rows * width <= min(_FULL_CELLS * (rows + source.nnz), limits.CELLS))
 
 
 def _bare(numbers: Floats, ids: pl.Series | None = None) -> Features:
@@ -104,6 +151,8 @@ def read_source(source: Any, **options: Any) -> Features:
         return read_features(source, **options)
     for name in (name for name, option in options.items() if option is not None):
         raise InputError(f"{name} is about a table's columns, but source is not a table")
+    if _is_sparse(source) and not _is_full(source):
+        return _sparse("source", source, None)
     if is_matrix(source):
         return _bare(_matrix("source", source, None))
     if isinstance(source, np.ndarray) and source.dtype.kind == "f":
@@ -116,15 +165,20 @@ def read_source(source: Any, **options: Any) -> Features:
 
 def read_more(name: str, source: Any, like: Features) -> Features:
     """Further rows with the columns of `like`."""
-    dim = len(like.number_names)
+    dim, width = len(like.number_names), sum(block.width for block in like.sparse_blocks)
     if (is_table(source) and not isinstance(source, str)) or (
         isinstance(source, str) and like.frame.width
     ):
         if like.frame.width:
             return read_like(source, like)
         raise InputError(
-            f"{name} must be {'rows of numbers' if dim else 'names'}, as the catalogue is"
+            f"{name} must be {'rows of numbers' if dim or width else 'names'}, as the catalogue is"
         )
+    if width and like.frame.width:
+        needed = dict.fromkeys(block.name for block in like.sparse_blocks)
+        raise InputError(f"{name} must be a table or dicts, with {', '.join(needed)}")
+    if width:
+        return _sparse(name, source if is_matrix(source) else [source], width)
     if not dim and not like.category_names and like.ids is not None:
         more = _named(name, source)
         assert more.ids is not None

@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms import limits
+from manyarms.features.shards import Shards, SparseShards
 from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows, RowSet, State
 from manyarms.protocols.data import sparse_from, sparse_state
 from manyarms.spaces.catalogue.names import Names
@@ -63,7 +64,10 @@ class Store(FeatureSource):
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
         self.by_row: Any = [*self.numbers] if len(self.numbers) <= _MOST_VIEWS else self.numbers
         """`numbers`, for taking one row. Ready-made views save a small round a twentieth."""
-        self.sparse = features.sparse
+        self.shards: Shards | None = None
+        """The rows in the form that is searched, if they have sparse columns."""
+        if features.sparse is not None:
+            self.shards = SparseShards.of(self.numbers, self.codes, features.sparse)
         self.names = Names(features.ids, len(features.numbers))
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
@@ -97,13 +101,18 @@ class Store(FeatureSource):
         twin._changed = {**self._changed}
         if self._room is not None:
             twin.numbers, twin.codes = self.numbers.copy(), self.codes.copy()
+            if isinstance(self.shards, SparseShards):
+                twin.shards = replace(self.shards, numbers=twin.numbers, codes=twin.codes)
         twin.by_row = self.by_row if self._room is None else twin.numbers
         return twin
 
     def all_rows(self) -> Rows:
         """Every row, as the same object until one changes, so callers can cache by identity."""
         if self._all is None:
-            self._all = Rows(self.numbers, self.codes, np.arange(len(self)), self.sparse)
+            index, sparse = np.arange(len(self)), self.features.sparse
+            if self.shards is not None and self.edited:
+                sparse = self.shards.whole().sparse
+            self._all = Rows(self.numbers, self.codes, index, sparse)
         return self._all
 
     def blocks(self) -> Iterator[Rows]:
@@ -113,9 +122,9 @@ class Store(FeatureSource):
         return self.all_rows()[which]
 
     def take(self, index: Ints) -> Rows:
+        if self.shards is not None:
+            return self.shards.take(index)
         codes = self.codes.take(index, axis=0)
-        if self.sparse is not None:
-            return Rows(self.numbers.take(index, axis=0), codes, index, self.sparse[index])
         if len(index) * self.numbers.shape[1] > _MOST_GATHERED and self._room is None:
             return _Ungathered(self.numbers, codes, index)
         return Rows(self.numbers.take(index, axis=0), codes, index)
@@ -124,9 +133,15 @@ class Store(FeatureSource):
         """Every column of the rows in `index`, or of all rows."""
         if not self._frame.width:
             index = np.arange(len(self)) if index is None else index
+            if self.shards is not None:
+                cells = len(index) * self.shards.width
+                limits.check_limit("cells of a table", cells, limits.CELLS, "Ask for fewer rows.")
             if not self.names.numbered:
                 return pl.DataFrame({"action": self.names.actions(index)}, strict=False)
-            return pl.from_numpy(self.numbers[index], self.features.number_names, orient="row")
+            numbers = self.take(index).dense()
+            return pl.from_numpy(
+                numbers, [f"x{at}" for at in range(numbers.shape[1])], orient="row"
+            )
         if index is not None:
             return self._frame[[self._changed.get(row, row) for row in index.tolist()]]
         if not self._changed:
@@ -158,12 +173,8 @@ class Store(FeatureSource):
         self.numbers, self.codes = self._room[0][:size], self._room[1][:size]
         self.numbers[index], self.codes[index] = rows.numbers, rows.codes
         self.by_row = self.numbers
-        if self.sparse is not None:
-            from scipy.sparse import vstack
-
-            places = np.arange(size)
-            places[index] = used + np.arange(len(index))
-            self.sparse = vstack([self.sparse, rows.sparse], "csr")[places]
+        if isinstance(self.shards, SparseShards):
+            self.shards = self.shards.written(self.numbers, self.codes, index, rows.sparse)
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
         self._all, self.masks = None, {}
@@ -201,7 +212,7 @@ class Store(FeatureSource):
             "ids": np.array(json.dumps(self.names.added)),
             "levels": np.array(json.dumps(self.features.levels)),
             "removed": self.removed.array(),
-            **sparse_state(None if self.sparse is None else self.sparse[index]),
+            **sparse_state(self.take(index).sparse),
         }
 
     def apply(self, changes: State) -> None:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.protocols.data import sparse_from, sparse_state
+
 _LISTED = {str(dtype): dtype for dtype in (pl.String, pl.Float64, pl.Int64, pl.Boolean)}
 
 
@@ -54,6 +56,8 @@ def _flatten(value: Any, archive: zipfile.ZipFile) -> Any:
         return {"array": name}
     if isinstance(value, pl.DataFrame) and pl.Object not in value.dtypes:
         return {"frame": [[column.name, _column(column, archive)] for column in value]}
+    if getattr(value, "format", None) == "csr":
+        return {"sparse": _flatten(sparse_state(value), archive)}
     raise UnpackableError(f"{type(value).__name__} is not plain data")
 
 
@@ -76,6 +80,8 @@ def _expand(tag: dict[str, Any], archive: zipfile.ZipFile) -> Any:
         return tuple(body)
     if kind == "dict":
         return dict(body)
+    if kind == "sparse":
+        return sparse_from(body)
     if kind == "frame":
         return pl.DataFrame([pl.Series(name, values) for name, values in body])
     if kind == "column":
