@@ -166,6 +166,18 @@ def test_a_scan_of_hundreds_of_sites():
     assert np.array_equal(read_like({"mutant": scan[-2:]}, read).codes, read.codes[-2:])
 
 
+def test_two_chains_that_vary_together_are_both_read():
+    light = [PARENT + it[::-1] for it in VARIANTS]
+    read = read_features({"heavy": FORMS["sequences"]["x"] * 2, "light": light * 2})
+    assert read.category_names == (
+        *(f"heavy_{at}" for at in SITES),
+        "light_21",
+        "light_22",
+        "light_23",
+    )
+    assert np.array_equal(read_like(read.frame[:5], read).codes, read.codes[:5])
+
+
 def test_fasta(tmp_path):
     path = tmp_path / "variants.fasta"
     records = (

@@ -203,11 +203,11 @@ def _checked(
 
 
 def _distinct(table: Table, read: LevelTable) -> LevelTable:
-    """Without rows that repeat another. Two that describe one level differently are refused."""
+    """Without unnamed rows and repeats. Two that describe one level differently are refused."""
     names = read.frame.to_series()
-    if names.n_unique() == len(names):
+    if names.n_unique() == len(names) and "" not in names:
         return read
-    kept = read.frame.hash_rows().is_first_distinct()
+    kept = read.frame.hash_rows().is_first_distinct() & (names != "")
     if (clash := kept & ~names.is_first_distinct()).any():
         row = first(clash)
         raise InputError(
@@ -285,16 +285,15 @@ def _unique_places(keys: Sequence[str | None]) -> dict[str | None, int]:
 
 def _descriptors(table: Table, others: set[str | None]) -> list[pl.Series]:
     """The columns of numbers that vary, and a 0 or 1 for each class that levels share."""
-    names = [
-        name
-        for name in table.cells.columns
-        if name not in others
-        and not (selection.names_a_label(name) or selection.is_bookkeeping(name))
-    ]
-    cells = table.cells.select(names)
+    cells = table.cells.drop(filter(None, others))
     frame, mixed = columns.typed(replace(table, cells=cells, untyped=True))
-    found = _floats(replace(table, cells=frame), [*mixed])
+    found = _floats(
+        replace(table, cells=frame), [it for it in mixed if not selection.names_a_label(it)]
+    )
     for column in frame.drop(mixed):
+        is_label = selection.names_a_label(column.name) or selection.is_bookkeeping(column.name)
+        if is_label and (selection.is_whole(column) or not column.dtype.is_float()):
+            continue
         if columns.is_vector(column.dtype):
             matrix = columns.vectors(table, column).T.astype(np.float64)
             found += (pl.Series(f"{column.name}[{at}]", it) for at, it in enumerate(matrix))

@@ -62,7 +62,7 @@ class Recognition:
         self.kinds, self.notes = Kinds(), list[str]()
         self.sites: dict[str, list[pl.Series]] = {}
         """The categories that take the place of each column of a protein."""
-        self._stated, pool = stated, {*named, *spare}
+        self._stated, self._needed, pool = stated, {*stated}, {*named, *spare}
         self._values = {
             column.name: selection.some_values(as_text(table.cells[column.name]))
             for column in frame
@@ -82,7 +82,8 @@ class Recognition:
     def use(self, name: str) -> None:
         """Make a column a feature, in the place of any that only renames it."""
         twin = self.reasons.pop(name, "").removeprefix(selection.SAME)
-        if twin in self.named and twin not in self._stated:
+        self._needed.add(name)
+        if twin in self.named and twin not in self._needed:
             self.named[self.named.index(twin)] = name
             self._leave(twin, f"{selection.SAME}{name}")
         elif name not in self.named:
