@@ -59,7 +59,9 @@ def layout(text: str, name: str) -> Layout | None:
     is_named = bool(_SMILES_FILE.search(name))
     at, line = top[0]
     has_header = bool(_SMILES_TITLE.fullmatch(starts[0])) or not _may_be_smiles(starts[0])
-    is_sure = is_surely_smiles(starts[0]) or (is_smiles(starts[0]) and not re.search("[,;\t]", line))
+    is_sure = is_surely_smiles(starts[0]) or (
+        is_smiles(starts[0]) and not re.search("[,;\t]", line)
+    )
     is_sure |= bool(_SMILES_TITLE.fullmatch(starts[0])) and all(" " in line for _, line in top)
     if not is_named and not (is_sure and are_smiles(starts[has_header:])):
         return None
