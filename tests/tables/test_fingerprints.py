@@ -11,6 +11,7 @@ from manyarms.features import molecules
 from manyarms.forks import Processes
 
 SMILES = ["CCO", "c1ccccc1C(=O)[O-].[K+]", "C", "[H][H]", "C" * 300, "C[C@H](N)O |&1:1|"]
+SMILES += ["[H]OC([2H])C", "C1=CC=CC=C1/C=C/N(=O)=O", "Cl[Pd](Cl)<-P(C)(C)C"]
 
 
 def test_fingerprints_are_the_roots_of_rdkits_counts():
