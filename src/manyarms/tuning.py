@@ -109,3 +109,22 @@ class Tuning:
 
 
 TUNING = Tuning()
+
+
+@dataclass(frozen=True)
+class GoalTuning:
+    """The tuned numbers of a batch that is planned for goals. `docs/goals.md` has the formulas."""
+
+    draws: int = 128
+    """A gain that few draws show is mostly luck, and more draws than this changed little."""
+    directions: int = 8
+    """For each draw, with several goals. No two draws share one, so few are enough."""
+    spread: float = 1.0
+    """Of the draws, as a multiple of an honest one."""
+    margin: float = 0.1
+    """The worst point lies this share of a goal's range below its worst, so that the ends count."""
+    spent: float = 0.1
+    """A batch starts afresh when what is left to gain is this share of what a row gains alone."""
+
+
+GOAL_TUNING = GoalTuning()

@@ -1,6 +1,7 @@
 """What a reward can be, where the user knows."""
 
 import math
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.protocols import Bools, Floats
+from manyarms.tables.conditions.naming import meant
+from manyarms.tables.table import listing
 
 
 class Bounds(NamedTuple):
@@ -36,6 +39,22 @@ class Bounds(NamedTuple):
                 f"{name}{f'[{row}]' if len(rewards) > 1 else ''} is {rewards[row]:g}, far outside "
                 f"the bounds of {self.low:g} to {self.high:g}. Correct it, or widen the bounds"
             )
+
+
+def bounds_by_outcome(given: Any, outcomes: Sequence[str]) -> dict[str, Bounds]:
+    """From None, a pair for the only outcome, or a dict of pairs."""
+    if not isinstance(given, Mapping):
+        if given is not None and len(outcomes) > 1:
+            raise InputError(
+                f"say which outcome has the bounds, as in {{{outcomes[0]!r}: (0, 100)}}"
+            )
+        return {} if given is None else {outcomes[0]: read_bounds(given)}
+    read = {}
+    for name, pair in given.items():
+        if (outcome := meant(str(name), outcomes)) is None:
+            raise InputError(f"bounds has {name!r:.60}, which is not one of {listing(outcomes)}")
+        read[outcome] = read_bounds(pair)
+    return read
 
 
 def read_bounds(given: Any) -> Bounds:

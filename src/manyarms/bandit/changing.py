@@ -23,12 +23,14 @@ def _as_stored(engine: Engine, given: Any, index: Ints) -> Any:
 
 def add(engine: Engine, rows: Any) -> list[Any]:
     index = engine.catalogue("add").add(rows, engine.resize)
+    engine.rows_changed()
     engine.log.many(log.ADDED, index, change=_as_stored(engine, rows, index))
     return engine.space.decode(index)
 
 
 def edit(engine: Engine, actions: Any, rows: Any) -> None:
     index = engine.catalogue("edit").edit(actions, rows, engine.resize)
+    engine.rows_changed()
     engine.log.many(log.EDITED, index, change=_as_stored(engine, rows, index))
 
 

@@ -7,8 +7,11 @@ import numpy as np
 
 from manyarms.bandit import log
 from manyarms.bandit.context_keys import Reading
+from manyarms.bandit.contexts import ContextCoder
 from manyarms.bandit.engine import Engine
-from manyarms.bandit.searching import CandidateSearch, SpaceSearch, reusable
+from manyarms.bandit.learner import Learner
+from manyarms.bandit.same import choose_alike, shared_columns
+from manyarms.bandit.searching import CandidateSearch, SpaceSearch
 from manyarms.errors import InputError
 from manyarms.protocols import Contexts, Ints, Posterior, Rows, RowSet, Stream
 from manyarms.rules import Request
@@ -34,6 +37,12 @@ def _pending_rows(engine: Engine) -> Rows:
     return engine.space.rows(np.array([*engine.pending], np.int64))
 
 
+def _posterior(engine: Engine, coder: ContextCoder, first: Learner, request: Request) -> Posterior:
+    if engine.weighed is None:
+        return first.posterior
+    return engine.beliefs(coder, first, request.stream, request.contexts)
+
+
 def choose(
     engine: Engine,
     n: int,
@@ -43,9 +52,11 @@ def choose(
     among: Any,
     exclude: Any,
     candidates: Any,
+    same: Any = None,
 ) -> list[Any]:
     """n actions, or positions in `candidates`. `slots` makes them a slate."""
     coder, learner = engine.shaped("context", context, slots)
+    shared = [] if same is None else shared_columns(engine.known, same)
     if not n:
         return []
     reading = coder.read("context", context, n, slots)
@@ -54,26 +65,34 @@ def choose(
         engine.require_rows("a distinct batch")
     barred, offered = engine.barred(exclude, tried=True), None
     if candidates is not None:
-        if among is not None:
-            raise InputError("give among or candidates, not both")
+        if among is not None or shared:
+            raise InputError(f"give {'same' if shared else 'among'} or candidates, not both")
         offered = engine.catalogue("candidates").encode(candidates)
         if barred:
             known = barred.rows
             barred = RowSet(at for at, row in enumerate(offered.index.tolist()) if row in known)
+        if engine.goals is not None:
+            barred = engine.goals.barred_among(offered, barred)
         search: SpaceSearch = CandidateSearch(engine.space, engine.plan.minimize, offered, barred)
     else:
-        search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
-        if among is None and not distinct and contexts is None:
+        search = SpaceSearch(engine.space, engine.plan.minimize, engine.eligible(among), barred)
+        if search.among is None and not distinct and contexts is None:
             engine.prune_if_due(n)
     request = _request(engine, n, Stream(engine.key, engine.decisions), contexts, distinct)
-    found = engine.rule.checked_choice(learner.posterior, search, request)
+    posterior = _posterior(engine, coder, learner, request)
+    found: Any
+    if shared:
+        engine.require_rows("same")
+        found = choose_alike(engine.known, shared, engine.rule, posterior, search, request)
+    else:
+        found = engine.rule.checked_choice(posterior, search, request)
     own = None if engine.counted else Rows.of_points(found)
     if offered is not None:
         own = offered[found]
     if reading is not None:
         engine.settle(coder.having_read(reading), learner)
     _note_choices(engine, found if own is None else own.index, own, reading)
-    return engine.space.decode(found) if offered is None else found.tolist()
+    return engine.space.decode(found) if offered is None else [*found.tolist()]
 
 
 def _note_choices(engine: Engine, index: Ints, own: Rows | None, contexts: Reading | None) -> None:
@@ -107,5 +126,6 @@ def rehearsal(
     coder, learner = engine.shaped("context", context, slots)
     contexts = coder.code(coder.read("context", context, size, slots))
     barred, stream = engine.barred(exclude, tried=True), Stream(engine.rehearsal_key, first)
-    search = SpaceSearch(engine.space, engine.plan.minimize, reusable(among), barred)
-    return learner.posterior, search, _request(engine, size, stream, contexts, size > 1, made)
+    search = SpaceSearch(engine.space, engine.plan.minimize, engine.eligible(among), barred)
+    request = _request(engine, size, stream, contexts, size > 1, made)
+    return _posterior(engine, coder, learner, request), search, request

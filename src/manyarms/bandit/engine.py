@@ -2,6 +2,7 @@
 
 import copy
 import json
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ from manyarms.bandit import log, state1
 from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.context_keys import Keys
 from manyarms.bandit.contexts import ContextCoder
+from manyarms.bandit.goal_summary import GoalOutlook
+from manyarms.bandit.goals import Goals
+from manyarms.bandit.known import Known
 from manyarms.bandit.learner import Learner
 from manyarms.bandit.marks import Labels
 from manyarms.bandit.quick import NamedRounds, has_quick_way, quick_draw
-from manyarms.bandit.searching import pruning_plan, reusable
+from manyarms.bandit.searching import SpaceSearch, pruning_plan, reusable
 from manyarms.bandit.streams import stream_keys
 from manyarms.bandit.summary import Outlook
-from manyarms.errors import UnsupportedError
+from manyarms.errors import InputError, UnknownError, UnsupportedError
+from manyarms.kernels.random import substream
 from manyarms.protocols import (
     Contexts,
     EffectsPosterior,
@@ -34,8 +39,12 @@ from manyarms.protocols import (
     WeightPosterior,
 )
 from manyarms.rules import Rule
+from manyarms.rules.beliefs import Beliefs
+from manyarms.rules.seeking import for_goals
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_matrix, is_table
+from manyarms.tables.conditions.naming import meant
+from manyarms.tables.table import listing
 
 # Each look at the posterior has this many draws of the stream to itself.
 _DRAWS_A_LOOK = 1 << 21
@@ -59,11 +68,20 @@ class Engine:
         seed: int,
         refresh: int,
         half_life: float | None,
-        bounds: Bounds,
+        bounds: dict[str, Bounds],
+        goals: Goals | None,
     ) -> None:
-        self.bounds, self.accepted = bounds, (*bounds.accepted, model.binary)
+        self.goals = goals
+        self.weighed = None if goals is None or goals.plain else goals
+        """The goals, unless choices and advice go by the reward's posterior alone."""
+        names = goals.outcomes if goals else (log.REWARD,)
+        self.outcome_keys = dict(zip(names, (log.REWARD, *names[1:]), strict=True))
+        """For each outcome, the name under which it is learnt and logged."""
+        self.bounds_of = {self.outcome_keys[name]: pair for name, pair in bounds.items()}
+        self.accepted = (*self.bounds_of.get(log.REWARD, Bounds()).accepted, model.binary)
         """The least and the most that a reward may be, and whether it must be 0 or 1."""
-        self.space, self.model, self.rule, self.plan = space.private(), model, rule, plan
+        self.space = goals.known.space if goals else space.private()
+        self.model, self.rule, self.plan = model, for_goals(rule) if self.weighed else rule, plan
         self._first_schema = space.schema
         self._learner_options = refresh, half_life
         self.binary, self.counted = model.binary, space.schema.size is not None
@@ -104,8 +122,10 @@ class Engine:
         numeric = not (coder.levels or schema.levels or schema.sparse)
         plain = numeric and not self.plan.once and has_quick_way(self.space)
         at_once = self._learner_options == (1, None)
-        self.named = NamedRounds.of(self.rule, posterior, self.space, coder, self.plan, at_once)
-        if plain and isinstance(posterior, WeightPosterior):
+        alone = self.goals is None or (self.goals.plain and self.goals.condition is None)
+        named = NamedRounds.of(self.rule, posterior, self.space, coder, self.plan, at_once)
+        self.named = named if alone else None
+        if alone and plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)
             self.quick_learner = posterior if at_once else None
 
@@ -123,6 +143,43 @@ class Engine:
     def learner_of(self, outcome: str, coder: ContextCoder) -> Learner:
         """An outcome's learner: a new one, not yet in `learners`, for its first result."""
         return self.learners.get(outcome) or self._started(coder)[1]
+
+    def key_of(self, outcome: Any) -> str:
+        """The name under which an outcome is learnt and logged. None is the first."""
+        names = [*self.outcome_keys]
+        if found := names[0] if outcome is None else meant(str(outcome), names):
+            return self.outcome_keys[found]
+        raise UnknownError(f"{outcome!r:.60} is not one of the outcomes {listing(names)}")
+
+    @cached_property
+    def known(self) -> Known:
+        return self.goals.known if self.goals else Known(self.space)
+
+    def eligible(self, among: Any) -> Any:
+        """`among`, less the actions that break a limit on known columns."""
+        among = reusable(among)
+        if self.goals is None or self.goals.condition is None:
+            return among
+        return self.known.narrowed(among, self.goals.condition)
+
+    def beliefs(
+        self,
+        coder: ContextCoder,
+        first: Learner,
+        stream: Stream,
+        contexts: Contexts | None,
+        informed: bool = False,
+    ) -> Beliefs:
+        """Every outcome's posterior; if `informed`, with the results that wait for a refresh."""
+        assert self.weighed is not None
+        posteriors, bounds = {}, {}
+        for name, key in self.outcome_keys.items():
+            learner = first if key == log.REWARD else self.learner_of(key, coder)
+            posteriors[name] = self.informed(learner) if informed else learner.posterior
+            if key in self.bounds_of:
+                bounds[name] = self.bounds_of[key]
+        objective, tested = self.weighed.objective, self.weighed.tested
+        return Beliefs(objective, posteriors, bounds, self.space, tested, stream, contexts)
 
     def settle(self, coder: ContextCoder, learner: Learner) -> None:
         if coder is not self.coder:
@@ -158,6 +215,8 @@ class Engine:
         posterior = self.learner.posterior
         if isinstance(posterior, WeightPosterior) and posterior.linear:
             self._seen_at_pruning = posterior.seen
+            if self.weighed:
+                return
 
             def ellipsoid() -> tuple[Floats, Floats]:
                 mean, covariance = posterior.ellipsoid()
@@ -206,8 +265,36 @@ class Engine:
         exclude: Any = None,
         look: int | None = None,
         optional: bool = False,
+        outcome: str = log.REWARD,
     ) -> tuple[Outlook, Contexts | None]:
         """The posterior on all results, and one context, which may be None if `optional`."""
+        coder, learner, stream, contexts = self._look(context, look, optional)
+        if outcome != log.REWARD:
+            learner = self.learner_of(outcome, coder)
+            stream = substream(stream, [*self.outcome_keys.values()].index(outcome))
+        eligible = self.eligible(among), self.barred(exclude, tried=False)
+        posterior, bounds = self.informed(learner), self.bounds_of.get(outcome, Bounds())
+        return Outlook(
+            posterior, self.space, stream, self.plan.minimize, bounds, *eligible
+        ), contexts
+
+    def goal_outlook(
+        self,
+        context: Any,
+        among: Any = None,
+        exclude: Any = None,
+        look: int | None = None,
+        optional: bool = False,
+    ) -> GoalOutlook:
+        """`outlook`, for all the outcomes of the goals."""
+        assert self.weighed is not None
+        beliefs = self.beliefs(*self._look(context, look, optional), informed=True)
+        eligible = self.eligible(among), self.barred(exclude, tried=False)
+        return GoalOutlook(self.weighed, beliefs, SpaceSearch(self.space, False, *eligible))
+
+    def _look(
+        self, context: Any, look: int | None, optional: bool
+    ) -> tuple[ContextCoder, Learner, Stream, Contexts | None]:
         coder, learner = self.shaped("context", context, None)
         contexts = (
             None
@@ -215,10 +302,7 @@ class Engine:
             else coder.code(coder.read("context", context, 1, None))
         )
         stream = Stream(self._look_key, 0 if look is None else (look + 1) * _DRAWS_A_LOOK)
-        posterior = self.informed(learner)
-        eligible = reusable(among), self.barred(exclude, tried=False)
-        outlook = Outlook(posterior, self.space, stream, self.plan.minimize, self.bounds, *eligible)
-        return outlook, contexts
+        return coder, learner, stream, contexts
 
     def informed(self, learner: Learner | None = None) -> Posterior:
         """A learner's posterior on all its results. The default is the reward's."""
@@ -243,8 +327,14 @@ class Engine:
         if self.quick_draw is not None:  # it was made for the old size
             self.quick_draw = quick_draw(self.rule, self.learner.posterior, self.space)
 
+    def rows_changed(self) -> None:
+        if self.goals or "known" in vars(self):
+            self.known.forget()
+
     def state(self) -> State:
         parts = {"space": self.space.state(), "log": self.log.state()}
+        if self.weighed:
+            parts["goals"] = self.weighed.state()
         for at, learner in enumerate(self.learners.values()):
             parts[f"{at or ''}posterior"] = learner.posterior.state()
             parts[f"{at or ''}learner"] = learner.state()
@@ -263,7 +353,12 @@ class Engine:
     def restore(self, state: State) -> None:
         if earlier := "outcomes" not in state:
             state = state1.upgraded(state, self.coder.flexible)
+        if bool(self.weighed) != ("goals.rows" in state):
+            raise InputError("this state is from a bandit with other goals; give the same ones")
         self.space.restore(_part(state, "space."))
+        self.rows_changed()
+        if self.weighed:
+            self.weighed.restore(_part(state, "goals."))
         coder, learners = ContextCoder.loads(str(state["contexts"])), {}
         for at, outcome in enumerate(json.loads(str(state["outcomes"]))):
             learner = learners[outcome] = self._started(coder)[1]

@@ -114,12 +114,11 @@ def events(bandit: Bandit) -> Iterator[Event]:
         )
 
 
-def _observe(bandit: Bandit, event: Event, **options: bool) -> None:
+def _observe(bandit: Bandit, event: Event, **options: Any) -> None:
     given = event.actions, event.rewards, event.contexts, event.slots, event.trials
     marks = Marks(event.plates, event.censored, event.tasks)
-    observing.observe(
-        bandit.engine, "rewards", *given, event.outcome, marks, stored=True, **options
-    )
+    key = bandit.engine.outcome_keys.get(event.outcome, event.outcome)
+    observing.observe(bandit.engine, "rewards", *given, key, marks, stored=True, **options)
 
 
 def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:

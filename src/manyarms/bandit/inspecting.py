@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from manyarms.bandit import deciding
 from manyarms.bandit.loop import Bandit
+from manyarms.bandit.measured import measured
+from manyarms.bandit.summary import action_column
 from manyarms.protocols import Contexts, Ints, Posterior, Rows, Stream
 from manyarms.rules import Request, Search
 
@@ -21,6 +24,33 @@ def best_few(
             outlook, contexts = bandit.engine.outlook(context, None, exclude)
             count = int((outlook.top(outlook.posterior.expected(contexts), most).index >= 0).sum())
         return bandit.best(count, context=context, exclude=exclude, level=level) if count else None
+
+
+def posterior_of(bandit: Bandit, outcome: str | None = None) -> Posterior:
+    """An outcome's posterior on all its results. The default is the first. Do not update it."""
+    with bandit.lock:
+        engine = bandit.engine
+        return engine.informed(engine.learner_of(engine.key_of(outcome), engine.coder))
+
+
+def results_of(bandit: Bandit) -> pl.DataFrame:
+    """Each tested `action`, its mean result for each outcome, and the known columns of the goals.
+
+    Plates' shifts are taken off, and a result at a limit counts as that limit.
+    """
+    with bandit.lock:
+        engine = bandit.engine
+        rows, means, _, _ = measured(engine)
+        own = rows.index < 0
+        actions = np.empty(len(rows), object)
+        for part in (own, ~own):
+            for at, action in zip(np.flatnonzero(part), engine.actions(rows[part]), strict=True):
+                actions[at] = action
+        columns = {
+            name: engine.known.column(name, rows) for name in getattr(engine.goals, "columns", ())
+        }
+        columns = {name: pl.Series(it, nan_to_null=True) for name, it in means.items()} | columns
+        return pl.DataFrame({"action": None} | columns | {"action": action_column([*actions])})
 
 
 @dataclass(frozen=True)
@@ -50,11 +80,11 @@ class LastCall:
         """Whether the rule says that these choices have propensities."""
         posterior, search, request = self._asked(self.size, 0, context)
         request = replace(request, distinct=self.distinct and self.size > 1)
-        return self.bandit.rule.is_random(posterior, search, request)
+        return self.bandit.engine.rule.is_random(posterior, search, request)
 
     def rehearse(self, n: int, size: int, first: int, context: Any) -> Ints:
         """As `Bandit.rehearse`, with the rounds that were left at that call."""
-        return self.bandit.rule.rehearse(*self._asked(size, first, context), n)
+        return self.bandit.engine.rule.rehearse(*self._asked(size, first, context), n)
 
 
 def optimism(bandit: Bandit, first: int, rows: Rows, contexts: Contexts | None) -> float:

@@ -269,7 +269,7 @@ class Log:
         *marks, tasks = self._mark_columns()
         present = True if tasks is None else tasks < 0
         observed = (flags & _KIND == OBSERVED) & self._entries_of(outcome)
-        rewards, counts = map(np.array, self._results[outcome])
+        rewards, counts = map(np.array, self._results.get(outcome, ((), ())))
         trials = np.ones(len(rewards))
         trials[flags[observed] & _TRIALS > 0] = counts
         contextual, groups = flags & _CONTEXT > 0, []

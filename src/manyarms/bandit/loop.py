@@ -1,6 +1,7 @@
 """The loop: draw a reward function, search for its best action, observe the reward."""
 
 import threading
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any, cast
 
@@ -8,17 +9,19 @@ import numpy as np
 import polars as pl
 
 from manyarms import limits
-from manyarms.bandit import changing, deciding, log, observing
+from manyarms.bandit import changing, deciding, log, observing, outcomes
 from manyarms.bandit.advice import Setting, advise
-from manyarms.bandit.bounds import Bounds, read_bounds
+from manyarms.bandit.bounds import bounds_by_outcome
 from manyarms.bandit.engine import Engine
+from manyarms.bandit.goals import read_goals
 from manyarms.bandit.marks import Marks
+from manyarms.bandit.measured import advise_on_goals
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
 from manyarms.protocols import Floats, Ints, Model, Plan, Space, State
 from manyarms.protocols.model import check_model, is_exact
 from manyarms.protocols.space import check_space, replaced_search
-from manyarms.rules import Rule
+from manyarms.rules import Auto, Rule
 from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.masks import check_aligned
@@ -49,7 +52,12 @@ class Bandit:
         horizon: the planned number of rounds, a hint to the rule.
         half_life: the number of observations after which a result counts for half.
         bounds: the least and the most that a mean reward can be, with None for an open end.
-            A result outside them by more than half their range is refused.
+            A result outside them by more than half their range is refused. With several outcomes,
+            it is a dict of such pairs.
+        goals: texts such as "max yield", "min cost", "target pH 7" or "max click * price". A column
+            that every action of the space has is known; any other name is a measured outcome.
+        limits: conditions on those names, such as "impurity <= 0.5".
+        outcomes: the names that are measured, to overrule what is recognised.
     """
 
     def __init__(
@@ -64,7 +72,10 @@ class Bandit:
         minimize: bool = False,
         horizon: int | None = None,
         half_life: float | None = None,
-        bounds: tuple[float | None, float | None] | None = None,
+        bounds: Any = None,
+        goals: str | Sequence[str] | None = None,
+        limits: str | Sequence[str] | None = None,
+        outcomes: Sequence[str] | None = None,
     ) -> None:
         if model is None:
             from manyarms.models.adaptive import Adaptive
@@ -72,6 +83,15 @@ class Bandit:
             model = Adaptive()
         check_space(space)
         check_model(model)
+        read = read_goals(space, goals, limits, outcomes, bool(minimize))
+        self.aims = aims = read.aims if read else None
+        self.goals, self.limits = (aims.goal_texts, aims.limit_texts) if aims else ((), ())
+        self.outcomes = read.outcomes if read else (log.REWARD,)
+        self.plain = read is None or read.plain
+        """Whether it just seeks the most or the least of one outcome."""
+        if aims:
+            minimize = self.plain and aims.goals[0].kind == "min"
+            rule = Auto() if rule is None and len(aims.goals) > 1 else rule
         self.model, self.rule = model, rule_for(model, rule)
         fresh = seed is None
         self.seed = whole_number("seed", np.random.SeedSequence().entropy if fresh else seed, 0)
@@ -79,7 +99,8 @@ class Bandit:
         self.once, self.minimize = bool(once), bool(minimize)
         self.horizon = None if horizon is None else whole_number("horizon", horizon)
         self.half_life = None if half_life is None else positive("half_life", half_life)
-        self.bounds = None if bounds is None else read_bounds(bounds)
+        ends = bounds_by_outcome(bounds, self.outcomes)
+        self.bounds: Any = ends if len(self.outcomes) > 1 and ends else ends.get(self.outcomes[0])
         self._exact = is_exact(model) and half_life is None and not replaced_search(space)
         plan = Plan(self.horizon, self.once, self.minimize)
         self.engine = Engine(
@@ -90,7 +111,8 @@ class Bandit:
             self.seed,
             self.refresh,
             self.half_life,
-            self.bounds or Bounds(),
+            ends,
+            read,
         )
         self.lock = threading.RLock()
         """Every method holds it. Hold it too while you pickle a bandit that threads share."""
@@ -169,15 +191,17 @@ class Bandit:
         among: Any = None,
         exclude: Any = None,
         candidates: Any = None,
+        same: str | Sequence[str] | None = None,
     ) -> list[Any]:
         """n actions, each from a draw if the rule draws. `context` is one for all, or one each.
 
-        With `distinct`, or under `once`, none repeats: each takes the best that is left.
+        With `distinct`, or under `once`, none repeats: each takes the best that is left. With
+        `same`, all share one value of that column, or of those columns, which the rule chooses.
         """
         n = whole_number("n", n, 0, limits.BATCH)
         with self.lock:
             return deciding.choose(
-                self.engine, n, distinct, context, None, among, exclude, candidates
+                self.engine, n, distinct, context, None, among, exclude, candidates, same
             )
 
     def choose_slate(
@@ -220,7 +244,7 @@ class Bandit:
         with self.lock:
             first = self.decisions * n * size if first is None else first
             asked = deciding.rehearsal(self.engine, size, first, context, slate, among, exclude)
-            return self.rule.rehearse(*asked, n)
+            return self.engine.rule.rehearse(*asked, n)
 
     def observe(
         self,
@@ -238,7 +262,8 @@ class Bandit:
         Args:
             action: an action, or for a catalogue a row of features.
             reward: a finite number; with `trials`, the total over them. A result at a limit of the
-                measurement is text, such as "<5" or ">100".
+                measurement is text, such as "<5" or ">100". With goals it is a dict by outcome, in
+                which any may be missing and come in a later call.
             context: the context in which the action was taken.
             slot: its position in a slate.
             trials: how many times it was taken.
@@ -272,7 +297,7 @@ class Bandit:
                 None if plate is None else [plate], None, None if task is None else [task]
             )
             given = [action], reward, context, slots, trials
-            observing.observe(engine, "reward", *given, log.REWARD, marks)
+            outcomes.observe(engine, "reward", *given, marks)
         finally:
             lock.release()
 
@@ -300,7 +325,7 @@ class Bandit:
         )  # fmt: skip
         with self.lock:
             given = actions, rewards, contexts, slots, trials
-            observing.observe(self.engine, "rewards", *given, log.REWARD, marks)
+            outcomes.observe(self.engine, "rewards", *given, marks)
 
     def fail(self, action: Any) -> None:
         """Record a try with no result. It is not learnt from, nor offered again under `once`."""
@@ -322,31 +347,44 @@ class Bandit:
         with self.lock:
             changing.remove(self.engine, _listed(actions))
 
-    def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
-        """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean."""
+    def predict(
+        self, actions: Any, *, context: Any = None, level: float = 0.9, outcome: str | None = None
+    ) -> pl.DataFrame:
+        """A frame of `action`, its `mean` reward, and a `low` to `high` interval for that mean.
+
+        With goals, those are of the `outcome`, or else of the only goal. Each outcome then has its
+        own three columns too, such as `yield`, `yield_low` and `yield_high`.
+        """
         level = probability("level", level)
         with self.lock:
-            outlook, contexts = self.engine.outlook(context)
-            rows = self.space.encode(_listed(actions))
-            return outlook.frame(self.engine.actions(rows), rows, contexts, level)
+            engine, rows = self.engine, self.space.encode(_listed(actions))
+            if outcome is None and not self.plain:
+                return engine.goal_outlook(context).frame(engine.actions(rows), rows, level)
+            outlook, contexts = engine.outlook(context, outcome=engine.key_of(outcome))
+            return outlook.frame(engine.actions(rows), rows, contexts, level)
 
-    def sample(self, actions: Any, n: int, *, context: Any = None) -> Floats:
+    def sample(
+        self, actions: Any, n: int, *, context: Any = None, outcome: str | None = None
+    ) -> Floats:
         """n × actions: joint draws of their mean rewards from the posterior, whatever the rule.
 
-        Asking changes nothing, so the draws are the same until there are more results.
+        Asking changes nothing, so the draws are the same until there are more results. With goals
+        they are of the `outcome`, or else of the goal's expression: n × actions × goals if several.
         """
         n = whole_number("n", n, 1, limits.BATCH)
         with self.lock:
-            outlook, contexts = self.engine.outlook(context, look=self.log.results)
-            rows = self.space.encode(_listed(actions))
+            engine, rows, look = self.engine, self.space.encode(_listed(actions)), self.log.results
             limits.check_limit(
                 "draws × actions", n * len(rows), limits.DRAWN_VALUES, "Ask for fewer."
             )
+            if outcome is None and not self.plain:
+                return engine.goal_outlook(context, look=look).sample(rows, n)
+            outlook, contexts = engine.outlook(context, look=look, outcome=engine.key_of(outcome))
             return outlook.sample(rows, n, contexts)
 
     def best(
         self,
-        n: int = 1,
+        n: int | None = None,
         *,
         context: Any = None,
         among: Any = None,
@@ -357,22 +395,31 @@ class Bandit:
 
         `chance_best` is each one's share of 1,000 posterior draws, or null unless the model is
         exact. `search` is "local" if a search may have missed a better action, or else "exact".
+
+        By default n is 1. With several goals it lists the predicted trade-off front: all of it up
+        to 100 actions, or the n that cover most of it.
         """
-        n, level = whole_number("n", n, 1, limits.BATCH), probability("level", level)
+        n = None if n is None else whole_number("n", n, 1, limits.BATCH)
+        level = probability("level", level)
         with self.lock:
-            if n > 1:
+            if not self.plain:
+                return self.engine.goal_outlook(context, among, exclude).best(n, level)
+            if (n := n or 1) > 1:
                 self.engine.require_rows("best(n) with n above 1")
             outlook, contexts = self.engine.outlook(context, among, exclude)
             return outlook.best(n, contexts, level, self._exact)
 
-    def plate_shifts(self) -> dict[Any, float]:
+    def plate_shifts(self, outcome: str | None = None) -> dict[Any, float]:
         """What each plate or day is estimated to have added to its rewards, by its label.
 
-        Predictions are without it. A stated model ignores plates, and gives none.
+        Predictions are without it. A stated model ignores plates, and gives none. With several
+        outcomes, the default is the first.
         """
         with self.lock:
-            shifts = self.engine.informed().plate_shifts().tolist()
-            return dict(zip(self.engine.plates.labels, shifts, strict=False))
+            engine = self.engine
+            learner = engine.learner_of(engine.key_of(outcome), engine.coder)
+            shifts = engine.informed(learner).plate_shifts().tolist()
+            return dict(zip(engine.plates.labels, shifts, strict=False))
 
     def progress(
         self,
@@ -390,6 +437,7 @@ class Bandit:
         the gap exceeds `tolerance` with probability at most 1 − `confidence`. With any other, the
         gap is known only from `bounds` or once every eligible action has been tried; go by
         `stalled`, which says that `batch` more tests are unlikely to gain more than `tolerance`.
+        Goals other than the most or the least of one outcome get neither that nor a certificate.
 
         Args:
             batch: by default, the larger of the last batch and a third of the results.
@@ -403,9 +451,13 @@ class Bandit:
             history = self.log
             # Looks are numbered by the results so far, so asking changes nothing.
             look, informed = history.results, history.results > history.earlier_results
-            outlook, contexts = self.engine.outlook(context, among, exclude, look, informed)
             repeating = self.decisions > 0 and not self.once
             setting = Setting(self._exact, self.model.binary, self.once, repeating, self.half_life)
+            asked = context, among, exclude, look, informed
+            if not self.plain:
+                view = self.engine.goal_outlook(*asked)
+                return advise_on_goals(self.engine, view, setting, tolerance, confidence, batch)
+            outlook, contexts = self.engine.outlook(*asked)
             return advise(outlook, history, contexts, setting, tolerance, confidence, batch)
 
     def state(self) -> State:

@@ -68,12 +68,14 @@ def observe(
     record: bool = True,
     accepted: bool = False,
     stored: bool = False,
+    label: str | None = None,
 ) -> None:
     """Check a batch of one outcome; then learn from it and log it, unless told not to.
 
     A batch that was `accepted` before, and is read back from a log, is not rehearsed again.
-    For `stored`, see `ContextCoder.read`.
+    For `stored`, see `ContextCoder.read`. `label` names the results in errors, in place of `name`.
     """
+    context_name, name = "context" if name == "reward" else "contexts", label or name
     rows = engine.space.encode(actions)
     count = len(rows)
     totals, censored = read_censoring(name, totals, marks.censored, count)
@@ -84,13 +86,12 @@ def observe(
     plates, new_plates = engine.plates.coded("plates", marks.plates, count)
     tasks, new_tasks = engine.tasks.coded("tasks", marks.tasks, count)
     _check_marks(engine, name, marks := Marks(plates, censored, tasks), counts)
-    if outcome == log.REWARD:
-        engine.bounds.check(name, means if tasks is None else np.where(tasks < 0, means, np.nan))
+    if bounds := engine.bounds_of.get(outcome):
+        bounds.check(name, means if tasks is None else np.where(tasks < 0, means, np.nan))
     if slots is not None:
         slots = [whole_number("slot", slot, 0) for slot in slots]
         if len(slots) != count:
             raise InputError(f"slots has {len(slots)} entries, but there are {count} actions")
-    context_name = "context" if name == "reward" else "contexts"
     if context_name == "contexts" and not engine.fixed and not engine.coder.keys.length:
         contexts = as_column(contexts, count)
     before, first = engine.shaped(context_name, contexts, slots)
@@ -134,6 +135,8 @@ def observe(
         engine.settle(coder, first)
         engine.learners[outcome] = learner
         engine.spend(rows.index if tasks is None else rows.index[tasks < 0], pending=False)
+        if engine.goals is not None:
+            engine.goals.note(rows if tasks is None else rows[tasks < 0])
         engine.prune_if_moved(count)
     elif record and reading is not None:
         engine.settle(before.having_read(reading), first)

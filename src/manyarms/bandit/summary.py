@@ -27,7 +27,7 @@ from manyarms.protocols import (
 _CHANCE_DRAWS = 1000
 
 
-def _action_column(actions: list[Any]) -> pl.Series:
+def action_column(actions: list[Any]) -> pl.Series:
     kinds = set(map(type, actions))
     if kinds == {np.ndarray}:
         return pl.Series("action", np.array(actions))
@@ -78,7 +78,7 @@ class Outlook:
         columns = self.posterior.predict(rows, contexts, level) if len(rows) else np.empty((3, 0))
         values = zip(("mean", "low", "high"), np.clip(columns, *self.bounds), strict=True)
         return pl.DataFrame(
-            [_action_column(actions), *(pl.Series(*pair, dtype=pl.Float64) for pair in values)]
+            [action_column(actions), *(pl.Series(*pair, dtype=pl.Float64) for pair in values)]
         )
 
     def leaders(self, n: int, contexts: Contexts | None) -> tuple[Ints | Floats, bool]:

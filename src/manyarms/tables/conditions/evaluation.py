@@ -1,6 +1,6 @@
 """A tree's value in each row of a table. Each node is worked out once, so the cost is linear."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
@@ -34,14 +34,14 @@ _NULL = Node("literal")
 
 def rows_where(condition: str | Node, frame: pl.DataFrame) -> pl.Series:
     """Whether each row meets the condition. One for which it is unknown does not."""
-    with _explained(condition):
+    with explained(condition):
         holds = as_truth(_value(condition, frame)).yes
     return pl.Series(np.broadcast_to(holds, frame.height).copy())
 
 
 def numbers_of(expression: str | Node, frame: pl.DataFrame) -> Floats:
     """An expression such as `2*yield - cost` in each row, with NaN where it is missing."""
-    with _explained(expression):
+    with explained(expression):
         values = as_numbers(_value(expression, frame)).values
     return np.broadcast_to(values, frame.height).copy()
 
@@ -60,7 +60,7 @@ def columns_read(tree: Node, frame: pl.DataFrame) -> dict[str, str]:
 
 
 @contextmanager
-def _explained(given: str | Node) -> Iterator[None]:
+def explained(given: str | Node) -> Iterator[None]:
     """Make each refusal name the text, and keep NumPy quiet about values that are missing."""
     try:
         with np.errstate(all="ignore"):
@@ -76,11 +76,12 @@ def _value(given: str | Node, frame: pl.DataFrame) -> Value:
     tree = parse(given) if isinstance(given, str) else given
     names = columns_read(tree, frame)
     read = {name: of_column(frame.get_column(name)) for name in dict.fromkeys(names.values())}
-    return _evaluate(tree, {name: read[found] for name, found in names.items()})
+    return evaluate(tree, {name: read[found] for name, found in names.items()})
 
 
-def _evaluate(node: Node, columns: dict[str, Value]) -> Value:
-    parts = (_evaluate(part, columns) for part in node.parts)
+def evaluate(node: Node, columns: Mapping[str, Value]) -> Value:
+    """From the values of its names. Call it under `explained`."""
+    parts = (evaluate(part, columns) for part in node.parts)
     if node.kind in ("compare", "in") and _NULL in node.parts:
         raise InputError("a comparison with NULL is never true. Write IS NULL or IS NOT NULL")
     match node.kind:
@@ -109,6 +110,11 @@ def _evaluate(node: Node, columns: dict[str, Value]) -> Value:
             for sign, part in zip(node.detail, parts, strict=True):
                 total = arithmetic(total, sign, part)
             return total
+        case "lookup":  # it has no text: the detail holds levels, and a number for each
+            cells = as_text(next(parts))
+            return of_column(
+                cells.replace_strict(*node.detail, default=None, return_dtype=pl.Float64)
+            )
         case "call":
             return FUNCTIONS[node.detail].call(parts)
         case "cast":

@@ -19,8 +19,8 @@ BRACKETS = 25
 DEPTH = 100
 EXAMPLE = "Write a SQL condition such as \"temp <= 80 AND ligand <> 'XPhos'\""
 
-_WORDS = {"AND", "OR", "NOT", "IN", "BETWEEN", "IS", "NULL", "TRUE", "FALSE", "LIKE", "ILIKE"}
-_WORDS |= {"REGEXP", "RLIKE", "CASE", "WHEN", "THEN", "ELSE", "AS"}
+WORDS = {"AND", "OR", "NOT", "IN", "BETWEEN", "IS", "NULL", "TRUE", "FALSE", "LIKE", "ILIKE"}
+WORDS |= {"REGEXP", "RLIKE", "CASE", "WHEN", "THEN", "ELSE", "AS"}
 _SIGNS = {"(", ")", ",", "+", "-", "*", "/", "%", "=", "==", "<>", "!=", "<", "<=", ">", ">="}
 _SIGNS |= {"<=>", "::", "~*"}
 _RESPELT = {"~": TokenType.RLIKE, "!": TokenType.NOT}
@@ -105,7 +105,7 @@ def _tokens(text: str) -> list[Token]:
         elif token.token_type == before.token_type == TokenType.SLASH:
             kept[-1].token_type = TokenType.DIV
             continue
-        elif word not in _WORDS and word not in _SIGNS and not (word == "END" and cases):
+        elif word not in WORDS and word not in _SIGNS and not (word == "END" and cases):
             _settle_word(before, token, after)
         cases += (token.token_type == TokenType.CASE) - (token.token_type == TokenType.END)
         nesting += _NESTING.get(token.token_type, 0)
