@@ -195,9 +195,9 @@ def test_a_simulation_is_that_of_the_full_matrix(contexts):
 def test_a_campaign_keeps_a_sparse_catalogue(tmp_path):
     matrix = counts(np.random.default_rng(3), 50, 12)
     with ma.Campaign.create(tmp_path / "run.db", ma.Catalogue(matrix), ma.Linear()) as campaign:
-        campaign.record([4], [1.0])
+        campaign.record(4, 1.0)
         campaign.add(matrix[[1]] * 2)
-        campaign.record(matrix[[2]] * 3, [0.5])
+        campaign.record(matrix[[2]] * 3, 0.5)
         before = campaign.predict([2, 4, 50])
     with ma.Campaign.open(tmp_path / "run.db") as campaign:
         assert campaign.space.schema.sparse_width == 12
