@@ -174,3 +174,17 @@ def test_a_catalogue_takes_kinds_and_levels():
     )
     with pytest.raises(InputError, match="not a table"):
         ma.Catalogue(np.eye(3), kinds={"x": "molecule"})
+
+
+def test_a_catalogue_describes_the_levels_that_it_meets_later():
+    table = crossed(solvent=SOLVENTS, t=[1, 2, 3]).with_columns(s=pl.first().replace(SOLVENTS))
+    bandit = ma.Bandit(ma.Catalogue(table), seed=0)
+    bandit.observe_many(range(6), np.arange(6.0))
+    bandit.add([{"solvent": "DCM", "s": "ClCCl", "t": 1}])
+    bandit.observe({"solvent": "DMSO", "s": "CS(C)=O", "t": 1}, 2.0)
+    assert len(bandit.choose_many(3)) == 3
+    again = ma.Catalogue(table)
+    again.restore(bandit.space.state())
+    expected = fingerprints([*SOLVENTS.values(), "ClCCl", "CS(C)=O"])
+    for space in (bandit.space, again):
+        assert np.array_equal(space.schema.descriptions[0].fingerprints.toarray(), expected)

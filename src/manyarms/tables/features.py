@@ -59,6 +59,15 @@ class Features:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def with_levels(self, levels: tuple[tuple[str, ...], ...], kinds: Kinds) -> "Features":
+        """With the levels that later rows brought, described as `kinds` says."""
+        if levels == self.levels:
+            return self
+        descriptions = kinds.descriptions(self.category_names, levels)
+        return replace(
+            self, levels=levels, kinds=kinds, descriptions={**self.descriptions, **descriptions}
+        )
+
     def take(self, rows: NDArray[np.int64]) -> "Features":
         """The rows at these positions."""
         return replace(
@@ -226,19 +235,17 @@ def read_like(source: Any, like: Features) -> Features:
     if len(table) and read.number_names != like.number_names:
         raise InputError(f"{listing(vector)} must hold as many numbers as in the other rows")
     numbers = read.numbers.astype(like.numbers.dtype, copy=False)
-    if read.levels == like.levels:
-        read = replace(
-            like, codes=read.codes, ids=read.ids, frame=frame, sparse=kinds.sparse(table)
-        )
-    else:
-        read = with_kinds(read, kinds.extended(table), table)
     return replace(
-        read,
+        like.with_levels(
+            read.levels, kinds if read.levels == like.levels else kinds.extended(table)
+        ),
+        codes=read.codes,
+        ids=read.ids,
+        frame=frame,
+        sparse=kinds.sparse(table),
         notes=(),
         left_out={},
-        number_names=like.number_names,
         numbers=numbers.reshape(len(table), len(like.number_names)),
-        id_name=like.id_name,
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import polars as pl
+
 from manyarms.features import molecules
 from manyarms.features.proteins import likeness
 from manyarms.protocols import Description, SparseBlock, SparseRows
@@ -94,6 +96,20 @@ class Kinds:
                     named = cells.replace(spellings, names).alias(own or name)
                     table = replace(table, cells=table.cells.with_columns(named))
         return table
+
+    def rows_since(self, earlier: "Kinds") -> dict[str, list[dict[str, Any]]]:
+        """The rows that `extended` has added to each table of levels."""
+        pairs = ((name, len(it.frame)) for name, it in earlier.tables.items())
+        return {name: self.tables[name].frame[count:].to_dicts() for name, count in pairs}
+
+    def with_rows(self, rows: Mapping[str, list[dict[str, Any]]]) -> Self:
+        """Add the rows that `rows_since` gave."""
+        tables = dict(self.tables)
+        for name in filter(rows.get, tables):
+            frame = tables[name].frame
+            frame = frame.vstack(pl.DataFrame(rows[name], frame.schema))
+            tables[name] = replace(tables[name], frame=frame)
+        return replace(self, tables=tables)
 
     def extended(self, table: Table) -> Self:
         """With what these rows say of new levels."""

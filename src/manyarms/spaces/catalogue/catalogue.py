@@ -303,7 +303,7 @@ class Catalogue(Space):
         levels = tuple(map(len, more.levels))
         if levels != self.schema.levels:
             resize(replace(self.schema, levels=levels))
-        self._store.features = replace(self.features, levels=more.levels)
+        self._store.features = self.features.with_levels(more.levels, more.kinds)
 
     def add(self, source: Any, resize: Callable[[Schema], None]) -> Ints:
         """Append rows and return their numbers. A removed id comes back in its old row."""
@@ -360,7 +360,7 @@ class Catalogue(Space):
         if more.ids is None and (id_name := self.features.id_name) is not None:
             frame = frame.with_columns(pl.Series(id_name, store.names.actions(index)))
         with store.undone_on_error(index):
-            store.features = replace(self.features, levels=more.levels)
+            store.features = self.features.with_levels(more.levels, more.kinds)
             store.write(index, Rows(more.numbers, more.codes, index, more.sparse), frame, ids)
             resize(self.schema)
         self._shared = ColdPacks(store.numbers)

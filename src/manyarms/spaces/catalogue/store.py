@@ -59,6 +59,7 @@ class Store(FeatureSource):
     def __init__(self, features: Features, labels: Any = None) -> None:
         self.features = features
         """As first made, but for levels met since."""
+        self._first_kinds = features.kinds
         self.labels = labels
         """The index of the pandas frame that it was made from, by which a mask is aligned."""
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
@@ -211,6 +212,7 @@ class Store(FeatureSource):
             "frame": np.frombuffer(frame.getvalue(), np.uint8),
             "ids": np.array(json.dumps(self.names.added)),
             "levels": np.array(json.dumps(self.features.levels)),
+            "described": np.array(json.dumps(self.features.kinds.rows_since(self._first_kinds))),
             "removed": self.removed.array(),
             **sparse_state(self.take(index).sparse),
         }
@@ -218,7 +220,8 @@ class Store(FeatureSource):
     def apply(self, changes: State) -> None:
         """Make `changes` to a catalogue that has had none."""
         levels = tuple(map(tuple, json.loads(str(changes["levels"]))))
-        self.features = replace(self.features, levels=levels)
+        kinds = self.features.kinds.with_rows(json.loads(str(changes.get("described", "{}"))))
+        self.features = self.features.with_levels(levels, kinds)
         self.removed = RowSet(changes["removed"].tolist())
         if len(index := changes["index"]):
             data = changes["frame"].tobytes()
