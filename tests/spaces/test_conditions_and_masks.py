@@ -24,8 +24,7 @@ def test_a_mixture_of_tenths_has_66_combinations(levels):
     taken = grid.encode([{"a": 0.3, "b": 0.7, "c": 0}, {"a": 0.1 + 0.2, "b": 0.6, "c": 1}]).index
     assert taken.tolist() == [3 * 121 + 7 * 11, 3 * 121 + 6 * 11 + 10]
     assert grid.count(taken=taken).number == 65
-    with pytest.raises(ma.UnknownError, match="levels"):
-        grid.locate({"a": 0.3000001, "b": 0, "c": 0})
+    assert grid.locate({"a": 0.3000001, "b": 0, "c": 0})[0] == -1
 
 
 def test_a_level_is_what_was_meant_and_small_levels_stay_apart():
@@ -40,7 +39,8 @@ def test_a_level_is_what_was_meant_and_small_levels_stay_apart():
 def test_a_count_is_exact_or_says_that_it_is_not():
     factors = {f"f{factor}": range(10) for factor in range(12)}
     assert ma.Grid(factors).count(" + ".join([*factors][:6]) + " = 1") == (6 * 10**6, True)
-    assert ma.Grid(factors).count(" + ".join(factors) + " = 1") == (10**12, False)
+    assert ma.Grid(factors).count(" + ".join(factors) + " = 1") == (12, True)
+    assert ma.Grid(factors).count(" * ".join(factors) + " = 1") == (10**12, False)
     assert ma.Grid(factors).count("f0 > 9 AND f0 + f1 > 0") == (0, True)
 
 
@@ -113,8 +113,7 @@ def test_what_rounding_leaves_of_zero_names_the_level_zero():
     typed = [{"a": a, "tiny": 0} for a in (0, 5e-17, 0.3 - 0.2 - 0.1)]
     assert grid.encode(typed).index.tolist() == [3, 3, 3]
     for action in ({"a": 1e-9, "tiny": 0}, {"a": 0, "tiny": 2e-18}):
-        with pytest.raises(ma.UnknownError):
-            grid.encode([action])
+        assert grid.encode([action]).index.tolist() == [-1]
 
 
 def test_columns_whose_indexes_disagree_are_refused_and_nothing_is_learnt(tmp_path):

@@ -107,7 +107,7 @@ def test_conditions_on_few_factors_stay_exact_on_a_trillion_rows(where):
         assert found.index.tolist() == [[491_999_999_998, 491_999_999_997]]
 
 
-@pytest.mark.parametrize("total", [7, 40, 100])
+@pytest.mark.parametrize("total", [12, 40, 95])
 def test_a_fixed_total_over_every_factor_is_searched_locally(total):
     grid = trillion(pl.sum_horizontal(pl.all()) == total)
     weights = np.random.default_rng(total).normal(size=(3, 12))
@@ -120,7 +120,9 @@ def test_a_fixed_total_over_every_factor_is_searched_locally(total):
 
 def test_a_search_that_finds_nothing_does_not_claim_that_nothing_exists():
     with pytest.raises(ExhaustedError, match="more may exist"):
-        trillion(pl.sum_horizontal(pl.all()) == 200).argmax(np.ones(12))
+        trillion(pl.max_horizontal(pl.all()) == 200).argmax(np.ones(12))
+    with pytest.raises(InputError, match="every combination"):
+        trillion(pl.sum_horizontal(pl.all()) == 200)
 
 
 def test_interactions_are_exact_where_the_rows_can_be_listed():
@@ -193,7 +195,7 @@ def test_results_outside_where_are_accepted_and_copies_are_faithful():
         ({"a": [1, float("nan")]}, None, InputError, r"\[1\] is nan"),
         ({"a": [1, float("inf")]}, None, InputError, "finite"),
         ({"a": range(10**12)}, None, LimitError, "levels"),
-        ({str(name): [0, 1] for name in range(63)}, None, LimitError, "combinations"),
+        ({str(name): [0, 1] for name in range(101)}, None, LimitError, "factors"),
         ({"a": [1, 2]}, "b > 1", UnknownError, "'b'"),
         ({"a": [1, 2]}, "a > 2", InputError, "every combination"),
         ({"a": [1, 2]}, "a >", InputError, "where: cannot"),

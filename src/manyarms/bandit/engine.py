@@ -205,9 +205,7 @@ class Engine:
 
     def described(self, rows: Rows) -> list[Any]:
         """Rows by their features, in a form that `space.encode` takes."""
-        if not self.counted:
-            return self.space.decode(rows.numbers)
-        return self.catalogue("a row of features").describe(rows)
+        return self.space.describe(rows)
 
     def prune(self, n: int) -> None:
         """Let the space set aside the actions that the next draws are unlikely to prefer."""
@@ -247,6 +245,11 @@ class Engine:
                     self.pending[row] = None
                 else:
                     self.pending.pop(row, None)
+
+    def end(self, rows: Rows) -> None:
+        """Note tries that have ended in a result or a failure."""
+        if self.plan.once:
+            self.spend(self.space.used_up(rows, self.pending), pending=False)
 
     def barred(self, exclude: Any, *, tried: bool) -> RowSet | None:
         """The rows in `exclude`, and if `tried` is true, those that `once` rules out."""
@@ -312,7 +315,7 @@ class Engine:
         """`rows` if the log must keep their features, or None if their row numbers are enough."""
         if isinstance(self.space, Catalogue) and (is_table(actions) or is_matrix(actions)):
             return None if self.space.holds(rows) else rows
-        return None if self.counted else rows
+        return None if self.counted and rows.index.min(initial=0) >= 0 else rows
 
     def resize(
         self,

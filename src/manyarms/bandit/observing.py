@@ -30,7 +30,7 @@ def _rehearse(
     """Raise now for what would be refused halfway. `unmet` says that a category is new."""
     space = engine.space
     if unmet and learner.posterior.fork() is not None:
-        space = engine.catalogue("a new category").private()
+        space = space.private()
         space.widen(actions, lambda schema: None)
         batch = replace(batch, rows=space.encode(actions))
     return learner.rehearse(batch, coder.schema(space.schema))
@@ -118,7 +118,7 @@ def observe(
                 engine.settle(coder, first)
                 added.clear()
             if unmet:
-                engine.catalogue("a new category").widen(
+                engine.space.widen(
                     actions,
                     lambda schema: engine.resize(
                         schema, coder, {log.REWARD: first, outcome: learner}
@@ -134,9 +134,9 @@ def observe(
     if learn:
         engine.settle(coder, first)
         engine.learners[outcome] = learner
-        engine.spend(rows.index if tasks is None else rows.index[tasks < 0], pending=False)
         if engine.goals is not None:
             engine.goals.note(rows if tasks is None else rows[tasks < 0])
+        engine.end(rows if tasks is None else rows[tasks < 0])
         engine.prune_if_moved(count)
     elif record and reading is not None:
         engine.settle(before.having_read(reading), first)
@@ -152,4 +152,4 @@ def fail(engine: Engine, actions: Any) -> None:
     """Record tries that have no result."""
     rows = engine.space.encode(actions)
     engine.log.many(log.FAILED, rows.index, engine.own_features(actions, rows))
-    engine.spend(rows.index, pending=False)
+    engine.end(rows)

@@ -70,9 +70,11 @@ class SpaceSearch(Search):
     def count(self) -> float:
         size, among = self.space.schema.size, self.among
         if size is None or among is None:
-            return size or np.inf
+            return np.inf if size is None or self.space.continuous else size
         if isinstance(among, Sized) and not isinstance(among, str) and len(among) != size:
             return len(among)
+        if self.space.continuous or not self.space.lasting_rows:
+            return np.inf if self.space.continuous else size
         some = np.arange(0, size, 1 + size // 4096)
         return size * max(float(self.space.allows(some, among).mean()), 1 / len(some))
 
@@ -87,8 +89,12 @@ class SpaceSearch(Search):
     def at_random(self, rng: np.random.Generator, count: int) -> Ints:
         if self._size is None:
             raise UnsupportedError(f"a {type(self.space).__name__} has no rows to draw at random")
-        index = rng.integers(self._size, size=count)
+        index = self.space.at_random(rng, count, self.among)
         return index[self.allows(index)]
+
+    def near(self, index: Ints, rng: np.random.Generator) -> Ints:
+        index = self.space.near(index, rng, self.among)
+        return index[self.allows(index)] if len(index) else index
 
     def check(self, found: Any, request: Request) -> NDArray[Any]:
         if self._size is None:

@@ -24,7 +24,8 @@ def keys_of(rows: Rows) -> Ints:
 
 def item_keys(rows: Rows) -> Ints:
     """The key of the feature that each row has alone; negative if the row has no number."""
-    return rows.index | ITEM << KIND_SHIFT
+    # A large grid's row numbers reach into the bits that hold the kind.
+    return np.where(rows.index < 0, -1, rows.index % (1 << KIND_SHIFT)) | ITEM << KIND_SHIFT
 
 
 def action_features(columns: Columns, rows: Rows) -> tuple[Ints, Floats]:

@@ -1,13 +1,13 @@
 """What an action space must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from manyarms.checks import finite_array
-from manyarms.errors import InputError
+from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols.data import Bools, FeatureSource, Floats, Ints, Rows, RowSet, Schema, State
 from manyarms.protocols.found import Found
 from manyarms.protocols.overrides import outdated_claim, trusted
@@ -60,6 +60,38 @@ class Space(ABC):
     def allows(self, index: Ints, among: Any = None) -> Bools:
         """Which of these row numbers `top` may return, given `among`. False where unsure."""
         return np.full(len(index), among is None)
+
+    def at_random(self, rng: np.random.Generator, count: int, among: Any = None) -> Ints:
+        """`count` row numbers at random. They may repeat, and need not all be allowed."""
+        return rng.integers(self.schema.size or 0, size=count)
+
+    def near(self, index: Ints, rng: np.random.Generator, among: Any = None) -> Ints:
+        """A row at a random distance from each of these, if it is `continuous`; or else none."""
+        return index[:0]
+
+    @property
+    def continuous(self) -> bool:
+        """Whether its rows lie so close together that a search should treat them as points."""
+        return False
+
+    @property
+    def lasting_rows(self) -> bool:
+        """Whether a row number alone gives its action. If not, store the action itself."""
+        return True
+
+    def describe(self, rows: Rows) -> list[Any]:
+        """Rows by their features, in a form that `encode` takes."""
+        if self.schema.size is not None:
+            raise UnsupportedError(f"a {type(self).__name__} knows only its own actions")
+        return self.decode(rows.numbers)
+
+    def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
+        """Give codes to the new levels of observed actions, unless `resize` refuses the schema."""
+        raise UnsupportedError(f"a {type(self).__name__} cannot take a new category")
+
+    def used_up(self, rows: Rows, pending: Iterable[int]) -> Ints:
+        """The row numbers that these tries stand for, given those that await a result."""
+        return rows.index
 
     def offered(self) -> FeatureSource:
         """Like `schema.source`, but only actions that a search can return."""

@@ -68,6 +68,10 @@ class Search(ABC):
     def at_random(self, rng: np.random.Generator, count: int) -> Ints:
         """The eligible ones of `count` row numbers drawn at random. They may repeat."""
 
+    def near(self, index: Ints, rng: np.random.Generator) -> Ints:
+        """Eligible rows at random distances from these. None unless the space is `continuous`."""
+        return index[:0]
+
     @abstractmethod
     def check(self, found: Any, request: "Request") -> NDArray[Any]:
         """`found` as row numbers or points. Raise unless they are eligible and as requested."""

@@ -37,6 +37,8 @@ _ROWS_AT_ONCE = 4096
 _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
 """The finalists' covariance grows with the square of this."""
+# On ranges: rounds that try rows near the planned ones, and such rows in all and per choice.
+_REFINEMENTS, _NEARBY = 5, (256, 16)
 _TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
 
 
@@ -157,7 +159,8 @@ def farthest_point(centre: Floats, shape: Floats) -> Floats:
 def can_plan(search: Search, request: Request) -> bool:
     """Whether the request is for distinct rows in one context, which can be planned together."""
     one_context = request.contexts is None or len(request.contexts) == 1
-    return (request.once or request.distinct) and one_context and search.listed
+    has_rows = search.listed or search.space.schema.size is not None
+    return (request.once or request.distinct) and one_context and has_rows
 
 
 def _plan(
@@ -169,23 +172,36 @@ def _plan(
     )
     rng, size = stream.generator(), _SHORTLIST[0] + _SHORTLIST[1] * n
     means = posterior.draw_with(_TIES_BY_LOT, stream, 1, contexts)
-    best = search.top(means, size, RowSet(chosen) if chosen else None).index[0]
+    # On ranges the best means are all much the same action, so rows by lot take their place.
+    continuous = search.space.continuous
+    leaders, by_lot = (n, 4 * size) if continuous else (size, size // 2)
+    best = search.top(means, leaders, RowSet(chosen) if chosen else None).index[0]
     if (best >= 0).sum() < n:
         raise ExhaustedError.of(request.n, len(chosen) + int((best >= 0).sum()))
-    short = np.setdiff1d(np.append(best, search.at_random(rng, size // 2)), [-1, *chosen])
     waiting = [
         search.rows(np.array(chosen, np.int64)),
         *([request.pending()] if request.pending else []),
     ]
-    rows, pending = search.rows(short), Rows.joined(waiting)[-_PLANNED_TOGETHER:]
-    mean, first = request.sign * means.values(rows)[0], len(pending)
-    joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
-    bounds = mean + width * np.sqrt(joint.variance[first:])
-    final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
-    covariance = joint.covariance(np.append(np.arange(first), first + final))
-    experience = posterior.experience()
-    places = _in_turn(mean[final], covariance, experience.residual + experience.noise / 2, width, n)
-    return np.asarray(short[final[places]])
+    pending, experience = Rows.joined(waiting)[-_PLANNED_TOGETHER:], posterior.experience()
+    error, first = experience.residual + experience.noise / 2, len(pending)
+
+    def planned(index: Ints) -> Ints:
+        rows = search.rows(short := np.setdiff1d(index, [-1, *chosen]))
+        mean = request.sign * means.values(rows)[0]
+        joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
+        bounds = mean + width * np.sqrt(joint.variance[first:])
+        final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
+        if continuous:
+            final = np.union1d(final, np.flatnonzero(np.isin(short, batch)))
+        covariance = joint.covariance(np.append(np.arange(first), first + final))
+        return np.asarray(short[final[_in_turn(mean[final], covariance, error, width, n)]])
+
+    batch = best[:1]
+    batch = planned(np.append(best, search.at_random(rng, by_lot)))
+    for _ in range(_REFINEMENTS * continuous):
+        nearby = search.near(np.resize(batch, _NEARBY[0] + _NEARBY[1] * n), rng)
+        batch = planned(np.append(batch, nearby))
+    return batch
 
 
 def _in_turn(mean: Floats, covariance: Floats, error: float, width: float, n: int) -> Ints:

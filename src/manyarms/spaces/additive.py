@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from manyarms.protocols import Floats, Found, Ints, Rows, Scores
+from manyarms.protocols import Codes, Floats, Found, Ints, Rows, Scores
 
 if TYPE_CHECKING:
     from manyarms.spaces.grid.region import Region
@@ -15,6 +15,7 @@ _CELLS_AT_ONCE = 1 << 21
 
 def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Found | None:
     """The best k combinations under each score, or None if loose clauses reject too many."""
+    numbering = region.layout.numbering
     deepest = min(region.ceiling, k + len(barred) + (_REJECTIONS if region.loose else 0))
     width = sum(len(group.offsets) for group in region.groups) + int(region.layout.counts.sum())
     index, values = np.full((len(scores), k), -1), np.full((len(scores), k), -np.inf)
@@ -23,11 +24,12 @@ def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Fou
         terms = _group_terms(scores[start : start + step], region)
         waiting, depth = np.arange(start, start + len(terms[0])), min(deepest, k + 15)
         while len(waiting):
-            totals, rows = _best_sums([term[waiting - start] for term in terms], region, depth)
-            eligible = region.loose_hold(rows.ravel()).reshape(rows.shape) & ~np.isin(rows, barred)
+            totals, digits = _best_sums([term[waiting - start] for term in terms], region, depth)
+            eligible = region.loose_hold(digits) & ~np.isin(numbering.index(digits), barred)
+            eligible = eligible.reshape(totals.shape)
             rank = eligible.cumsum(axis=1) - 1
             draw, place = np.nonzero(eligible & (rank < k))
-            index[waiting[draw], rank[draw, place]] = rows[draw, place]
+            index[waiting[draw], rank[draw, place]] = numbering.found(digits[draw * depth + place])
             values[waiting[draw], rank[draw, place]] = totals[draw, place]
             waiting = waiting[rank[:, -1] < k - 1]
             if depth == region.ceiling:
@@ -46,22 +48,23 @@ def _group_terms(scores: Scores, region: "Region") -> list[Floats]:
     constant = scores.values(nothing)
     by_factor = np.split(scores.values(lone) - constant, np.cumsum(layout.counts[:-1]), axis=1)
     terms = [
-        np.sum([by_factor[f][:, layout.digits(offsets, f)] for f in sorted(factors)], axis=0)
-        for factors, offsets in region.groups
+        np.sum([by_factor[f][:, at] for f, at in zip(factors, settings.T, strict=True)], axis=0)
+        for factors, settings, _ in region.groups
     ]
     terms[0] += constant
     return terms
 
 
-def _best_sums(terms: list[Floats], region: "Region", depth: int) -> tuple[Floats, Ints]:
-    """The `depth` largest sums of one term per group, and their rows.
+def _best_sums(terms: list[Floats], region: "Region", depth: int) -> tuple[Floats, Codes]:
+    """The `depth` largest sums of one term per group, and their digits, draw after draw.
 
     The i-th best sum so far plus a group's j-th best term is beaten by i·j - 1 other pairs, so
     only pairs with i·j ≤ depth matter.
     """
     draws = np.arange(len(terms[0]))[:, None]
     totals, rows = np.zeros((len(draws), 1)), np.zeros((len(draws), 1), np.int64)
-    for term, (_, offsets) in zip(terms, region.groups, strict=True):
+    trail = []
+    for term, (_, _, offsets) in zip(terms, region.groups, strict=True):
         order = _best_places(term, depth)
         partners = np.minimum(depth // np.arange(1, order.shape[1] + 1), totals.shape[1])
         earlier = np.arange(partners.sum()) - np.repeat(partners.cumsum() - partners, partners)
@@ -70,7 +73,12 @@ def _best_sums(terms: list[Floats], region: "Region", depth: int) -> tuple[Float
         rows = rows[:, earlier] + offsets[settings]
         kept = np.lexsort((rows, -totals))[:, :depth]
         totals, rows = totals[draws, kept], rows[draws, kept]
-    return totals, rows
+        trail.append((earlier[kept], settings[draws, kept]))
+    at, places = np.tile(np.arange(depth), (len(draws), 1)), []
+    for earlier, settings in trail[::-1]:
+        places.append(settings[draws, at].ravel())
+        at = earlier[draws, at]
+    return totals, region.combined(places[::-1])
 
 
 def _best_places(term: Floats, depth: int) -> Ints:

@@ -24,6 +24,7 @@ from manyarms.spaces.climbing import climb
 from manyarms.spaces.scan import scan
 from manyarms.spaces.sharded import top_of_shards
 from manyarms.spaces.shortlist import Eligible, listed_rows, needs_shortlist, rescore
+from manyarms.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from manyarms.spaces.catalogue.search import LinearSearch
@@ -152,10 +153,24 @@ def _grid_shortlist(scores: ActionScores, grid: GridRows, k: int) -> Found | Non
     eligible = Eligible(
         region.layout.rows,
         lambda index: region.holds(index) & ~np.isin(index, excluded),
-        lambda rng, count: rng.choice(region.index, count),
+        region.at_random,
         best_except,
     )
     return rescore(scores, eligible, k)
+
+
+def _range_climb(scores: ActionScores, grid: GridRows, k: int) -> Found | None:
+    """Climb the shared effects, curve and all. Own effects would only make the slope rough."""
+    region, excluded = grid.region, grid.excluded()
+    if not region.layout.fine.any() or region.ceiling <= _FEW_COMBINATIONS + 2 * k:
+        return None
+    tried = scores.tried.contenders(all_of_them=False)[0]
+    tried = tried[region.holds(tried.index)]
+    shared = scores.shared if scores.sign > 0 else -scores.shared
+    with one_blas_thread():
+        found = _grid_ranking(shared, grid, k) or climb(shared, region, k, excluded, tried)
+        index = np.setdiff1d(np.append(found.index, tried.index), np.append(excluded, -1))
+        return replace(scan(scores, region.layout.rows(index), k).numbered(index), exact=False)
 
 
 def _grid_listing(scores: Scores, grid: GridRows, k: int) -> Found | None:
@@ -169,7 +184,9 @@ def _grid_listing(scores: Scores, grid: GridRows, k: int) -> Found | None:
 
 
 def _grid_ranking(scores: Scores, grid: GridRows, k: int) -> Found | None:
-    return rank_additive(scores, grid.region, k, grid.excluded()) if scores.additive else None
+    if not scores.additive or grid.region.thin:
+        return None
+    return rank_additive(scores, grid.region, k, grid.excluded())
 
 
 def _grid_climb(scores: Scores, grid: GridRows, k: int) -> Found:
@@ -185,6 +202,7 @@ SEARCHES: tuple[tuple[type[Scores], type, Search], ...] = (
     (Weights, ListedRows, _listed_dot),
     (Scores, ListedRows, _gathered),
     (ActionScores, NumberedRows, _shortlist),  # not exact
+    (ActionScores, GridRows, _range_climb),  # not exact
     (ActionScores, GridRows, _grid_shortlist),  # not exact
     (Scores, GridRows, _grid_listing),
     (Scores, GridRows, _grid_ranking),

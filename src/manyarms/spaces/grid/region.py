@@ -7,20 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyarms.protocols import Bools, FeatureSource, Floats, Ints, Rows
+from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows
 from manyarms.spaces.grid.condition import Clause
+from manyarms.spaces.grid.lattice import solved
 from manyarms.spaces.grid.layout import Layout
+from manyarms.spaces.grid.moves import Moves
+from manyarms.spaces.grid.numbering import Listing
+from manyarms.spaces.grid.sums import Sum
 
 _GROUP_ROWS = 2**18
+_SIFTED_ROWS = 2**21
 _COUNTED_ROWS = 2**25
 _SPREAD = 4096
 _SAMPLING_ROUNDS = 64
+_WALK_STEPS = 32
 
 
 class Group(NamedTuple):
     """Factors that conditions tie together, and the settings of them that are allowed."""
 
-    factors: frozenset[int]
+    factors: list[int]
+    settings: Codes
     offsets: Ints
     """What each setting adds to a row number, in order."""
 
@@ -35,79 +42,140 @@ class Count(NamedTuple):
 class Region(FeatureSource):
     """One setting from each group, such that the `loose` clauses hold.
 
-    A clause is loose if the factors that it ties together have too many settings to list.
-    As a source it has the rows in `index`.
+    A clause is loose if it allows too many settings to list, or ties too many to try.
+    As a source it has the rows in `listing`.
     """
 
     def __init__(self, layout: Layout, clauses: Sequence[Clause] = ()) -> None:
         self.layout, self.clauses = layout, list(clauses)
-        self.groups = [Group(frozenset([f]), layout.offsets(f)) for f in range(len(layout.names))]
+        self.groups = [
+            self._group([factor], np.arange(count, dtype=np.int32)[:, None])
+            for factor, count in enumerate(layout.counts)
+        ]
         self.loose: list[Clause] = []
         for clause in sorted(clauses, key=lambda clause: len(clause.factors)):
-            tied = [group for group in self.groups if group.factors & clause.factors]
-            if math.prod(len(group.offsets) for group in tied) > _GROUP_ROWS:
+            tied = self._tied([clause])
+            if (joined := self._joined(tied, clause)) is None:
                 self.loose.append(clause)
-                continue
-            offsets = np.sort(_sums([group.offsets for group in tied]))
-            factors = frozenset().union(*(group.factors for group in tied))
-            self.groups = [group for group in self.groups if not group.factors & factors]
-            self.groups.append(Group(factors, offsets[clause.holds(offsets)]))
-        self.ceiling = math.prod(len(group.offsets) for group in self.groups)
+            else:
+                rest = (group for group in self.groups if group.factors[0] not in joined.factors)
+                self.groups = [*rest, joined]
+        self.ceiling = math.prod(_sizes(self.groups))
         """The number of combinations, before the loose clauses."""
         self.listable = layout.can_list(self.ceiling)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Region, (self.layout, self.clauses)
 
+    def _group(self, factors: list[int], settings: Codes) -> Group:
+        order = np.argsort(offsets := self.layout.numbering.index(settings, factors))
+        return Group(factors, settings[order], offsets[order])
+
+    def _tied(self, clauses: Sequence[Clause]) -> list[Group]:
+        read = {factor for clause in clauses for factor in clause.factors}
+        return [group for group in self.groups if read.intersection(group.factors)]
+
+    def _joined(self, tied: list[Group], clause: Clause) -> Group | None:
+        """The settings of several groups that meet a clause, unless they are too many."""
+        size, places = math.prod(_sizes(tied)), None
+        for each in clause.required if size > _GROUP_ROWS else ():
+            places = each.choices(_terms(each, tied), _GROUP_ROWS) if places is None else places
+        # Without a sum to guide it, a search could miss the few settings that such a clause allows.
+        if places is None and (
+            size <= _GROUP_ROWS or (size <= _SIFTED_ROWS and not clause.required)
+        ):
+            places = np.indices(_sizes(tied), np.int32).reshape(len(tied), size).T
+        if places is None:
+            return None
+        factors = [factor for group in tied for factor in group.factors]
+        settings = np.hstack([group.settings[at] for group, at in zip(tied, places.T, strict=True)])
+        settings = settings[clause.holds_for(settings[:, [*map(factors.index, clause.factors)]])]
+        return self._group(factors, settings) if len(settings) <= _GROUP_ROWS else None
+
+    def combined(self, places: Sequence[Any], groups: list[Group] | None = None) -> Codes:
+        """The digits of the rows that have the setting at these places of each group."""
+        digits = np.zeros((len(places[0]), len(self.layout.counts)), np.int32)
+        for group, at in zip(groups or self.groups, places, strict=True):
+            digits[:, group.factors] = group.settings[at]
+        return digits
+
+    def _every(self, groups: list[Group]) -> Iterator[Codes]:
+        """In parts, each combination of some groups' settings that meets the loose clauses."""
+        total = math.prod(_sizes(groups))
+        for first in range(0, total, _GROUP_ROWS):
+            numbers, places = np.arange(first, min(first + _GROUP_ROWS, total)), []
+            for size in _sizes(groups)[::-1]:
+                numbers, place = np.divmod(numbers, size)
+                places.append(place)
+            digits = self.combined(places[::-1], groups)
+            yield digits[self.loose_hold(digits)]
+
     def holds(self, index: Ints) -> Bools:
-        layout, holding = self.layout, self.loose_hold(index)
-        for factors, offsets in self.groups:
-            if len(offsets) < math.prod(layout.counts[f] for f in factors):
-                settings = sum(layout.digits(index, f) * layout.strides[f] for f in factors)
+        numbering = self.layout.numbering
+        holding = numbering.knows(index)
+        if self.clauses:
+            holding[holding] = self.holds_for(numbering.digits(index[holding]))
+        return holding
+
+    def holds_for(self, digits: Codes) -> Bools:
+        layout, holding = self.layout, self.loose_hold(digits)
+        for factors, _, offsets in self.groups:
+            if len(offsets) < math.prod(layout.counts[factors].tolist()):
+                settings = layout.numbering.index(digits[:, factors], factors)
                 holding &= offsets.searchsorted(settings, "right") > offsets.searchsorted(settings)
         return holding
 
-    def loose_hold(self, index: Ints) -> Bools:
-        """Which row numbers meet the loose clauses. The groups are not checked."""
-        holding = np.ones(len(index), np.bool_)
+    def loose_hold(self, digits: Codes) -> Bools:
+        """Which rows meet the loose clauses. The groups are not checked."""
+        holding = np.ones(len(digits), np.bool_)
         for clause in self.loose:
-            holding &= clause.holds(index)
+            holding &= clause.holds(digits)
         return holding
+
+    @cached_property
+    def thin(self) -> bool:
+        """Whether a loose clause is an equality, which few rows meet by chance."""
+        return any(each.is_equality for clause in self.loose for each in clause.required)
 
     @cached_property
     def count(self) -> Count:
         """The number of combinations; an upper bound if loose clauses tie too many settings."""
-        read = set().union(*(clause.factors for clause in self.loose))
-        tied = [group.offsets for group in self.groups if group.factors & read]
-        settings = math.prod(map(len, tied))
-        if not tied or not self.ceiling or settings > _COUNTED_ROWS:
-            return Count(self.ceiling, exact=not tied or not self.ceiling)
-        allowed = 0
-        for first in range(0, settings, _GROUP_ROWS):
-            numbers = np.arange(first, min(first + _GROUP_ROWS, settings))
-            places = np.unravel_index(numbers, [*map(len, tied)])
-            index = np.sum([offsets[at] for offsets, at in zip(tied, places, strict=True)], axis=0)
-            allowed += int(self.loose_hold(index).sum())
-        return Count(self.ceiling // settings * allowed, exact=True)
+        if not self.loose or not self.ceiling:
+            return Count(self.ceiling, exact=True)
+        tied, sums = self._tied(self.loose), [s for clause in self.loose for s in clause.required]
+        settings = math.prod(_sizes(tied))
+        tallies = [(each.count(_terms(each, tied)), each.whole) for each in sums]
+        allowed, whole = min([(settings, False), *(it for it in tallies if it[0] is not None)])
+        exact = whole and len(self.loose) == 1
+        if not exact and settings <= _COUNTED_ROWS:
+            allowed, exact = sum(map(len, self._every(tied))), True
+        return Count(self.ceiling // settings * (allowed or 0), exact)
 
     @cached_property
+    def moves(self) -> Moves:
+        return Moves(self.layout, self.clauses, self.groups)
+
+    @cached_property
+    def listing(self) -> Listing:
+        """Every row if the region is `listable`, or else a fixed spread of them."""
+        none = np.empty((0, len(self.layout.counts)), np.int32)
+        digits = np.vstack([none, *self._every(self.groups)]) if self.listable else self._spread()
+        return self.layout.numbering.listing(digits)
+
+    @property
     def index(self) -> Ints:
-        """Sorted row numbers: all of them if the region is `listable`, or else a fixed spread."""
-        if not self.listable:
-            return self._spread()
-        index = np.sort(_sums(sorted((group.offsets for group in self.groups), key=len)))
-        return index[self.loose_hold(index)]
+        return self.listing.index
 
     @cached_property
     def rows(self) -> Rows:
-        """The features of `index`, kept because every round may search them."""
-        return self.layout.rows(self.index)
+        """The features of `listing`, kept because every round may search them."""
+        return self.layout.rows_of(self.listing.digits, self.index)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def take(self, positions: Ints) -> Rows:
-        return self.layout.rows(self.index[positions])
+        return self.layout.rows_of(self.listing.digits[positions], self.index[positions])
 
     def blocks(self) -> Iterator[Rows]:
         return self.rows.blocks()
@@ -116,25 +184,61 @@ class Region(FeatureSource):
         ends = [(levels.min(), levels.max()) for levels in self.layout.numbers.values()]
         return np.reshape(ends, (-1, 2)).T
 
-    def _spread(self) -> Ints:
+    def at_random(self, rng: np.random.Generator, count: int) -> Ints:
+        """Row numbers, which may repeat. All are equally likely unless clauses are loose."""
+        if not self.ceiling or (self.loose and not len(self)):
+            return np.empty(0, np.int64)
+        if self.loose:
+            digits = self.moves.shaken(rng.choice(self.listing.digits, count), rng)
+        else:
+            digits = self.combined([rng.integers(size, size=count) for size in _sizes(self.groups)])
+        return self.layout.numbering.found(digits)
+
+    def _drawn(self, rng: np.random.Generator, tilt: Any = 1.0) -> Codes:
+        shares = rng.random((len(self.groups), _SPREAD)) ** tilt
+        sizes = np.array(_sizes(self.groups))[:, None]
+        return self.combined([*np.minimum(shares * sizes, sizes - 1).astype(np.int64)])
+
+    def _spread(self) -> Codes:
+        """Rows at random. If the loose clauses reject most, the ends of walks from mended ones."""
         rng = np.random.default_rng(0)
-        found = np.empty(0, np.int64)
-        for attempt in range(_SAMPLING_ROUNDS):
+        drawn = self._drawn(rng)
+        found = drawn[self.loose_hold(drawn)]
+        if len(found) >= _SPREAD // 16:
+            while len(found) < _SPREAD // 2:
+                drawn = self._drawn(rng)
+                found = np.vstack([found, drawn[self.loose_hold(drawn)]])
+            return found
+        if len(starts := np.vstack([found, self._starts(rng)])):
+            walkers = np.resize(starts, (_SPREAD // 2, starts.shape[1]))
+            for _ in range(_WALK_STEPS):
+                walkers = self.moves.shaken(walkers, rng)
+            return np.vstack([starts[: _SPREAD // 8], walkers])
+        return starts
+
+    def _starts(self, rng: np.random.Generator) -> Codes:
+        """Some rows that meet every clause, by the cheapest means that finds any."""
+
+        def mended(digits: Codes) -> Codes:
+            rounds = 8 + 2 * len(self.moves.tied)
+            return digits[self.moves.mend(digits, np.full(len(digits), -1), rng, rounds)]
+
+        found = mended(self._drawn(rng)[: _SPREAD // 4])
+        if not len(found) and (sums := [s for clause in self.clauses for s in clause.required]):
+            if (digits := solved(sums, self.layout.counts, self._drawn(rng)[:64])) is None:
+                self.count = Count(0, exact=True)
+                return found
+            found = mended(digits)
+        for _ in range(0 if len(found) else _SAMPLING_ROUNDS):
             # A budget may allow only rows whose levels are nearly all low, or all high.
-            tilt = np.exp(rng.normal(0, 1.5, _SPREAD)) if attempt else np.ones(_SPREAD)
-            index = np.zeros(_SPREAD, np.int64)
-            for _, offsets in self.groups:
-                places = (rng.random(_SPREAD) ** tilt * len(offsets)).astype(np.int64)
-                index += offsets.take(places, mode="clip")
-            found = np.union1d(found, index[self.loose_hold(index)])
-            if len(found) >= _SPREAD // 2:
-                break
+            drawn = self._drawn(rng, np.exp(rng.normal(0, 1.5, _SPREAD)))
+            found = np.vstack([found, drawn[self.loose_hold(drawn)]])
         return found
 
 
-def _sums(parts: Sequence[Ints]) -> Ints:
-    """Every sum of one entry from each part."""
-    total = np.zeros(1, np.int64)
-    for part in parts:
-        total = (total[:, None] + part).ravel()
-    return total
+def _sizes(groups: list[Group]) -> list[int]:
+    return [len(group.offsets) for group in groups]
+
+
+def _terms(total: Sum, groups: list[Group]) -> list[Floats]:
+    return [total.of_settings(group.factors, group.settings) for group in groups]
