@@ -129,5 +129,5 @@ def test_levels_that_differ_only_by_binary_rounding_are_one(bench, levels, actio
 def test_a_grid_says_when_nothing_meets_the_condition_or_its_count_is_a_bound(bench):
     bench.write("t.csv", ",".join("abcdefghij"), *(",".join(str(n) * 10) for n in range(10)))
     assert "no combination" in bench.suggest("--grid --where a>9", status=2)
-    bench.suggest("--grid --batch 1 --where a+b+c+d+e+f+g+h+i+j<50")
+    bench.suggest("--grid --batch 1 --where a*b*c*d*e*f*g*h*i*j<50")
     assert "candidates: at most" in bench.err

@@ -42,7 +42,7 @@ def test_a_missing_file_is_named():
 
 
 def test_amino_acids_are_alike():
-    grid = Grid(dict.fromkeys(["site1", "site2"], list("ACDEFGHIKLMNPQRSTVWY")))
+    grid = Grid(dict.fromkeys(["site1", "site2"], tuple("ACDEFGHIKLMNPQRSTVWY")))
     likeness = grid.schema.descriptions[1].likeness
     assert likeness[2, 3] > likeness[2, 18]  # D is nearer to E than to W
 

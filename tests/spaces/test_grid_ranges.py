@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.optimize import linprog
 
-from manyarms import Bandit, Grid, Linear, Range
+from manyarms import Bandit, Campaign, Grid, Linear, Range
 from manyarms.errors import ExhaustedError, InputError, UnknownError
 from manyarms.scores.weights import Weights
 
@@ -154,8 +154,20 @@ def test_twenty_ranges_carry_on_from_a_state_or_a_pickle(model, once):
     following = bandit.choose_many(3, **asked)
     assert restored.choose_many(3, **asked) == unpickled.choose_many(3, **asked) == following
     assert all(action["x3"] <= 20 and action["kind"] == "q" for action in following)
-    assert bandit.choose(context=[0.1], among=plate[:1] + [plate[0] | {"x0": 7}], exclude=plate)
+    assert bandit.choose(context=[0.1], among=[plate[0], plate[0] | {"x0": 7}], exclude=plate)
     assert bandit.predict(plate, context=[0.1])["action"].to_list() == plate
+
+
+def test_a_campaign_keeps_twenty_ranges_and_described_levels(tmp_path):
+    ligands = pl.DataFrame({"name": ["p", "q", "r"], "size": [1.0, 2.0, 4.0]})
+    grid = Grid({"ligand": ligands, **TWENTY})
+    with Campaign.create(tmp_path / "c.db", grid, seed=0, once=True) as campaign:
+        first, second = campaign.choose_many(2)
+        campaign.observe(first.id, 1.0)
+    with Campaign.open(tmp_path / "c.db") as campaign:
+        campaign.observe(second.id, 2.0)
+        assert campaign.choose().action not in (first.action, second.action)
+        assert campaign.space.factors == grid.factors and campaign.space.schema.descriptions
 
 
 def test_a_row_number_that_a_huge_grid_never_met_is_refused():

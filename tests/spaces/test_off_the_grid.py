@@ -27,7 +27,8 @@ def test_a_result_off_the_grid_teaches_and_is_never_offered(model, change):
     offered = bandit.choose_many(8) + bandit.best(3)["action"].to_list()
     assert grid.encode(offered).index.min() >= 0
     assert grid.encode([odd]).index.tolist() == [-1] and grid.schema.levels == (2,)
-    assert bandit.progress().observations == 5
+    assert [*map(len, bandit.log.observations(bandit.space))] == [4, 1]
+    assert bandit.progress(tolerance=1).trials == 5
 
 
 @MODELS

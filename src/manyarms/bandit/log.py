@@ -274,8 +274,14 @@ class Log:
         trials[flags[observed] & _TRIALS > 0] = counts
         contextual, groups = flags & _CONTEXT > 0, []
         places, coded = np.where(contextual, contextual.cumsum() - 1, -1), self.coder.code(contexts)
-        for featured in (0, _FEATURES):
-            if (group := observed & present & (flags & _FEATURES == featured)).any():
+        apart = flags & _FEATURES > 0
+        if own.sparse is None and len(numbered := np.flatnonzero(own.index >= 0)):
+            # A call keeps the features of all its actions, if it must keep those of any.
+            kept, usual = own[numbered], space.rows(own.index[numbered])
+            differ = np.hstack([kept.numbers != usual.numbers, kept.codes != usual.codes])
+            apart[np.flatnonzero(apart)[numbered]] = differ.any(axis=1)
+        for featured in (False, True):
+            if (group := observed & present & (apart == featured)).any():
                 rows = own[group[flags & _FEATURES > 0]] if featured else space.rows(index[group])
                 part, seen = group[observed], None if coded is None else coded[places[group]]
                 means, some = (

@@ -88,7 +88,7 @@ def make_entries(
     slots = [None] * len(index) if slots is None else slots
     return [
         Entry(row, None, context, slot)
-        if row >= 0
+        if row >= 0 and space.lasting_rows
         else Entry(None, as_json("action", _features(actions, rows, at)), context, slot)
         for at, (row, context, slot) in enumerate(zip(index, contexts, slots, strict=True))
     ]

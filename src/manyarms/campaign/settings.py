@@ -24,6 +24,7 @@ from manyarms.rules import Rule
 from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_series
+from manyarms.spaces.grid import factors
 from manyarms.storage import FormatError, Store
 from manyarms.tables import Features
 
@@ -43,7 +44,7 @@ _SPARSE = _keys("sparse sparse_blocks")
 _CLASSES = {
     "Ball": ("spaces.ball", _keys("dim radius")),
     "Box": ("spaces.box", _keys("low high")),
-    "Grid": ("spaces.grid", _keys("factors where")),
+    "Grid": ("spaces.grid", _keys("where", factors="sources")),
     "Polytope": ("spaces.polytope", _keys("A b")),
     "Adaptive": ("models.adaptive", _keys("binary")),
     "Linear": ("models.linear", _keys("prior_sd noise_sd prior_mean prior_cov")),
@@ -173,6 +174,8 @@ def _recipe(part: Space | Model | Rule) -> dict[str, Any]:
 
 def _argument(key: str, value: Any) -> list[Any]:
     """The form in which a value is stored, and its plain data."""
+    if key == "factors":
+        return ["value", factors.to_plain(value)]
     if isinstance(value, pl.Expr):
         return ["condition", conditions.to_plain(value)]
     if isinstance(value, Format1Condition):
@@ -200,7 +203,10 @@ def _made(role: str, recipe: dict[str, Any], own: dict[str, Any]) -> Any:
     if kind not in _CLASSES:
         raise _NewerError(f"the {role} {kind!r}")
     arguments = _keywords(recipe["arguments"], _CLASSES[kind][1])
-    return _class(kind)(**{name: _value(stored, own) for name, stored in arguments.items()})
+    values = {name: _value(stored, own) for name, stored in arguments.items()}
+    if kind == "Grid":
+        values["factors"] = factors.from_plain(values.pop("sources"))
+    return _class(kind)(**values)
 
 
 def _value(stored: list[Any], own: dict[str, Any]) -> Any:

@@ -97,7 +97,7 @@ def _level_names(space: Space) -> list[Sequence[Any]]:
     if isinstance(space, Catalogue):
         return [*space.features.levels]
     if isinstance(space, Grid):
-        return [space.factors[name] for name in space.schema.category_names]
+        return [space.levels_of(name) for name in space.schema.category_names]
     return [range(count) for count in space.schema.levels]
 
 

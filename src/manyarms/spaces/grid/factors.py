@@ -3,6 +3,7 @@
 import os
 import reprlib
 from collections.abc import Iterable, Mapping, Sized
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ Level = str | float | bool | None
 Factor = list[Level] | Range | LevelTable
 
 
+class Listed(list[Level]):
+    """Levels that have been read before, and are no more than they seem."""
+
+
 def read_factors(given: Mapping[str, Any]) -> dict[str, Factor]:
     """Lists of SMILES, and of the amino acids at a site, come back described."""
     if not isinstance(given, Mapping) or not given:
@@ -28,7 +33,28 @@ def read_factors(given: Mapping[str, Any]) -> dict[str, Factor]:
     check_limit("factors of a grid", len(given), FACTORS)
     factors = {name: _factor(name, levels) for name, levels in given.items()}
     lists = {name: levels for name, levels in factors.items() if isinstance(levels, list)}
-    return factors | described_lists(lists)
+    unread = {name: levels for name, levels in lists.items() if type(given[name]) is not Listed}
+    return factors | described_lists(unread)
+
+
+def to_plain(factors: Mapping[str, Factor]) -> dict[str, Any]:
+    """As lists, dicts, numbers, text and frames, to be stored."""
+
+    def plain(factor: Factor) -> Any:
+        if isinstance(factor, LevelTable):
+            return factor.plain()
+        return asdict(factor) if isinstance(factor, Range) else [*factor]
+
+    return {name: plain(factor) for name, factor in factors.items()}
+
+
+def from_plain(stored: Mapping[str, Any]) -> dict[str, Factor]:
+    def factor(plain: Any) -> Factor:
+        if not isinstance(plain, Mapping):
+            return Listed(plain)
+        return LevelTable.of(plain) if "frame" in plain else Range(**plain)
+
+    return {name: factor(plain) for name, plain in stored.items()}
 
 
 def levels_of(factor: Factor) -> list[Level]:
@@ -71,4 +97,4 @@ def _checked_levels(label: str, given: Any) -> list[Level]:
         if level in seen:
             raise InputError(f"{label} has {level!r} twice; list each level once")
         seen.add(level)
-    return levels
+    return Listed(levels)
