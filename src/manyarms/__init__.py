@@ -19,6 +19,7 @@ _HOMES = {
     "Finite": "models.finite",
     "Generalized": "models.generalized",
     "Grid": "spaces.grid",
+    "Variants": "spaces.variants",
     "InputError": "errors",
     "Linear": "models.linear",
     "Logistic": "models.generalized",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from manyarms.spaces.box import Box as Box
     from manyarms.spaces.catalogue import Catalogue as Catalogue
     from manyarms.spaces.grid import Grid as Grid
+    from manyarms.spaces.variants import Variants as Variants
     from manyarms.spaces.grid import Range as Range
     from manyarms.spaces.polytope import Polytope as Polytope
     from manyarms.theory import guarantee as guarantee

@@ -45,6 +45,7 @@ _CLASSES = {
     "Ball": ("spaces.ball", _keys("dim radius")),
     "Box": ("spaces.box", _keys("low high")),
     "Grid": ("spaces.grid", _keys("where", factors="sources")),
+    "Variants": ("spaces.variants", _keys("parent sites most")),
     "Polytope": ("spaces.polytope", _keys("A b")),
     "Adaptive": ("models.adaptive", _keys("binary")),
     "Linear": ("models.linear", _keys("prior_sd noise_sd prior_mean prior_cov")),

@@ -135,6 +135,11 @@ class Protein:
         )
 
     @property
+    def sequence(self) -> str:
+        """The parent's, where all of it is known."""
+        return "".join(self.parent.values())
+
+    @property
     def _places(self) -> tuple[int, ...]:
         return tuple(sorted([*self.positions, *self.fixed]))
 
@@ -167,7 +172,8 @@ class Protein:
             is_all = worded == [name] and table.id_column is None
             is_likely = fits and (is_all or (is_meant and len(texts) > 1))
             is_string = signs.are_sequences(texts, name, expected=is_own or is_likely)
-            if signs.are_mutations(texts, name, expected=is_meant) and not (is_string and fits):
+            is_two_residues = is_string and fits and not self.numbered  # as WT may be
+            if signs.are_mutations(texts, name, expected=is_meant) and not is_two_residues:
                 return self._of_mutations(table, name)
             if is_string:
                 return self._placed(table, name, read_sequences(table, name))
