@@ -60,9 +60,9 @@ if TYPE_CHECKING:
     from manyarms.spaces.box import Box as Box
     from manyarms.spaces.catalogue import Catalogue as Catalogue
     from manyarms.spaces.grid import Grid as Grid
-    from manyarms.spaces.variants import Variants as Variants
     from manyarms.spaces.grid import Range as Range
     from manyarms.spaces.polytope import Polytope as Polytope
+    from manyarms.spaces.variants import Variants as Variants
     from manyarms.theory import guarantee as guarantee
 else:
     __all__ = [*_HOMES, "rules", "theory"]
