@@ -109,10 +109,12 @@ def test_results_survive_a_spreadsheet(suggest, rows, tmp_path):
 
 
 def test_unmatched_results_are_named(suggest, rows):
-    save("r.csv", [rows[0], {**rows[1], "ligand": "XPhoss"}, {**rows[2], "temp": 61}])
+    save("r.csv", [rows[0], {**rows[1], "ligand": "XPhoss"}, {**rows[2], "temp": ""}])
     suggest("--results", "r.csv", status=2)
     assert "row 3: no row has ligand = 'XPhoss'" in suggest.said
-    assert "row 4: no row has temp = '61'" in suggest.said
+    assert (
+        "row 4: no row has ligand = 'XPhos', base = 'K'; to learn from it, add temp" in suggest.said
+    )
 
 
 def test_another_letter_case_matches_only_if_one_level_fits(suggest):
@@ -147,9 +149,9 @@ def test_a_grid_is_screened_through_files(suggest, tmp_path):
         "--grid", "--results", "r.csv", "--where", "temp > 20", "--batch", 3, table="g.csv"
     )
     assert "20" not in {row["temp"] for row in warm}
-    save("r.csv", [{**first[0], "temp": 70}])
+    save("r.csv", [{**first[0], "ligand": "PCy"}])
     suggest("--grid", "--results", "r.csv", table="g.csv", status=2)
-    assert "row 2: temp has no level '70'" in suggest.said
+    assert "row 2: no row has ligand = 'PCy'" in suggest.said
 
 
 def test_a_parquet_table_takes_back_its_own_plate(suggest, rows):

@@ -53,14 +53,14 @@ def test_constant_columns_are_left_out_with_no_warning(bench):
 
 @pytest.mark.parametrize("twice", [0, 2])
 def test_a_plate_that_nothing_can_guide_is_called_random(bench, twice):
-    molecules = [f"{'C' * (n % 20)}N{'O' * (n // 20)}" for n in range(200)]
-    rows = [f"{it},{'' if n % 20 else n}" for n, it in enumerate(molecules + molecules[1:][:twice])]
-    bench.write("t.csv", "smiles,yield", *rows)
+    names = [f"extract {n}" for n in range(200)]
+    rows = [f"{it},{'' if n % 20 else n}" for n, it in enumerate(names + names[1:][:twice])]
+    bench.write("t.csv", "source,yield", *rows)
     found = bench.suggest()
     assert found["random"] and {row["predicted"] for row in found["rows"]} == {None}
-    assert "smiles can teach nothing" in bench.err and "this plate is random" in bench.err
+    assert "source can teach nothing" in bench.err and "this plate is random" in bench.err
     assert found["rows"] != bench.suggest("--seed 1")["rows"]
-    assert "smiles can teach nothing" in bench.init()
+    assert "source can teach nothing" in bench.init()
     assert "this plate is random" in bench.run("campaign choose c")
 
 

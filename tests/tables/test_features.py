@@ -162,14 +162,16 @@ def test_an_outcome_is_not_a_feature_but_a_sparse_category_is():
 
 def test_replicates_are_one_action_unless_their_ids_differ():
     rows = {"x": [0.0, 1, -0.0, 1, 2], "y": [1, 5, 3, 7, None]}
-    read, means = read_known(rows, "y")
+    screen, means = read_known(rows, "y")
+    read = screen.features
     assert (read.numbers.tolist(), means.tolist()) == ([[0], [1]], [2, 6])
     assert "Skipped rows without a reward: 4." in read.notes
-    read, means = read_known({**rows, "id": list("abacd")}, "y")
+    screen, means = read_known({**rows, "id": list("abacd")}, "y")
+    read = screen.features
     assert (read.ids.to_list(), means.tolist()) == (list("abc"), [2, 5, 7])
 
 
 def test_a_published_screen_yields_its_four_factors(real_data):
-    read, _ = read_known(real_data / "buchwald_hartwig_raw.csv", "yield")
+    read = read_known(real_data / "buchwald_hartwig_raw.csv", "yield")[0].features
     assert read.category_names == ("base", "ligand", "aryl_halide", "additive")
     assert read.number_names == ()

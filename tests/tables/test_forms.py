@@ -163,7 +163,7 @@ def test_parquet_keeps_its_types(tmp_path):
         ('x,y\n1,2\n"3,4\n5,6\n', "row 3 opens a quote"),
         ('x,y\n"1,200",2\n800,3\n', "row 2, column 'x': '1,200' could be 1200 or 1.2"),
         ("x,y\n1,85%\n2,0.7\n", "row 3, column 'y': '0.7' could be a fraction"),
-        ("x,y\n1,2\n2,<0.5\n", "row 3, column 'y': '<0.5' is not a number"),
+        ("x,y\n1,2\n2,<LOD\n", "row 3, column 'y': '<LOD' is not a number"),
         ("x,y\n1,2\n2,inf\n", "row 3, column 'y' is inf"),
         ("x,y\n1,2\n,3\n4,5\n", "row 3, column 'x': the number is missing"),
         ("x,y\n1,1\n2,1\n3,1\n1O,1\n5,1\n6,1\n", "row 5, column 'x': '1O' is not a number"),

@@ -16,6 +16,7 @@ KNOWN = ["XPhos", "toluene", "L12", "resin A", "resinA", "K", "2-bromopyridine",
         ("L 12", "L12"),
         ("Ll2", "L12"),
         ("Pd(OAc2", "Pd(OAc)2"),
+        ("Pd(OAc)", "Pd(OAc)2"),
     ],
 )
 def test_a_slip_is_traced_to_its_name(name, meant):

@@ -25,9 +25,9 @@ from manyarms.screening.factors import read_factors
 from manyarms.screening.learnable import RANDOM, describe_useless, is_blind
 from manyarms.screening.locating import whole_numbers
 from manyarms.screening.observing import Observer
+from manyarms.screening.opening import keywords
 from manyarms.screening.screen import Screen, read_screen
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.spaces.grid import Grid
 from manyarms.storage import is_campaign
 from manyarms.tables import Table
 from manyarms.tables.conditions import rows_where
@@ -62,18 +62,19 @@ def start(
     **options: Any,
 ) -> None:
     """Create the campaign with the table's results in it, or leave no file."""
-    named, columns = columns.reward, replace(columns, reward=columns.reward or "reward")
+    named, reward = columns.reward, columns.reward or "reward"
+    setup = replace(columns, reward=reward).setup(reading, grid=grid)
     with new_campaign(path, None, force, source) as draft:
-        table, screen = reading.candidates(source, columns, grid=grid), None
+        table, screen = setup.read_candidates(source), None
         if grid:
-            factors = read_factors(table, **columns.keywords())
+            factors = read_factors(table, reward, **keywords(setup, table))
             note(*factors.notes)
-            space: Space = Grid(factors.levels)
+            space: Space = factors.grid()
         else:
             if not named and table.find("reward") is None:
                 cells = table.cells.with_columns(reward=pl.lit(None, pl.String))
                 table = replace(table, cells=cells)
-            screen = read_screen(table, **columns.keywords())
+            screen = read_screen(table, reward, **keywords(setup, table))
             note(*screen.features.notes)
             frame = screen.features.frame.drop(screen.reward)
             space = Catalogue(replace(screen.features, frame=frame))
@@ -193,9 +194,9 @@ class Output:
         if separator not in (",", ";", "\t", "|"):
             raise InputError(f"--separator must be one of , ; | or a tab, not {separator!r}")
         columns, rewritten = ["decision", "action", "reward"], partial(_exported_again, campaign)
-        kind = RowsKind("export", [*columns, "status"], None, rewritten)
+        kind = RowsKind("export", [*columns, "status"], (), rewritten)
         if to_fill_in:
-            kind = RowsKind("sheet of decisions", columns, "reward", rewritten)
+            kind = RowsKind("sheet of decisions", columns, ["reward"], rewritten)
         self.file = RowsOutput(path, kind, force, [campaign])
         self._separator, self._json = separator, json
 

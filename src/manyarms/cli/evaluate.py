@@ -47,9 +47,9 @@ def evaluate(
     """
     from manyarms import evaluation
     from manyarms.cli.console import print_json
-    from manyarms.cli.options import Columns
+    from manyarms.cli.options import split_names
 
-    names = Columns(reward="", features=context).keywords()["features"]
+    names = split_names(context) or None
     result = evaluation.evaluate(
         log, policy, action=action, reward=reward, propensity=propensity, context=names,
         slot=slot, first_slot=first_slot, empty_reward=empty_reward, actions=actions,

@@ -3,10 +3,10 @@
 import csv
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -14,9 +14,11 @@ from manyarms.errors import InputError
 
 if TYPE_CHECKING:
     from manyarms.bandit.bounds import Bounds
+    from manyarms.screening.seeking import Sought
+    from manyarms.screening.setup import Setup
     from manyarms.tables import Table
 
-TablePath = Annotated[Path, Parameter(help="A CSV, TSV, Excel or Parquet file.")]
+TablePath = Annotated[Path, Parameter(help="A CSV, TSV, Excel, Parquet, SMILES or FASTA file.")]
 Minimize = Annotated[
     bool,
     Parameter(
@@ -39,28 +41,18 @@ BoundsText = Annotated[
 Names = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 
 
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class Columns:
-    """What the columns of a table mean."""
-
-    reward: str
-    """The column of results."""
-    id: str | None = None
-    """The column that names each row. By default, the one called id."""
-    features: Names = ()
-    """The columns that describe a row, as A,B. By default, all that seem to."""
-    ignore: Names = ()
-    """Columns that are not features, as A,B."""
-
-    def keywords(self) -> dict[str, Any]:
-        """The arguments of `read_screen` and `read_known`, after the table."""
-        return {
-            "reward": self.reward,
-            "id": self.id,
-            "features": split_names(self.features) or None,
-            "ignore": split_names(self.ignore),
-        }
+Texts = Annotated[
+    tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False, json_dict=False)
+]
+OutcomeBounds = Annotated[
+    Texts,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="What a reward can be, as LOW,HIGH, such as 0,100. Either may be left empty. With "
+        "several outcomes, write NAME=LOW,HIGH.",
+    ),
+]
+Same = Annotated[Names, Parameter(help="Columns that must have one value in a whole batch.")]
 
 
 @Parameter(name="*")
@@ -73,14 +65,6 @@ class Reading:
     encoding: str | None = None
     """The encoding of text files, such as shift_jis. By default, UTF-8 or Windows-1252."""
 
-    def candidates(self, path: Path, columns: Columns, *, grid: bool = False) -> "Table":
-        """The table of candidates, or with `grid` that of levels."""
-        from manyarms.tables import read_table
-
-        names = split_names(columns.features)
-        names += [] if grid else filter(None, [columns.reward, columns.id])
-        return read_table(path, names, numbers=not grid, **vars(self))
-
     def results(self, paths: Sequence[Path], *expect: str) -> list["Table"]:
         """Files of results, which have the columns in `expect`."""
         from manyarms.tables import read_table
@@ -88,7 +72,78 @@ class Reading:
         return [read_table(path, expect, **vars(self)) for path in paths]
 
 
-READING = Reading()
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """What is sought, and what the columns of a table mean."""
+
+    reward: str | None = None
+    """The column of results. It is short for --goal "max COLUMN"."""
+    minimize: Minimize = False
+    goal: Texts = ()
+    """Such as "max yield", "min cost", "target pH 7" or "max 2*yield - cost". Give one or more."""
+    limit: Texts = ()
+    """A condition on what is measured, such as "impurity <= 0.5"."""
+    id: str | None = None
+    """The column that names each row. By default, the one called id."""
+    features: Names = ()
+    """The columns that describe a row, as A,B. By default, all that seem to."""
+    ignore: Names = ()
+    """Columns that are not features, as A,B."""
+    kind: Texts = ()
+    """COLUMN=KIND, to overrule what is recognised: number, category, molecule or protein."""
+    levels: Texts = ()
+    """NAME=FILE: SMILES or descriptors of a factor's levels. With no table, they make a grid."""
+    task: str | None = None
+    """COLUMN=VALUE, such as substrate=new. Results with another value are related data."""
+    parent: str | None = None
+    """The protein that the variants come from: its sequence, or a FASTA file."""
+
+    def setup(
+        self, reading: Reading, variants: "Sites | None" = None, grid: bool = False
+    ) -> "Setup":
+        """These options, as `open_candidates` takes them."""
+        from manyarms.screening.setup import Setup
+        from manyarms.screening.tasks import Task
+        from manyarms.tables.conditions.naming import quoted
+
+        if self.reward is None and (self.minimize or not self.goal):
+            raise InputError(
+                '--minimize goes with --reward. In a goal, write "min", as in --goal "min cost"'
+                if self.goal
+                else 'say what to seek: --reward COLUMN, or a goal such as --goal "max yield"'
+            )
+        short = [] if self.reward is None else [quoted(self.reward)]
+        tasks = pairs("--task", filter(None, [self.task]), "substrate=new")
+        levels = pairs("--levels", self.levels, "ligand=ligands.csv")
+        return Setup(
+            goals=[*(f"{'min' if self.minimize else 'max'} {it}" for it in short), *self.goal],
+            limits=self.limit,
+            id=self.id,
+            features=split_names(self.features),
+            ignore=split_names(self.ignore),
+            kinds=pairs("--kind", self.kind, "smiles=molecule"),
+            levels={name: Path(file).expanduser() for name, file in levels.items()},
+            task=next((Task(*pair) for pair in tasks.items()), None),
+            grid=grid,
+            parent=self.parent,
+            **vars(variants or SITES),
+            **vars(reading),
+        )
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Sites:
+    """Variants of --parent, in place of a table."""
+
+    sites: str | None = None
+    """The positions to vary, such as 39-41,54. Any amino acid may stand at each."""
+    mutations: int | None = None
+    """At most how many of those sites may differ from the parent."""
+
+
+READING, COLUMNS, SITES = Reading(), Columns(), Sites()
 
 
 def expanded(patterns: Sequence[Path]) -> list[Path]:
@@ -119,6 +174,35 @@ def parse_bounds(text: str | None) -> "Bounds | None":
         raise InputError(
             f"--bounds must be a low number and a higher one, such as 0,100, not {text!r}"
         ) from None
+
+
+def outcome_bounds(texts: Sequence[str], sought: "Sought") -> dict[str, "Bounds"]:
+    """The values of --bounds, by outcome."""
+    from manyarms.tables.conditions.naming import meant
+
+    found = {}
+    for text in texts:
+        name, _, ends = text.rpartition("=")
+        outcome = meant(name.strip(), sought.outcomes) if name else sought.outcomes[0]
+        if outcome is None or outcome in found or (not name and len(sought.outcomes) > 1):
+            raise InputError(
+                f"--bounds {text}: name one of the outcomes ({', '.join(sought.outcomes)}) in "
+                f'each, and each once, as in --bounds "{sought.outcomes[0]}=0,100"'
+            )
+        found[outcome] = parse_bounds(ends)
+    return {name: bounds for name, bounds in found.items() if bounds is not None}
+
+
+def pairs(option: str, texts: Iterable[str], example: str) -> dict[str, str]:
+    """The values of an option that is written NAME=VALUE."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, _, value = map(str.strip, text.partition("="))
+        if not name or not value:
+            raise InputError(f"{option} takes a name and a value, such as {example}, not {text!r}")
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{option} is given twice for {name}. Keep one of them.")
+    return found
 
 
 def split_names(lists: tuple[str, ...]) -> list[str]:

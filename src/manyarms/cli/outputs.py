@@ -9,7 +9,7 @@ time. A copy or a disk with coarse times loses that, and the file is then kept.
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -114,8 +114,8 @@ class RowsKind(NamedTuple):
     name: str
     columns: Sequence[str]
     """Columns that it always has."""
-    to_fill_in: str | None
-    """The column that is empty until the user types results."""
+    to_fill_in: Sequence[str]
+    """The columns that are empty until the user types results."""
     rewritten: Callable[["Table"], "pl.DataFrame | None"]
     """An earlier file's rows as they would be written now, or None if they cannot be ours."""
 
@@ -129,11 +129,11 @@ class _Rows(Destination):
         from manyarms.tables import read_table
 
         kind, is_signed = self._rows, super()._is_untouched()
-        if is_signed and kind.to_fill_in is None:
+        if is_signed and not kind.to_fill_in:
             return True
         with suppress(ManyarmsError):
             old = read_table(self.path, kind.columns)
-            if kind.to_fill_in in old.cells.columns and old.cells[kind.to_fill_in].count():
+            if any(column.count() for column in old.cells if column.name in kind.to_fill_in):
                 return False
             if not is_signed and not old.notes and {*kind.columns} <= {*old.cells.columns}:
                 return _is_within(old, kind.rewritten(old))
@@ -173,11 +173,7 @@ class RowsOutput:
     ) -> None:
         self._file = None
         if path is not None and path != Path("-"):
-            other_formats = ".xlsx", ".xls", ".ods", *[".parquet"] * bool(kind.to_fill_in)
-            if path.suffix.lower() in other_formats:
-                raise InputError(
-                    f"--out writes CSV, which spreadsheets open. Name it {path.stem}.csv."
-                )
+            _check_csv(path, or_parquet=not kind.to_fill_in)
             self._file = _Rows(path, kind, force, inputs)
 
     def save(self, rows: "pl.DataFrame", separator: str, decimal_comma: bool) -> bool:
@@ -206,6 +202,29 @@ class RowsOutput:
         """Take back the file that `save` wrote."""
         if self._file is not None:
             self._file.path.unlink(missing_ok=True)
+
+
+class LongTable(Destination):
+    """A CSV file that is written a part at a time."""
+
+    def __init__(self, path: Path, kind: str, force: bool, inputs: Sequence[Path]) -> None:
+        _check_csv(path, or_parquet=False)
+        super().__init__(path, kind, force, inputs)
+
+    def save(self, parts: Iterable["pl.DataFrame"], separator: str, decimal_comma: bool) -> None:
+        from manyarms.tables.writing import write_parts
+
+        separator = "\t" if self.path.suffix.lower() == ".tsv" else separator
+        with self.writing() as draft:
+            count = write_parts(parts, draft, separator, decimal_comma=decimal_comma)
+        note(f"Wrote {count:,} rows to {self.path}.")
+
+
+def _check_csv(path: Path, *, or_parquet: bool) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", *[".parquet"] * (not or_parquet)):
+        raise InputError(
+            f"{path} would be written as CSV, which spreadsheets open. Name it {path.stem}.csv."
+        )
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -7,24 +7,29 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from manyarms.cli.options import (
+    COLUMNS,
     READING,
-    BoundsText,
+    SITES,
     Columns,
     Flag,
     Force,
-    Minimize,
+    OutcomeBounds,
     Reading,
+    Same,
+    Sites,
     TablePath,
     expanded,
-    parse_bounds,
+    outcome_bounds,
+    split_names,
 )
 
 
 def suggest(
-    table: TablePath,
+    table: TablePath | None = None,
     /,
     *,
-    columns: Columns,
+    columns: Columns = COLUMNS,
+    variants: Sites = SITES,
     reading: Reading = READING,
     results: Annotated[
         tuple[Path, ...],
@@ -33,11 +38,12 @@ def suggest(
     batch: int | None = None,
     where: str | None = None,
     grid: Flag = False,
-    minimize: Minimize = False,
-    bounds: BoundsText = None,
+    same: Same = (),
+    bounds: OutcomeBounds = (),
     tolerance: float | None = None,
     horizon: int | None = None,
     out: Path | None = None,
+    predictions: Path | None = None,
     force: Force = False,
     seed: int = 0,
     json: Flag = False,
@@ -51,48 +57,50 @@ def suggest(
         results: Files of earlier suggestions, or wildcards. An empty reward means pending, and
             `failed` means failed: neither is learnt from or offered again.
         batch: How many rows to suggest. By default, 10.
-        where: A SQL condition that candidates must meet, such as "temp <= 80".
-        grid: TABLE lists each factor's levels in a column; try their combinations.
+        where: A SQL condition that candidates must meet, such as "temp <= 80" or "a + b = 100".
+        grid: TABLE lists each factor's levels in a column, or its range as 20..80; try their
+            combinations.
         tolerance: Say whether to go on, given that a gain of this size or less does not matter.
         horizon: How many tests you plan in all, those done included. Knowing it finds more.
         out: Write the rows to this CSV file.
+        predictions: Write every row to this CSV file, tested or not, with what is expected of it.
         seed: Decides the first plate. Later ones follow the results, and may be the same for any.
         json: Print one JSON object.
     """
     from manyarms.cli.console import note, print_json, progress_bar
-    from manyarms.cli.outputs import RowsKind, RowsOutput
+    from manyarms.cli.outputs import LongTable, RowsKind, RowsOutput
     from manyarms.screening import plate
-    from manyarms.screening.candidates import GridCandidates, ListedCandidates
-    from manyarms.screening.factors import read_factors
-    from manyarms.screening.screen import PREDICTIONS, read_screen
+    from manyarms.screening.gathering import gather
+    from manyarms.screening.opening import open_candidates
+    from manyarms.screening.screen import prediction_names
 
-    paths, limits = expanded(results), parse_bounds(bounds)
-    files = reading.results(paths, columns.reward)
-    source, keywords = reading.candidates(table, columns, grid=grid), columns.keywords()
-    ignore = keywords["ignore"]
-    keywords["ignore"] = [
-        name for name in ignore if source.find(name) or not any(it.find(name) for it in files)
-    ]
-    candidates = (
-        GridCandidates(read_factors(source, **keywords), where)
-        if grid
-        else ListedCandidates(read_screen(source, **keywords), where)
+    paths, setup = expanded(results), columns.setup(reading, variants, grid)
+    files = setup.read_results(paths)
+    candidates = open_candidates(table, setup, files, where)
+    outcomes, limits = candidates.sought.outcomes, outcome_bounds(bounds, candidates.sought)
+    added = [name for names in prediction_names(outcomes).values() for name in names]
+    kind = RowsKind("plate", [*outcomes, *added], outcomes, partial(plate.rewritten, candidates))
+    inputs = [*filter(None, [table]), *paths, *setup.files]
+    output = RowsOutput(out, kind, force, inputs)
+    every_row = predictions and LongTable(
+        predictions, "table of predictions", force, [*inputs, *filter(None, [out])]
     )
-    reward, rewritten = candidates.reward, partial(plate.rewritten, candidates)
-    kind = RowsKind("plate", [reward, *PREDICTIONS], reward, rewritten)
-    output = RowsOutput(out, kind, force, [table, *paths])
     try:
-        history = plate.gather(candidates, files, columns.reward, ignore, limits)
+        gathered = gather(candidates, files, limits)
     finally:
         note(*candidates.notes)
     with progress_bar("Choosing", 1.0) as advance:
         next_plate = plate.choose(
-            candidates, history, batch=batch, minimize=minimize, bounds=limits,
+            candidates, gathered, batch=batch, same=split_names(same), bounds=limits,
             tolerance=tolerance, horizon=horizon, seed=seed, advance=advance,
         )  # fmt: skip
     # The spreadsheet that saved the table must be able to open the plate.
-    comma = source.separator != "," and source.decimal_mark == ","
-    if not output.save(next_plate.rows, source.separator, comma) and not json:
+    separator = candidates.table.separator
+    comma = separator != "," and candidates.table.decimal_mark == ","
+    if every_row:
+        every_row.save(next_plate.predictor.every_row(next_plate.chosen), separator, comma)
+        note(*next_plate.predictor.notes())
+    if not output.save(next_plate.rows, separator, comma) and not json:
         output.print(next_plate.rows)
     note(*next_plate.sentences())
     if json:

@@ -1,5 +1,7 @@
-"""The two things that `suggest` chooses from: a table's rows, or a grid's combinations."""
+"""What a plate is chosen from, and the usual case: a table's rows."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,39 +10,159 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.protocols import Ints, Space
-from manyarms.screening.factors import Factors
 from manyarms.screening.learnable import describe_useless
-from manyarms.screening.matching import match_rows
+from manyarms.screening.matching import Stray, match
 from manyarms.screening.results import Home
-from manyarms.screening.screen import PREDICTIONS, Screen
+from manyarms.screening.screen import Screen, added_columns, smiles_columns, used_columns
+from manyarms.screening.seeking import Sought
+from manyarms.screening.setup import Setup
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.spaces.grid import Grid
-from manyarms.tables import Table
+from manyarms.tables import Table, read_numbers
 from manyarms.tables.conditions import rows_where
 from manyarms.tables.table import folded
 
 # Beside an id, more features than this would be noise.
 _FEW_FEATURES = 8
+BLOCK = 50_000
+"""How many rows `Candidates.blocks` gives at a time."""
 
 
-class ListedCandidates:
+class Candidates(ABC):
+    """The actions on offer, and how they look in the user's files.
+
+    A tested action has a number: its row number in `space`, or a negative one for a `Stray`.
+    """
+
+    space: Space
+    home: Home
+    among: Any = None
+    """As `Bandit.choose` takes it."""
+    own_results: Sequence[Table] = ()
+    """The candidates' own table, as far as it may hold results."""
+    related: Mapping[str, Table] = {}
+    """That table's rows for other tasks."""
+    molecule_columns: Sequence[str] = ()
+    """The columns of `sheet` that hold SMILES."""
+
+    def __init__(self, setup: Setup, sought: Sought, table: Table, notes: Sequence[str]) -> None:
+        self.setup, self.sought, self.notes = setup, sought, [*notes]
+        self.table = table
+        """The user's table, for its name and for how its numbers are written."""
+        self._strays: list[Stray] = []
+        self._stray_numbers: dict[tuple[Any, ...], int] = {}
+
+    @abstractmethod
+    def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
+        """The row number of each result's action. Where that is -1, what was tested instead."""
+
+    @abstractmethod
+    def left(self, taken: list[int]) -> tuple[int, bool]:
+        """At most how many candidates are not among these row numbers, and whether exactly."""
+
+    @abstractmethod
+    def cells(self, actions: list[Any]) -> pl.DataFrame:
+        """The actions' rows, as the user wrote them."""
+
+    @abstractmethod
+    def columns(self, actions: list[Any]) -> pl.DataFrame:
+        """The actions' rows, with numbers as numbers."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]] | None:
+        """The row numbers and `cells` of every row, a part at a time. None if they are too many."""
+
+    def label(self, action: Any) -> dict[str, Any]:
+        """The cells that tell a person which action this is."""
+        return self.cells([action]).row(0, named=True)
+
+    def locate(self, results: Table) -> Ints:
+        """The number of the action in each row of `results`."""
+        numbers, strays = self.match(results)
+        # A goal may read a column that is no feature, and then only the file can give it.
+        known = [name for name in self.sought.known if strays and results.find(name)]
+        given = {name: read_numbers(results, name, blanks=True) for name in known}
+        for row, stray in strays.items():
+            key = (stray.meant, *sorted(stray.action.items()))
+            if key not in self._stray_numbers:
+                more = {name: it[row] for name, it in given.items() if not np.isnan(it[row])}
+                self._strays.append(stray._replace(action=more | stray.action))
+                self._stray_numbers[key] = -len(self._strays)
+            numbers[row] = self._stray_numbers[key]
+        return numbers
+
+    def stray(self, number: int) -> Stray:
+        return self._strays[-1 - number]
+
+    def actions(self, numbers: Ints) -> list[Any]:
+        """As a bandit takes them. One call to it must have only strays, or none."""
+        own = iter(self.space.decode(numbers[numbers >= 0]))
+        return [next(own) if it >= 0 else self.stray(it).action for it in numbers.tolist()]
+
+    def used_up(self, numbers: Sequence[int]) -> list[int]:
+        """The row numbers of the candidates that these actions are, or are weighings of."""
+        rows = (it if it >= 0 else self.stray(it).meant for it in numbers)
+        return sorted({*rows} - {-1})
+
+    def described(self, number: int) -> dict[str, Any]:
+        """The `label` of a tested action."""
+        if number < 0:
+            return self.stray(number).cells
+        return self.label(self.space.decode(np.array([number]))[0])
+
+    def known(self, numbers: Ints) -> dict[str, Any]:
+        """The columns that goals read and that need no test. A stray may have NaN."""
+        if not (names := self.sought.known):
+            return {}
+        rows = np.array([it if it >= 0 else self.stray(it).meant for it in numbers.tolist()])
+        values = np.full((len(numbers), len(names)), np.nan)
+        if (listed := rows >= 0).any():
+            frame = self.columns(self.space.decode(rows[listed]))
+            values[listed] = frame.select(names).cast(pl.Float64).to_numpy()
+        for at in np.flatnonzero(numbers < 0).tolist():
+            own = self.stray(numbers[at]).action
+            values[at] = [
+                own.get(name, usual) for name, usual in zip(names, values[at], strict=True)
+            ]
+        return dict(zip(names, values.T, strict=True))
+
+    def sheet(self, actions: list[Any]) -> pl.DataFrame:
+        """`cells` as a plate shows them."""
+        return self.shown(self.cells(actions))
+
+    def shown(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """Rows without earlier predictions or lists of numbers, and with their task."""
+        added = {*map(folded, added_columns(self.sought.outcomes))}
+        cells = cells.drop(it for it in cells.columns if folded(it) in added)
+        cells = cells.drop(pl.selectors.nested())
+        return cells if self.setup.task is None else self.setup.task.marked(cells)
+
+
+class ListedCandidates(Candidates):
     """The rows of a table. An action is a row number among the distinct ones."""
 
-    def __init__(self, screen: Screen, where: str | None) -> None:
-        self._screen = screen
-        self.table, self.reward, self.notes = screen.table, screen.reward, [*screen.features.notes]
-        if screen.features.ids is None and not all(
-            map(self.table.find, screen.features.number_names)
-        ):
+    def __init__(
+        self,
+        setup: Setup,
+        sought: Sought,
+        screen: Screen,
+        where: str | None,
+        related: Mapping[str, Table],
+    ) -> None:
+        features = screen.features
+        super().__init__(setup, sought, screen.table, features.notes)
+        self._screen, self.molecule_columns = screen, smiles_columns(features)
+        if features.ids is None and not all(map(self.table.find, features.number_names)):
             raise InputError(
                 f"{self.table.name} has a column of lists, so it also needs one of ids"
             )
-        self.space: Space = Catalogue(replace(screen.features, id_name=None, ids=None))
-        self.notes += describe_useless(self.space.schema, screen.features.id_name)
-        used = {*screen.features.category_names, *screen.features.number_names}
-        self.home = Home(self.table.name, screen.typed, used)
+        frame = features.frame.drop(sought.outcomes, strict=False)
+        self.space: Catalogue = Catalogue(replace(features, id_name=None, ids=None, frame=frame))
+        self.notes += describe_useless(self.space.schema, features.id_name)
+        self.home = Home.of(self.table.name, screen.typed, used_columns(features), features.kinds)
         self.own_results = [screen.table]
-        self.size = len(screen.features)
+        self.related = {task: _without_ids(rows, features.ids) for task, rows in related.items()}
+        for name in sought.known:
+            read_numbers(self.table, name)
         allowed = np.ones(len(self.table), np.bool_)
         if where is not None:
             allowed = rows_where(where, screen.typed).to_numpy()
@@ -49,61 +171,39 @@ class ListedCandidates:
         # Of an action's replicates, the first that the condition allows is the one shown.
         rows = np.concatenate([np.flatnonzero(allowed), np.flatnonzero(~allowed)])
         self._shown = rows[np.unique(screen.actions[rows], return_index=True)[1]]
-        self.among: Any = None if where is None else allowed[self._shown]
+        self.among = None if where is None else allowed[self._shown]
 
-    def locate(self, results: Table) -> Ints:
-        """The row number of the action in each row of `results`."""
+    def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
         if results is self.table:
-            return self._screen.actions
-        return match_rows(results, self._screen.features, self.table.name)
+            return self._screen.actions, {}
+        return match(results, self._screen.features, self.table.name)
 
     def left(self, taken: list[int]) -> tuple[int, bool]:
-        """How many candidates are not among these row numbers, and that this is exact."""
-        eligible = np.ones(self.size, np.bool_) if self.among is None else self.among.copy()
+        eligible = np.ones(len(self._shown), np.bool_) if self.among is None else self.among.copy()
         eligible[taken] = False
         return int(eligible.sum()), True
 
-    def sheet(self, actions: list[Any]) -> pl.DataFrame:
-        """The actions' rows, with the table's own columns."""
-        cells = self.table.cells[self._shown[actions]]
-        earlier = [name for name in cells.columns if folded(name) in PREDICTIONS]
-        return cells.drop(earlier).drop(pl.selectors.nested())
+    def cells(self, actions: list[Any]) -> pl.DataFrame:
+        return self.table.cells[self._shown[actions]]
+
+    def columns(self, actions: list[Any]) -> pl.DataFrame:
+        return self._screen.typed[self._shown[actions]]
+
+    def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]]:
+        for start in range(0, len(self.table), BLOCK):
+            part = slice(start, start + BLOCK)
+            yield self._screen.actions[part], self.table.cells[part]
 
     def label(self, action: Any) -> dict[str, Any]:
-        """The cells that tell a person which action this is."""
-        features, row = self._screen.features, self.sheet([action]).row(0, named=True)
-        used = {*features.category_names, *features.number_names}
-        if features.id_name:
-            used = {features.id_name, *(used if len(used) <= _FEW_FEATURES else ())}
+        id_name, used = self._screen.features.id_name, {*self.home.features}
+        if id_name:
+            used = {id_name, *(used if len(used) <= _FEW_FEATURES else ())}
+        row = self.sheet([action]).row(0, named=True)
         return {name: cell for name, cell in row.items() if name in used}
 
 
-class GridCandidates:
-    """Every combination of the levels that a table lists. An action is a dict."""
-
-    def __init__(self, factors: Factors, where: str | None) -> None:
-        self._factors = factors
-        self.table, self.reward, self.notes = factors.table, factors.reward, [*factors.notes]
-        self.space: Grid = Grid(factors.levels)
-        self.notes += describe_useless(self.space.schema)
-        self.home = Home(self.table.name, pl.DataFrame(), set(factors.levels))
-        self.own_results: list[Table] = []
-        self.among: Any = where
-        if where is not None and self.space.count(where).number == 0:
-            raise InputError(f"no combination of {self.table.name} meets {where!r}")
-
-    def locate(self, results: Table) -> Ints:
-        """The row number of the combination in each row of `results`."""
-        return self.space.encode(self._factors.match(results)).index
-
-    def left(self, taken: list[int]) -> tuple[int, bool]:
-        """At most how many candidates are not among these row numbers, and whether exactly."""
-        return self.space.count(self.among, taken)
-
-    def sheet(self, actions: list[Any]) -> pl.DataFrame:
-        """The combinations as rows."""
-        return self._factors.cells(actions)
-
-    def label(self, action: Any) -> dict[str, Any]:
-        """The cells that tell a person which action this is."""
-        return self.sheet([action]).row(0, named=True)
+def _without_ids(related: Table, ids: pl.Series | None) -> Table:
+    """Another task's rows, without their ids unless the candidates have some of those too."""
+    if ids is None or related.cells[ids.name].is_in(ids.implode()).any():
+        return related
+    return replace(related, cells=related.cells.drop(ids.name))

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from dateutil import parser
 
-from manyarms.screening.matching import meaning
+from manyarms.screening.cells import meaning
 from manyarms.tables.table import Table, as_text, folded
 
 FILE = "file"
 """The mark of one file as it was once saved. Any other file may hold a copy of its rows."""
+SIGNS = {-1: "<", 0: "", 1: ">"}
+_PLATES = ("plate", "barcode", "day")
 _SUFFIX = r"_?(id|no\.?|nr|number|name|barcode|position|#)$"
 # Results that share one of these are from one occasion.
 _OCCASIONS = re.compile(r"decision|plate|barcode|date( of .+)?")
@@ -35,9 +37,18 @@ class Result(NamedTuple):
     """Its cells in columns that could be factors, although the candidates lack them."""
 
 
-def comparable(reward: float | None) -> str:
+def comparable(reward: float | None, censored: int = 0) -> str:
     """A reward as a `Result` holds it. A spreadsheet rounds what it saves."""
-    return "failed" if reward is None or reward != reward else f"{reward + 0:.10g}"
+    if reward is None or reward != reward:
+        return "failed"
+    return f"{SIGNS[censored]}{reward + 0:.10g}"
+
+
+def plate_label(marks: Marks) -> str | None:
+    """The plate and the day among these marks, such as `plate 2, 2026-03-01`."""
+    parts = [f"{name} {meaning(marks[name])}" for name in _PLATES if name in marks]
+    days = (cell for name, cell in marks.items() if name.startswith("date"))
+    return ", ".join([*parts, *(re.sub(r"[ T]\d\d?:.*", "", day) for day in days)]) or None
 
 
 def mark_name(column: str) -> str | None:

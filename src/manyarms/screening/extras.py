@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from manyarms.errors import InputError
+from manyarms.screening.cells import meaning
 from manyarms.screening.copies import Result
-from manyarms.screening.matching import meaning
 from manyarms.tables.selection import is_bookkeeping, names_a_label
 from manyarms.tables.table import Table, folded, listing, without_unit
 
@@ -85,6 +85,7 @@ def check_extras(table: Table, new: Sequence[Result], earlier: Sequence[Result],
             raise InputError(
                 f"{table.place(row, name)}: the results differ in {name} "
                 f"({listing(spelt.values(), 5)}), which is not a column of {home}, so they would "
-                f"be pooled. Keep the results for one {name}, or make it a column of the "
-                f'candidates. If it does not affect the reward, add --ignore "{name}".'
+                f'be pooled. To search for one and learn from the rest, add --task "{name}=VALUE". '
+                "Or make it a column of the candidates. If it does not affect the reward, add "
+                f'--ignore "{name}".'
             )

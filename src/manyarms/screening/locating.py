@@ -9,8 +9,9 @@ import polars as pl
 from manyarms.campaign.sheets import action_names, sheet_name
 from manyarms.errors import InputError, UnknownError
 from manyarms.protocols import Ints, Space
+from manyarms.screening.cells import match_levels
 from manyarms.screening.factors import Factors
-from manyarms.screening.matching import check_features, match_levels, match_rows
+from manyarms.screening.matching import check_features, match_rows
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.tables import Features, Table, read_numbers
@@ -89,7 +90,10 @@ def _by_name(space: Space, table: Table) -> Ints:
 
 def _by_columns(space: Space, table: Table) -> Ints:
     if isinstance(space, Grid):
-        return space.encode(_factors(space).match(_own_columns(space, table))).index
+        rows = space.encode(_factors(space).match(_own_columns(space, table))[0]).index
+        for row in np.flatnonzero(rows < 0)[:1]:
+            raise UnknownError(f"{table.place(row)} is not one of the campaign's combinations")
+        return rows
     if isinstance(space, Catalogue) and space.features.frame.width:
         return match_rows(_own_columns(space, table), _present(space), HOME)
     raise InputError(f"{table.place(0)} has a result, but neither a decision nor an action")
@@ -118,7 +122,7 @@ def _own_columns(space: Space, table: Table) -> Table:
 
 
 def _factors(space: Grid) -> Factors:
-    return Factors(Table(pl.DataFrame(), HOME), "", space.factors, {}, ())
+    return Factors(Table(pl.DataFrame(), HOME), space.factors)
 
 
 def _present(space: Catalogue) -> Features:

@@ -1,80 +1,102 @@
-"""Finding the action that a row of results is about, after a spreadsheet has changed its cells."""
+"""Finding the action that a row of results is about, or that it is none of the candidates."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from manyarms.errors import InputError, UnknownError
-from manyarms.protocols import Bools, Ints
+from manyarms.protocols import Ints
+from manyarms.screening.cells import Cells, match_levels
 from manyarms.screening.replicates import row_keys
+from manyarms.screening.screen import used_columns
 from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
-from manyarms.tables.numbers import MISSING, read_matrix
 from manyarms.tables.selection import is_bookkeeping
-from manyarms.tables.table import Table, as_text, listing, loosely
+from manyarms.tables.spelling import near_miss
+from manyarms.tables.table import Table, as_text, listing
 
-# A spreadsheet saves the digits that it shows, which are at least five.
-_SHOWN = 1e-4
-_BINARY = 1e-14
 _NAMED_ROWS = 10
 
 
-def close(exact: Any, shown: Any, largest: Any = 0, within: float = _SHOWN) -> Bools:
-    """Whether `shown` could be `exact`, rounded.
+class Stray(NamedTuple):
+    """What was tested, where that is none of the candidates."""
 
-    `largest` is the size of the column's numbers: beside 1, 0.1 + 0.2 − 0.3 is 0.
-    """
-    return np.asarray(np.abs(exact - shown) <= within * np.abs(exact) + _BINARY * largest)
-
-
-def meaning(text: str) -> Hashable:
-    """What all spellings of a cell share."""
-    text = loosely(text)
-    if text in MISSING:
-        return ""
-    with suppress(ValueError):
-        return int(text) if text.isdecimal() else float(f"{float(text.replace(',', '.')):.14g}")
-    return text
+    action: dict[str, Any]
+    """Its features, as `Bandit.observe` takes them."""
+    cells: dict[str, Any]
+    """The same, as the user wrote them."""
+    meant: int = -1
+    """The candidate of which it is a weighing, with 0.198 for 0.2, if there is one."""
 
 
-def match_levels(cells: pl.Series, levels: Sequence[str]) -> NDArray[np.int32]:
-    """Each cell's position in `levels`, or -1. Another spelling counts if only one level fits."""
-    known, codes = encode(cells, levels)
-    positions = np.arange(len(known), dtype=np.int32)
-    if len(known) > len(levels):
-        loose: dict[Hashable, int] = {}
-        for at, key in enumerate(map(meaning, levels)):
-            loose[key] = -1 if key in loose else at
-        positions[len(levels) :] = [loose.get(meaning(text), -1) for text in known[len(levels) :]]
-    return positions[codes]
-
-
-def match_rows(results: Table, known: Features, home: str) -> Ints:
+def match(results: Table, known: Features, home: str) -> tuple[Ints, dict[int, Stray]]:
     """The action of each row, by its id if it has one and else by the columns that it has.
 
-    `home` names the table that `known` came from.
+    A row that is no candidate has -1, and a `Stray`. `home` names the table of the candidates.
     """
+    results, strays = _respelled(results, known), {}
     actions = np.full(len(results), -1)
     column = results.find(known.id_name) if known.id_name else None
     if column is not None and known.ids is not None:
         named = np.flatnonzero(results.cells[column].is_not_null())
         actions[named] = _by_ids(results.take(named), column, as_text(known.ids), known, home)
-    if len(blank := np.flatnonzero(actions < 0)):
-        actions[blank] = _by_features(results.take(blank), known, home)
+        found = np.flatnonzero(actions >= 0)
+        weighed = _weighings(results.take(found), known, actions[found], home)
+        strays = {int(found[row]): stray for row, stray in weighed.items()}
+    if len(rest := np.flatnonzero(actions < 0)):
+        actions[rest], others = _by_features(results.take(rest), known, home)
+        strays |= {int(rest[row]): stray for row, stray in others.items()}
+    actions[[*strays]] = -1
+    return actions, strays
+
+
+def match_rows(results: Table, known: Features, home: str) -> Ints:
+    """As `match`, where every row must be a candidate."""
+    actions, strays = match(results, known, home)
+    if strays:
+        rows = sorted(strays)
+        cells = (listing(f"{k} = {v!r}" for k, v in strays[row].cells.items()) for row in rows)
+        faults = [f"no row has {each}" for each in cells][:_NAMED_ROWS]
+        raise unmatched(results, np.array(rows), faults, home)
     return actions
 
 
 def check_features(results: Table, known: Features, actions: Ints, home: str) -> None:
     """Refuse a row whose cells contradict the action that it names. Empty cells do not."""
-    cells = _Cells(results, known)
+    _weighings(_respelled(results, known), known, actions, home)
+
+
+def _respelled(results: Table, known: Features) -> Table:
+    """With a protein in any form as its sites, and each level's molecule as that level."""
+    sites = known.kinds.site_names
+    others = [*known.category_names, *known.number_names, *known.kinds.libraries]
+    return known.kinds.respelled(results, [name for name in others if name not in sites])
+
+
+def _weighings(results: Table, known: Features, actions: Ints, home: str) -> dict[int, Stray]:
+    """The rows whose amounts are a little off those of their actions. Any more is refused."""
+    cells, strays = Cells(results, known), {}
     differ = cells.differ(np.arange(len(results)), actions)
-    for row in np.flatnonzero(differ.any(axis=1))[:1]:
-        raise contradiction(results, row, cells.names[differ[row].argmax()], home)
+    for row in np.flatnonzero(differ.any(axis=1)).tolist():
+        if not cells.is_weighing(row, actions[row : row + 1])[0]:
+            raise contradiction(results, row, cells.names[differ[row].argmax()], home)
+        strays[row] = _stray(cells, row, known, int(actions[row]))
+    return strays
+
+
+def _stray(cells: Cells, row: int, known: Features, meant: int) -> Stray:
+    """A row that is no candidate. What it leaves out is as in the candidate that was `meant`."""
+    action, typed = cells.values(row), cells.typed(row)
+    if meant >= 0:
+        coded = zip(known.category_names, known.levels, known.codes[meant], strict=True)
+        usual: dict[str, Any] = {name: levels[code] for name, levels, code in coded}
+        usual |= {name: known.frame[name][meant] for name in known.kinds.libraries}
+        usual |= dict(zip(known.number_names, known.numbers[meant].tolist(), strict=True))
+        action = usual | {name: value for name, value in action.items() if name in usual}
+    return Stray(action, typed, meant)
 
 
 def contradiction(results: Table, row: int | np.integer, name: str, home: str) -> InputError:
@@ -103,69 +125,6 @@ def unmatched(
     )
 
 
-class _Cells:
-    """The features that a table of results has, coded as the candidates' are."""
-
-    def __init__(self, results: Table, known: Features) -> None:
-        categories = [at for at, name in enumerate(known.category_names) if results.find(name)]
-        numbers = [at for at, name in enumerate(known.number_names) if results.find(name)]
-        self.results = results
-        self.known = known = replace(
-            known,
-            category_names=tuple(known.category_names[at] for at in categories),
-            levels=tuple(known.levels[at] for at in categories),
-            codes=_columns(known.codes, categories),
-            number_names=tuple(known.number_names[at] for at in numbers),
-            numbers=_columns(known.numbers, numbers),
-        )
-        self.names = [*known.category_names, *known.number_names]
-        self.numbers = read_matrix(results, known.number_names).astype(known.numbers.dtype)
-        self.codes = np.empty((len(results), len(categories)), np.int32)
-        self._filled = np.empty(self.codes.shape, np.bool_)
-        for at, (name, levels) in enumerate(zip(known.category_names, known.levels, strict=True)):
-            column = results.cells[results.column(name)]
-            self.codes[:, at], self._filled[:, at] = (
-                match_levels(column, levels),
-                column.is_not_null(),
-            )
-        self._largest = np.maximum(known.numbers.max(axis=0), -known.numbers.min(axis=0))
-
-    def differ(self, rows: Ints, actions: Ints) -> Bools:
-        """For each of these rows and each name, whether its cell contradicts that action."""
-        exact, shown = self.known.numbers[actions].astype(np.float64), self.numbers[rows]
-        # Beside an id, a number may have been shown with as few as two decimals.
-        agree = np.isnan(shown) | close(exact, shown, self._largest)
-        for decimals in range(2, 9):
-            agree |= (shown != 0) & close(exact.round(decimals), shown)
-        other = self._filled[rows] & (self.known.codes[actions] != self.codes[rows])
-        return np.hstack([other, ~agree])
-
-    def near(self, row: int) -> Ints:
-        """The actions that could have been rounded to this row. Each column narrows them down."""
-        known, shown = self.known, self.numbers[row]
-        rows: slice | Ints = slice(None)
-        near = np.arange(len(known))
-        for at, code in enumerate(self.codes[row]):
-            rows = near = near[known.codes[rows, at] == code]
-        for at, largest in enumerate(self._largest):
-            rows = near = near[close(known.numbers[rows, at], shown[at], largest)]
-        equal = close(known.numbers[near], shown, self._largest, within=0).all(axis=1)
-        return near[equal] if equal.any() else near
-
-    def fault(self, row: int) -> str:
-        """Why no action is near this row."""
-        results = self.results
-        cells = [f"{it} = {results.cells[results.column(it)][row] or ''!r}" for it in self.names]
-        numbers = close(self.known.numbers, self.numbers[row], self._largest).any(axis=0)
-        seen = np.append(self.codes[row] >= 0, numbers)
-        strange = [cell for cell, is_seen in zip(cells, seen, strict=True) if not is_seen]
-        return f"no row has {listing(strange)}" if strange else f"no row combines {listing(cells)}"
-
-
-def _columns(matrix: NDArray[Any], kept: list[int]) -> NDArray[Any]:
-    return matrix if len(kept) == matrix.shape[1] else matrix.take(kept, axis=1)
-
-
 def _positions(keys: pl.Series, among: pl.Series) -> Ints:
     """Where each key is in `among`: -1 if nowhere, and -2 if in several places."""
     places = among.alias("key").to_frame().with_row_index("at")
@@ -188,7 +147,7 @@ def _by_ids(results: Table, column: str, among: pl.Series, known: Features, home
     # A spreadsheet that left one 007 alone did not make a 7 of another.
     intact = not results.untyped or (ids.filter(actions >= 0).str.contains(r"^0\d")).any()
     doubtful = (actions < 0) | (_positions(numbers, their_numbers) == -2)
-    cells = _Cells(results, known)
+    cells = Cells(results, known)
     for row in np.flatnonzero(doubtful & numbers.is_not_null().to_numpy()).tolist():
         twins = (their_numbers == numbers[row]).arg_true().to_numpy().astype(np.int64)
         twins = twins[~cells.differ(np.full(len(twins), row), twins).any(axis=1)]
@@ -201,38 +160,58 @@ def _by_ids(results: Table, column: str, among: pl.Series, known: Features, home
                 f"the ids {listing(among[twins])}. Add the columns that tell them apart, or give "
                 f"them ids that are not numbers."
             )
-    if len(lost := np.flatnonzero(actions < 0)):
-        faults = [f"the id {ids[row]!r} is unknown" for row in lost[:_NAMED_ROWS].tolist()]
+    unknown = np.flatnonzero(actions < 0)
+    # Under a new id, a row that gives all its features is found by those.
+    is_feature = known.id_name in used_columns(known)
+    slips = {} if is_feature else _slips(ids.gather(unknown), among)
+    lost = [row for row in unknown.tolist() if cells.absent or not cells.names or ids[row] in slips]
+    if lost:
+        faults = [
+            f"the id {ids[row]!r} is unknown{slips.get(ids[row], '')}" for row in lost[:_NAMED_ROWS]
+        ]
         hint = "Ids must be as typed there; a spreadsheet may have turned SEPT2 into a date."
-        raise unmatched(results, lost, faults, home, hint)
-    check_features(results, known, actions, home)
+        raise unmatched(results, np.array(lost), faults, home, hint)
     return actions
 
 
-def _by_features(results: Table, known: Features, home: str) -> Ints:
-    absent = [it for it in (*known.category_names, *known.number_names) if not results.find(it)]
-    cells = _Cells(results, _with_aliases(results, known) if absent else known)
-    wanted = listing([*filter(None, [known.id_name]), *absent] or ["an id"])
+def _slips(new: pl.Series, known: pl.Series) -> dict[str, str]:
+    """Words on each new id that is a near miss of a known one. Such a pair has the same digits."""
+    if new.is_empty():
+        return {}
+    digits = pl.col("id").str.replace_all(r"\D", "").alias("digits")
+    ours, theirs = (ids.alias("id").to_frame().with_columns(digits) for ids in (new, known))
+    alike = theirs.join(ours, "digits", "semi").group_by("digits").agg(known=pl.col("id"))
+    pairs = ours.unique().join(alike, "digits").select("id", "known").iter_rows()
+    slips = {id: near_miss(id, others) for id, others in pairs}
+    return {id: f", and could be a slip for {slip!r}" for id, slip in slips.items() if slip}
+
+
+def _by_features(results: Table, known: Features, home: str) -> tuple[Ints, dict[int, Stray]]:
+    cells = Cells(results, known)
+    if cells.absent:
+        cells = Cells(results, _with_aliases(results, known))
+    wanted = listing([*filter(None, [known.id_name]), *cells.absent] or ["an id"])
     if not cells.names:
         raise UnknownError(
             f"{results.place(0)} lacks {wanted}, so it cannot be found in {home}. "
             f"The file's columns are: {listing(results.cells.columns, 30)}"
         )
-    theirs = row_keys(cells.known.numbers, cells.known.codes)
+    theirs = row_keys(cells.their_numbers, cells.their_codes)
     actions = _positions(row_keys(cells.numbers, cells.codes), theirs)
-    faults: list[str] = []
+    strays: dict[int, Stray] = {}
+    faults: dict[int, str] = {}
     for row in np.flatnonzero(actions < 0).tolist():
         if len(near := cells.near(row)) == 1:
             actions[row] = near[0]
         elif len(near):
-            faults.append(f"it could be any of {len(near):,} rows; add {wanted} to tell which")
+            faults[row] = f"it could be any of {len(near):,} rows; add {wanted} to tell which"
+        elif (meant := cells.weighed(row)) < 0 and (fault := cells.fault(row)):
+            faults[row] = fault
         else:
-            faults.append(cells.fault(row))
-        if len(faults) == _NAMED_ROWS:
-            break
+            strays[row] = _stray(cells, row, known, meant)
     if faults:
-        raise unmatched(results, np.flatnonzero(actions < 0), faults, home)
-    return actions
+        raise unmatched(results, np.array([*faults]), [*faults.values()][:_NAMED_ROWS], home)
+    return actions, strays
 
 
 def _with_aliases(results: Table, known: Features) -> Features:

@@ -20,7 +20,7 @@ from manyarms.campaign.session import Session
 from manyarms.campaign.sheets import OWN_COLUMNS, read_contexts, sheet_name
 from manyarms.errors import InputError
 from manyarms.protocols import Ints
-from manyarms.screening.copies import FILE, Marks, Pairing, Result, comparable, mark_name
+from manyarms.screening.copies import FILE, Marks, Pairing, Result, comparable
 from manyarms.screening.extras import check_extras, check_sheets
 from manyarms.screening.locating import HOME, check_decisions, locate, whole_numbers
 from manyarms.screening.results import Home, ResultFile, check_bounds, read_results
@@ -185,8 +185,7 @@ class Observer:
         self, table: Table, new: list[Result], earlier: list[Result], home: Home
     ) -> dict[int, int]:
         """For each row that is about a result or a decision on file, the position of that."""
-        fixed = {mark_name(column.name) or "" for column in home.frame if not column.has_nulls()}
-        pairing = Pairing(new, earlier, fixed)
+        pairing = Pairing(new, earlier, home.fixed_marks)
         pairing.match(equal=True, certain=True)
         once = self.session.replica.bandit.once
         if self.new:

@@ -1,9 +1,8 @@
 """From the results so far to the next plate, and what to say about it."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,98 +15,149 @@ from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, whole_number
 from manyarms.errors import ExhaustedError
-from manyarms.screening.candidates import GridCandidates, ListedCandidates
-from manyarms.screening.history import History
+from manyarms.screening.candidates import Candidates
+from manyarms.screening.gathering import Results, values_of
 from manyarms.screening.learnable import RANDOM, is_blind
-from manyarms.screening.results import check_bounds, read_results
-from manyarms.screening.screen import PREDICTIONS
+from manyarms.screening.predictions import Predictor
+from manyarms.screening.screen import CHANCE, prediction_names
+from manyarms.screening.standing import Leader, Standing, words
 from manyarms.tables import Table, read_numbers
-from manyarms.tables.table import listing
 
-Candidates = ListedCandidates | GridCandidates
 DEFAULT_BATCH = 10
 _STEP = 384
-# With fewer results than this, the scale of the rewards is a guess, and so is any interval.
-_RESULTS_TO_PREDICT = 3
+_FRONT_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Plate:
     """The rows to test next, and where the screen stands."""
 
-    rows: pl.DataFrame
-    counts: dict[str, int]
-    exact: bool
-    """Whether the candidates were counted. Otherwise there are at most so many."""
-    reward: str
-    random: bool
-    """Whether the rows were picked by chance, since no column could guide the choice."""
-    best: tuple[dict[str, Any], float] | None
-    """The best action tested, and its mean reward."""
-    assess: Callable[[], tuple[dict[str, Any], Progress]] | None
-    """Gives the recommendation and the progress. It can take longer than choosing did."""
+    candidates: Candidates
+    results: Results
+    bandit: Bandit
+    """It has learnt the results, and chosen the plate."""
+    chosen: list[Any]
+    left: tuple[int, bool]
+    """At most how many candidates there were to choose from, and whether exactly."""
+    bounds: Mapping[str, Bounds]
+    tolerance: float | None
+    batch: int | None
+    """The size that was asked for."""
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.candidates, self.results, self.bandit)
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """The user's own columns, with the outcomes empty, and then the predictions."""
+        empty = (pl.lit(None, pl.String).alias(name) for name in self.candidates.sought.outcomes)
+        sheet = self.candidates.sheet(self.chosen)
+        return sheet.with_columns(*empty, *self.predictor.columns(self.chosen))
+
+    @cached_property
+    def standing(self) -> Standing:
+        outcomes = self.candidates.sought.outcomes if self.results.has_plates else ()
+        shifts = {outcome: self.bandit.plate_shifts(outcome) for outcome in outcomes}
+        return Standing.of(self.candidates, self.results, shifts, self.bounds)
+
+    @cached_property
+    def leaders(self) -> list[Leader]:
+        """The best action tested, or with several goals the front of those tested."""
+        return self.standing.leaders(self.candidates) if self.results.tests else []
+
+    @cached_property
+    def progress(self) -> Progress | None:
+        """Whether to go on. It can take longer than choosing did."""
+        if not (count := len(self.results.tests)) or self._has_front:
+            return None
+        # It looks ahead by no less than the plate asked for. Few results may be one plate.
+        last = max(self.results.last_batch, self.batch or 0) or count * (count <= LARGEST_PLATE)
+        lost = self.candidates.used_up([*self.results.failed])
+        return self.bandit.progress(
+            self.tolerance,
+            batch=default_batch(last, count),
+            among=self.candidates.among,
+            exclude=self.bandit.space.decode(np.array(lost, np.int64)) or None,
+        )
+
+    @property
+    def _has_front(self) -> bool:
+        return len(self.candidates.sought.aims.goals) > 1
+
+    def _recommendation(self, progress: Progress) -> dict[str, Any] | None:
+        if None in map(self.predictor.decimals, self.candidates.sought.outcomes):
+            return self.leaders[0].row if self.leaders else None
+        action = progress.recommendation
+        return None if action is None else self.candidates.label(action)
+
+    def _counts(self) -> dict[str, int]:
+        results = self.results
+        counts = {"results": results.tests, "failed": results.failed, "pending": results.pending}
+        return {name: len(each) for name, each in counts.items()} | {"candidates": self.left[0]}
 
     def sentences(self) -> list[str]:
-        """The counts, the best result so far, and whether to go on."""
-        counts = {name: f"{count:,}" for name, count in self.counts.items()}
-        counts["candidates"] = "at most " * (not self.exact) + counts["candidates"]
+        """The counts, the best results so far, and whether to go on."""
+        counts = {name: f"{count:,}" for name, count in self._counts().items()}
+        counts["candidates"] = "at most " * (not self.left[1]) + counts["candidates"]
         lines = [f"{', '.join(map(': '.join, counts.items())).capitalize()}."]
-        if self.random:
+        if is_blind(self.bandit.space.schema):
             lines.append(RANDOM)
-        elif self.best is None:
+        elif self.results.related and not self.results.tests:
+            lines.append("With no results of its own yet, this batch follows the related ones.")
+        elif not self.results.tests:
             lines.append("With no results yet, this batch is spread over the candidates.")
-        if self.best is None:
-            return lines
-        lines.append(f"Best so far: {self.reward} {self.best[1]:.6g}, at {_words(self.best[0])}.")
-        if self.assess is not None:
-            recommendation, progress = self.assess()
-            which = "that one" if recommendation == self.best[0] else _words(recommendation)
-            lines += [f"Recommendation, if you stopped now: {which}.", str(progress)]
+        if self.results.tests:
+            lines += self._so_far()
+        if (progress := self.progress) is not None:
+            if row := self._recommendation(progress):
+                which = "that one" if self.leaders and row == self.leaders[0].row else words(row)
+                lines.append(f"Recommendation, if you stopped now: {which}.")
+            lines.append(str(progress))
+        elif self._has_front and self.tolerance is not None:
+            lines.append("With several goals there is no advice on whether to go on.")
         return lines
+
+    def _so_far(self) -> list[str]:
+        leaders, has_limits = self.leaders, bool(self.candidates.sought.aims.limits)
+        if not leaders:
+            return [f"No test yet has every outcome{' and meets the limits' * has_limits}."]
+        how = " within the limits" * has_limits + ", without plate shifts" * self.results.has_plates
+        if not self._has_front:
+            return [f"Best so far{how}: {leaders[0]}."]
+        shown = np.unique(np.linspace(0, len(leaders) - 1, _FRONT_SHOWN).round().astype(int))
+        rest = [f"  and {len(leaders) - len(shown):,} between these; see --json"]
+        lines = [f"  {leaders[at]}" for at in shown] + rest * (len(shown) < len(leaders))
+        return [f"The front so far{how}, which no test beats on every goal:", *lines]
 
     def summary(self) -> dict[str, Any]:
         """The same, with the rows, for JSON."""
-        advice = None
-        if self.assess is not None:
-            recommendation, progress = self.assess()
+        advice = best = front = None
+        if (progress := self.progress) is not None:
             fields = asdict(progress)
             gap = {name: fields["gap"][name] for name in ("kind", "confidence")}
             del fields["regret"]
             advice = fields | gap | {"gap": fields["gap"]["value"]}
-            advice |= {"recommendation": recommendation, "advice": str(progress)}
-        best = self.best and {"row": self.best[0], "reward": self.best[1]}
-        facts = {"candidates_exact": self.exact, "random": self.random, "best": best}
-        return {"rows": self.rows.to_dicts(), **self.counts, **facts, "progress": advice}
-
-
-def gather(
-    candidates: Candidates,
-    tables: Sequence[Table],
-    reward: str,
-    ignore: Sequence[str] = (),
-    bounds: Bounds | None = None,
-) -> History:
-    """The results in the candidates' own table and in these. Notes go to the candidates'."""
-    candidates.notes += (f"{table.name} has no rows." for table in tables if not len(table))
-    candidates.notes += (note for table in tables for note in table.notes)
-    home, history = replace(candidates.home, ignore=ignore), History()
-    for file in read_results([*candidates.own_results, *filter(len, tables)], reward, home)[0]:
-        check_bounds(file.table, reward, file.values, bounds)
-        is_plate = file.whole is not candidates.table
-        history.add(file, candidates.locate(file.whole), home.name, is_plate=is_plate)
-    if history.copies:
-        note = f"Counted once: {history.copies:,} results that are in more than one file."
-        candidates.notes.append(note)
-    return history
+            advice |= {"recommendation": self._recommendation(progress), "advice": str(progress)}
+        if self._has_front:
+            front = [leader._asdict() for leader in self.leaders]
+        elif self.leaders:
+            best = self.leaders[0]._asdict()
+            best["reward"] = next(iter(best["values"].values()))
+        facts = {"candidates_exact": self.left[1], "random": is_blind(self.bandit.space.schema)}
+        facts |= {"without_plate_shifts": self.results.has_plates}
+        found = {"best": best, "front": front, "progress": advice}
+        related = {"related": sum(map(len, self.results.related.values()))}
+        return {"rows": self.rows.to_dicts(), **self._counts(), **related, **facts, **found}
 
 
 def choose(
     candidates: Candidates,
-    results: History,
+    results: Results,
     *,
     batch: int | None,
-    minimize: bool,
-    bounds: Bounds | None,
+    same: Sequence[str],
+    bounds: Mapping[str, Bounds],
     tolerance: float | None,
     horizon: int | None,
     seed: int,
@@ -121,61 +171,66 @@ def choose(
         positive("--tolerance", tolerance, zero=True)
     if horizon is not None:
         whole_number("--horizon", horizon, 1, limits.ROUNDS)
-    space = candidates.space
-    failed, pending = results.without_reward()
-    taken = [*set(results.actions), *failed, *pending]
-    left, exact = candidates.left(taken)
-    size = _batch_size(batch, left, candidates.table.name)
+    actions = results.actions.tolist()
+    taken = candidates.used_up([*actions, *results.failed, *results.pending])
+    left = candidates.left(taken)
+    size = _batch_size(batch, left[0], candidates.table.name)
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
-    seed = whole_number("--seed", seed, 0) << 32 | len(taken)
-    bandit = Bandit(space, seed=seed, once=True, minimize=minimize, horizon=horizon, bounds=bounds)
-    if results.actions:
-        bandit.observe_many(space.decode(np.array(results.actions)), results.rewards)
-    unanswered = space.decode(np.array(failed + pending, np.int64))
-    for action in unanswered:
+    seed = whole_number("--seed", seed, 0) << 32 | len({*taken, *actions})
+    bandit = Bandit(
+        candidates.space, seed=seed, once=True, horizon=horizon, bounds=bounds or None,
+        **candidates.sought.arguments(),
+    )  # fmt: skip
+    for arguments in observations(candidates, results):
+        bandit.observe_many(**arguments)
+    for action in candidates.actions(np.setdiff1d(taken, actions).astype(np.int64)):
         bandit.fail(action)
     chosen: list[Any] = []
-    for start in range(0, size, _STEP):
-        chosen += bandit.choose_many(min(_STEP, size - start), among=candidates.among)
-        advance((len(chosen) - start) / size)
+    step = size if same else _STEP
+    for start in range(0, size, step):
+        count = min(step, size - start)
+        chosen += bandit.choose_many(count, among=candidates.among, same=same or None)
+        advance(count / size)
+    return Plate(candidates, results, bandit, chosen, left, bounds, tolerance, batch)
 
-    random, best = is_blind(space.schema), _best_tested(candidates, results, minimize)
-    informed = len(results.rewards) >= _RESULTS_TO_PREDICT and not random
 
-    @cache
-    def assess() -> tuple[dict[str, Any], Progress]:
-        # It looks ahead by no less than the plate asked for. Few results may be one plate.
-        count = len(results.rewards)
-        last = max(results.last_batch, batch or 0) or (count if count <= LARGEST_PLATE else 0)
-        ahead = default_batch(last, count)
-        lost = unanswered[: len(failed)] or None
-        progress = bandit.progress(tolerance, batch=ahead, among=candidates.among, exclude=lost)
-        guessed = candidates.label(progress.recommendation)
-        return best[0] if best and not informed else guessed, progress
-
-    predictions = [pl.lit(None, pl.Float64)] * len(PREDICTIONS)
-    if informed:
-        predicted = bandit.predict(chosen)["mean", "low", "high"]
-        # Four digits of the rewards' range: rewards near 1,000,000 may differ only in the units.
-        spread = np.ptp(results.rewards) or abs(results.rewards[0]) or 1
-        decimals = max(0, 3 - math.floor(math.log10(spread)))
-        predictions = [pl.lit(column.round(decimals)) for column in predicted]
-    rows = candidates.sheet(chosen).with_columns(
-        pl.lit(None, pl.String).alias(candidates.reward),
-        **dict(zip(PREDICTIONS, predictions, strict=True)),
-    )
-    counts = {"results": len(results.rewards), "failed": len(failed), "pending": len(pending)}
-    counts["candidates"] = left
-    return Plate(rows, counts, exact, candidates.reward, random, best, assess if best else None)
+def observations(candidates: Candidates, results: Results) -> list[dict[str, Any]]:
+    """The arguments of the calls to `observe_many` that learn these results."""
+    related = [(test, task) for task, tests in results.related.items() for test in tests]
+    everything, calls = [*related, *((test, None) for test in results.tests)], []
+    for is_stray in (True, False):
+        if not (part := [it for it in everything if (it[0].action < 0) == is_stray]):
+            continue
+        tests, tasks = zip(*part, strict=True)
+        read = {outcome: values_of(tests, outcome) for outcome in candidates.sought.outcomes}
+        censored = {outcome: sides for outcome, (_, sides) in read.items() if sides.any()}
+        plates = [test.plate if task is None else None for test, task in part]
+        calls.append(
+            {
+                "actions": candidates.actions(np.array([test.action for test in tests])),
+                "rewards": {outcome: values for outcome, (values, _) in read.items()},
+                "censored": censored or None,
+                "plates": plates if results.has_plates else None,
+                "tasks": [*tasks] if any(tasks) else None,
+            }
+        )
+    return calls
 
 
 def rewritten(candidates: Candidates, plate: Table) -> pl.DataFrame | None:
-    """An earlier plate's rows as the candidates spell them. None if its predictions are edited."""
-    mean, low, high = (read_numbers(plate, name, blanks=True) for name in PREDICTIONS)
-    if not (np.isnan([mean, low, high]).all() or ((low <= mean) & (mean <= high)).all()):
+    """An earlier plate's rows as the candidates spell them. None if it has been edited."""
+    outcomes = candidates.sought.outcomes
+    added = [*filter(plate.find, [CHANCE])]
+    for names in prediction_names(outcomes).values():
+        mean, low, high = (read_numbers(plate, name, blanks=True) for name in names)
+        if not (np.isnan([mean, low, high]).all() or ((low <= mean) & (mean <= high)).all()):
+            return None
+        added += names
+    rows, strays = candidates.match(plate)
+    if strays:
         return None
-    rows = candidates.sheet(candidates.space.decode(candidates.locate(plate)))
-    return rows.with_columns(plate.cells.select(candidates.reward, *PREDICTIONS))
+    sheet = candidates.sheet(candidates.actions(rows))
+    return sheet.with_columns(plate.cells.select(*outcomes, *added))
 
 
 def _batch_size(batch: int | None, left: int, table: str) -> int:
@@ -185,25 +240,9 @@ def _batch_size(batch: int | None, left: int, table: str) -> int:
     if left == 0:
         raise ExhaustedError(
             "no candidate is left: every eligible row has a result, has failed or is pending. "
-            f"Candidates are the rows of {table} whose reward is empty."
+            f"Candidates are the rows of {table} whose reward is empty, so a goal or limit must "
+            "name a column that is still to be measured."
         )
     if size > left:
         raise ExhaustedError(f"only {left:,} candidates are left. Ask for --batch {left}.")
     return size
-
-
-def _best_tested(
-    candidates: Candidates, results: History, minimize: bool
-) -> tuple[dict[str, Any], float] | None:
-    if not results.actions:
-        return None
-    tested, which = np.unique(results.actions, return_inverse=True)
-    means = np.bincount(which, results.rewards) / np.bincount(which)
-    at = int(means.argmin() if minimize else means.argmax())
-    return candidates.label(candidates.space.decode(tested[at : at + 1])[0]), float(means[at])
-
-
-def _words(cells: dict[str, Any]) -> str:
-    return listing(
-        (f"{name} = {'(empty)' if cell is None else cell}" for name, cell in cells.items()), 16
-    )

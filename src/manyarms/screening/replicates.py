@@ -7,8 +7,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from manyarms.errors import InputError
+from manyarms.features import molecules
+from manyarms.protocols import Codes
 from manyarms.tables.features import Features, checked_ids
-from manyarms.tables.table import Table
+from manyarms.tables.molecules import read_fingerprints
+from manyarms.tables.table import Table, as_text
 
 _SAMPLE_ROWS = 2000
 _TELLING_ROWS = 8
@@ -20,6 +23,25 @@ def row_keys(numbers: NDArray[np.floating], codes: NDArray[np.int32]) -> pl.Seri
     parts = [np.ascontiguousarray(part).view(np.uint8) for part in (numbers + 0, codes)]
     rows = np.hstack([part for part in parts if part.shape[1]])
     return pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary)
+
+
+def molecule_codes(read: Features, name: str, more: Table | None = None) -> Codes:
+    """A code for each molecule in a library's column, and then for each in that of `more`.
+
+    All spellings of a molecule share one. Only rows with equal fingerprints need RDKit for that.
+    """
+    assert read.sparse is not None
+    weights = np.random.default_rng(0).standard_normal((molecules.WIDTH, 2), np.float32)
+    chosen = np.vstack([weights * (each == name) for each in read.kinds.libraries])
+    texts, sums = [as_text(read.frame[name])], [read.sparse @ chosen]
+    if more is not None:
+        texts.append(as_text(more.cells[more.column(name)]))
+        sums.append(read_fingerprints(more, more.column(name)) @ weights)
+    text = pl.concat(texts).fill_null("").alias("text")
+    rows = pl.DataFrame({"text": text, "sums": np.vstack(sums).view(np.int64)[:, 0]})
+    alike = rows.filter(pl.col("text").n_unique().over("sums") > 1)["text"].unique().to_list()
+    names = text.replace(alike, molecules.canonical(alike)) if alike else text
+    return names.fill_null("").rank("dense").to_numpy().astype(np.int32)
 
 
 def without_rounding(numbers: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -44,26 +66,27 @@ def merge_replicates(
     table: Table, read: Features, id_name: str | None
 ) -> tuple[Features, NDArray[np.int64]]:
     """The distinct actions in order of appearance, and the action of each row."""
-    keys = table.cells[id_name] if id_name else row_keys(without_rounding(read.numbers), read.codes)
+    codes = np.column_stack(
+        [read.codes, *(molecule_codes(read, it) for it in read.kinds.libraries)]
+    )
+    by_id = id_name is not None and id_name not in read.kinds.libraries
+    keys = table.cells[id_name or ""] if by_id else row_keys(without_rounding(read.numbers), codes)
     is_first = keys.is_first_distinct().to_numpy()
     firsts = np.flatnonzero(is_first)
     distinct = table if len(firsts) == len(table) else table.take(firsts)
     ids = None if id_name is None else checked_ids(distinct, id_name)
-    read = replace(read, id_name=id_name, ids=ids)
     if distinct is table:
-        return read, firsts
+        return replace(read, id_name=id_name, ids=ids), firsts
     rows = keys.alias("key").to_frame().with_row_index("row")
     origins = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
     again = np.flatnonzero(~is_first)
-    for part in (without_rounding(read.numbers), read.codes):
+    for part in (without_rounding(read.numbers), codes):
         for row in again[(part[again] != part[origins[again]]).any(axis=1)]:
             raise InputError(
                 f"{table.place(row, id_name)}: the id {keys[int(row)]!r} is also that of row "
                 f"{table.line(origins[row])}, whose features differ. Give each its own id."
             )
-    merged = replace(
-        read, numbers=read.numbers[firsts], codes=read.codes[firsts], frame=read.frame[firsts]
-    )
+    merged = replace(read.take(firsts), id_name=id_name, ids=ids)
     return merged, (np.cumsum(is_first) - 1)[origins]
 
 

@@ -1,8 +1,9 @@
 """Reading files of results. `suggest` and campaigns both do it here."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -10,13 +11,24 @@ import polars as pl
 from manyarms.bandit.bounds import Bounds
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, Ints
-from manyarms.screening.copies import Marks, Result, comparable, mark_columns
+from manyarms.screening.cells import close
+from manyarms.screening.copies import (
+    Marks,
+    Result,
+    comparable,
+    mark_columns,
+    mark_name,
+    plate_label,
+)
 from manyarms.screening.extras import may_be_a_factor
-from manyarms.screening.matching import close
-from manyarms.tables import Rewards, Table, read_rewards_together
+from manyarms.tables import Rewards, Table, protein_signs, read_rewards_together
+from manyarms.tables.kinds import Kinds
 from manyarms.tables.numbers import MISSING, parse_numbers
 from manyarms.tables.scales import Scale
+from manyarms.tables.selection import some_values
 from manyarms.tables.table import as_text, folded, without_unit
+
+_PLATE_TITLE = re.compile(r"(?i)^(plate|day)(?![a-z])|^\d{4}-\d\d-\d\d$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,19 @@ class Home:
     """The columns that are learnt from."""
     ignore: Collection[str] = ()
     """Columns that are known to be no factors."""
+    has_protein: bool = False
+    """Whether results may give a variant in any form, under any name."""
+
+    @classmethod
+    def of(cls, name: str, frame: pl.DataFrame, features: Collection[str], kinds: Kinds) -> Self:
+        """Columns that describe a level are no factors, if results have them too."""
+        describing = [name for table in kinds.tables.values() for name in table.frame.columns]
+        return cls(name, frame, features, describing, bool(kinds.proteins))
+
+    @property
+    def fixed_marks(self) -> set[str]:
+        """Marks that belong to an action and not to a test, as a compound's storage plate does."""
+        return {mark_name(column.name) or "" for column in self.frame if not column.has_nulls()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +76,27 @@ class ResultFile:
         """The reward in each row of `table`. NaN is a failed test."""
         return self.rewards.values[self.filled]
 
+    @property
+    def censored(self) -> Ints:
+        """For each row of `table`, as in `Observations.censored`."""
+        return self.rewards.censored[self.filled]
+
+    def plates(self, home: Home) -> list[str | None]:
+        """The plate or day that each row of `table` names, or its sheet does.
+
+        A plate that every candidate has is where it is stored, and not where it was tested.
+        """
+        stored = home.fixed_marks
+        sheets = [""] * len(self.table) if self.table.sheets is None else self.table.sheets
+        return [
+            plate_label({name: cell for name, cell in marks.items() if name not in stored})
+            or (sheet if _PLATE_TITLE.search(sheet) else None)
+            for marks, sheet in zip(self.marks, sheets, strict=True)
+        ]
+
     def results(self, actions: Iterable[Any]) -> list[Result]:
         """The rows of `table`, given the action in each."""
-        values = map(comparable, self.values.tolist())
+        values = map(comparable, self.values.tolist(), self.censored.tolist())
         return [*map(Result, actions, values, self.marks, self.extras)]
 
 
@@ -81,6 +124,7 @@ def _read(whole: Table, rewards: Rewards, reward: str, home: Home) -> ResultFile
     marks = mark_columns(table, {*map(folded, home.features)})
     known = {_bare(name): name for name in (*home.features, *home.frame.columns)}
     skipped = {*map(_bare, (*home.ignore, *home.features))}
+    skipped |= {*map(_bare, _variant_columns(table))} if home.has_protein else set()
     extras: dict[str, str] = {}
     for column in table.cells.drop(reward, *marks):
         name, is_plain = column.name, not (column.dtype.is_nested() or column.dtype.is_object())
@@ -90,6 +134,12 @@ def _read(whole: Table, rewards: Rewards, reward: str, home: Home) -> ResultFile
             else:
                 extras[name] = folded(name)
     return ResultFile(whole, rewards, filled, table, _cells(table, marks), _cells(table, extras))
+
+
+def _variant_columns(table: Table) -> list[str]:
+    values = {it.name: some_values(it) for it in table.cells if it.dtype == pl.String}
+    whole = (name for name in values if protein_signs.is_named(name))
+    return [*whole, *protein_signs.site_columns(values, expected=True)]
 
 
 def _bare(name: str) -> str:

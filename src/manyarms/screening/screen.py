@@ -20,10 +20,11 @@ from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, folded, listing
 
 PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
-"""The columns that `suggest` adds."""
+"""The columns that `suggest` adds for a lone outcome."""
+CHANCE = "chance_within_limits"
 _TELLING_CANDIDATES = 5
 _UNFILLED = (*MISSING, *PENDING, *FAILED)
-_NUMBER = r"^[-+<>]?[\d.,]+([eE][-+]?\d+)?\s?%?$"
+_NUMBER = r"^([-+]|[<>≤≥]=? ?)?[\d.,]+([eE][-+]?\d+)?\s?%?$"
 _PLACEHOLDER = re.compile(
     r"(not |un)(yet )?(run|done|tested|measured)|tb[ac]|to ?do|planned|queued|waiting", re.I
 )
@@ -36,7 +37,7 @@ class Screen:
 
     table: Table
     reward: str
-    """The reward column's name as the table spells it."""
+    """The first outcome's name, as the table spells it."""
     typed: pl.DataFrame
     """The table's rows, with numbers as numbers."""
     features: Features
@@ -44,42 +45,73 @@ class Screen:
     actions: NDArray[np.int64]
     """The action of each row of the table."""
     rewards: Rewards
-    """The reward of each row of the table."""
+    """The reward of each row of the table: of several outcomes, the first that it has."""
+
+
+def prediction_names(outcomes: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """For each outcome, the plate's columns of its expected value and of an interval for that."""
+    if len(outcomes) == 1:
+        return {outcomes[0]: PREDICTIONS}
+    ends = ("", "_low", "_high")
+    return {name: tuple(f"predicted_{name}{end}" for end in ends) for name in outcomes}
+
+
+def added_columns(outcomes: Sequence[str]) -> list[str]:
+    """The columns that `suggest` may have added to a plate."""
+    own = (name for names in prediction_names(outcomes).values() for name in names)
+    return [*dict.fromkeys([*own, *PREDICTIONS, CHANCE])]
+
+
+def used_columns(read: Features) -> set[str]:
+    """The table's columns that are learnt from."""
+    proteins = (name for protein in read.kinds.proteins for name in protein.columns)
+    return {*read.category_names, *read.number_names, *read.kinds.libraries, *proteins}
+
+
+def smiles_columns(read: Features) -> list[str]:
+    """The table's columns that hold the molecules which are learnt from."""
+    own = [*read.kinds.libraries, *(table.molecule for table in read.kinds.tables.values())]
+    return [name for name in read.frame.columns if name in own]
 
 
 def read_screen(
     source: Any,
-    reward: str,
+    reward: str | Sequence[str],
     *,
     id: str | None = None,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
+    **columns: Any,
 ) -> Screen:
-    """Read a table whose rows with a reward are results, and whose other rows are candidates."""
-    table = _read(source, reward, id, *(features or ()))
+    """Read a table whose rows with a reward are results, and whose other rows are candidates.
+
+    `reward` names one outcome or several. `columns` are further arguments of `read_features`.
+    """
+    table = _read(source, reward, id, features)
     try:
-        reward = table.column(reward)
+        measured = table.columns(reward)
     except UnknownError as error:
         raise UnknownError(
             f"{error}. If nothing is tested yet, add it as an empty column."
         ) from None
-    if reward in table.columns([*(features or ()), *([id] if id else ())]):
-        raise InputError(f"{reward!r} is the reward, so it cannot be a feature or the id")
-    rewards = read_rewards(table, reward)
-    ignored = {reward, *table.columns(ignore)}
+    for name in {*measured} & {*table.columns([*(features or ()), *([id] if id else ())])}:
+        raise InputError(f"{name!r} is the reward, so it cannot be a feature or the id")
+    rewards = _any_outcome(table, measured)
+    ignored = {*measured, *table.columns(ignore)}
     id_name = table.column(id) if id else table.id_column
     if id is None and id_name in ignored:
         id_name = None
-    outcomes = {} if features else _outcomes(table, reward, rewards, ignored | {id_name or ""})
-    # Ids repeat in replicates, so they are set aside until those are merged.
-    ignored |= {*outcomes, *filter(None, [id_name])}
-    read = read_features(table, features=features, ignore=sorted(ignored))
-    id_name = id_name or read.id_name or _labels(table, read)
+    outcomes = {} if features else _outcomes(table, measured, rewards, ignored | {id_name or ""})
+    ignored |= {*outcomes}
+    read = read_features(
+        table, id=id, features=features, ignore=sorted(ignored), replicates=True, **columns
+    )
+    id_name = read.id_name or _labels(table, read)
     reasons = {name: why for name, why in {**read.left_out, **outcomes}.items() if name != id_name}
     if not features:
         read, redundant = without_redundant_numbers(read)
         reasons |= redundant
-    if id_name is None and not read.number_names and not read.category_names:
+    if id_name is None and not used_columns(read):
         raise InputError(
             f"no column of {table.name} tells its rows apart. Name the columns that do as "
             f"features or as the id. {' '.join(selection.describe(reasons))}".strip()
@@ -89,53 +121,82 @@ def read_screen(
     check_sheets(table, actions)
     notes = [
         *(note for note in read.notes if note not in selection.describe(read.left_out)),
-        _describe(merged),
+        describe_features(merged),
         *selection.describe(reasons),
     ]
     if len(merged) < len(table):
         notes.append(f"Replicates: {len(table):,} rows describe {len(merged):,} actions.")
     merged = replace(merged, notes=tuple(notes), left_out=reasons)
-    return Screen(table, reward, typed, merged, actions, rewards)
+    return Screen(table, measured[0], typed, merged, actions, rewards)
 
 
 def read_known(
     source: Any,
-    reward: str,
+    reward: str | Sequence[str],
     *,
     id: str | None = None,
     features: Sequence[str] | None = None,
-    ignore: Sequence[str] = (),
-) -> tuple[Features, NDArray[np.float64]]:
-    """Read a table of results as distinct actions, each with the mean of its rewards."""
-    table = _read(source, reward, id, *(features or ()))
-    known = read_rewards(table, reward).known
-    lacking = np.flatnonzero(~known)
+    **columns: Any,
+) -> tuple[Screen, NDArray[np.float64]]:
+    """Read a table of results as distinct actions, each with the mean of its rewards.
+
+    If `reward` is a list of outcomes, the means have a column for each.
+    """
+    table = _read(source, reward, id, features)
+    names = table.columns(reward)
+    read = [read_rewards(table, name, limits=True) for name in names]
+    known = np.all([each.known for each in read], axis=0)
+    lacking, notes = np.flatnonzero(~known), [*table.notes]
     if 2 * len(lacking) > len(table):
+        name = next(it for it, each in zip(names, read, strict=True) if not each.known[lacking[0]])
         raise InputError(
-            f"{table.place(lacking[0], table.column(reward))}: there is no reward here, nor in "
+            f"{table.place(lacking[0], name)}: there is no reward here, nor in "
             "most rows. Give a table whose rewards are known."
         )
     if len(lacking):
-        skipped = f"Skipped rows without a reward: {listing(map(table.line, lacking), 5)}."
-        table = replace(table.take(np.flatnonzero(known)), notes=(*table.notes, skipped))
-    screen = read_screen(table, reward, id=id, features=features, ignore=ignore)
-    totals = np.bincount(screen.actions, screen.rewards.values)
-    return screen.features, totals / np.bincount(screen.actions)
+        notes.append(f"Skipped rows without a reward: {listing(map(table.line, lacking), 5)}.")
+        table = table.take(np.flatnonzero(known))
+    if any(each.censored.any() for each in read):
+        notes.append("A result at a limit, such as <5, is replayed as that limit.")
+    table = replace(table, notes=tuple(notes))
+    screen = read_screen(table, reward, id=id, features=features, **columns)
+    totals = np.array([np.bincount(screen.actions, each.values[known]) for each in read])
+    means = totals / np.bincount(screen.actions)
+    return screen, means[0] if isinstance(reward, str) else means.T
 
 
-def _read(source: Any, *names: str | None) -> Table:
+def _read(
+    source: Any, reward: str | Sequence[str], id: str | None, features: Sequence[str] | None
+) -> Table:
+    names = [*([reward] if isinstance(reward, str) else reward), id, *(features or ())]
     return read_table(source, [name for name in names if name], numbers=True)
 
 
-def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) -> dict[str, str]:
+def _any_outcome(table: Table, names: Sequence[str]) -> Rewards:
+    """Each row's first outcome that has a value, and whether any has failed or been started."""
+    rewards, *others = (read_rewards(table, name, limits=True) for name in names)
+    for other in others:
+        rewards = rewards._replace(
+            values=np.where(rewards.known, rewards.values, other.values),
+            failed=rewards.failed | other.failed,
+            started=rewards.started | other.started,
+        )
+    return rewards
+
+
+def _outcomes(
+    table: Table, measured: Sequence[str], rewards: Rewards, ignored: set[str]
+) -> dict[str, str]:
     """Columns that are only known after a test, and so would give its result away."""
-    reasons = {}
+    reasons: dict[str, str] = {}
+    added = {*map(folded, added_columns(measured))}
     cells = table.cells.drop(ignored, strict=False)
-    for name in cells.columns:
-        if folded(name) in PREDICTIONS:
-            reasons[name] = "an earlier prediction"
-        elif re.fullmatch(re.escape(folded(reward)) + _ABOUT_REWARD, folded(name)):
-            reasons[name] = f"about {reward}"
+    for reward in measured:
+        about = re.compile(re.escape(folded(reward)) + _ABOUT_REWARD)
+        reasons |= {
+            name: f"about {reward}" for name in cells.columns if about.fullmatch(folded(name))
+        }
+    reasons |= {name: "an earlier prediction" for name in cells.columns if folded(name) in added}
     rows = np.flatnonzero(rewards.pending)
     if len(rows) == 0 or cells.width == 0:
         return reasons
@@ -151,7 +212,7 @@ def _outcomes(table: Table, reward: str, rewards: Rewards, ignored: set[str]) ->
             empty = cells[name].null_count() == len(cells)
             reasons.setdefault(name, "empty" if empty else "empty on most candidates")
     rest = cells.drop(reasons)
-    awaited = {c.name: why for c in rest if (why := _why_awaited(c, reward, rewards))}
+    awaited = {c.name: why for c in rest if (why := _why_awaited(c, measured[0], rewards))}
     # Without a factor such as `temp`, of which only `rt` is left to test, rows would merge.
     if awaited and not selection.would_merge(rest, awaited, rewards.pending):
         reasons |= awaited
@@ -197,15 +258,17 @@ def _labels(table: Table, read: Features) -> str | None:
     for name, why in read.left_out.items():
         if why == selection.LABEL and not table.cells[name].has_nulls():
             return name
-    if read.number_names or read.category_names:
+    if used_columns(read):
         return None
     plain = (table.cells[name] for name in read.left_out)
     return next((c.name for c in plain if c.drop_nulls().n_unique() == len(table)), None)
 
 
-def _describe(read: Features) -> str:
+def describe_features(read: Features) -> str:
+    """The note that says what is learnt from."""
     sized = zip(read.category_names, read.levels, strict=True)
-    used = [f"{name} ({len(levels):,} levels)" for name, levels in sized]
+    used = [f"{name} (molecules)" for name in read.kinds.libraries]
+    used += [f"{name} ({len(levels):,} levels)" for name, levels in sized]
     used += [f"{name} (numeric)" for name in read.number_names]
     ids = f" Ids: {read.id_name}." if read.id_name else ""
     return f"Features: {listing(used, 20) or 'none, so each row is learnt on its own'}.{ids}"

@@ -8,8 +8,8 @@ from manyarms.tables.table import loosely
 # Shorter names, such as K and Cs, differ by a letter without any slip.
 _TELLING_LENGTH = 3
 _SEPARATORS = re.compile(r"[\s_-]+")
-# The letter in `resin A` or `resinA`.
-_SERIES = re.compile(r"[\s_-][A-Za-z]$|(?<=[a-z])[A-Z]$")
+# Any number, and the letter in `resin A` or `resinA`.
+_SERIES = re.compile(r"\d+|[\s_-][A-Za-z]$|(?<=[a-z])[A-Z]$")
 
 
 def near_miss(name: str, known: Iterable[str]) -> str | None:
@@ -17,10 +17,10 @@ def near_miss(name: str, known: Iterable[str]) -> str | None:
 
     Names in a series are no slips for each other: `L12` and `L13`, or `resin A` and `resin B`.
     """
-    bare, stem = _bare(name), _SERIES.sub("#", name)
+    bare, stem = _bare(name), _stem(name)
     for other in known:
         theirs = _bare(other)
-        if bare == theirs or (_one_slip(bare, theirs) and stem != _SERIES.sub("#", other)):
+        if bare == theirs or (_one_slip(bare, theirs) and stem != _stem(other)):
             return other
     return None
 
@@ -29,8 +29,13 @@ def _bare(name: str) -> str:
     return _SEPARATORS.sub("", loosely(name))
 
 
+def _stem(name: str) -> str:
+    """What the names in a series share."""
+    return _bare(_SERIES.sub("#", name))
+
+
 def _one_slip(one: str, other: str) -> bool:
-    """Whether a character was added, changed or swapped with the next, and not among digits."""
+    """Whether a character was added, changed, or swapped with the next."""
     if abs(len(one) - len(other)) > 1 or max(len(one), len(other)) < _TELLING_LENGTH:
         return False
     for _ in ("start", "end"):
@@ -38,4 +43,4 @@ def _one_slip(one: str, other: str) -> bool:
         same = next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
         one, other = one[same:][::-1], other[same:][::-1]
     is_swap = len(one) == 2 and one == other[::-1]
-    return (is_swap or max(len(one), len(other)) == 1) and not (one + other).isdecimal()
+    return is_swap or max(len(one), len(other)) == 1

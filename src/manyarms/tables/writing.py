@@ -1,6 +1,8 @@
 """CSV that a spreadsheet cannot take for formulas, and that reads back as it was."""
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 
 import polars as pl
 
@@ -21,7 +23,9 @@ def unescaped(text: pl.Expr) -> pl.Expr:
     return text.str.replace(r"""^(?:'('*[-=+@\t\r])|="([^"]*)"$)""", "${1}${2}")
 
 
-def csv_text(frame: pl.DataFrame, separator: str = ",", *, decimal_comma: bool = False) -> str:
+def csv_text(
+    frame: pl.DataFrame, separator: str = ",", *, decimal_comma: bool = False, header: bool = True
+) -> str:
     """A frame as CSV. A column of lists is written as text."""
     columns = [
         pl.Series(column.name, [str(cell) for cell in column.to_list()], pl.String)
@@ -34,7 +38,7 @@ def csv_text(frame: pl.DataFrame, separator: str = ",", *, decimal_comma: bool =
     )
     names = pl.Series("name", frame.columns, pl.String).to_frame()
     safe.columns = names.select(escaped(pl.col("name"))).to_series().to_list()
-    return safe.write_csv(separator=separator, decimal_comma=decimal_comma)
+    return safe.write_csv(separator=separator, decimal_comma=decimal_comma, include_header=header)
 
 
 def write_csv(
@@ -45,7 +49,20 @@ def write_csv(
     decimal_comma: bool = False,
 ) -> None:
     """Write `csv_text` to a file, whole or not at all."""
-    text = csv_text(frame, separator, decimal_comma=decimal_comma)
     with replacing(path) as draft:
-        # Excel needs a byte-order mark to read anything but ASCII as UTF-8.
-        draft.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+        write_parts([frame], draft, separator, decimal_comma=decimal_comma)
+
+
+def write_parts(
+    parts: Iterable[pl.DataFrame], path: Path, separator: str, *, decimal_comma: bool
+) -> int:
+    """Write frames with the same columns as one table, and return its number of rows."""
+    count = 0
+    with path.open("wb") as file:
+        for part in parts:
+            is_first = not file.tell()
+            text = csv_text(part, separator, decimal_comma=decimal_comma, header=is_first)
+            # Excel needs a byte-order mark to read anything but ASCII as UTF-8.
+            file.write(text.encode("utf-8-sig" if is_first and not text.isascii() else "utf-8"))
+            count += len(part)
+    return count

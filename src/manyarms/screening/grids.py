@@ -1,0 +1,65 @@
+"""Candidates that are never listed: every combination of some factors' levels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.errors import InputError
+from manyarms.protocols import Ints
+from manyarms.screening.candidates import BLOCK, Candidates
+from manyarms.screening.factors import Factors
+from manyarms.screening.learnable import describe_useless
+from manyarms.screening.matching import Stray
+from manyarms.screening.results import Home
+from manyarms.screening.seeking import Sought
+from manyarms.screening.setup import Setup
+from manyarms.spaces.grid import Grid
+from manyarms.tables import Table
+
+
+class GridCandidates(Candidates):
+    """An action is a dict of each factor's level."""
+
+    def __init__(self, setup: Setup, sought: Sought, factors: Factors, where: str | None) -> None:
+        super().__init__(setup, sought, factors.table, factors.notes)
+        self._factors, self.molecule_columns = factors, factors.molecule_columns
+        # A range's step is settled by the conditions on it, so then they belong to the grid.
+        self.space: Grid = factors.grid(where if factors.has_ranges else None)
+        self.among = None if factors.has_ranges else where
+        if self.among is not None and self.space.count(where).number == 0:
+            raise InputError(f"no combination of {self.table.name} meets {where!r}")
+        self.notes += describe_useless(self.space.schema)
+        self.home = Home.of(self.table.name, pl.DataFrame(), factors.columns, factors.kinds)
+
+    def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
+        combinations, typed = self._factors.match(results)
+        rows = self.space.encode(combinations)
+        strays = {}
+        for row in np.flatnonzero(rows.index < 0).tolist():
+            meant = self.space.used_up(rows[row : row + 1], ())
+            cells = typed.row(row, named=True)
+            strays[row] = Stray(combinations[row], cells, int(meant.max(initial=-1)))
+        return rows.index.copy(), strays
+
+    def left(self, taken: list[int]) -> tuple[int, bool]:
+        return self.space.count(self.among, taken)
+
+    def cells(self, actions: list[Any]) -> pl.DataFrame:
+        return self._factors.cells(actions)
+
+    def columns(self, actions: list[Any]) -> pl.DataFrame:
+        return pl.DataFrame(actions, infer_schema_length=None)
+
+    def label(self, action: Any) -> dict[str, Any]:
+        row = super().label(action)
+        return {name: row[name] for name in self._factors.naming}
+
+    def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]] | None:
+        offered = self.space.offered()
+        if self.space.continuous or not offered.listable:
+            return None
+        index = offered.index
+        parts = np.split(index, range(BLOCK, len(index), BLOCK))
+        return ((part, self.cells(self.space.decode(part))) for part in parts)

@@ -1,0 +1,85 @@
+"""From the user's files and options to candidates, whichever kind they are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from manyarms.errors import InputError, UnknownError
+from manyarms.screening.candidates import Candidates, ListedCandidates
+from manyarms.screening.factors import of_variants, read_factors
+from manyarms.screening.grids import GridCandidates
+from manyarms.screening.screen import read_screen
+from manyarms.screening.seeking import column_for, seek, seek_in_table
+from manyarms.screening.setup import Setup
+from manyarms.tables import Table
+from manyarms.tables.spelling import near_miss
+
+
+def open_candidates(
+    path: Path | None, setup: Setup, results: Sequence[Table] = (), where: str | None = None
+) -> Candidates:
+    """A table's rows, or a grid's combinations. Without a `path`, the options give the grid.
+
+    `results` show which of the names in goals and in `setup.ignore` are theirs alone.
+    """
+    if setup.sites is not None and (path is not None or setup.levels or setup.parent is None):
+        raise InputError("--sites goes with --parent, in place of a table and of --levels")
+    if setup.mutations is not None and setup.sites is None:
+        raise InputError("--mutations goes with --parent and --sites")
+    if path is None and not setup.levels and setup.sites is None:
+        raise InputError(
+            "name the candidates: a table, files of levels with --levels NAME=FILE, or a protein "
+            "with --parent and --sites"
+        )
+    table = None if path is None else setup.read_candidates(path)
+    if table is None or setup.grid:
+        return _grid(table, setup, results, where)
+    table, related = (table, {}) if setup.task is None else setup.task.present_rows(table)
+    sought = seek_in_table(setup, table, results)
+    absent = [name for name in sought.outcomes if name not in table.cells.columns]
+    if absent:
+        empty = dict.fromkeys(absent, pl.lit(None, pl.String))
+        table = replace(table, cells=table.cells.with_columns(**empty))
+    screen = read_screen(
+        table, sought.outcomes, parent=setup.parent, **keywords(setup, table, results)
+    )
+    return ListedCandidates(setup, sought, screen, where, related)
+
+
+def keywords(setup: Setup, table: Table | None, results: Sequence[Table] = ()) -> dict[str, Any]:
+    """The arguments of `read_screen` and `read_factors` that say what the columns are."""
+
+    def has(name: str) -> bool:
+        return table is not None and column_for(table, name) is not None
+
+    ignore = [it for it in setup.ignore if has(it) or not any(r.find(it) for r in results)]
+    ignore += [setup.task.column] if setup.task and has(setup.task.column) else []
+    return {
+        "id": setup.id,
+        "features": setup.features or None,
+        "ignore": ignore,
+        "kinds": setup.kinds,
+        "levels": {name: setup.read(path) for name, path in setup.levels.items()},
+    }
+
+
+def _grid(
+    sheet: Table | None, setup: Setup, results: Sequence[Table], where: str | None
+) -> GridCandidates:
+    cells = pl.DataFrame() if sheet is None else sheet.cells
+    listed = [column.name for column in cells if column.count()]
+    names = dict.fromkeys([*cells.columns, *setup.levels])
+    sought = seek(setup, Table(pl.DataFrame(schema=[*names])), [*listed, *setup.levels])
+    if setup.parent is not None and setup.sites is not None:
+        factors = of_variants(setup.parent, setup.sites, setup.mutations)
+    else:
+        factors = read_factors(sheet, sought.outcomes, **keywords(setup, sheet, results))
+    for name in sought.outcomes:
+        if name not in names and (slip := near_miss(name, factors.levels)):
+            raise UnknownError(
+                f"a goal or limit names {name!r}, which could be a slip for {slip!r}"
+            )
+    return GridCandidates(setup, sought, factors, where)

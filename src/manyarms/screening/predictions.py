@@ -1,0 +1,105 @@
+"""What the model expects of rows, as columns beside the user's own."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.bandit.loop import Bandit
+from manyarms.protocols import Ints
+from manyarms.screening.candidates import Candidates
+from manyarms.screening.copies import SIGNS
+from manyarms.screening.gathering import Results, values_of
+from manyarms.screening.learnable import is_blind
+from manyarms.screening.screen import CHANCE, prediction_names
+from manyarms.screening.standing import Standing
+from manyarms.tables.table import as_text
+
+# With fewer results than this, the scale of the rewards is a guess, and so is any interval.
+_RESULTS_TO_PREDICT = 3
+_BEST_OF_A_GRID = 1000
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A bandit that has learnt these results."""
+
+    candidates: Candidates
+    results: Results
+    bandit: Bandit
+
+    def decimals(self, outcome: str) -> int | None:
+        """How many are shown of an outcome's predictions. None if nothing can be predicted."""
+        values = values_of(self.results.tests, outcome)[0]
+        values = values[~np.isnan(values)]
+        if len(values) < _RESULTS_TO_PREDICT or is_blind(self.bandit.space.schema):
+            return None
+        # Four digits of the rewards' range: rewards near 1,000,000 may differ only in the units.
+        return max(0, 3 - math.floor(math.log10(np.ptp(values) or abs(values[0]) or 1)))
+
+    def columns(self, actions: list[Any]) -> list[pl.Series]:
+        """Each outcome's expected value and interval, and the chance of meeting any limits."""
+        sought, columns = self.candidates.sought, list[pl.Series]()
+        blank = pl.repeat(None, len(actions), dtype=pl.Float64, eager=True)
+        decimals = {outcome: self.decimals(outcome) for outcome in sought.outcomes}
+        for outcome, names in prediction_names(sought.outcomes).items():
+            own = [blank] * len(names)
+            if (places := decimals[outcome]) is not None:
+                predicted = self.bandit.predict(actions, outcome=outcome)["mean", "low", "high"]
+                own = [column.round(places) for column in predicted]
+            columns += map(pl.Series.alias, own, names)
+        if sought.limits_outcomes:
+            chances = blank if None in decimals.values() else self.bandit.predict(actions)[CHANCE]
+            columns.append(chances.round(2).alias(CHANCE))
+        return columns
+
+    def every_row(self, chosen: list[Any]) -> Iterator[pl.DataFrame]:
+        """The candidates, tested or not, with their results and predictions, a part at a time.
+
+        Of a grid that cannot be listed, it gives the tested rows, those `chosen`, and the best.
+        """
+        candidates, space = self.candidates, self.bandit.space
+        measured = Standing.of(candidates, self.results, {}, {})
+        for numbers, cells in candidates.blocks() or [self._notable(measured.actions, chosen)]:
+            cells = candidates.shown(cells)
+            outcomes = [_measured(measured, name, numbers, cells) for name in measured.censored]
+            yield cells.with_columns(*outcomes, *self.columns(space.decode(numbers)))
+
+    def notes(self) -> list[str]:
+        """What `every_row` has left out."""
+        if self.candidates.blocks() is not None:
+            return []
+        return [
+            "The combinations are too many to list, so the predictions are for those tested, "
+            f"those on the plate, and up to {_BEST_OF_A_GRID:,} of the best."
+        ]
+
+    def _notable(self, tested: Ints, chosen: list[Any]) -> tuple[Ints, pl.DataFrame]:
+        space, among = self.bandit.space, self.candidates.among
+        best = (
+            self.bandit.best(_BEST_OF_A_GRID, among=among)["action"].to_list()
+            if len(tested)
+            else []
+        )
+        numbers = [*tested[tested >= 0].tolist(), *space.encode([*chosen, *best]).index.tolist()]
+        rows = np.array([*dict.fromkeys(numbers)], np.int64)
+        return rows, self.candidates.cells(space.decode(rows))
+
+
+def _measured(standing: Standing, outcome: str, numbers: Ints, cells: pl.DataFrame) -> pl.Series:
+    """An outcome's column as the table has it, with the mean of the results in other files."""
+    texts = {
+        action: f"{SIGNS[side]}{mean:.10g}"
+        for action, mean, side in zip(
+            standing.actions.tolist(),
+            standing.means[outcome],
+            standing.censored[outcome],
+            strict=True,
+        )
+        if not np.isnan(mean)
+    }
+    found = pl.Series(outcome, numbers).replace_strict(texts, default=None, return_dtype=pl.String)
+    return as_text(cells[outcome]).fill_null(found) if outcome in cells.columns else found
