@@ -28,6 +28,7 @@ app = App(
 _COMMANDS = {
     "suggest": "Print the next rows of a table to test.",
     "backtest": "Replay the search on a table whose every reward is known.",
+    "index": "Turn tables of any size into a library on disk.",
     "simulate": "Measure and certify regret on a generated problem.",
     "sweep": "Simulate over sizes, horizons and policies; stop and resume at will.",
     "reproduce": "Recompute the two papers' figures and counterexamples.",

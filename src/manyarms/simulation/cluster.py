@@ -6,13 +6,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from distributed import Client, WorkerPlugin, get_worker
+from distributed import WorkerPlugin, get_worker
 
-from manyarms.errors import InputError
 from manyarms.simulation.jobs import Job, Played, Workers, play_job
 from manyarms.simulation.problem import Problem
-
-_CONNECT_SECONDS = 10
 
 
 class _Problems(WorkerPlugin):  # type: ignore[misc]
@@ -38,14 +35,8 @@ class _Cluster(Workers):
 
 @contextmanager
 def cluster_workers(client: Any, problems: Sequence[Problem]) -> Iterator[Workers]:
-    """Workers behind a client, or behind a scheduler's address."""
+    """Workers behind a client."""
     with ExitStack() as stack:
-        if isinstance(address := client, str):
-            try:
-                client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise InputError(f"no Dask scheduler answers at {address!r}: {error}") from error
-            stack.callback(client.close)
         name = f"manyarms-{uuid.uuid4().hex}"
         client.register_plugin(_Problems(problems), name=name)
         stack.callback(client.unregister_worker_plugin, name)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from manyarms.errors import InputError
+from manyarms.executors import check_executor, dask_client
 from manyarms.simulation.jobs import Job, Played, Workers, play_job
 from manyarms.simulation.problem import Problem
 from manyarms.threads import thread_count
@@ -94,16 +95,9 @@ def hire(executor: Any, problems: Sequence[Problem]) -> Iterator[Workers]:
             yield threads
         elif isinstance(executor, futures.Executor):
             yield _Processes(executor, problems, stack.enter_context(tempfile.TemporaryDirectory()))
-        elif isinstance(executor, str) or hasattr(executor, "register_plugin"):
-            try:
-                from manyarms.simulation.cluster import cluster_workers
-            except ModuleNotFoundError as error:
-                raise InputError(
-                    "a cluster needs Dask: run pip install '.[dask]' in a clone of manyarms"
-                ) from error
-            yield stack.enter_context(cluster_workers(executor, problems))
         else:
-            raise InputError(
-                "executor must be a concurrent.futures.Executor, a Dask client or a scheduler's "
-                f"address, not {executor!r}"
-            )
+            check_executor(executor)
+            client = stack.enter_context(dask_client(executor))
+            from manyarms.simulation.cluster import cluster_workers
+
+            yield stack.enter_context(cluster_workers(client, problems))

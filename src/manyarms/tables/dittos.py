@@ -14,6 +14,7 @@ from manyarms.tables.table import Table, first
 
 _LEADING_COLUMNS = 30
 _MOST = 2 / 3
+FILLED = "are read as the value above them"
 
 
 def filled_down(table: Table, expect: Sequence[str]) -> Table:
@@ -33,7 +34,7 @@ def filled_down(table: Table, expect: Sequence[str]) -> Table:
         restarts, distinct = _repeats(keys, starts) if at < end else (False, False)
         if restarts and distinct:
             keys.append(column.forward_fill())
-            note = f"{table.name}: empty cells in {column.name} are read as the value above them."
+            note = f"{table.name}: empty cells in {column.name} {FILLED}."
             table = replace(
                 table, cells=table.cells.with_columns(keys[-1]), notes=(*table.notes, note)
             )

@@ -90,6 +90,7 @@ def read_features(
     levels: Mapping[str, Any] | None = None,
     parent: str | os.PathLike[str] | None = None,
     replicates: bool = False,
+    fingerprints: bool = True,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Features:
@@ -103,6 +104,7 @@ def read_features(
     column. `levels` gives a category a frame or file that describes its levels. `parent` is the
     sequence from which a protein's variants come, for later rows that are written as mutations.
     With `replicates`, ids may repeat, and many numbers that follow from a category describe it.
+    Without `fingerprints`, `sparse` has no rows.
     """
     wanted = [features] if isinstance(features, str) else list(features or ())
     expect = [name for name in (id, *wanted) if isinstance(name, str)]
@@ -171,7 +173,7 @@ def read_features(
         else:
             used.append(frame[name] if name in stated else _as_feature(table, frame[name]))
     read = _assemble(table, used, {}, None if replicates else id_name)
-    read = with_kinds(read, found.kinds, table)
+    read = with_kinds(read, found.kinds, table if fingerprints else table.take(np.arange(0)))
     if replicates and id_name:
         read = replace(read, id_name=id_name, ids=table.cells[id_name])
     notes += _spelling_notes(table, read, strict=table.untyped and features is None, stated=stated)
@@ -221,7 +223,7 @@ def read_like(source: Any, like: Features) -> Features:
     table = replace(table, cells=pl.DataFrame(given or table.cells))
     frame = pl.DataFrame(
         [
-            _as_type(table, name, dtype, strict=name == like.id_name or name in vector)
+            as_type(table, name, dtype, strict=name == like.id_name or name in vector)
             if found[name]
             else pl.Series(name, dtype=dtype).extend_constant(None, len(table))
             for name, dtype in schema.items()
@@ -286,7 +288,7 @@ def _floats(table: Table, name: str) -> pl.Series:
     return values
 
 
-def _as_type(table: Table, name: str, dtype: pl.DataType, *, strict: bool) -> pl.Series:
+def as_type(table: Table, name: str, dtype: pl.DataType, *, strict: bool) -> pl.Series:
     """A column in the type that earlier rows gave it."""
     column = table.cells[name]
     if column.dtype == dtype:
@@ -362,8 +364,8 @@ def _side_by_side(used: Sequence[pl.Series]) -> NDArray[np.floating[Any]]:
     return matrix
 
 
-def checked_ids(table: Table, name: str) -> pl.Series:
-    """A column of ids, none of them empty or repeated."""
+def filled_ids(table: Table, name: str) -> pl.Series:
+    """A column of ids, none of them empty."""
     ids = table.cells[name]
     if ids.dtype.is_nested() or ids.dtype == pl.Object:
         raise InputError(f"the ids in {name!r} must be text or numbers, not {ids.dtype}")
@@ -374,6 +376,12 @@ def checked_ids(table: Table, name: str) -> pl.Series:
     )
     if blank.any():
         raise InputError(f"{table.place(first(blank), name)}: the id is empty. Give each row one.")
+    return ids
+
+
+def checked_ids(table: Table, name: str) -> pl.Series:
+    """A column of ids, none of them empty or repeated."""
+    ids = filled_ids(table, name)
     if ids.n_unique() < len(ids):
         again = first(~ids.is_first_distinct())
         raise InputError(

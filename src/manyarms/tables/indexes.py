@@ -32,9 +32,12 @@ def with_index(table: Table, levels: Sequence[pl.Series]) -> Table:
 
 
 def parquet_index(
-    cells: pl.DataFrame, metadata: Mapping[str, str]
+    cells: pl.DataFrame, metadata: Mapping[str, str], first: int = 0, count: int | None = None
 ) -> tuple[pl.DataFrame, list[pl.Series]]:
-    """Part the columns from the index that pandas stored among them, or in the metadata."""
+    """Part the columns from the index that pandas stored among them, or in the metadata.
+
+    `cells` may be only the rows from `first`, of a file that has `count`.
+    """
     try:
         stored = list(json.loads(metadata["pandas"])["index_columns"])
     except (LookupError, TypeError, ValueError):
@@ -43,8 +46,8 @@ def parquet_index(
     for level in stored:
         if isinstance(level, dict):
             numbers = range(level["start"], level["stop"], level["step"])
-            if level["name"] is not None and len(numbers) == len(cells):
-                levels.append(pl.Series(str(level["name"]), numbers))
+            if level["name"] is not None and len(numbers) == (count or len(cells)):
+                levels.append(pl.Series(str(level["name"]), numbers[first : first + len(cells)]))
         elif level in cells.columns:
             levels.append(cells[level].alias("" if _UNNAMED_LEVEL.fullmatch(level) else level))
             cells = cells.drop(level)

@@ -19,8 +19,9 @@ from manyarms.tables.table import Table, check_size
 from manyarms.tables.workbook import read_workbook
 
 FILE_BYTES = 4_000_000_000
-_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
-_GZIP = b"\x1f\x8b"
+_INDEX_IT = "Make a library of it with `manyarms index`, or pass a frame instead."
+WORKBOOKS, PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1\x15"
+GZIP = b"\x1f\x8b"
 
 
 def read_table(
@@ -57,16 +58,16 @@ def _read_file(
 ) -> Table:
     name = str(path)
     try:
-        check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, "Pass a frame instead.")
+        check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, _INDEX_IT)
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     # The first bytes decide, since files are often saved under the wrong extension.
-    if data.startswith(_GZIP):
+    if data.startswith(GZIP):
         data = _unzipped(data, name)
-    if data.startswith((_ZIP, _OLD_EXCEL)):
+    if data.startswith(WORKBOOKS):
         return read_workbook(data, name, expect, sheet)
-    if not data.startswith(_PARQUET + b"\x15"):
+    if not data.startswith(PARQUET):
         return read_delimited(data, name, expect, numbers=numbers, encoding=encoding)
     try:
         lazy = pl.scan_parquet(io.BytesIO(data))
@@ -74,7 +75,11 @@ def _read_file(
         cells, index = parquet_index(lazy.collect(), pl.read_parquet_metadata(io.BytesIO(data)))
         return with_index(Table(cells, name), index)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{name} is a damaged Parquet file: {error}") from None
+        raise damaged(name, "Parquet", error) from None
+
+
+def damaged(name: str, kind: str, error: BaseException) -> InputError:
+    return InputError(f"{name} is a damaged {kind} file: {error}")
 
 
 def _unzipped(data: bytes, name: str) -> bytes:
@@ -82,10 +87,10 @@ def _unzipped(data: bytes, name: str) -> bytes:
         with gzip.open(io.BytesIO(data)) as packed:
             # Measured before it is kept, since a small file can unpack to any size.
             size = packed.seek(FILE_BYTES + 1)
-        check_limit(f"unpacked bytes in {name}", size, FILE_BYTES, "Pass a frame instead.")
+        check_limit(f"unpacked bytes in {name}", size, FILE_BYTES, _INDEX_IT)
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is a damaged gzip file: {error}") from None
+        raise damaged(name, "gzip", error) from None
 
 
 def _frame(source: Any) -> tuple[pl.DataFrame, list[pl.Series]]:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 from manyarms.checks import finite_array
 from manyarms.errors import ExhaustedError, InputError, UnsupportedError
 from manyarms.kernels.heap import EVERY_ROW
+from manyarms.library import Library, is_library
 from manyarms.protocols import (
     Bools,
     FeatureSource,
@@ -29,6 +31,7 @@ from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible
+from manyarms.spaces.catalogue.on_disk import LibraryStore, open_library
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
 from manyarms.spaces.catalogue.store import Store
@@ -63,13 +66,15 @@ class Catalogue(Space):
 
     Args:
         source: a K × d array or SciPy sparse matrix, a frame (pandas, Polars, Arrow), a CSV,
-            xlsx or Parquet path, or a list of names.
+            xlsx or Parquet path, a list of names, or a library that `manyarms index` made.
         id: the column that names the rows.
         features: the columns to learn from. The default is all but ids, running numbers, well
             positions and columns that repeat another; `notes` says which were left out.
         kinds: "molecule", "protein", "category" or "number" for a column, to overrule what is
             recognised.
         levels: for a category, a frame or file with descriptors or SMILES of its levels.
+        executor: who searches a library's shards: a `concurrent.futures.Executor`, a Dask client
+            or a scheduler's address. The default is this process's threads.
     """
 
     def __init__(
@@ -80,9 +85,17 @@ class Catalogue(Space):
         *,
         kinds: Mapping[str, str] | None = None,
         levels: Mapping[str, Any] | None = None,
+        executor: Any = None,
     ) -> None:
-        read = read_source(source, id=id, features=features, kinds=kinds, levels=levels)
-        self._store = Store(read, pandas_index(source))
+        self._store: Store
+        if isinstance(source, Library) or is_library(source):
+            library = open_library(source, id=id, features=features, kinds=kinds, levels=levels)
+            self._store = LibraryStore(library if executor is None else library.on(executor))
+        elif executor is not None:
+            raise InputError("executor is for a library on disk; make one with `manyarms index`")
+        else:
+            read = read_source(source, id=id, features=features, kinds=kinds, levels=levels)
+            self._store = Store(read, pandas_index(source))
         if not len(self._store):
             raise InputError("source has no rows; a catalogue needs at least one action")
         self._shared = ColdPacks(self._store.numbers)
@@ -104,8 +117,23 @@ class Catalogue(Space):
 
     @property
     def features(self) -> Features:
-        """The columns that it was made with."""
+        """The columns that it was made with. Those of a library have no rows."""
         return self._store.features
+
+    @property
+    def library(self) -> Library | None:
+        """Its rows, if they are on disk."""
+        return self._store.shards if isinstance(self._store, LibraryStore) else None
+
+    @property
+    def path(self) -> Path | None:
+        """Its library's."""
+        return None if self.library is None else self.library.path
+
+    @property
+    def digest(self) -> str | None:
+        """Its library's, which changes if any row does."""
+        return None if self.library is None else self.library.digest
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -165,8 +193,8 @@ class Catalogue(Space):
 
     def _found(self, more: Features) -> Rows:
         """Rows that were read from outside, with the row number of each known id."""
-        find = self._store.names.find
-        index = [-1] * len(more.numbers) if more.ids is None else [*map(find, more.ids.to_list())]
+        find = self._store.names.find_all
+        index = [-1] * len(more.numbers) if more.ids is None else find(more.ids.to_list())
         return Rows(more.numbers, more.codes, np.array(index, np.int64), more.sparse)
 
     def decode(self, found: Any) -> list[Any]:
@@ -206,6 +234,8 @@ class Catalogue(Space):
     @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         store = self._store
+        if store.shards is not None:
+            return super().locate(action)
         if type(action) is int and store.names.numbered and 0 <= action < store.names.count:
             return action, store.by_row[action]
         if (row := store.names.find(action)) >= 0:

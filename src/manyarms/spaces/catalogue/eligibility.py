@@ -9,7 +9,6 @@ from manyarms.errors import InputError, LimitError, ManyarmsError
 from manyarms.protocols import Bools, Ints, RowSet
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import as_mask
-from manyarms.tables.conditions import rows_where
 
 # Fewer than this share of the rows are quicker to search as a list than through a mask.
 _SPARSE = 1 / 128
@@ -18,9 +17,7 @@ _MASKS_KEPT = 8
 
 def _condition(store: Store, among: pl.Expr | str) -> pl.Series:
     try:
-        if isinstance(among, str):
-            return rows_where(among, store.table())
-        mask = store.table().with_columns(_=among)["_"]
+        mask = store.meeting(among)
     except (pl.exceptions.PolarsError, ManyarmsError) as error:
         kind = LimitError if isinstance(error, LimitError) else InputError
         raise kind(f"among: {str(error).splitlines()[0]}") from None

@@ -2,33 +2,56 @@
 
 import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-import polars as pl
 
 from manyarms.errors import InputError, UnknownError
 from manyarms.protocols import Ints
 from manyarms.spaces.catalogue.source import as_list
 
 
-class _FirstIds:
+class FirstIds(Protocol):
     """The ids that a catalogue was made with, which its copies share."""
 
-    def __init__(self, ids: pl.Series) -> None:
-        self.ids: list[Any] = ids.to_list()
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, row: int) -> Any: ...
+
+    def at(self, rows: list[int]) -> list[Any]: ...
+
+    def row(self, id: Any) -> int:
+        """-1 if it is not among them."""
+
+    def rows(self, ids: list[Any]) -> list[int]: ...
+
+
+class ListedIds(list[Any]):
+    """`FirstIds` in memory."""
 
     @cached_property
-    def rows(self) -> dict[Any, int]:
-        return dict(zip(self.ids, range(len(self.ids)), strict=True))
+    def _rows(self) -> dict[Any, int]:
+        return dict(zip(self, range(len(self)), strict=True))
+
+    def at(self, rows: list[int]) -> list[Any]:
+        return [self[row] for row in rows]
+
+    def row(self, id: Any) -> int:
+        try:
+            return self._rows.get(id, -1)
+        except TypeError:  # not hashable
+            return -1
+
+    def rows(self, ids: list[Any]) -> list[int]:
+        return [*map(self.row, ids)]
 
 
 class Names:
     """Ids, or the row numbers themselves where there are none."""
 
-    def __init__(self, ids: pl.Series | None, count: int) -> None:
+    def __init__(self, ids: FirstIds | None, count: int) -> None:
         self.count, self.numbered = count, ids is None
-        self._first = None if ids is None else _FirstIds(ids)
+        self._first = ids
         self.added: list[Any] = []
         self._added_rows: dict[Any, int] = {}
 
@@ -53,12 +76,14 @@ class Names:
     def action(self, row: int) -> Any:
         if self._first is None:
             return row
-        ids = self._first.ids
+        ids = self._first
         return ids[row] if row < len(ids) else self.added[row - len(ids)]
 
     def actions(self, rows: Ints) -> list[Any]:
         listed: list[int] = rows.tolist()
-        return listed if self._first is None else [*map(self.action, listed)]
+        if self._first is None:
+            return listed
+        return [*map(self.action, listed)] if self.added else self._first.at(listed)
 
     def find(self, action: Any) -> int:
         """The row of an action, or -1."""
@@ -69,9 +94,16 @@ class Names:
             known = whole and not isinstance(action, bool) and 0 <= action < self.count
             return int(action) if known else -1
         try:
-            return self._first.rows.get(action, self._added_rows.get(action, -1))
+            row = self._first.row(action)
+            return row if row >= 0 else self._added_rows.get(action, -1)
         except TypeError:  # not hashable
             return -1
+
+    def find_all(self, actions: list[Any]) -> list[int]:
+        """`find`, for many."""
+        if self._first is None or self.added:
+            return [*map(self.find, actions)]
+        return self._first.rows(actions)
 
     def row(self, action: Any) -> int:
         """The row of an action that must exist."""
@@ -98,4 +130,7 @@ class Names:
         if self._first is None and {*map(type, listed)} == {int}:  # noqa: SIM102
             if min(listed) >= 0 and max(listed) < self.count:
                 return np.array(listed, np.int64)
-        return np.array([*map(self.row, listed)], np.int64)
+        rows = self.find_all(listed)
+        if -1 in rows:
+            self.row(listed[rows.index(-1)])
+        return np.array(rows, np.int64)

@@ -17,8 +17,9 @@ from manyarms import limits
 from manyarms.features.shards import Shards, SparseShards
 from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows, RowSet, State
 from manyarms.protocols.data import sparse_from, sparse_state
-from manyarms.spaces.catalogue.names import Names
+from manyarms.spaces.catalogue.names import ListedIds, Names
 from manyarms.tables import Features
+from manyarms.tables.conditions import rows_where
 
 _MOST_CHUNKS = 512
 _MOST_VIEWS = 1024
@@ -69,7 +70,8 @@ class Store(FeatureSource):
         """The rows in the form that is searched, if they have sparse columns."""
         if features.sparse is not None:
             self.shards = SparseShards.of(self.numbers, self.codes, features.sparse)
-        self.names = Names(features.ids, len(features.numbers))
+        ids = None if features.ids is None else ListedIds(features.ids.to_list())
+        self.names = Names(ids, len(features.numbers))
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
         self._all: Rows | None = None
@@ -119,7 +121,7 @@ class Store(FeatureSource):
     def blocks(self) -> Iterator[Rows]:
         return iter((self.all_rows(),))
 
-    def sliced(self, which: slice) -> Rows:
+    def sliced(self, which: slice) -> FeatureSource:
         return self.all_rows()[which]
 
     def take(self, index: Ints) -> Rows:
@@ -150,6 +152,12 @@ class Store(FeatureSource):
         places = np.arange(len(self))
         places[[*self._changed]] = [*self._changed.values()]
         return self._frame[places]
+
+    def meeting(self, condition: pl.Expr | str) -> pl.Series:
+        """The value of a condition in each row."""
+        if isinstance(condition, str):
+            return rows_where(condition, self.table())
+        return self.table().with_columns(_=condition)["_"]
 
     def write(
         self, index: Ints, rows: Rows, frame: pl.DataFrame, new_ids: list[Any] | None
