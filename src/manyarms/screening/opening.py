@@ -14,6 +14,7 @@ from manyarms.screening.grids import GridCandidates
 from manyarms.screening.screen import read_screen
 from manyarms.screening.seeking import column_for, seek, seek_in_table
 from manyarms.screening.setup import Setup
+from manyarms.spaces.grid.ranges import Range
 from manyarms.tables import Table
 from manyarms.tables.spelling import near_miss
 
@@ -77,8 +78,14 @@ def _grid(
         factors = of_variants(setup.parent, setup.sites, setup.mutations)
     else:
         factors = read_factors(sheet, sought.outcomes, **keywords(setup, sheet, results))
+    # A goal needs numbers, so `score` is no slip for the reagent `core`.
+    amounts = [
+        name
+        for name, levels in factors.levels.items()
+        if isinstance(levels, Range) or not any(isinstance(level, str) for level in levels)
+    ]
     for name in sought.outcomes:
-        if name not in names and (slip := near_miss(name, factors.levels)):
+        if name not in names and (slip := near_miss(name, amounts)):
             raise UnknownError(
                 f"a goal or limit names {name!r}, which could be a slip for {slip!r}"
             )
