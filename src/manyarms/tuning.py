@@ -42,13 +42,14 @@ class Tuning:
     """Of a factor's log relevance. Factors are chosen because they matter."""
     column_sd: float = 1.4
     """Of a numeric column's log relevance. Columns are often there because they were to hand."""
-    context_line: float = 0.45
-    """The share of a context's effect that is linear. The rest is a Matérn term."""
-    context_length: float = 1.5
-    """As `length`. Contexts have more columns, and are learnt for each action apart."""
+    common_context: float = 0.25
+    """What a context does to all actions alike, beside what it does to each: it seldom matters."""
+    context_boost: float = 3.0
+    """For rewards of 0 or 1, times the likeliest variance of an action's own effect in a context.
+    Failures say that it is small until a few successes have been followed up."""
     rarity: float = 1.5
     """Rates p differ by about (p (1 − p)) to half this power: between log odds and the noise."""
-    least_noise: float = 0.08
+    least_noise: float = 0.06
     """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
     least_context: float = 0.05
     """The least share of its prior median that a context's variance keeps, so it can return."""
@@ -92,9 +93,9 @@ class Tuning:
     """What `effects_scale` becomes while exploring is eager, or if there is only a line."""
     dome: float = 1.5
     """A range is usually drawn around a good guess, so its edges are likely to be worse."""
-    context_scale: float = 0.45
+    context_scale: float = 0.15
     """New contexts explore by themselves."""
-    context_lift: float = 0.0
+    context_lift: float = 0.55
     """As `lift`, for an action in contexts unlike those that it has met."""
     usual_rounds: int = 1000
     """The least number of rounds that are taken to be left when no horizon is known."""

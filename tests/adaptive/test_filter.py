@@ -1,5 +1,7 @@
 """The regressions on the context, against dense Gaussian algebra."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,10 @@ def filtered(contexts, rewards, trials, variances):
     shared = SharedEffects.start(space.schema, None)
     features = ContextFeatures.linear(Scale.of(contexts.numbers), common_levels(contexts[:0]))
     priors = np.tile(variances, (3, KINDS + 1, 1))
-    table = Interactions.start(len(features.stretch), np.arange(len(variances)), priors)
+    groups = features.groups(
+        *np.split(np.arange(len(variances)), [len(features.scale)]), np.zeros(1, int)
+    )
+    table = Interactions.start(len(features.centre), groups, priors)
     model = Contextual(features, table, np.array([1, NOISE, 0, 0, 0]), variances, *[contexts] * 2)
     rows = space.encode(np.zeros((len(rewards), 1)))
     model.learn(Observations(rows, rewards, trials, contexts), shared)
@@ -45,6 +50,7 @@ def numeric(size, count=60):
 
 def check(table, features, rare, design, rewards, trials, variances):
     """That the table's moments in the given contexts are those of a regression on `design`."""
+    design = design[:, : len(variances)]  # any other features are 0
     covariance = np.linalg.inv(design.T * trials @ design / NOISE + np.diag(1 / variances))
     mean = covariance @ (design.T * trials @ rewards) / NOISE
     expected = design @ mean, np.vecdot(design @ covariance, design)
@@ -58,7 +64,7 @@ def test_filtering_one_regression_is_exact(size):
     table, features, rare = filtered(contexts, rewards, trials, variances)
     check(table, features, rare, features, rewards, trials, variances)
     unmet = kernels.moments(table.weights, CONSTANT + (ITEM << KIND_SHIFT), features, rare, *PLAIN)
-    np.testing.assert_allclose(unmet[:, :, 0], [0 * rewards, features**2 @ variances])
+    np.testing.assert_allclose(unmet[:, :, 0], [0 * rewards, features[:, :size] ** 2 @ variances])
 
 
 @sizes
@@ -110,6 +116,30 @@ def test_the_likeliest_prior_is_near_the_true_one():
     for _ in range(5):
         table = table.with_prior(table.likelier_prior())
     assert table.priors[0, 0, 0] == pytest.approx(1, abs=4 * (2 / 500) ** 0.5)
+
+
+def test_a_larger_prior_does_not_overshoot_where_weights_act_alike(monkeypatch):
+    monkeypatch.setattr(interactions, "_WIDTH_BUDGET", 0)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 1))
+    contexts = Contexts(x + 0.01 * rng.normal(size=(400, 40)), np.empty((400, 0), np.int32))
+    table, features, rare = filtered(contexts, x[:, 0], np.ones(400), np.full(40, 2e-5))
+    met = np.zeros((400, 1), np.int64), np.ones((400, 1)), features, rare
+
+    def slope(table):
+        return kernels.effects(table.weights, *met)[0] @ x[:, 0] / (x**2).sum()
+
+    assert 0.3 < slope(table) < 0.7
+    assert slope(copy.deepcopy(table).with_prior(12 * table.priors[0])) > 3  # with no damping
+    assert 0.8 < slope(table.with_prior(12 * table.priors[0], met=met)) < 1.3
+
+
+def test_more_noise_than_expected_is_not_taken_for_effects():
+    rng, levels = np.random.default_rng(0), np.arange(6000, dtype=np.int32) % 2000
+    contexts, rewards = Contexts(np.empty((6000, 0)), levels[:, None]), rng.normal(size=6000)
+    table = filtered(contexts, (3 * NOISE) ** 0.5 * rewards, np.ones(6000), np.array([0.004]))[0]
+    # The levels' means alone would suggest a variance of 2 × NOISE ÷ 3.
+    assert table.likelier_prior()[0, 0] < 0.03
 
 
 def test_full_tables_stay_within_their_budgets_and_keep_frequent_users(monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 import zlib
 from dataclasses import replace
 from typing import Any
@@ -44,6 +45,7 @@ class ContextCoder:
         self._whole = self.length == keys.length and len(self.levels) == len(places)
         in_order = [*self.levels] == [*places] and (np.diff(self._columns) > 0).all()
         self._as_read = self._whole and in_order and not self.empty
+        self._format = f"{len(places)}i"
 
     @classmethod
     def shaped_like(cls, name: str, given: Any, slots: bool) -> "ContextCoder":
@@ -97,13 +99,14 @@ class ContextCoder:
         numbers, texts = read
         if not texts:
             return numbers, _NO_CODES, []
-        codes: list[Any] = [*map(dict.get, self.levels.values(), texts)]
-        if None in codes:
-            for at, known in self._places:
-                codes[at] = self._unlisted(known, at, texts[at], None)
-            if observed and -1 in codes:
+        try:
+            codes = struct.pack(self._format, *map(dict.get, self.levels.values(), texts))
+        except struct.error:
+            found = [self._unlisted(known, at, texts[at], None) for at, known in self._places]
+            if observed and -1 in found:
                 return None
-        return numbers, np.array([codes], _CODE), [texts]
+            codes = struct.pack(self._format, *found)
+        return numbers, np.ndarray((1, len(texts)), _CODE, bytearray(codes)), [texts]
 
     def read(
         self, name: str, given: Any, count: int, slots: list[int] | None, stored: bool = False

@@ -11,7 +11,8 @@ from manyarms.features.scale import Scale
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index
 from manyarms.kernels.compiler import plain
-from manyarms.protocols import Contexts, Floats, Ints
+from manyarms.kernels.simd import LANES, padded
+from manyarms.protocols import Bools, Contexts, Floats, Ints
 from manyarms.tuning import TUNING
 
 _COMMON_LEVELS = 128  # each widens every regression, so only so many get a feature
@@ -34,17 +35,21 @@ def distinct_contexts(contexts: Contexts, category_names: Sequence[str]) -> tupl
     return Contexts(contexts.numbers[first], codes[first]), context_of
 
 
+def _has_few_levels(contexts: Contexts) -> Bools:
+    changes = np.count_nonzero(np.diff(np.sort(contexts.codes, axis=0), axis=0), axis=0)
+    return np.asarray(changes < _FEW_LEVELS)
+
+
 def common_levels(contexts: Contexts) -> Ints:
     """An index of the levels that get a feature. The others are rare, and get sparse weights."""
-    keys, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for column, codes in enumerate(contexts.codes.T):
-        levels, count = np.unique(codes, return_counts=True)
-        often = (count > max(1, len(codes) / _COMMON_LEVELS)) | (len(levels) <= _FEW_LEVELS)
-        kept = often & (levels >= 0)
-        keys.append((column << 32) + levels[kept].astype(np.int64))
-        counts.append(count[kept])
-    commonest = np.sort(np.argsort(-np.concatenate(counts), kind="stable")[:_COMMON_LEVELS])
-    return new_index(np.concatenate(keys)[commonest], 2 * len(commonest))
+    columns = np.arange(contexts.codes.shape[1]) << 32
+    keys, counts = np.unique(columns + contexts.codes.astype(np.uint32), return_counts=True)
+    often = (counts > max(1, len(contexts) / _COMMON_LEVELS)) | _has_few_levels(contexts)[
+        keys >> 32
+    ]
+    kept = often & (keys.astype(np.int32) >= 0)
+    commonest = np.sort(np.argsort(-counts[kept], kind="stable")[:_COMMON_LEVELS])
+    return new_index(keys[kept][commonest], 2 * len(commonest))
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,10 @@ class ContextFeatures:
     knots: Floats
     """coordinates × knots, in length scales."""
     projection: Floats
-    """knots × bumps. The bumps are the principal components of the Matérn term (Nyström)."""
+    """bumps × knots. The bumps are the principal components of the Matérn term (Nyström).
+
+    The last few may be 0, to make as many features as kernels need.
+    """
     centre: Floats
     """Subtracted from the features, so that an action's own effect is that in a typical context."""
 
@@ -66,9 +74,8 @@ class ContextFeatures:
     def linear(cls, scale: Scale, levels: Ints) -> "ContextFeatures":
         """With no bumps."""
         width = len(scale) + key_count(levels)
-        return cls(
-            scale, levels, np.ones(width), np.empty((width, 0)), np.empty((0, 0)), np.zeros(width)
-        )
+        bumps = np.empty((width, 0)), np.empty((padded(width) - width, 0))
+        return cls(scale, levels, np.ones(width), *bumps, np.zeros(padded(width)))
 
     def with_bumps(
         self, stretch: Floats, sample: Contexts, reference: Contexts, most: int
@@ -79,9 +86,12 @@ class ContextFeatures:
         correlation = matern(knots, knots)
         correlation -= correlation.mean(axis=0)
         strengths, directions = np.linalg.eigh(correlation - correlation.mean(axis=1)[:, None])
+        first = len(stretch) + 1
+        most = padded(first + most) - first
         kept = np.flatnonzero(strengths > _LEAST_BUMP * len(knots))[::-1][:most]
-        projection = np.pad(directions[:, kept] / np.sqrt(strengths[kept]), ((0, 0), (1, 0)))
-        terms = stretch, plain(knots.T), plain(projection), np.zeros(len(stretch) + 1 + len(kept))
+        projection = np.zeros((padded(first + len(kept)) - len(stretch), len(knots)))
+        projection[1 : 1 + len(kept)] = (directions[:, kept] / np.sqrt(strengths[kept])).T
+        terms = stretch, plain(knots.T), projection, np.zeros(len(stretch) + len(projection))
         features = ContextFeatures(self.scale, self.levels, *terms)
         centre = features.encode(reference)[0].mean(axis=0)
         # The first bump is flat. Without it, effects in some contexts would fix those in the rest.
@@ -96,8 +106,10 @@ class ContextFeatures:
 
     @cached_property
     def encoder(self) -> kernels.Encoder:
-        terms = self.levels, self.stretch, self.knots, self.projection, self.centre
-        return kernels.Encoder(self.scale.units, self.scale.ranks, *terms)
+        bumps = self.knots, np.square(self.knots).sum(axis=0), self.projection, self.centre
+        return kernels.Encoder(
+            self.scale.units, self.scale.ranks, self.levels, self.stretch, *bumps
+        )
 
     def _encoded(self, contexts: Contexts) -> tuple[Floats, Ints, Floats]:
         numbers, codes = plain(contexts.numbers, np.float64), plain(contexts.codes, np.int32)
@@ -123,7 +135,7 @@ class ContextFeatures:
         """The group of each feature and then of each category, given those of the columns."""
         columns = np.append(numbers, categories)
         return np.concatenate(
-            [columns[self.sources], bumps.repeat(self.projection.shape[1]), categories]
+            [columns[self.sources], bumps.repeat(len(self.projection)), categories]
         )
 
     def renewed(self, recent: Contexts, sample: Contexts, reference: Contexts) -> "ContextFeatures":
@@ -133,18 +145,19 @@ class ContextFeatures:
         """
         known, levels = self.levels[KEYS, : key_count(self.levels)], common_levels(recent)
         fresh, dim = np.setdiff1d(levels[KEYS, : key_count(levels)], known), len(self.scale)
-        few = np.array([len(np.unique(codes)) <= _FEW_LEVELS for codes in recent.codes.T], np.bool_)
         strays = (self.encode(recent)[1] >= 0).mean(axis=0) > _STRAY_SHARE
-        fresh = fresh[(few & strays)[fresh >> 32]][: 2 * _COMMON_LEVELS - len(known)]
+        fresh = fresh[(_has_few_levels(recent) & strays)[fresh >> 32]][
+            : 2 * _COMMON_LEVELS - len(known)
+        ]
         more = recent.numbers.shape[1] - dim
         if not len(fresh) and not more and (self.scale.cuts(recent.numbers) <= _STRAY_SHARE).all():
             return self
         keys, columns = np.append(known, fresh), recent.numbers.shape[1] + recent.codes.shape[1]
-        usual = 1 / TUNING.context_length / columns**0.5
+        usual = 1 / TUNING.length / columns**0.5
         stretch = np.concatenate(
             [self.stretch[:dim], [usual] * more, self.stretch[dim:], [usual] * len(fresh)]
         )
         linear = ContextFeatures.linear(Scale.of(sample.numbers), new_index(keys, 2 * len(keys)))
         return linear.with_bumps(
-            stretch, sample, reference, max(self.projection.shape[1], _FEW_LEVELS)
+            stretch, sample, reference, max(len(self.projection) - LANES, _FEW_LEVELS)
         )

@@ -1,7 +1,9 @@
 """For each feature of an action, a Gaussian regression on the features of the context.
 
 The regressions are treated as independent, and learn by assumed density filtering (Opper, 1998).
-See `manyarms.models.adaptive.interactions` for the arrays.
+See `manyarms.models.adaptive.interactions` for the arrays. The number of features and a
+covariance's width are multiples of `LANES`, and only the blocks of `LANES` × `LANES` on or below a
+covariance's diagonal are kept up to date.
 """
 
 import math
@@ -14,14 +16,15 @@ from manyarms.kernels.adaptive.index import combine, find, insert
 from manyarms.kernels.adaptive.numbers import correlate, interpolate, position, standard
 from manyarms.kernels.adaptive.pool import Entries
 from manyarms.kernels.compiler import inner, kernel
-from manyarms.kernels.simd import LANES, dot, load, plus, splat, times, total
+from manyarms.kernels.simd import LANES, dot, load, minus, plus, splat, store, times, total
 from manyarms.protocols import Codes, Floats, Ints
 
 CONSTANT, NUMBER, LEVEL, ITEM, KINDS = range(5)
 """The kinds of action feature. A feature's key is its kind << `KIND_SHIFT`, plus its number."""
 KIND_SHIFT = 56
-RESULTS, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(6)
-"""The columns of a sparse weight."""
+PRECISION, SURPRISE, MEAN, VARIANCE, VISITS, GROUP, SPARSE_COLUMNS = range(7)
+"""The columns of a sparse weight. The first two are also those of `Weights.results`: the sums over
+results of φ²/T, and of that times miss²/T, for a feature φ and a miss of variance T."""
 UNIT, NOISE, SQUARES, COUNT, RATIO = range(5)
 """The places in `learn`'s `scales`."""
 _VISITS_TO_MATTER = 2  # a level that is met only once costs one weight, and not one a feature
@@ -49,6 +52,8 @@ class Encoder(NamedTuple):
     levels: Ints
     stretch: Floats
     knots: Floats
+    lengths: Floats
+    """The knots' squared lengths."""
     projection: Floats
     centre: Floats
 
@@ -59,7 +64,7 @@ def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Int
 
     A level's key is its column << 32, plus its code.
     """
-    units, ranks, levels, stretch, knots, projection, centre = encoder
+    units, ranks, levels, stretch, knots, lengths, projection, centre = encoder
     count, dim, width = len(codes), units.shape[1], len(stretch)
     features, places = np.zeros((count, len(centre))), np.zeros((count, width))
     rare, near = np.empty(codes.shape, np.int64), np.empty(knots.shape[1])
@@ -75,16 +80,16 @@ def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Int
             if slot >= 0:
                 own[dim + slot], places[row, dim + slot] = 1.0, stretch[dim + slot]
         for knot in range(len(near)):
-            near[knot] = 0.0
+            near[knot] = lengths[knot]
         for column in range(width):
             place, line = places[row, column], knots[column]
-            for knot in range(len(near)):
-                near[knot] += (line[knot] - place) * (line[knot] - place)
-        correlate(near)
+            for knot in range(len(near) if place else 0):
+                near[knot] += place * (place - 2 * line[knot])
         for knot in range(len(near)):
-            share, line = near[knot], projection[knot]
-            for bump in range(len(bumps)):
-                bumps[bump] += share * line[bump]
+            near[knot] = abs(near[knot])
+        correlate(near)
+        for bump in range(len(projection)):
+            bumps[bump] = dot(near, 0, projection, bump)
         for feature in range(len(own)):
             own[feature] -= centre[feature]
     return features, rare, places
@@ -102,32 +107,33 @@ def _project(
     weights: Weights, slot: int, contexts: Floats, row: int, reach: Floats, place: int
 ) -> tuple[float, float]:
     """One regression's mean and variance in a context. `reach[place]` gets Σ · the context."""
-    width, context = weights.covariance.shape[1], contexts[row]
     own, spreads, block = reach[place], weights.variance[slot], weights.covariance[slot]
-    for feature in range(width):
-        own[feature] = dot(block, feature, contexts, row)
-    rest, tail, spread = own[width:], context[width:], spreads[width:]
-    for feature in range(len(rest)):
-        rest[feature] = spread[feature] * tail[feature]
+    for feature in range(len(own)):
+        own[feature] = spreads[feature] * contexts[row, feature] * (feature >= len(block))
+    for feature in range(len(block)):
+        last, value = feature - feature % LANES, splat(contexts[row, feature])
+        lanes = times(load(block, feature, last), load(contexts, row, last))
+        for first in range(0, last, LANES):
+            part = load(block, feature, first)
+            lanes = plus(lanes, times(part, load(contexts, row, first)))
+            store(own, 0, first, plus(load(own, 0, first), times(value, part)))
+        own[feature] += total(lanes)
     return dot(contexts, row, weights.mean, slot), max(dot(contexts, row, reach, place), 0.0)
 
 
 @inner
 def _variance(weights: Weights, slot: int, contexts: Floats, row: int, squares: Floats) -> float:
-    """`_project`'s variance, from half of the covariance. `squares` is the context's."""
-    variance, block = dot(squares, 0, weights.variance, slot), weights.covariance[slot]
-    if len(block) > LANES:
-        for first in range(0, len(block) - LANES, LANES):
-            lanes = splat(0.0)
-            for feature in range(first + LANES, len(block)):
-                lanes = plus(
-                    lanes, times(splat(contexts[row, feature]), load(block, feature, first))
-                )
-            variance += 2 * total(times(lanes, load(contexts, row, first)))
+    """`_project`'s variance alone. `squares` is the context's."""
+    block, whole = weights.covariance[slot], splat(0.0)
     for feature in range(len(block)):
-        for other in range(feature - feature % LANES, feature):
-            variance += 2 * block[feature, other] * contexts[row, feature] * contexts[row, other]
-    return max(variance, 0.0)
+        last, lanes = feature - feature % LANES, splat(0.0)
+        for first in range(0, last, LANES):
+            lanes = plus(lanes, times(load(block, feature, first), load(contexts, row, first)))
+        own = times(load(block, feature, last), load(contexts, row, last))
+        whole = plus(whole, times(splat(contexts[row, feature]), plus(own, plus(lanes, lanes))))
+    for first in range(len(block), contexts.shape[1], LANES):
+        whole = plus(whole, times(load(weights.variance, slot, first), load(squares, 0, first)))
+    return max(float(total(whole)), 0.0)
 
 
 @inner
@@ -184,6 +190,30 @@ def moments(
     return out
 
 
+@kernel
+def effects(
+    weights: Weights, feature_keys: Ints, feature_values: Floats, contexts: Floats, rare: Ints
+) -> Floats:
+    """2 × results: the context's mean effect, and the sum of the squares of its parts.
+
+    A part is what the filter takes to be independent of the others. Arguments are as for `learn`.
+    """
+    out, width = np.zeros((2, len(contexts))), weights.covariance.shape[1]
+    for row in range(len(contexts)):
+        for place, key in enumerate(feature_keys[row]):
+            slot, value, part = find(weights.features, key), feature_values[row, place], 0.0
+            for feature in range(contexts.shape[1] if slot >= 0 else 0):
+                part += value * weights.mean[slot, feature] * contexts[row, feature]
+                if feature + 1 >= width:
+                    out[0, row], out[1, row], part = out[0, row] + part, out[1, row] + part**2, 0.0
+            for level in rare[row]:
+                cell = find(weights.cells, combine(level, key)) if level >= 0 else -1
+                if cell >= 0:
+                    part = value * weights.sparse[cell, MEAN]
+                    out[0, row], out[1, row] = out[0, row] + part, out[1, row] + part**2
+    return out
+
+
 @inner
 def _regression(weights: Weights, key: int) -> int:
     """A feature's slot, opened at the prior if need be. -1 if there is no space."""
@@ -218,9 +248,10 @@ def _absorb(weights: Weights, slot: int, reach: Floats, step: float, shrink: flo
         mean[feature] += step * reach[feature]
         variance[feature] -= shrink * reach[feature] * reach[feature]
     for feature in range(len(block)):
-        line, amount = block[feature], shrink * reach[feature]
-        for other in range(len(line)):
-            line[other] -= amount * reach[other]
+        amount = splat(shrink * reach[feature])
+        for first in range(0, feature + 1, LANES):
+            change = times(amount, load(reach, 0, first))
+            store(block, feature, first, minus(load(block, feature, first), change))
 
 
 @kernel
@@ -288,10 +319,12 @@ def learn(
             step, shrink = values[place] * miss / doubted, values[place] ** 2 / doubted
             if slots[place] >= 0:
                 _absorb(weights, slots[place], reach[place], step, shrink)
-                weights.results[slots[place]] += 1
+                weights.results[slots[place], PRECISION] += shrink
+                weights.results[slots[place], SURPRISE] += step * step
             for cell in cells[:, place]:
                 if cell >= 0:
                     doubt = weights.sparse[cell, VARIANCE]
-                    weights.sparse[cell, RESULTS] += 1
+                    weights.sparse[cell, PRECISION] += shrink
+                    weights.sparse[cell, SURPRISE] += step * step
                     weights.sparse[cell, MEAN] += step * doubt
                     weights.sparse[cell, VARIANCE] -= shrink * doubt * doubt

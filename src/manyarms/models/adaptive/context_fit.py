@@ -7,7 +7,7 @@ import numpy as np
 
 from manyarms.features.actions import keys_of
 from manyarms.features.contexts import ContextFeatures
-from manyarms.kernels.adaptive.contexts import KINDS, NUMBER
+from manyarms.kernels.adaptive.contexts import CONSTANT, KINDS, NUMBER
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive import evidence
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
@@ -86,10 +86,11 @@ class JointFit:
         self._same = (keys[:, None] == keys) * float(columns.size > 0)
         values = columns.scale.polynomial(rows.numbers)[:, 1:]
         agreeing = sum((codes[:, None] == codes for codes in rows.codes.T), 0 * self._same)
-        self._kinds = np.ones_like(shared), values @ values.T, agreeing, self._same
         self._sizes = np.array(
             [1, columns.scale.variances.sum(), rows.codes.shape[1], columns.size > 0]
         )
+        kinds = np.ones_like(shared), values @ values.T, agreeing, self._same
+        self._kinds = np.array([kinds[kind] for kind in np.flatnonzero(self._sizes)])
 
     def _variances(self, logs: Floats) -> ContextVariances:
         variances = np.exp(logs)
@@ -103,22 +104,20 @@ class JointFit:
             np.sqrt(variances[_STRETCH] * relevance[self._sources] / self._spreads[1]),
         )
 
-    def _others(self, logs: Floats) -> list[Floats]:
-        noise, shared, own = np.exp(logs[:_KIND])
-        return [noise / self._trials, shared * self._shared, own * self._same]
-
     def _covariance(self, found: ContextVariances, contexts: Floats, actions: Floats) -> Floats:
-        _, shared, own = self._others(found.logs)
-        covariance: Floats = 1 + shared + own + actions * contexts
+        shared, own = np.exp(found.logs[[_SHARED, _OWN]])
+        covariance: Floats = actions * contexts + 1
+        covariance += shared * self._shared
+        covariance += own * self._same
         covariance.flat[:: len(covariance) + 1] += found.noise / self._trials
         return covariance
 
-    def _actions(self, found: ContextVariances) -> list[Floats]:
-        return [variance * kind for variance, kind in zip(found.kinds, self._kinds, strict=True)]
+    def _actions(self, found: ContextVariances) -> Floats:
+        return np.tensordot(found.kinds[self._sizes > 0], self._kinds, 1)
 
     def _marginal(self, logs: Floats) -> Covariance:
         found = self._variances(logs)
-        actions = np.sum(kinds := self._actions(found), axis=0)
+        actions = self._actions(found)
         line = found.columns[self._sources]
         smooth = Smooth(self._line, line, self._positions * found.stretch, found.curve)
         contexts, smooth_slopes = smooth.covariance(actions)
@@ -128,10 +127,14 @@ class JointFit:
         chain[3 + np.tile(self._sources, 2), np.delete(np.arange(2 * width + 1), width)] = 1
 
         def slopes(inverse: Floats, solved: Floats) -> Slopes:
-            terms = [*self._others(logs), *(kind * contexts for kind in kinds)]
+            terms = 1 / self._trials, self._shared, self._same, *(self._kinds * contexts)
+            # Those are the slopes by each variance, and a kind that is absent has none.
+            factors = np.diag(np.append(np.exp(logs[:_KIND]), found.kinds))
+            factors = factors[:, np.append([True] * _KIND, self._sizes > 0)]
+            others = Slopes(*(factors @ part for part in Slopes.of_terms(inverse, solved, *terms)))
             own = smooth_slopes(inverse, solved)
             own = Slopes(*(chain[:, : len(part)] @ part for part in own))
-            return Slopes.joined(Slopes.of_terms(inverse, solved, *terms), own)
+            return Slopes.joined(others, own)
 
         return self._covariance(found, contexts, actions), slopes
 
@@ -140,8 +143,10 @@ class JointFit:
         t, signal = TUNING, self._shape.signal
         # The shared effects and own effects each start at a third of the signal.
         medians = [max(1 - signal / 2, 0.25), signal / 3, signal / 3]
-        medians += [1 / np.count_nonzero(self._sizes)] * KINDS
-        medians += [signal * t.context_line, signal * (1 - t.context_line), t.context_length**-2]
+        kinds = np.where(np.arange(KINDS) == CONSTANT, t.common_context, 1.0)
+        medians += [*kinds / kinds[self._sizes > 0].sum()]
+        linear = t.polynomial / (t.polynomial + t.curve)
+        medians += [signal * linear, signal * (1 - linear), t.length**-2]
         medians += [1.0] * self._count
         sizes = _KIND, _RELEVANCE - _KIND, self._count
         sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd], sizes)
@@ -158,6 +163,5 @@ class JointFit:
 
     def coefficients(self, found: ContextVariances, contexts: Floats) -> Floats:
         """A⁻¹ y, when `contexts` is the results' C."""
-        actions = np.sum(self._actions(found), axis=0)
-        root = cholesky(self._covariance(found, contexts, actions))
+        root = cholesky(self._covariance(found, contexts, self._actions(found)))
         return cholesky_solve(root, self._targets)

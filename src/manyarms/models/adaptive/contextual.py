@@ -11,16 +11,19 @@ from manyarms.features.columns import Columns
 from manyarms.features.contexts import ContextFeatures, common_levels
 from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
+from manyarms.kernels.adaptive.contexts import ITEM, KINDS
 from manyarms.kernels.adaptive.index import key_count, slots_of
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Observations
+from manyarms.tuning import TUNING
 
-WINDOW = 512
+WINDOW = 320
 """How many results with contexts are kept whole. While that is all of them, fits are exact."""
-_MOST_BUMPS, _BUMP_BUDGET = 150, 1 << 13  # for one action and for all: they set a round's cost
+# These set a round's cost: features in all, the bumps beside many others, and those of all actions.
+_FEATURES, _FEWEST_BUMPS, _BUMP_BUDGET = 136, 24, 1 << 13
 _FADE_STEP = 0.9  # fading solves every regression afresh, so it waits until a tenth is due
 _LEAST_NOISE = 0.01
 """A filter that is not exact must not take any result for exact."""
@@ -30,6 +33,11 @@ def _tamed(rewards: Floats) -> Floats:
     """Less the first, and with wild ones cut back to the others."""
     tamed: Floats = rewards.clip(*tame_range(np.unique(rewards)[:, None], 0.1)[:, 0])
     return tamed - float(tamed[0])
+
+
+def _boosts(rows: int, variety: float | None) -> Floats:
+    """For each row of the prior variances."""
+    return np.where(np.arange(rows) == ITEM, TUNING.context_boost if variety else 1.0, 1.0)
 
 
 @dataclass
@@ -92,13 +100,15 @@ class Contextual:
         targets = (offsets - offsets.mean()) / unit
         joint = JointFit(results, targets, shared.full_prior, linear, shape)
         found, usual = joint.variances(None if last is None else last.logs)
-        most = min(_MOST_BUMPS, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
+        boosted = replace(found, kinds=found.kinds * _boosts(KINDS, variety))
+        most = max(_FEATURES - len(linear.stretch), _FEWEST_BUMPS)
+        most = min(most, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
         features = linear.with_bumps(found.stretch, contexts, contexts, most)
         # A group for each column, then one for the bumps.
         groups = features.groups(
             *np.split(np.arange(len(found.columns) + 1), [len(linear.scale), -1])
         )
-        priors = np.array([some.by_group(dim) for some in (found, found, usual)])
+        priors = np.array([some.by_group(dim) for some in (boosted, found, usual)])
         # What the bumps leave out of the Matérn term acts as noise.
         noise = found.noise + found.curve * features.missed(contexts) * joint.action_variance(found)
         scales = np.array([unit, noise, 0.0, 0.0, 0.0])
@@ -108,24 +118,30 @@ class Contextual:
         # Filtering gives the covariances. The means are then replaced by the exact ones.
         new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
         scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * noise, len(results)
-        scales[kernels.NOISE] = max(noise, _LEAST_NOISE * (len(results) >= WINDOW))
-        table, encoded = new.table, features.encode(contexts)[0]
+        scales[kernels.NOISE] = max(noise, _LEAST_NOISE * (2 * len(results) > WINDOW))
+        table, (encoded, rare) = new.table, features.encode(contexts)
         keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))
         slots = slots_of(table.features, keys.ravel()).reshape(keys.shape)
         np.put_along_axis(design, slots, values, 1)
         variances = np.append(found.columns, found.curve)[groups[: table.size]]
         covariance = encoded * variances @ encoded.T
-        coefficients = joint.coefficients(replace(found, noise=noise), covariance)
+        coefficients = joint.coefficients(replace(boosted, noise=noise), covariance)
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         # The exact fit has no rare levels, and has given their part to the other terms.
         table.mean[: len(means)], table.sparse[:, kernels.MEAN] = means, 0.0
-        return new, unit * np.vecdot(design[:, :-1] @ means, encoded)
+        return new, unit * kernels.effects(table.weights, keys, values, encoded, rare)[0]
 
-    def refitted(self, recent: Contexts, variety: float | None) -> "Contextual":
-        """With the likeliest variances, and with new features if `recent` has outgrown these."""
+    def refitted(
+        self, results: Observations, columns: Columns, variety: float | None
+    ) -> "Contextual":
+        """With the likeliest variances, and with new features if recent `results` outgrow these."""
+        recent, prior = results.contexts, self.table.likelier_prior()
+        assert recent is not None
         sample = Contexts.joined([self.sample[::2], recent[1::2]])
-        table = self.table.with_prior(self.table.likelier_prior(), self.keep)
+        met = *action_features(columns, results.rows), *self.features.encode(recent)
+        prior *= _boosts(len(prior), variety)[:, None]
+        table = self.table.with_prior(prior, self.keep, met)
         scales, least = self.scales.copy(), RewardShape.of(variety, self.unit, 1).least_noise
         measured = scales[kernels.SQUARES] / scales[kernels.COUNT]
         scales[kernels.NOISE] = max(measured, least, _LEAST_NOISE)

@@ -5,18 +5,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyarms.kernels.adaptive import contexts as kernels
-from manyarms.kernels.adaptive.contexts import KIND_SHIFT, KINDS, MEAN, NUMBER, RESULTS, VARIANCE
+from manyarms.kernels.adaptive.contexts import (
+    KIND_SHIFT,
+    KINDS,
+    MEAN,
+    NUMBER,
+    PRECISION,
+    SURPRISE,
+    VARIANCE,
+)
 from manyarms.kernels.adaptive.index import KEYS, key_count, new_index, slots_of
+from manyarms.kernels.simd import LANES, aligned_zeros
 from manyarms.models.adaptive.pool import padded
 from manyarms.models.adaptive.rescaling import likeliest_alike, log_evidence, weight_statistics
-from manyarms.protocols import Floats, Ints
+from manyarms.protocols import Bools, Floats, Ints
 from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET = 6000  # action features × the width of their covariances, which sets a round's cost
-_DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 22, 1 << 20  # these bound the memory
+_DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 22, 1 << 19  # these bound the memory
 _LONGEST_STEP = 2.5  # of a log variance in one refit, since its evidence is approximate
-_RESULTS_TO_COUNT = 16  # fewer say no more of a weight's variance than of the noise
-_TINY = 1e-300
+_TINY, _CACHE_LINE = 1e-300, 64
+
+Met = tuple[Ints, Floats, Floats, Ints]
+"""Results' action features and context features, as `kernels.effects` takes them."""
 
 
 @dataclass
@@ -35,7 +46,7 @@ class Interactions:
     covariance: Floats
     """action features × width × width."""
     results: Floats
-    """How many each action feature has had."""
+    """action features × 2: their PRECISION and SURPRISE."""
     cells: Ints
     """An index of the sparse weights."""
     sparse: Floats
@@ -53,10 +64,13 @@ class Interactions:
         none, dense = new_index(np.empty(0, np.int64), 0), np.empty((0, size))
         sparse = np.empty((0, kernels.SPARSE_COLUMNS))
         blocks = np.empty((0, size, size))
-        return cls(none, dense, dense, blocks, np.empty(0), none, sparse, groups, priors)
+        return cls(none, dense, dense, blocks, np.empty((0, 2)), none, sparse, groups, priors)
 
     def __post_init__(self) -> None:
         self.size = int(self.mean.shape[1])
+        if self.covariance.size and self.covariance.ctypes.data % _CACHE_LINE:
+            blocks, self.covariance = self.covariance, aligned_zeros(self.covariance.shape)
+            self.covariance[:] = blocks
         prior = self.priors[0][:, self.groups]
         dense, sparse = prior[:, : self.size].copy(), prior[:, self.size :].copy()
         arrays = self.mean, self.variance, self.covariance, self.results, dense
@@ -74,7 +88,7 @@ class Interactions:
         unmet = keys[slots_of(self.features, keys) < 0]
         if len(unmet) and len(self.mean) < min(needed := count + len(np.unique(unmet)), most):
             rows = min(needed + count // 8, most)
-            width = min(_WIDTH_BUDGET // rows, self.covariance.shape[1])
+            width = min(_WIDTH_BUDGET // rows // LANES * LANES, self.covariance.shape[1])
             grown = replace(
                 self,
                 features=new_index(self.features[KEYS, :count], 2 * rows),
@@ -107,26 +121,30 @@ class Interactions:
         dense = self.mean[:count], self.variance[:count], self.results[:count, None]
         return [
             ((self.rows[:, None], self.groups[: self.size]), *dense),
-            ((rows, groups), sparse[:, MEAN], sparse[:, VARIANCE], sparse[:, RESULTS]),
+            ((rows, groups), sparse[:, MEAN], sparse[:, VARIANCE], sparse[:, :MEAN]),
         ]
 
     def _whitened(self) -> tuple[Floats, Floats]:
         """The prior deviations of the weights that have a covariance, and that in units of them."""
         sds = np.sqrt(self.weights.prior[self.rows, : self.covariance.shape[1], None] + _TINY)
-        return sds, self.covariance[: len(sds)] / sds / sds.mT
+        blocks = self.covariance[: len(sds)]
+        blocks = np.where(np.tri(blocks.shape[1], dtype=np.bool_), blocks, blocks.mT)
+        return sds, blocks / sds / sds.mT
 
     def likelier_prior(self) -> Floats:
         """rows × groups: the variances by all that has been learnt."""
         learnt, first, usual = self.priors + _TINY
         statistics, scaled = np.zeros((4, learnt.size)), self._whitened()[1]
         for places, mean, variance, results in self._parts():
-            counted = results >= _RESULTS_TO_COUNT + (self.size / 4 if mean.ndim > 1 else 0)
             shares = np.clip(1 - variance / learnt[places], 0, 1)
             overlaps = shares**2
             if mean.ndim > 1:
                 width = scaled.shape[1]
                 overlaps[:, :width] = np.square(np.eye(width) - scaled).sum(axis=2)
-            parts = counted * np.array([mean**2 / learnt[places], shares, overlaps])
+            # Misses that were larger than the filter expected are no evidence of an effect.
+            excess = results[..., SURPRISE] / (results[..., PRECISION] + _TINY) - 1
+            squares = mean**2 / learnt[places] - excess * (shares - overlaps)
+            parts = np.array([squares, shares, overlaps])
             groups = np.asarray(np.ravel_multi_index(places, learnt.shape))
             statistics += weight_statistics(parts, groups, learnt.size)
         now = np.log(learnt / first)
@@ -141,17 +159,25 @@ class Interactions:
     def sparse_variance(self) -> float:
         """About how much of a result the sparse weights have explained."""
         _, mean, _, results = self._parts()[1]
-        return float(results @ mean**2 / max(self.results.max(initial=0), 1))
+        total = self.results[:1, PRECISION].sum()  # the constant's, which every result has
+        return float(results[:, PRECISION] @ mean**2 / (total + _TINY))
 
-    def with_prior(self, prior: Floats, keep: float = 1.0) -> "Interactions":
-        """Under other prior variances, and with the weight of all data times `keep`."""
+    def with_prior(
+        self, prior: Floats, keep: float = 1.0, met: Met | None = None
+    ) -> "Interactions":
+        """Under other prior variances, and with the weight of all data times `keep`.
+
+        If any variance rises, `met` must have some typical results.
+        """
+        before = [mean.copy() for _, mean, _, _ in self._parts()]
         ratios, (sds, scaled) = (prior + _TINY) / (self.priors[0] + _TINY), self._whitened()
         count, width = scaled.shape[:2]
         # With S a covariance and D the change in the prior's precision, S becomes (keep + S D)⁻¹ S.
         change = 1 / ratios[self.rows][:, None, self.groups[:width]] - keep
         known = np.concatenate([scaled, keep * self.mean[:count, :width, None] / sds], axis=2)
         solved = np.linalg.solve(keep * np.eye(width) + scaled * change, known) * sds
-        for places, mean, variance, _ in self._parts():
+        for places, mean, variance, results in self._parts():
+            results *= keep
             left = np.clip(variance / (self.priors[0][places] + _TINY), 1e-12, 1)
             ratio = ratios[places]
             shrink = ratio / (keep * (1 - left) * ratio + left)
@@ -159,7 +185,28 @@ class Interactions:
             variance *= shrink
         self.mean[:count, :width] = solved[..., -1]
         self._set_covariance(solved[..., :-1] * sds.mT)
-        return replace(self, priors=np.array([prior, *self.priors[1:]]))
+        changed = replace(self, priors=np.array([prior, *self.priors[1:]]))
+        if met is not None:
+            changed._damp(before, ratios > 1, met)
+        return changed
+
+    def _damp(self, before: list[Floats], risen: Bools, met: Met) -> None:
+        """Shorten the step from the means `before`, in the groups whose variance has `risen`.
+
+        Each part has stepped as if alone, so parts that act alike on the results overshoot
+        together. This is the exact line search of that Jacobi step.
+        """
+        parts, after, curvature, from_prior = self._parts(), [], _TINY, 0.0
+        for (places, mean, variance, _), old in zip(parts, before, strict=True):
+            after.append(mean.copy())
+            mean[:] = (mean - old) * risen[places]
+            curvature += float((mean**2 / (variance + _TINY)).sum())
+            from_prior += float((mean**2 / (self.priors[0][places] + _TINY)).sum())
+        whole, apart = kernels.effects(self.weights, *met)
+        overlap = max(float(whole @ whole / (apart.sum() + _TINY)), 1.0)
+        length = 1 / (1 + (overlap - 1) * max(1 - from_prior / curvature, 0))
+        for (_, mean, _, _), new in zip(parts, after, strict=True):
+            mean[:] = new - (1 - length) * mean
 
     def _set_covariance(self, blocks: Floats) -> None:
         count, width = blocks.shape[:2]

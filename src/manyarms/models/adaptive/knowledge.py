@@ -17,7 +17,7 @@ from manyarms.protocols import Observations, Schema
 from manyarms.tuning import TUNING
 
 _WELL_MEASURED = 3.0  # the scatter of about three rare events
-_CONTEXT_GROWTH = 0.5  # exact context fits are dear, so they wait longer than `TUNING.growth`
+_LEAST_WAIT = 2048  # contexts are dear to refit, so up to here the results must double
 _RESULTS_AT_ONCE = 4096  # bounds the memory that a long log takes
 
 
@@ -156,20 +156,18 @@ class Knowledge:
     def _refit_contexts(self) -> float | None:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""
         shared, rate, recent = self.shared, self.rate, self._recent()
-        assert recent.contexts is not None
         self.window = [recent]
         variety = None if rate is None else max(rate * (1 - rate), self.rewards.variety)
         self.rewards.variety = variety if variety and self.rewards.scatter > _WELL_MEASURED else 0.0
         if self.contextual is not None and self.in_context > WINDOW:
-            self.contextual = self.contextual.refitted(recent.contexts, variety)
+            self.contextual = self.contextual.refitted(recent, shared.columns, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
             self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
             if self.seen == len(recent):
                 shared.pool = shared.pool.take(np.arange(0))
                 shared.record(replace(recent, rewards=recent.rewards - explained))
-        if self.in_context < WINDOW:
-            waiting = min(_CONTEXT_GROWTH * self.in_context, WINDOW - self.in_context)
-            self.schedule.refit_due = self.schedule.count + waiting
+        schedule, waiting = self.schedule, min(self.in_context, _LEAST_WAIT)
+        schedule.refit_due = max(schedule.refit_due, schedule.count + min(waiting, schedule.count))
         if self.contextual is None:
             return None
         matters = self.contextual.effect_variance(shared.columns) > shared.pool[MEAN].var() / 4

@@ -1,11 +1,13 @@
 """A round in two compiled calls, for a list of names in a context."""
 
 from collections import deque
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from manyarms.kernels.adaptive.names import draw_names, learn_name
+from manyarms.kernels.compiler import Direct
 from manyarms.kernels.random import substream
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.draws import OWN_STREAM, own_settings
@@ -14,6 +16,14 @@ from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Codes, Contexts, Floats, Observations, Rows, Schema, Spread, Stream
 
 _MOST_NAMES = 1 << 14  # a longer list is searched by a shortlist
+_COMPILED: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def _call(kernel: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """The arguments always have the same types, and checking so many would take microseconds."""
+    if kernel not in _COMPILED:
+        _COMPILED[kernel] = Direct(kernel, lambda _: arguments)[None]
+    return _COMPILED[kernel](*arguments)
 
 
 class Names:
@@ -24,7 +34,7 @@ class Names:
         self._known, self._size = known, size
         self._arrays = contextual.features.encoder, table.weights, shared.pool.entries, belief
         scales = contextual.scales_under(shared.likelihood), *shared.likelihood.arrays
-        self._learn = partial(learn_name, *self._arrays, *scales)
+        self._to_learn = *self._arrays, *scales
         self._unit = contextual.unit / shared.likelihood.unit
         self._asked: tuple[Spread, int] | None = None
         self._results: deque[tuple[int, float, Floats, Codes]] = deque(maxlen=WINDOW)
@@ -43,13 +53,14 @@ class Names:
             settings = self._size, self._unit, own_settings(self._known.shared, spread), *scales
             own_key = substream(Stream(key, 0), OWN_STREAM).key
             self._asked = spread, key
-            self._draw = partial(draw_names, *(*self._arrays, *settings), key, own_key)
-        return self._draw(number, numbers, codes)
+            self._to_draw = *self._arrays, *settings, key, own_key
+        scores: Floats = _call(draw_names, (*self._to_draw, number, numbers, codes))
+        return scores
 
     def learn(self, row: int, reward: float, numbers: Floats, codes: Codes) -> bool:
         """False, with nothing learnt, if an array may have to grow or a refit may fall due."""
         known, result = self._known, (row, reward, numbers, codes)
-        if known.may_refit_on(reward) or not self._learn(*result):
+        if known.may_refit_on(reward) or not _call(learn_name, self._to_learn + result):
             return False
         known.count_one(reward)
         self._results.append(result)
