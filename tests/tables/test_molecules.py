@@ -37,6 +37,7 @@ def without_rdkit(monkeypatch):
         ({"id": range(20), "x": LIBRARY, "dose": [1.5, 2] * 10}, "id", ("dose",)),
         ({"name": [f"Z{n}" for n in range(20)], "x": LIBRARY}, "name", ()),
         ({"name": [n * 77 for n in range(20)], "x": LIBRARY}, None, ()),
+        ({"cpd": range(1, 21), "x": LIBRARY}, None, ()),
         ({"x": LIBRARY, "same": molecules.canonical(LIBRARY)}, "x", ()),
     ],
 )

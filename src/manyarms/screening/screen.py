@@ -268,7 +268,10 @@ def describe_features(read: Features) -> str:
     """The note that says what is learnt from."""
     sized = zip(read.category_names, read.levels, strict=True)
     used = [f"{name} (molecules)" for name in read.kinds.libraries]
-    used += [f"{name} ({len(levels):,} levels)" for name, levels in sized]
+    written = [it for it in read.kinds.proteins if it.site_names[0] not in it.columns]
+    used += [f"{protein.columns[0]} (protein)" for protein in written]
+    sites = {name for protein in written for name in protein.site_names}
+    used += [f"{name} ({len(levels):,} levels)" for name, levels in sized if name not in sites]
     used += [f"{name} (numeric)" for name in read.number_names]
     ids = f" Ids: {read.id_name}." if read.id_name else ""
     return f"Features: {listing(used, 20) or 'none, so each row is learnt on its own'}.{ids}"

@@ -17,7 +17,7 @@ from manyarms.tables import columns, selection
 from manyarms.tables.kinds import Kinds
 from manyarms.tables.molecules import are_smiles
 from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
-from manyarms.tables.recognition import Recognition, stated_kinds
+from manyarms.tables.recognition import Recognition, level_sources, stated_kinds
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, as_text, first, listing, loosely
 
@@ -115,18 +115,8 @@ def read_features(
     id_name = table.id_column if id is None else table.column(id)
     if id is None and (id_name in ignored or (id_name == table.index and id_name in named)):
         id_name = None
-    if not isinstance(levels, Mapping | None):
-        raise InputError(
-            f"levels must be a dict of a frame or path for each factor, not {levels!r}"
-        )
-    stated, sources = (
-        stated_kinds(table, kinds),
-        {table.column(k): v for k, v in (levels or {}).items()},
-    )
-    for name in (name for name in sources if stated.get(name) in ("protein", "number")):
-        raise InputError(
-            f"{name!r} has levels, so it cannot be a {stated[name]}. Give one of the two."
-        )
+    stated = stated_kinds(table, kinds)
+    sources = level_sources(table, levels, stated)
     frame, mixed = columns.typed(table, keep=[id_name] if id_name else [])
     frame = frame.with_columns(_floats(table, name) for name in stated if stated[name] == "number")
     mixed = {name: row for name, row in mixed.items() if name not in (*stated, *sources)}

@@ -121,17 +121,20 @@ class Recognition:
         self.kinds = replace(self.kinds, libraries=tuple(libraries))
 
     def leave_out_names(self) -> None:
-        """A library's names and numbers say nothing of it, even if some repeat or are missing."""
-        for name in [it for it in self.named if it not in (*self._stated, *self.kinds.libraries)]:
+        """Leave out what only names molecules or variants, even if some names repeat."""
+        kept = {*self._stated, *self._smiles, *self.sites}
+        for name in [it for it in self.named if it not in kept]:
             column = self.frame[name]
-            is_name = selection.names_a_label(name) and selection.is_whole(column)
-            is_name |= columns.is_category(column.dtype) and name not in (
-                *self._smiles,
-                *self.sites,
-            )
-            if self.kinds.libraries and is_name and 2 * column.n_unique() > max(column.count(), 8):
-                is_label = column.n_unique() == len(column)
-                self._leave(name, selection.LABEL if is_label else "a name for a molecule")
+            if (self.kinds.libraries or self.sites) and selection.numbers_rows(column):
+                self._leave(name, selection.LABEL)
+            elif self.kinds.libraries and (
+                columns.is_category(column.dtype)
+                or (selection.names_a_label(name) and selection.is_whole(column))
+            ):
+                count = column.n_unique()
+                if 2 * count > max(column.count(), 8):
+                    is_label = count == len(column)
+                    self._leave(name, selection.LABEL if is_label else "a name for a molecule")
 
     def find_descriptions(self, sources: Mapping[str, Any], *, pasted: bool) -> None:
         """Describe categories by their own SMILES, the columns beside them, and `sources`."""
@@ -324,3 +327,15 @@ def stated_kinds(table: Table, kinds: Mapping[str, str] | None) -> dict[str, str
         if kind not in KINDS:
             raise InputError(f"the kind of {name!r} must be one of {listing(KINDS)}, not {kind!r}")
     return {table.column(name): kind for name, kind in (kinds or {}).items()}
+
+
+def level_sources(
+    table: Table, levels: Mapping[str, Any] | None, stated: Mapping[str, str]
+) -> dict[str, Any]:
+    """The frames or files that describe levels, by the table's own names for the columns."""
+    if not isinstance(levels, Mapping | None):
+        raise InputError(f"levels must be a dict of a frame or path by factor, not {levels!r}")
+    sources = {table.column(name): source for name, source in (levels or {}).items()}
+    for name in (name for name in sources if stated.get(name) in ("protein", "number")):
+        raise InputError(f"{name!r} has levels, so it cannot be a {stated[name]}. Give only one.")
+    return sources

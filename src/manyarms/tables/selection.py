@@ -82,6 +82,16 @@ def is_whole(column: pl.Series) -> bool:
     )
 
 
+def numbers_rows(column: pl.Series) -> bool:
+    """Whether it counts the rows, or has too many whole numbers for all to differ by chance."""
+    is_long = len(column) >= SAMPLE_ROWS
+    return (
+        len(column) >= _RUNNING_ROWS
+        and not column.has_nulls()
+        and _counts_rows(column, gaps=is_long)
+    )
+
+
 def names_a_label(name: str) -> bool:
     """Whether a column is called something like `name`, `sku` or `run`."""
     return names_a_code(name) or any(
