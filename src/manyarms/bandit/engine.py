@@ -97,8 +97,13 @@ class Engine:
         self.settled = False
         """Whether it has had a context or a result."""
         self.learners: dict[str, Learner] = {}
-        """The reward's, which is `learner`, then one for each other outcome that has results."""
+        """The reward's, which is `learner`, then the other outcomes'.
+
+        A stated model's start with their first results, once the contexts' shape is settled.
+        """
         self._adopt(*self._started(coder))
+        for key in self.outcome_keys.values() if coder.flexible else ():
+            self.learners[key] = self.learner_of(key, coder)
         self.prune(0)
 
     def _started(self, coder: ContextCoder) -> tuple[ContextCoder, Learner]:

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from manyarms.bandit.goals import Goals
 from manyarms.bandit.searching import SpaceSearch
 from manyarms.bandit.summary import action_column
 from manyarms.errors import ExhaustedError
+from manyarms.features.actions import keys_of
 from manyarms.protocols import Bools, Floats, Ints, Rows, Stream
 from manyarms.rules import front
 from manyarms.rules.beliefs import Beliefs, summarised
-from manyarms.rules.gains import leading, shortlist
+from manyarms.rules.gains import leading, refined, shortlist
 
 _FRONT_LISTED = 100  # by default; the front of a continuous space has no end
 _DIRECTIONS = 1024
@@ -84,23 +86,22 @@ class GoalOutlook:
         tested = beliefs.tested()
         if found.ndim == 1:
             own = tested[tested.index >= 0]
-            own = own[search.allows(own.index)]
-            found = np.union1d(found, leading(beliefs, own).index)
-            is_tested = np.isin(found, own.index)
-        else:
-            own = leading(beliefs, tested)[: None if search.whole else 0]
-            is_tested = np.arange(len(own) + len(found)) < len(own)
-            found = np.vstack([own.numbers, found])
+            found = np.union1d(found, leading(beliefs, own[search.allows(own.index)]).index)
+        elif search.whole:
+            found = np.vstack([leading(beliefs, tested).numbers, found])
         several = beliefs.objective.goals > 1
         if len(found) < (wanted := 1 if several else n or 1):
             raise ExhaustedError.of(wanted, len(found))
-        rows = search.rows(found)
-        if several:
-            places = self._front(rows, n or _FRONT_LISTED)
-        else:
+
+        def pick(found: NDArray[Any]) -> NDArray[Any]:
+            rows = search.rows(found)
+            if several:
+                return found[self._front(rows, n or _FRONT_LISTED)]
             worth = beliefs.predict(rows, beliefs.contexts, 0.5).mean
-            places = np.argsort(-worth, kind="stable")[:wanted]
-        return found[places], is_tested[places], complete
+            return found[np.argsort(-worth, kind="stable")[:wanted]]
+
+        found = refined(search, pick, found, np.random.default_rng(0))
+        return found, np.isin(keys_of(search.rows(found)), keys_of(tested)), complete
 
     def _front(self, rows: Rows, most: int) -> Ints:
         """The rows, of those likely to meet the limits, whose expected merits none of them beats.

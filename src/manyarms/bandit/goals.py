@@ -105,7 +105,7 @@ class Goals:
 
     def note(self, rows: Rows) -> None:
         if not self.plain:
-            numbered = (rows.index >= 0) & getattr(self.known.space, "lasting_rows", True)
+            numbered = (rows.index >= 0) & self.known.space.lasting_rows
             self._rows.add(rows.index[numbered])
             if not numbered.all():
                 self._own = Rows.joined([self._own, rows[~numbered]])[-_OWN_KEPT:]

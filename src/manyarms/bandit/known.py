@@ -1,6 +1,6 @@
 """A space's own columns: their values for any rows, and conditions on them as eligibility."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from manyarms.spaces.grid import Grid
 from manyarms.spaces.masks import as_mask
 from manyarms.tables.conditions import Node, numbers_of, rows_where
 from manyarms.tables.conditions.naming import names_in, substituted
+from manyarms.tables.levels import LevelTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +141,9 @@ class Known:
         return last[2]
 
     def whole(self, names: Iterable[str]) -> pl.DataFrame:
-        """Columns for every row of a catalogue."""
+        """Columns for every row of a space that lists them."""
+        if not isinstance(self.space, Catalogue):
+            return self.frame(names, self.space.schema.sample())
         columns = []
         for name in names:
             if name in self._descriptors:
@@ -163,7 +166,7 @@ def _gathered(column: pl.Series, places: Any) -> pl.Series:
 
 def _levels(space: Space, name: str) -> Any:
     if isinstance(space, Grid):
-        return space.factors[name]
+        return space.levels_of(name)
     if isinstance(space, Catalogue):
         return space.features.levels[space.schema.category_names.index(name)]
     raise UnsupportedError(f"a {type(space).__name__} does not name the levels of {name!r}")
@@ -171,5 +174,6 @@ def _levels(space: Space, name: str) -> Any:
 
 def _level_tables(space: Space) -> dict[str, pl.DataFrame]:
     """For each factor whose levels are described: their names, and then their descriptors."""
-    tables = space.features.kinds.tables if isinstance(space, Catalogue) else {}
-    return {factor: table.frame for factor, table in tables.items()}
+    tables: Mapping[str, Any] = space.sources if isinstance(space, Grid) else {}
+    tables = space.features.kinds.tables if isinstance(space, Catalogue) else tables
+    return {factor: it.frame for factor, it in tables.items() if isinstance(it, LevelTable)}

@@ -21,14 +21,15 @@ from manyarms.tables.spelling import near_miss
 from manyarms.tables.table import listing
 
 
-def _is_named(given: Any) -> bool:
+def is_named(given: Any) -> bool:
     """Whether it is a frame, a dict or a list of dicts."""
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(it, Mapping) for it in given)
     return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
-def _columns(given: Any) -> dict[Any, Any]:
+def columns_of(given: Any) -> dict[Any, Any]:
+    """Those of something that `is_named`."""
     if isinstance(given, Mapping):
         check_aligned(**{str(name): column for name, column in given.items()})
         return dict(given)
@@ -46,13 +47,13 @@ def _by_outcome(goals: Goals, name: str, given: Any) -> dict[str, Any]:
 
     So may other columns of a frame, if no outcome is absent that they could be a slip for.
     """
-    if not _is_named(given):
+    if not is_named(given):
         if len(goals.outcomes) > 1:
             raise InputError(
                 f"{name} must be by outcome, as a dict or a frame of {listing(goals.outcomes)}"
             )
         return {goals.outcomes[0]: given}
-    columns = _columns(given)
+    columns = columns_of(given)
     keys, found = [key for key in columns if isinstance(key, str)], {}
     for outcome in goals.outcomes:
         others = [key for key in keys if key == outcome or key not in goals.outcomes]
@@ -111,7 +112,7 @@ def observe(
 ) -> None:
     """Learn every outcome that is given, or none. `name` is "reward" for a single action."""
     goals = engine.goals
-    if goals is None or (len(goals.outcomes) == 1 and not _is_named(results)):
+    if goals is None or (len(goals.outcomes) == 1 and not is_named(results)):
         return observing.observe(
             engine, name, actions, results, contexts, slots, trials, REWARD, marks
         )

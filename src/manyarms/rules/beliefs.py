@@ -28,7 +28,7 @@ from manyarms.tuning import GOAL_TUNING
 
 _SURVEYED = 256
 _SURVEY_DRAWS = 8
-_NODES, _ROWS_AT_ONCE = 512, 512
+_NODES, _VALUES_AT_ONCE, _ROWS_AT_ONCE = 512, 1 << 18, 4096
 _WAYS, _FIRST_OUTCOME = 100, 101  # purposes of substreams, clear of those that models use
 
 
@@ -148,23 +148,27 @@ class Beliefs(Posterior):
     def expected(self, contexts: Contexts | None) -> Scores:
         return self.at_means(contexts, self._ways(self.stream, 1))
 
-    def marginals(self, rows: Rows, contexts: Contexts | None) -> Iterator[Judged]:
-        """For a block of rows at a time, a fixed spread of what each row's outcomes may be.
+    def marginals(
+        self, rows: Rows, contexts: Contexts | None, count: int = _NODES, spread: float = 1.0
+    ) -> Iterator[Judged]:
+        """For a block of rows at a time, `count` values that each row's outcomes may have.
 
-        The default model's come from its quantiles, so that no luck tells two rows apart.
+        The default model's come from its quantiles, so that no luck tells two rows apart, and
+        stray `spread` times as far as honest ones.
         """
-        normal = ndtri((np.arange(_NODES) + 0.5) / _NODES)[:, None]
-        for start in range(0, len(rows) or 1, _ROWS_AT_ONCE):
-            part, outcomes = rows[start : start + _ROWS_AT_ONCE], {}
+        normal = spread * ndtri((np.arange(count) + 0.5) / count)[:, None]
+        step = min(_VALUES_AT_ONCE // count, _ROWS_AT_ONCE)
+        for start in range(0, len(rows) or 1, step):
+            part, outcomes = rows[start : start + step], {}
             for at, (name, posterior) in enumerate(self.posteriors.items()):
                 if not len(part):
-                    values: Floats = np.empty((_NODES, 0))
+                    values: Floats = np.empty((count, 0))
                 elif isinstance(posterior, EffectsPosterior):
                     sd = np.sqrt(posterior.variance(part, contexts, posterior.honest))
                     deviates = np.random.default_rng(at).permutation(normal)
                     values = posterior.expected(contexts).values(part) + deviates * sd
                 else:
-                    values = posterior.belief(Stream(at, 0), _NODES, contexts).values(part)
+                    values = posterior.belief(Stream(at, 0), count, contexts).values(part)
                 outcomes[name] = self._in_units(name, values)
             yield self.objective.judge(outcomes, part)
 

@@ -63,19 +63,19 @@ def volumes(heights: Floats, ways: Floats) -> Floats:
 def in_turn(worth: Floats, held: Floats, n: int, fill: bool) -> Ints:
     """Columns of `worth`, each adding most to the total of its rows' maxima, which start as `held`.
 
-    When little is left to add, the next places are planned as if they were the first. If nothing
-    could add to `held`, they go to the columns that come first.
+    Without `fill` it stops when none adds anything. With it, when little is left to add, the next
+    places are planned as if they were the first; or else go to the columns with the best means.
     """
-    alone = np.maximum(worth - held[:, None], 0).sum(axis=0)
+    alone, means = np.maximum(worth - held[:, None], 0).sum(axis=0), worth.mean(axis=0)
     places: list[int] = []
     best = held
     while len(places) < min(n, len(alone)):
         gains = np.maximum(worth - best[:, None], 0).sum(axis=0)
-        gains[places] = alone[places] = -1
+        gains[places] = alone[places] = means[places] = -np.inf
         if not fill and gains.max() <= 0:
             break
         if fill and gains.max() <= GOAL_TUNING.spent * alone.max():
-            best, gains = held, alone
+            best, gains = held, alone if alone.max() > 0 else means
         places.append(place := int(gains.argmax()))
         best = np.maximum(best, worth[:, place])
     return np.array(places, np.int64)

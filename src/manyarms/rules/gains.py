@@ -3,6 +3,8 @@
 With one goal that is the expected improvement, and with several, the expected hypervolume added.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +18,7 @@ from manyarms.protocols import (
     Ints,
     Rows,
     RowSet,
+    Scores,
     Spread,
     Stream,
 )
@@ -27,10 +30,30 @@ from manyarms.tuning import GOAL_TUNING
 
 _ALL_COMPETE = 2048  # rows; with more, a shortlist does
 _SEARCHES = 16  # draws, and directions, that a shortlist is searched under
+_CLIMBS = 4
 _AT_RANDOM = 256
+_REFINEMENTS, _NEARBY = 4, (128, 16)  # rounds; rows in each, and rows per place
 _PLANNED_TOGETHER = 96
-_FINALISTS = (100, 5)  # rows, and rows per place
+_ROUGH_NODES = 24  # values of each row's outcomes by which finalists are picked
+_FINALISTS = (200, 5)  # rows, and rows per place
 _RIVALS = 256  # tested actions that a candidate is compared with
+
+
+@dataclass(frozen=True)
+class _Tie(Scores):
+    """One score under which all rows are equal, so that a search lists them in order."""
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, which: slice) -> "_Tie":
+        return self
+
+    def __neg__(self) -> "_Tie":
+        return self
+
+    def values(self, rows: Rows) -> Floats:
+        return np.zeros((1, len(rows)))
 
 
 def _ways(beliefs: Beliefs, count: int) -> Floats:
@@ -46,22 +69,48 @@ def shortlist(
     They are the leaders under the means and under some draws, in several directions if there are
     several goals, and others at random.
     """
-    means = beliefs.at_means(beliefs.contexts, _ways(beliefs, _SEARCHES))
     if search.listed and search.count() <= _ALL_COMPETE:
-        index = search.top(means[:1], 2 * _ALL_COMPETE, taken).index[0]
-        return np.sort(index[index >= 0]), bool(index[-1] < 0)
+        index = search.top(_Tie(), 2 * _ALL_COMPETE, taken).index[0]
+        if index[-1] < 0:
+            return index[index >= 0], True
+    means = beliefs.at_means(beliefs.contexts, _ways(beliefs, _SEARCHES))
     draws = beliefs.draw(stream, min(_SEARCHES, beliefs.draws_at_once), beliefs.contexts)
+    if not search.listed:  # each score then needs a climb of its own
+        means, draws = means[:_CLIMBS], draws[:_CLIMBS]
     if search.space.schema.size is None:
         points = [search.top(scores).winners for scores in (means, draws)]
         return np.unique(np.vstack(points + [beliefs.survey.numbers] * search.whole), axis=0), False
-    depth = _FINALISTS[0] + _FINALISTS[1] * n if search.listed else 2 * n
-    found = [
-        search.top(means, max(depth // len(means), n), taken).index,
-        search.top(draws, 1 + depth // len(draws), taken).index,
-        search.at_random(stream.generator(), _AT_RANDOM),
-    ]
-    unwanted = np.append(-1, (taken or RowSet()).array())
-    return np.setdiff1d(np.concatenate([index.ravel() for index in found]), unwanted), False
+    depth = _FINALISTS[0] + _FINALISTS[1] * n
+    if search.space.continuous:
+        # The leaders are all much the same action, so rows by lot take their place.
+        found = [search.top(means, n, taken).index, search.at_random(stream.generator(), 8 * depth)]
+    else:
+        depth = depth if search.listed else 4 * n
+        found = [
+            search.top(means, max(depth // len(means), n), taken).index,
+            search.top(draws, 1 + depth // len(draws), taken).index,
+            search.at_random(stream.generator(), _AT_RANDOM),
+        ]
+    return _without(np.concatenate([index.ravel() for index in found]), taken), False
+
+
+def _without(index: Ints, taken: RowSet | None) -> Ints:
+    return np.setdiff1d(index, np.append(-1, (taken or RowSet()).array()))
+
+
+def refined(
+    search: Search,
+    pick: Callable[[NDArray[Any]], NDArray[Any]],
+    found: NDArray[Any],
+    rng: np.random.Generator,
+    taken: RowSet | None = None,
+) -> NDArray[Any]:
+    """What `pick` takes of `found`; on ranges, a few times over, of those and rows near them."""
+    picked = pick(found)
+    for _ in range(_REFINEMENTS if search.space.continuous and len(picked) else 0):
+        nearby = search.near(np.resize(picked, _NEARBY[0] + _NEARBY[1] * len(picked)), rng)
+        picked = pick(_without(np.append(picked, nearby), taken))
+    return picked
 
 
 def leading(beliefs: Beliefs, rows: Rows) -> Rows:
@@ -82,48 +131,71 @@ def plan(beliefs: Beliefs, search: Search, request: Request) -> NDArray[Any]:
     while placed < request.n and (distinct or not parts):
         stream, n, _ = request.draws(placed, min(request.n - placed, _PLANNED_TOGETHER))
         taken = RowSet(np.concatenate(parts).tolist()) if parts else None
-        found = shortlist(beliefs, search, stream, n, taken)[0]
-        if len(found) < (n if distinct else 1):
-            raise ExhaustedError.of(request.n, placed + len(found))
-        places = _places(beliefs, Rows.joined(rivals), search.rows(found), stream, n, distinct)
-        parts.append(found[places])
-        placed += len(places)
+        parts.append(_places(beliefs, search, replace(request, n=n, stream=stream), rivals, taken))
+        placed += len(parts[-1])
     return np.concatenate(parts)
 
 
-def _drawn(beliefs: Beliefs, rows: Rows, stream: Stream) -> Judged:
-    step, count, parts = beliefs.draws_at_once, GOAL_TUNING.draws, []
+def _worth(ground: Ground, judged: Judged, turn: float) -> Floats:
+    """For each draw and direction, each row's part in the hypervolume. `turn` sets the directions.
+
+    It is negative where the row breaks a limit or lies below the worst point.
+    """
+    goals, draws, rows = judged.merits.shape
+    each = GOAL_TUNING.directions if goals > 1 else 1
+    ways = even_directions(draws * each, goals, turn).reshape(draws, each, goals)
+    worth = ground.reached(judged, ways).reshape(draws * each, rows)
+    return worth if goals == 1 else np.maximum(worth, 0) ** goals + np.minimum(worth, 0)
+
+
+def _held(worth: Floats, count: int) -> Floats:
+    """The best of the rows after the first `count`; or if there are none, the worst of those."""
+    return np.asarray(worth[:, count:].max(axis=1) if worth[0, count:].size else worth.min(axis=1))
+
+
+def _finalists(
+    beliefs: Beliefs, candidates: Rows, tested: Rows, n: int, rng: np.random.Generator
+) -> tuple[Ints, Ground]:
+    """The positions of the candidates that would add most by themselves, judged roughly."""
+    count, rows = len(candidates), Rows.joined([candidates, tested, beliefs.survey])
+    parts = beliefs.marginals(rows, beliefs.contexts, _ROUGH_NODES, GOAL_TUNING.spread)
+    rough = Judged.joined([*parts], axis=2)
+    ground = Ground.of(rough, GOAL_TUNING.margin)
+    worth = _worth(ground, rough.first(count + len(tested)), rng.random())
+    leads = worth[:, :count] - _held(worth, count)[:, None]
+    order = np.lexsort((rng.random(count), -leads.max(axis=0), -np.maximum(leads, 0).sum(axis=0)))
+    return order[: _FINALISTS[0] + _FINALISTS[1] * n], ground
+
+
+def _worlds(beliefs: Beliefs, key: int) -> list[dict[str, Scores]]:
+    """Joint draws of every outcome, in as few parts as the posteriors allow."""
+    step, count = beliefs.draws_at_once, GOAL_TUNING.draws
     scorers = {
         name: partial(it.draw_with, Spread(*(GOAL_TUNING.spread * part for part in it.honest)))
         for name, it in beliefs.posteriors.items()
         if isinstance(it, EffectsPosterior)
     }
-    # Each batch has draws of its own, which those of the next do not overlap.
-    key = int(stream.generator().integers(2**62))
-    for first in range(0, count, step):
-        worlds = beliefs.worlds(
-            Stream(key, first), min(step, count - first), beliefs.contexts, scorers
-        )
-        parts.append(beliefs.judge(worlds, rows))
-    return Judged._make(np.concatenate(each, axis=1) for each in zip(*parts, strict=True))
+    return [
+        beliefs.worlds(Stream(key, first), min(step, count - first), beliefs.contexts, scorers)
+        for first in range(0, count, step)
+    ]
 
 
 def _places(
-    beliefs: Beliefs, rivals: Rows, candidates: Rows, stream: Stream, n: int, fill: bool
-) -> Ints:
-    """Up to n positions in `candidates`; with `fill`, all n."""
-    goals, rng, count = beliefs.objective.goals, stream.generator(), len(candidates)
-    judged = _drawn(beliefs, Rows.joined([candidates, rivals, beliefs.survey]), stream)
-    ground, draws = Ground.of(judged, GOAL_TUNING.margin), judged.merits.shape[1]
-    each = GOAL_TUNING.directions if goals > 1 else 1
-    ways = even_directions(draws * each, goals, rng.random()).reshape(draws, each, goals)
-    worth = ground.reached(judged.first(count + len(rivals)), ways)
-    worth = worth.reshape(draws * each, -1)
-    if goals > 1:
-        worth = np.where(worth > 0, worth**goals, worth)
-    held = worth[:, count:].max(axis=1) if len(rivals) else worth.min(axis=1)
-    worth = worth[:, :count]
-    gains = np.maximum(worth - held[:, None], 0).sum(axis=0)
-    order = np.lexsort((rng.random(count), -worth.mean(axis=0), -gains))
-    final = order[: _FINALISTS[0] + _FINALISTS[1] * n]
-    return final[in_turn(worth[:, final], held, n, fill)]
+    beliefs: Beliefs, search: Search, request: Request, rivals: list[Rows], taken: RowSet | None
+) -> NDArray[Any]:
+    """The next places. `rivals` are the tested actions, and then any that are pending."""
+    n, rng, fill = request.n, request.stream.generator(), request.distinct or request.once
+    found = shortlist(beliefs, search, request.stream, n, taken)[0]
+    if len(found) < (n if fill else 1):
+        raise ExhaustedError.of(n + len(taken or ()), len(found) + len(taken or ()))
+    final, ground = _finalists(beliefs, search.rows(found), rivals[0], n, rng)
+    worlds, turn = _worlds(beliefs, int(rng.integers(2**62))), rng.random()
+
+    def pick(found: NDArray[Any]) -> NDArray[Any]:
+        rows = Rows.joined([search.rows(found), *rivals])
+        judged = Judged.joined([beliefs.judge(part, rows) for part in worlds], axis=1)
+        worth = _worth(ground, judged, turn)
+        return found[in_turn(worth[:, : len(found)], _held(worth, len(found)), n, fill)]
+
+    return refined(search, pick, found[final], rng, taken)

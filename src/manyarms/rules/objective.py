@@ -1,6 +1,6 @@
 """From values of the outcomes to one number for each action, by the goals and the limits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from manyarms.tables.conditions.aims import Aims, Values
 from manyarms.tables.conditions.values import Numbers
 
 _NO_ERROR = np.zeros(1)
+_LARGEST_VOLUME = 1e24  # so that sums of volumes stay within float32
 _WILD = 3.0  # times the range of the better nine tenths; one wild cost must not set the scale
 
 
@@ -31,6 +32,11 @@ class Judged(NamedTuple):
     @property
     def met(self) -> Bools:
         return np.asarray(self.holds.all(axis=0))
+
+    @staticmethod
+    def joined(parts: Sequence["Judged"], axis: int) -> "Judged":
+        """More values, along axis 1, or more rows, along axis 2."""
+        return Judged._make(np.concatenate(each, axis) for each in zip(*parts, strict=True))
 
     def first(self, rows: int) -> "Judged":
         return Judged._make(part[..., :rows] for part in self)
@@ -90,9 +96,12 @@ class Ground(NamedTuple):
         it is -1 less how far they are missed.
         """
         heights = (judged.merits - self.worst[:, None, None]) / self.span[:, None, None]
-        reached = reach(heights.clip(-1e6, 1e12).astype(np.float32), ways)
-        np.divide(reached, 1 - reached, out=reached, where=reached < 0)
-        undefined = np.isnan(heights).any(axis=0)
+        reached = reach(
+            heights.clip(0, _LARGEST_VOLUME ** (1 / len(heights))).astype(np.float32), ways
+        )
+        lowest = heights.min(axis=0)
+        reached += (lowest.clip(None, 0) / (1 + np.abs(lowest)))[:, None].astype(np.float32)
+        undefined = np.isnan(lowest)
         if (broken := undefined | ~judged.met).any():
             gaps = np.nan_to_num(judged.gaps / self.units[:, None, None], nan=1).clip(0, 1e6)
             missed = undefined + (gaps * ~judged.holds).sum(axis=0)

@@ -63,6 +63,8 @@ def _largest_gap(problem: Problem) -> float:
 
 def certificate_terms(problem: Problem, entry: Entry) -> CertificateTerms:
     """Raise `UnsupportedError`, with the reason, if no certificate is valid."""
+    if problem.weighs_goals:
+        raise UnsupportedError("no certificate: with goals or limits there is only an estimate")
     if problem.scores_optimism(entry.policy):
         setting = problem.prepare("gaussian", lambda: _gaussian(problem))
         length = entry.rounds, problem.schedule_of(entry.policy).span

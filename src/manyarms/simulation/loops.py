@@ -9,7 +9,7 @@ from manyarms.protocols import Floats, WeightPosterior
 from manyarms.simulation.compiled import STRETCH, play_compiled
 from manyarms.simulation.plain import PlainLoop
 from manyarms.simulation.players import compiled_player
-from manyarms.simulation.policies import IndependentArms, LinUCB, Policy, Uniform
+from manyarms.simulation.policies import Custom, Greedy, IndependentArms, LinUCB, Policy, Uniform
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import ScoreWorld, TableWorld
@@ -19,6 +19,10 @@ from manyarms.spaces.ball import Ball
 def obstacle(problem: Problem, policy: Policy) -> str | None:
     """Why the policy cannot play the problem, if it cannot."""
     listed = problem.schema.listed
+    if isinstance(policy, IndependentArms) and problem.weighs_goals:
+        return "it knows only one reward"
+    if isinstance(policy, IndependentArms | Greedy | Custom) and problem.same:
+        return "it cannot give a batch one value"
     if isinstance(policy, LinUCB) and not listed:
         ball = (
             isinstance(problem.space, Ball)
@@ -46,7 +50,9 @@ def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
     """Uniform play learns nothing, so many rounds are played in one array operation."""
     rows, world = run.problem.rows, run.world
     if once := run.problem.once:
-        order = np.random.default_rng(run.seed).choice(len(rows), run.rounds, replace=False)
+        order = np.random.default_rng(run.seed).choice(
+            run.problem.playable, run.rounds, replace=False
+        )
     for first in range(0, run.rounds, STRETCH):
         end = min(first + STRETCH, run.rounds)
         picks = order[first:end] if once else run.explore(first, end)

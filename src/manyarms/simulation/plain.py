@@ -14,6 +14,7 @@ from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError
 from manyarms.kernels.simulation.loop import respond
 from manyarms.protocols import Floats, Posterior, Rows
+from manyarms.simulation.goal_worlds import GoalTable, GoalTruth, GoalWorld
 from manyarms.simulation.policies import BanditPolicy, Custom, Greedy
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import as_contexts
@@ -49,15 +50,23 @@ class _Exploring(rules.Rule):
 def _start(run: Run) -> Any:
     problem = run.problem
     if isinstance(run.policy, BanditPolicy):
-        return Bandit(
+        goals = problem.goals
+        bandit = Bandit(
             problem.space,
             problem.model,
             rule=_Exploring(run) if isinstance(run.policy, Greedy) else run.policy.rule,
             seed=run.seed,
             once=problem.once,
-            minimize=problem.minimize,
+            minimize=problem.minimize and goals is None,
             horizon=run.rounds,
+            bounds=problem.bounds,
+            goals=goals.aims.goal_texts if goals else None,
+            limits=goals.aims.limit_texts if goals else None,
+            outcomes=goals.outcomes if goals else None,
         )
+        for arguments in problem.earlier:
+            bandit.observe_many(**arguments)
+        return bandit
     assert isinstance(run.policy, Custom)
     agent = run.policy.start(problem.space, run.seed)
     for name in ("choose", "observe"):
@@ -72,7 +81,7 @@ class PlainLoop:
     def __init__(self, run: Run) -> None:
         self.run, self.agent = run, _start(run)
         self._contextual = run.problem.contexts is not None
-        self._pending: deque[tuple[Any, float, Floats]] = deque()
+        self._pending: deque[tuple[Any, Any, Floats]] = deque()
         self._known = 0
         self._played: set[int] = set()
 
@@ -81,7 +90,7 @@ class PlainLoop:
         length = max(1, _STRETCH // batch) * batch
         for first in range(0, run.rounds, length):
             end = min(first + length, run.rounds)
-            contexts, noise = run.contexts(first, end), run.noise(first, end)
+            contexts, result_of = run.contexts(first, end), self._results(first, end)
             visible = run.schedule.visible(first, end).tolist()
             chosen, means, optimism = np.empty(end - first, np.int64), np.empty(end - first), 0.0
             for start in range(0, end - first, batch):
@@ -94,15 +103,32 @@ class PlainLoop:
                     optimism += inspecting.optimism(
                         self.agent, first + start, rows, as_contexts(contexts[part])
                     )
-                outcomes, laws = run.problem.truth.noise.outcomes, run.world.laws
                 for step, action in enumerate(actions, start):
-                    reward = respond(outcomes, laws, chosen[step], means[step], noise[step])
+                    reward = result_of(step, chosen[step], means[step])
                     self._pending.append((action, reward, contexts[step]))
                 tick(len(actions))
             run.account(first, chosen, means, optimism)
 
+    def _results(self, first: int, end: int) -> Callable[[int, int, float], Any]:
+        """From a step after `first`, its row and its mean, to a reward or a dict of outcomes."""
+        run, truth = self.run, self.run.problem.truth
+        if not isinstance(truth, GoalTruth | GoalTable):
+            values, laws, noise = truth.noise.outcomes, run.world.laws, run.noise(first, end)
+            return lambda step, row, mean: respond(values, laws, row, mean, noise[step])
+        assert isinstance(run.world, GoalWorld)
+        parts = {
+            name: (it.noise.outcomes, run.world.outcomes[name], run.noise(first, end, it.noise, at))
+            for at, (name, it) in enumerate(truth.sources.items())
+        }
+        return lambda step, row, _: {
+            name: respond(values, world.laws, row, world.table[row], noise[step])
+            for name, (values, world, noise) in parts.items()
+        }
+
     def _choose(self, contexts: Floats) -> list[Any]:
         agent, count = self.agent, len(contexts)
+        if same := self.run.problem.same:
+            return list(agent.choose_many(count, same=same))
         if hasattr(agent, "choose") and (count == 1 or not hasattr(agent, "choose_many")):
             return [agent.choose(**self._given("context", context)) for context in contexts]
         return list(agent.choose_many(count, **self._given("context", contexts)))

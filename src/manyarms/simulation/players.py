@@ -260,6 +260,9 @@ def compiled_player(run: Run) -> CompiledPlayer | None:
     Kernels call no method of a model or a space, so a subclass that overrides one has none.
     """
     problem, policy, world = run.problem, run.policy, run.world
+    by_bandit = isinstance(policy, BanditPolicy)
+    if problem.weighs_goals or (by_bandit and (problem.same or problem.earlier)):
+        return None
     if isinstance(model := problem.model, Finite) and isinstance(policy, Thompson):
         size = len(model.prior)
         cells = size * min(size, problem.schema.size or size) * len(np.atleast_1d(model.rewards))

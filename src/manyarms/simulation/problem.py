@@ -1,13 +1,14 @@
 """What is simulated: a problem, a policy with its horizon, and when rewards become known."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from manyarms.bandit.goals import Goals
 from manyarms.models.linear import Linear
 from manyarms.protocols import (
     Bools,
@@ -23,8 +24,10 @@ from manyarms.protocols import (
 )
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
+from manyarms.simulation.goal_worlds import GoalTable, GoalTruth
 from manyarms.simulation.policies import ByRule, Policy, Thompson
 from manyarms.simulation.truths import PriorTruth, TableTruth, Truth, stated_noise
+from manyarms.tables.conditions import rows_where
 
 Prepared = TypeVar("Prepared")
 
@@ -93,11 +96,25 @@ class Problem:
     shared_noise: float = 0.0
     once: bool = False
     minimize: bool = False
+    goals: Goals | None = None
+    bounds: Any = None
+    same: tuple[str, ...] = ()
+    earlier: tuple[Mapping[str, Any], ...] = ()
+    """The arguments of calls to `observe_many` that each run starts with."""
     _prepared: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.contexts, self.shared_noise, self.once, self.minimize
-        return Problem, (self.space, self.model, self.truth, self.seed, self.schedule, *settings)
+        more = self.goals, self.bounds, self.same, self.earlier
+        return Problem, (
+            self.space,
+            self.model,
+            self.truth,
+            self.seed,
+            self.schedule,
+            *settings,
+            *more,
+        )
 
     @cached_property
     def schema(self) -> Schema:
@@ -125,6 +142,24 @@ class Problem:
         """Those of `rows`."""
         return np.arange(len(self.rows)) if self.schema.listed else self.sample.index
 
+    @property
+    def weighs_goals(self) -> bool:
+        """Whether it is more than the most or the least of one outcome, among all the rows."""
+        return isinstance(self.truth, GoalTruth | GoalTable)
+
+    @property
+    def several_goals(self) -> bool:
+        """If so, regret is the share of the front's hypervolume that is missed."""
+        return self.goals is not None and len(self.goals.aims.goals) > 1
+
+    @cached_property
+    def playable(self) -> Ints:
+        """The positions in `rows` that meet the limits on known columns."""
+        if self.goals is None or self.goals.condition is None:
+            return np.arange(len(self.rows))
+        condition, known = self.goals.condition, self.goals.known
+        return np.flatnonzero(rows_where(condition, known.whole(self.goals.columns)).to_numpy())
+
     @cached_property
     def ranked_means(self) -> Floats:
         """A table's rewards, best first."""
@@ -133,12 +168,17 @@ class Problem:
 
     @cached_property
     def top(self) -> Bools | None:
-        """Which of a table's rows count as a hit: the best few, with any that tie with them."""
+        """Which of a table's rows count as a hit: the best few, with any that tie with them.
+
+        With several goals they are the front.
+        """
         if not isinstance(self.truth, TableTruth):
             return None
         size = len(self.truth.table)
         count = 100 if size > 20_000 else min(40, math.ceil(size / 20))
-        return np.asarray(self.sign * self.truth.table >= self.sign * self.ranked_means[count - 1])
+        least = 1 if self.several_goals else self.sign * self.ranked_means[count - 1]
+        allowed = self.truth.fixed.allowed if isinstance(self.truth, GoalTable) else True
+        return np.asarray((self.sign * self.truth.table >= least) & allowed)
 
     @property
     def sign(self) -> float:

@@ -53,7 +53,8 @@ class Result:
 
     @property
     def regret(self) -> Floats:
-        """Each run's total regret, from mean rewards."""
+        """Each run's total regret, from mean rewards. With several goals it is the share of the
+        front's hypervolume that the run missed, in `curve` and `summary` too."""
         return np.array(self.tally.regrets)
 
     @property

@@ -10,10 +10,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from manyarms.errors import InputError
-from manyarms.kernels.random import normals, uniforms
+from manyarms.kernels.random import normals, substream, uniforms
 from manyarms.protocols import Floats, Ints, Posterior, Space, Stream
+from manyarms.simulation.goal_worlds import GoalWorld
 from manyarms.simulation.policies import Greedy, Uniform
 from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.truths import Noise
 from manyarms.simulation.world import TableWorld, as_contexts
 
 _ROUNDING = 1e-9
@@ -34,18 +36,25 @@ class Run:
         self._marks = entry.marks()
         self._curves = np.zeros((1 if problem.top is None else 2, len(self._marks)))
         self._regret = self._optimism = 0.0
+        self._volumes: Floats = np.zeros(1)
         self._found: set[int] = set()
 
-    def noise(self, first: int, end: int) -> Floats:
-        """What is added to each round's mean; for discrete rewards, a uniform."""
-        noise, share = self.problem.truth.noise, self.problem.shared_noise
+    def noise(self, first: int, end: int, own: Noise | None = None, place: int = 0) -> Floats:
+        """What is added to each round's mean; for discrete rewards, a uniform.
+
+        Each of several outcomes gives its `own` noise, and its place among them.
+        """
+        noise, share = own or self.problem.truth.noise, self.problem.shared_noise
+        key, shared_key = self._noise, self._shared
+        if place:
+            key, shared_key = (substream(Stream(it, 0), place).key for it in (key, shared_key))
         if len(noise.outcomes) and not share:
-            return uniforms(Stream(self._noise, first), end - first)
-        scatter = normals(Stream(self._noise, first), end - first, 1)[:, 0]
+            return uniforms(Stream(key, first), end - first)
+        scatter = normals(Stream(key, first), end - first, 1)[:, 0]
         if share:
             batches = np.arange(first, end) // self.schedule.batch
             lowest = int(batches[0])
-            common = normals(Stream(self._shared, lowest), batches[-1] - lowest + 1, 1)[:, 0]
+            common = normals(Stream(shared_key, lowest), batches[-1] - lowest + 1, 1)[:, 0]
             scatter = np.sqrt(1 - share) * scatter + np.sqrt(share) * common[batches - lowest]
         return np.asarray(ndtr(scatter) if len(noise.outcomes) else noise.sd * scatter)
 
@@ -64,13 +73,15 @@ class Run:
         policy = self.policy
         if not isinstance(policy, Greedy | Uniform):
             return np.full(end - first, -1)
-        picks = uniforms(Stream(self._pick, first), end - first) * len(self.problem.rows)
+        playable = self.problem.playable
+        lots = uniforms(Stream(self._pick, first), end - first) * len(playable)
+        picks: Ints = playable[lots.astype(np.int64)]
         if isinstance(policy, Uniform):
-            return picks.astype(np.int64)
+            return picks
         explores = uniforms(Stream(self._coin, first), end - first) < policy.epsilon
         if first < self.schedule.span and self._prior_is_flat:
             explores |= self.schedule.visible(first, end) == 0
-        return np.where(explores, picks.astype(np.int64), -1)
+        return np.where(explores, picks, -1)
 
     @cached_property
     def _prior_is_flat(self) -> bool:
@@ -103,15 +114,12 @@ class Run:
     def account(self, first: int, rows: Ints, means: Floats, optimism: float = 0.0) -> None:
         """Add up the rounds from `first` on, given the rows chosen and their mean rewards."""
         end, problem = first + len(means), self.problem
-        best = self._best(first, end)
-        gaps = means - best if problem.minimize else best - means
-        self._check(means, best, gaps)
-        # Under `once` the best rows may come in any order, so a single gap can be negative.
-        regret = np.cumsum(gaps if problem.once else np.maximum(gaps, 0, out=gaps))
         marked = slice(*self._marks.searchsorted((first + 1, end + 1)))
         steps = self._marks[marked] - first - 1
-        self._curves[0, marked] = np.maximum(self._regret + regret[steps], 0)
-        self._regret += regret[-1]
+        if problem.several_goals:
+            self._curves[0, marked] = self._missed(rows, steps)
+        else:
+            self._curves[0, marked] = self._regrets(first, means, steps)
         self._optimism += optimism
         if problem.top is not None:
             hits = np.flatnonzero(problem.top[rows])
@@ -120,13 +128,33 @@ class Run:
             self._curves[1, marked] = len(self._found) + new.searchsorted(steps, "right")
             self._found.update(distinct.tolist())
 
+    def _regrets(self, first: int, means: Floats, steps: Ints) -> Floats:
+        """The total after each of some steps."""
+        problem, best = self.problem, self._best(first, first + len(means))
+        gaps = means - best if problem.minimize else best - means
+        self._check(means, best, gaps)
+        # Under `once` the best rows may come in any order, so a single gap can be negative.
+        regret = np.cumsum(gaps if problem.once else np.maximum(gaps, 0, out=gaps))
+        totals: Floats = np.maximum(self._regret + regret[steps], 0)
+        self._regret += regret[-1]
+        return totals
+
+    def _missed(self, rows: Ints, steps: Ints) -> list[float]:
+        """The share of the hypervolume that is missed after each of some steps."""
+        assert isinstance(self.world, GoalWorld)
+        shares = []
+        for part in np.split(rows, steps + 1):
+            self._volumes = np.maximum(self._volumes, self.world.volumes(part))
+            shares.append(self.world.missed(self._volumes))
+        return shares[:-1]
+
     def _check(self, means: Floats, best: Floats, gaps: Floats) -> None:
         truth, widest = self.problem.truth, gaps.max()
         if not np.isfinite(widest):
             raise InputError("the truth's mean rewards overflowed; rescale the features or θ")
         if truth.max_gap is not None and widest > truth.max_gap * (1 + _ROUNDING):
             raise InputError(f"max_gap is {truth.max_gap:g}, but a round lost {widest:g}")
-        if len(outcomes := truth.noise.outcomes):
+        if len(outcomes := truth.noise.outcomes) and not self.problem.weighs_goals:
             low, high = min(means.min(), best.min()), max(means.max(), best.max())
             if (
                 max(outcomes.min() - low, high - outcomes.max())

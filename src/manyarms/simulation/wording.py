@@ -20,11 +20,15 @@ def headline(
     runs = f"estimate from {counted(own['runs'], 'run')}"
     if problem.schedule.refresh > 1 and not re.search("-step TS| refresh ", own["policy"]):
         own["policy"] += f" with refresh {problem.schedule.refresh:,}"
-    if problem.top is not None:
-        top = int(problem.top.sum())
-        chance = (
-            rounds / len(problem.top) if problem.once else 1 - (1 - 1 / len(problem.top)) ** rounds
+    if problem.several_goals:
+        missed = with_error(own["regret"], own["error"])
+        return (
+            f"In {counted(rounds, 'test')} of {counted(size or 0, 'row')}, {own['policy']} missed "
+            f"{missed} of the trade-off front's hypervolume ({runs})."
         )
+    if problem.top is not None:
+        top, rows = int(problem.top.sum()), len(problem.playable)
+        chance = rounds / rows if problem.once else 1 - (1 - 1 / rows) ** rounds
         return (
             f"In {counted(rounds, 'test')} of {counted(len(problem.top), 'row')}, {own['policy']} "
             f"found {with_error(own['hits'], own['hits_error'])} of the top {top:,} ({runs}), "
@@ -51,11 +55,16 @@ def headline(
 
 def _options(problem: Problem) -> dict[str, object]:
     """The arguments that are not at their defaults."""
+    goals = problem.goals
     given = {
         **problem.schedule._asdict(),
         "shared_noise": problem.shared_noise,
         "once": problem.once,
-        "minimize": problem.minimize,
+        "minimize": problem.minimize and not goals,
+        "goals": goals and [*goals.aims.goal_texts],
+        "limits": goals and [*goals.aims.limit_texts],
+        "known": goals and [*goals.columns],
+        "same": [*problem.same],
         "max_gap": problem.truth.max_gap,
     }
     defaults = {"batch": 1, "refresh": 1}
@@ -87,6 +96,8 @@ def call(problem: Problem, entry: Entry, runs: int, baselines: Sequence[Policy])
         given["truth"] = "truth"
     if not len(truth.noise.outcomes):
         given["noise"] = truth.noise.sd
+    if problem.earlier:
+        given["earlier"] = "earlier"
     if problem.contexts is not None:
         given["contexts"] = "contexts"
     if (spelt := _spelt(entry.policy, problem.model)) != "'ts'":
