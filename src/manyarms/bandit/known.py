@@ -65,7 +65,7 @@ class Known:
     def _all_of(self, name: str) -> pl.Series:
         assert isinstance(self.space, Catalogue)
         if name not in self._whole:
-            self._whole[name] = self.space.table().get_column(name).rechunk()
+            self._whole[name] = self.space.column(name).rechunk()
         return self._whole[name]
 
     def is_filled(self, name: str) -> bool:

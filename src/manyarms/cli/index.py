@@ -1,15 +1,8 @@
 """`manyarms index`: tables to a library on disk."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from manyarms.cli.options import READING, Flag, Names, Reading, expanded, split_names
-
-_Pairs = Annotated[
-    tuple[str, ...], Parameter(negative=(), show_default=False, json_list=False, json_dict=False)
-]
+from manyarms.cli.options import READING, Flag, Names, Reading, Texts, expanded, pairs, split_names
 
 
 def index(
@@ -19,8 +12,8 @@ def index(
     features: Names = (),
     ignore: Names = (),
     reward: str | None = None,
-    kind: _Pairs = (),
-    levels: _Pairs = (),
+    kind: Texts = (),
+    levels: Texts = (),
     reading: Reading = READING,
     cluster: str | None = None,
     force: Flag = False,
@@ -54,8 +47,8 @@ def index(
         id=id,
         features=split_names(features) or None,
         ignore=[*split_names(ignore), *filter(None, [reward])],
-        kinds=dict(it.split("=", 1) for it in kind),
-        levels=dict(it.split("=", 1) for it in levels),
+        kinds=pairs("--kind", kind, "smiles=molecule"),
+        levels=pairs("--levels", levels, "ligand=ligands.csv"),
         **vars(reading),
         force=force,
         executor=cluster,

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from manyarms.screening.setup import Setup
     from manyarms.tables import Table
 
-TablePath = Annotated[Path, Parameter(help="A CSV, TSV, Excel, Parquet, SMILES or FASTA file.")]
+TablePath = Annotated[
+    Path, Parameter(help="A CSV, TSV, Excel, Parquet, SMILES or FASTA file, or a library.")
+]
 Minimize = Annotated[
     bool,
     Parameter(

@@ -1,5 +1,6 @@
 """`manyarms suggest`: the next rows to test."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -44,6 +45,7 @@ def suggest(
     horizon: int | None = None,
     out: Path | None = None,
     predictions: Path | None = None,
+    cluster: str | None = None,
     force: Force = False,
     seed: int = 0,
     json: Flag = False,
@@ -64,6 +66,7 @@ def suggest(
         horizon: How many tests you plan in all, those done included. Knowing it finds more.
         out: Write the rows to this CSV file.
         predictions: Write every row to this CSV file, tested or not, with what is expected of it.
+        cluster: The address of a Dask scheduler, whose workers search a library.
         seed: Decides the first plate. Later ones follow the results, and may be the same for any.
         json: Print one JSON object.
     """
@@ -74,7 +77,10 @@ def suggest(
     from manyarms.screening.opening import open_candidates
     from manyarms.screening.screen import prediction_names
 
-    paths, setup = expanded(results), columns.setup(reading, variants, grid)
+    paths, setup = (
+        expanded(results),
+        replace(columns.setup(reading, variants, grid), cluster=cluster),
+    )
     files = setup.read_results(paths)
     candidates = open_candidates(table, setup, files, where)
     outcomes, limits = candidates.sought.outcomes, outcome_bounds(bounds, candidates.sought)

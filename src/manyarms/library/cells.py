@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -29,11 +29,17 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Gathered(Table):
-    """Rows of several files. `sheets` has the file of each."""
+    """Rows that messages name by the file that each came from."""
+
+    files: pl.Series | None = None
+
+    def take(self, rows: Any) -> Table:
+        assert self.files is not None
+        return replace(cast(_Gathered, super().take(rows)), files=self.files[rows])
 
     def place(self, row: int | np.integer, column: str | None = None) -> str:
-        assert self.sheets is not None
-        return Table(self.cells, self.sheets[int(row)], self.lines).place(row, column)
+        assert self.files is not None
+        return Table(self.cells, self.files[int(row)], self.lines).place(row, column)
 
 
 def to_arrow(table: Table) -> bytes:
@@ -89,7 +95,7 @@ class Cells:
             np.concatenate([table.lines for table in tables]),
             any(table.untyped for table in tables),
             tables[0].separator,
-            sheets=sources.gather(np.repeat(np.arange(len(tables)), [*map(len, tables)])),
+            files=sources.gather(np.repeat(np.arange(len(tables)), [*map(len, tables)])),
         )
         return joined if order is None else joined.take(order)
 

@@ -36,7 +36,7 @@ class Library(Shards):
     """
 
     def __init__(self, path: str | os.PathLike[str], digest: str | None = None) -> None:
-        self.path = Path(path).resolve()
+        self.path, self.name = Path(path).resolve(), str(path)
         manifest = read_manifest(Path(path))
         if manifest.get("format") != FORMAT:
             raise InputError(
@@ -71,7 +71,7 @@ class Library(Shards):
 
     def _choose(self, features: Sequence[str] | None, ignore: Sequence[str], ids: bool) -> None:
         stored = self._stored
-        header = narrowed(stored, self._cells.name, features, ignore)
+        header = narrowed(stored, self.name, features, ignore)
         self.features: Features = header if ids else replace(header, id_name=None, ids=None)
         """Its columns, with no rows."""
         self.choice = {"features": features and [*features], "ignore": [*ignore], "ids": ids}

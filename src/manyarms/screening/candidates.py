@@ -195,11 +195,15 @@ class ListedCandidates(Candidates):
             yield self._screen.actions[part], self.table.cells[part]
 
     def label(self, action: Any) -> dict[str, Any]:
-        id_name, used = self._screen.features.id_name, {*self.home.features}
-        if id_name:
-            used = {id_name, *(used if len(used) <= _FEW_FEATURES else ())}
-        row = self.sheet([action]).row(0, named=True)
-        return {name: cell for name, cell in row.items() if name in used}
+        return row_label(self.sheet([action]), self._screen.features.id_name, self.home)
+
+
+def row_label(sheet: pl.DataFrame, id_name: str | None, home: Home) -> dict[str, Any]:
+    """The id and the features in a sheet of one row."""
+    used = {*home.features}
+    if id_name:
+        used = {id_name, *(used if len(used) <= _FEW_FEATURES else ())}
+    return {name: cell for name, cell in sheet.row(0, named=True).items() if name in used}
 
 
 def _without_ids(related: Table, ids: pl.Series | None) -> Table:

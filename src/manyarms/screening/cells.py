@@ -22,7 +22,7 @@ from manyarms.tables.table import Table, as_text, listing, loosely
 _SHOWN = 1e-4
 _BINARY = 1e-14
 # An amount that was meant as a candidate's is within these shares of it and of the column's span.
-_WEIGHED, _OF_SPAN = 0.05, 0.1
+WEIGHED, _OF_SPAN = 0.05, 0.1
 
 
 def close(exact: Any, shown: Any, largest: Any = 0, within: float = _SHOWN) -> Bools:
@@ -122,14 +122,14 @@ class Cells:
     def is_weighing(self, row: int, actions: Ints) -> Bools:
         """Whether a row could be each action as it was really made up, with 0.198 for 0.2."""
         exact, shown = self.their_numbers[actions], self.numbers[row]
-        slack = np.minimum(_WEIGHED * np.abs(exact), _OF_SPAN * self._spans)
+        slack = np.minimum(WEIGHED * np.abs(exact), _OF_SPAN * self._spans)
         differ = self.differ(np.full(len(actions), row), actions)
         differ[:, len(self._coded) :] &= np.abs(exact - shown) > slack
         return np.asarray(~differ.any(axis=1))
 
     def weighed(self, row: int) -> int:
         """The nearest action of which a row could be a weighing, or -1."""
-        near = self.near(row, _WEIGHED)
+        near = self.near(row, WEIGHED)
         near = near[self.is_weighing(row, near)]
         gaps = np.abs(self.their_numbers[near] - self.numbers[row]) / self._spans.clip(1e-300)
         nearest = near[gaps.sum(axis=1) == gaps.sum(axis=1).min(initial=np.inf)]

@@ -37,7 +37,7 @@ def match(results: Table, known: Features, home: str) -> tuple[Ints, dict[int, S
 
     A row that is no candidate has -1, and a `Stray`. `home` names the table of the candidates.
     """
-    results, strays = _respelled(results, known), {}
+    results, strays = respelled(results, known), {}
     actions = np.full(len(results), -1)
     column = results.find(known.id_name) if known.id_name else None
     if column is not None and known.ids is not None:
@@ -66,10 +66,10 @@ def match_rows(results: Table, known: Features, home: str) -> Ints:
 
 def check_features(results: Table, known: Features, actions: Ints, home: str) -> None:
     """Refuse a row whose cells contradict the action that it names. Empty cells do not."""
-    _weighings(_respelled(results, known), known, actions, home)
+    _weighings(respelled(results, known), known, actions, home)
 
 
-def _respelled(results: Table, known: Features) -> Table:
+def respelled(results: Table, known: Features) -> Table:
     """With a protein in any form as its sites, and each level's molecule as that level."""
     sites = known.kinds.site_names
     others = [*known.category_names, *known.number_names, *known.kinds.libraries]
@@ -136,14 +136,14 @@ def _positions(keys: pl.Series, among: pl.Series) -> Ints:
     return found["at"].fill_null(-1).to_numpy(writable=True)
 
 
-def _as_numbers(ids: pl.Series) -> pl.Series:
+def as_numbers(ids: pl.Series) -> pl.Series:
     """What a spreadsheet would make of ids: 007 and 7.0 are both 7. Words are null."""
     return ids.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_nan(None)
 
 
 def _by_ids(results: Table, column: str, among: pl.Series, known: Features, home: str) -> Ints:
     ids = as_text(results.cells[column])
-    actions, numbers, their_numbers = _positions(ids, among), _as_numbers(ids), _as_numbers(among)
+    actions, numbers, their_numbers = _positions(ids, among), as_numbers(ids), as_numbers(among)
     # A spreadsheet that left one 007 alone did not make a 7 of another.
     intact = not results.untyped or (ids.filter(actions >= 0).str.contains(r"^0\d")).any()
     doubtful = (actions < 0) | (_positions(numbers, their_numbers) == -2)

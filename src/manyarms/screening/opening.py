@@ -8,9 +8,11 @@ from typing import Any
 import polars as pl
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.library import is_library
 from manyarms.screening.candidates import Candidates, ListedCandidates
 from manyarms.screening.factors import of_variants, read_factors
 from manyarms.screening.grids import GridCandidates
+from manyarms.screening.library import LibraryCandidates, open_for
 from manyarms.screening.screen import read_screen
 from manyarms.screening.seeking import column_for, seek, seek_in_table
 from manyarms.screening.setup import Setup
@@ -35,6 +37,17 @@ def open_candidates(
             "name the candidates: a table, files of levels with --levels NAME=FILE, or a protein "
             "with --parent and --sites"
         )
+    if path is not None and is_library(path):
+        library, sample = open_for(path, setup)
+        sought, ignore = (
+            seek_in_table(setup, sample, results, is_list=True),
+            keywords(setup, sample, results)["ignore"],
+        )
+        candidates = LibraryCandidates(setup, sought, library, sample, ignore)
+        candidates.narrow(where)
+        return candidates
+    if setup.cluster is not None:
+        raise InputError("--cluster goes with a library. Make one with `manyarms index`.")
     table = None if path is None else setup.read_candidates(path)
     if table is None or setup.grid:
         return _grid(table, setup, results, where)

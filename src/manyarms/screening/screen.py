@@ -96,12 +96,14 @@ def read_screen(
         ) from None
     for name in {*measured} & {*table.columns([*(features or ()), *([id] if id else ())])}:
         raise InputError(f"{name!r} is the reward, so it cannot be a feature or the id")
-    rewards = _any_outcome(table, measured)
+    rewards = any_outcome(table, measured)
     ignored = {*measured, *table.columns(ignore)}
     id_name = table.column(id) if id else table.id_column
     if id is None and id_name in ignored:
         id_name = None
-    outcomes = {} if features else _outcomes(table, measured, rewards, ignored | {id_name or ""})
+    outcomes = (
+        {} if features else outcome_columns(table, measured, rewards, ignored | {id_name or ""})
+    )
     ignored |= {*outcomes}
     read = read_features(
         table, id=id, features=features, ignore=sorted(ignored), replicates=True, **columns
@@ -172,7 +174,7 @@ def _read(
     return read_table(source, [name for name in names if name], numbers=True)
 
 
-def _any_outcome(table: Table, names: Sequence[str]) -> Rewards:
+def any_outcome(table: Table, names: Sequence[str]) -> Rewards:
     """Each row's first outcome that has a value, and whether any has failed or been started."""
     rewards, *others = (read_rewards(table, name, limits=True) for name in names)
     for other in others:
@@ -184,7 +186,7 @@ def _any_outcome(table: Table, names: Sequence[str]) -> Rewards:
     return rewards
 
 
-def _outcomes(
+def outcome_columns(
     table: Table, measured: Sequence[str], rewards: Rewards, ignored: set[str]
 ) -> dict[str, str]:
     """Columns that are only known after a test, and so would give its result away."""

@@ -74,8 +74,13 @@ def seek(setup: Setup, columns: Table, known: Collection[str]) -> Sought:
     return Sought(aims, outcomes, {name: typed.get(name, name) for name in outcomes})
 
 
-def seek_in_table(setup: Setup, table: Table, results: Sequence[Table]) -> Sought:
-    """A column that is filled in every row is known, and any other is an outcome."""
+def seek_in_table(
+    setup: Setup, table: Table, results: Sequence[Table], *, is_list: bool = False
+) -> Sought:
+    """A column that is filled in every row is known, and any other is an outcome.
+
+    A table that `is_list` need have no column for an outcome.
+    """
     names = Aims.read(setup.goals, setup.limits, table.cells.columns).names
     empty = {
         name: read_rewards(table, name, limits=True).pending
@@ -84,7 +89,7 @@ def seek_in_table(setup: Setup, table: Table, results: Sequence[Table]) -> Sough
     }
     for name in names:
         if name not in empty and not any(column_for(file, name) for file in results):
-            _check_absent(table, name)
+            _check_absent(table, name, is_list)
     emptiest = max(empty.values(), key=np.sum, default=None)
     waiting = emptiest if len(empty) == len(names) else None
     for name, blanks in empty.items():
@@ -100,10 +105,10 @@ def seek_in_table(setup: Setup, table: Table, results: Sequence[Table]) -> Sough
     return seek(setup, table, known if len(known) < len(names) else ())
 
 
-def _check_absent(table: Table, name: str) -> None:
+def _check_absent(table: Table, name: str, is_list: bool) -> None:
     """Refuse a name that no file has, unless the table is a bare list with no place for it."""
     cells = table.cells
-    is_list = cells.width <= 2 and all(
+    is_list |= cells.width <= 2 and all(
         column.name in (table.id_column, "name", "sequence") or holds_smiles(column)
         for column in cells
     )

@@ -32,6 +32,8 @@ class Setup:
     mutations: int | None = None
     sheet: str | None = None
     encoding: str | None = None
+    cluster: str | None = None
+    """The address of a Dask scheduler, whose workers search a library."""
 
     @property
     def files(self) -> list[Path]:

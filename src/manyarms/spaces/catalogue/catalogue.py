@@ -30,7 +30,7 @@ from manyarms.protocols.data import Subset
 from manyarms.protocols.overrides import trusted
 from manyarms.protocols.space import Ellipsoid
 from manyarms.scores.weights import Weights
-from manyarms.spaces.catalogue.eligibility import eligible
+from manyarms.spaces.catalogue.eligibility import eligible, sql_mask
 from manyarms.spaces.catalogue.on_disk import LibraryStore, open_library
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
@@ -174,6 +174,14 @@ class Catalogue(Space):
         """The columns of these actions, or of every row. An array's are x0, x1 and so on."""
         store = self._store
         return store.table(None if actions is None else store.names.rows("actions", actions))
+
+    def column(self, name: str) -> pl.Series:
+        """One column of `table()`. A library reads no other."""
+        return self._store.column(name)
+
+    def meeting(self, condition: str) -> Bools:
+        """Which rows meet a condition. Do not write to it."""
+        return sql_mask(self._store, condition)
 
     def private(self) -> Self:
         twin = copy.copy(self)

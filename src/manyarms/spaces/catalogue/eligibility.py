@@ -35,7 +35,7 @@ def _labels(store: Store, index: Any) -> Any:
     return store.labels
 
 
-def _sql_mask(store: Store, among: str) -> Bools:
+def sql_mask(store: Store, among: str) -> Bools:
     """The mask of a condition. It is cached, as a service repeats the same few."""
     if (mask := store.masks.get(among)) is None:
         mask = _condition(store, among).to_numpy(writable=True)
@@ -47,7 +47,7 @@ def _read(store: Store, among: Any) -> Any:
     """A mask, or row numbers."""
     size = len(store)
     if isinstance(among, str):
-        return _sql_mask(store, among)
+        return sql_mask(store, among)
     if isinstance(among, pl.Expr):
         among = _condition(store, among)
     if (mask := as_mask(among, size, lambda index: _labels(store, index))) is not None:

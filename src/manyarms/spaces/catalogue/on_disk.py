@@ -87,11 +87,14 @@ class LibraryStore(Store):
 
     def table(self, index: Ints | None = None) -> pl.DataFrame:
         if index is not None:
-            return self.shards.frame(index)
+            return self.shards.frame(index) if len(index) else self.features.frame
         return pl.concat(self._tables(self.shards.columns), how="vertical_relaxed")
 
     def _tables(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return map(self.shards.typed, self.shards.tables(columns or self.shards.columns[:1]))
+
+    def column(self, name: str) -> pl.Series:
+        return pl.concat(self._tables([name]), how="vertical_relaxed").to_series()
 
     def meeting(self, condition: pl.Expr | str) -> pl.Series:
         header = self.features.frame

@@ -153,6 +153,9 @@ class Store(FeatureSource):
         places[[*self._changed]] = [*self._changed.values()]
         return self._frame[places]
 
+    def column(self, name: str) -> pl.Series:
+        return self.table().get_column(name)
+
     def meeting(self, condition: pl.Expr | str) -> pl.Series:
         """The value of a condition in each row."""
         if isinstance(condition, str):
