@@ -23,7 +23,7 @@ class Tuning:
     """Each order of interaction between factors explains less than the one before."""
     sparse: float = 0.4
     """Of the line in sparse columns, such as fingerprints, shared evenly between their blocks."""
-    described: float = 0.85
+    described: float = 0.25
     """The share of a level's effect that its descriptors or its molecule can explain."""
     descriptor_reach: float = 1.5
     plate: float = 0.03

@@ -1,6 +1,6 @@
 """How alike the levels of a factor are: the correlation of their effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ class Likeness:
 
     loadings: Floats
     """levels × rank. No row is longer than 1."""
+    assumed: bool = False
+    """Whether it is taken as it is. If not, the share of an effect that is alike is learnt."""
 
     @classmethod
     def of_steps(cls, steps: Floats) -> "Likeness":
@@ -29,7 +31,7 @@ class Likeness:
         places = ((steps - steps[0]) / (steps[-1] - steps[0]) + np.linspace(0, 1, len(steps))) / 2
         gaps = places[:, None] - places
         parts = [share * np.exp(-((gaps / reach) ** 2) / 2) for share, reach in _STEP_SCALES]
-        return cls(_root(np.sum(parts, axis=0)))
+        return cls(_root(np.sum(parts, axis=0)), assumed=True)
 
     @classmethod
     def of(cls, description: Description) -> "Likeness":
@@ -37,10 +39,12 @@ class Likeness:
         numbers, fingerprints, known = description[:3]
         parts = [] if known is None else [_unit_rows(_root(known))]
         if fingerprints is not None:
-            parts.append(TUNING.described**0.5 * _of_fingerprints(fingerprints))
+            parts.append(_of_fingerprints(fingerprints))
         if numbers is not None and numbers.size:
-            parts.append(TUNING.described**0.5 * _of_descriptors(numbers))
-        return cls(np.hstack(parts) / len(parts) ** 0.5 if parts else np.empty((0, 0)))
+            parts.append(_of_descriptors(numbers))
+        return cls(
+            np.hstack(parts) / len(parts) ** 0.5 if parts else np.empty((0, 0)), known is not None
+        )
 
     def __len__(self) -> int:
         return len(self.loadings)
@@ -48,7 +52,9 @@ class Likeness:
     def padded(self, levels: int) -> "Likeness":
         """With more levels, which are like no other."""
         more = levels - len(self)
-        return Likeness(np.pad(self.loadings, ((0, more), (0, 0)))) if more > 0 else self
+        return (
+            replace(self, loadings=np.pad(self.loadings, ((0, more), (0, 0)))) if more > 0 else self
+        )
 
     @cached_property
     def _matrix(self) -> Floats:
@@ -56,35 +62,49 @@ class Likeness:
         np.fill_diagonal(matrix, 1)
         return matrix
 
-    def among(self, levels: Ints) -> Floats:
-        """The correlations of some different levels."""
+    def among(self, levels: Ints, share: float) -> Floats:
+        """The correlations of some different levels, if only a `share` of an effect is alike."""
+        few = len(self) <= _MOST_EXACT
+        matrix = share * (
+            self._matrix[np.ix_(levels, levels)] if few else Likeness(self.loadings[levels])._matrix
+        )
+        np.fill_diagonal(matrix, 1)
+        return matrix
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        return np.linalg.eigh(self._matrix)
+
+    def root(self, share: float) -> "Root":
+        """Of the correlations of all levels, likewise."""
         if len(self) <= _MOST_EXACT:
-            return self._matrix[np.ix_(levels, levels)]
-        return Likeness(self.loadings[levels])._matrix
-
-    @cached_property
-    def _exact_root(self) -> Floats:
-        return _root(self._matrix)
-
-    @cached_property
-    def _thin_root(self) -> tuple[Floats, Floats]:
-        """d and U, such that diag(d) (I + U Uᵀ) is a root."""
-        own = np.sqrt(np.maximum(1 - np.vecdot(self.loadings, self.loadings), 1e-6))[:, None]
-        scaled = self.loadings / own
+            strengths, directions = self._spectrum
+            return Root(directions * np.sqrt(np.maximum(share * strengths + 1 - share, 0)))
+        alike = share * np.vecdot(self.loadings, self.loadings)
+        own = np.sqrt(np.maximum(1 - alike, 1e-6))[:, None]
+        scaled = share**0.5 * self.loadings / own
         strengths, directions = np.linalg.eigh(scaled.T @ scaled)
-        return own, scaled @ (directions / np.sqrt(1 + np.sqrt(1 + np.abs(strengths))))
+        return Root(scaled @ (directions / np.sqrt(1 + np.sqrt(1 + np.abs(strengths)))), own)
 
-    def root_times(self, blocks: Floats, *, transposed: bool, power: int) -> Floats:
-        """A root of the correlation, each entry to the `power` 1 or 2, times each levels × n."""
-        if len(self) <= _MOST_EXACT:
-            return (self._exact_root.T if transposed else self._exact_root) ** power @ blocks
-        own, thin = self._thin_root
+
+@dataclass(frozen=True)
+class Root:
+    """A square matrix: `columns`; or for many levels diag(`own`) (I + `columns` `columns`ᵀ)."""
+
+    columns: Floats
+    own: Floats | None = None
+
+    def times(self, blocks: Floats, *, transposed: bool, power: int) -> Floats:
+        """With each entry to the `power` 1 or 2, times each of `blocks`, which are levels × n."""
+        own, thin = self.own, self.columns
+        if own is None:
+            return (thin.T if transposed else thin) ** power @ blocks
         blocks = own**power * blocks if transposed else blocks
         if power == 1:
             mixed = blocks + thin @ (thin.T @ blocks)
         else:
             squares = [np.vecdot(thin @ (thin.T * x @ thin), thin) for x in np.hstack([*blocks]).T]
-            mixed = np.reshape(squares, (len(blocks), -1, len(self))).mT
+            mixed = np.reshape(squares, (len(blocks), -1, len(thin))).mT
             mixed = mixed + (1 + 2 * np.vecdot(thin, thin))[:, None] * blocks
         return np.asarray(mixed if transposed else own**power * mixed)
 

@@ -87,26 +87,33 @@ def derivatives(
     pulls: Floats,
 ) -> None:
     """For D, the derivative by the log of each order's variance and then of each relevance,
-    add the column sums of `inverse` ∘ D to `traces`, and D @ `solved` to `pulls`."""
+    add the column sums of `inverse` ∘ D to `traces`, and D @ `solved` to `pulls`.
+
+    Any further rows get each relevance's again, with D cut to the rows whose levels differ.
+    """
     factors, count = design.codes.shape
     x = np.empty((factors, count), np.float64)
     e = np.empty((6, count), np.float64)
     slope = np.empty(count, np.float64)
     for row in range(count):
         _polynomials(design, relevance, row, x, e)
-        for place in range(3 + factors):
+        for place in range(len(traces)):
             if place < 3:
                 variance = orders[place]
                 for other in range(count):
                     slope[other] = variance * e[place, other]
             else:
-                own, v1 = x[place - 3], orders[0]
-                v2 = orders[1] if place - 3 < design.paired else 0.0
-                v3 = orders[2] if place - 3 < design.tripled else 0.0
+                factor = (place - 3) % factors
+                own, v1, codes = x[factor], orders[0], design.codes[factor]
+                v2 = orders[1] if factor < design.paired else 0.0
+                v3 = orders[2] if factor < design.tripled else 0.0
                 for other in range(count):
                     mine = own[other]
                     triples = e[5, other] - mine * (e[4, other] - mine)
                     slope[other] = mine * (v1 + v2 * (e[3, other] - mine) + v3 * triples)
+                if place >= 3 + factors:
+                    for other in range(count):
+                        slope[other] = 0.0 if codes[other] == codes[row] else slope[other]
             weight = solved[row]
             for other in range(count):
                 traces[place, other] += inverse[row, other] * slope[other]

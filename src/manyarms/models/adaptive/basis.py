@@ -121,10 +121,10 @@ class Basis:
         """
         result: Floats = vectors * self._sds[: len(vectors)] ** power
         tables = result[self.sparse.stop :]
-        for part, before, likeness in self.prior.factors.mixers:
+        for part, before, root in self.prior.mixers:
             if part.stop <= len(tables):
-                block = tables[part].reshape(before, len(likeness), -1)
-                mixed = likeness.root_times(block, transposed=transposed, power=power)
+                block = tables[part].reshape(before, len(root.columns), -1)
+                mixed = root.times(block, transposed=transposed, power=power)
                 tables[part] = mixed.reshape(-1, result.shape[1])
         return result
 

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.features.likeness import Likeness
+from manyarms.features.likeness import Root
 from manyarms.kernels.adaptive import anova
 from manyarms.models.adaptive.evidence import Slopes
 from manyarms.protocols import Codes, Floats
@@ -24,7 +24,8 @@ MOST_DENSE = 1024
 class Factors:
     """With xⱼ a factor's relevance times the likeness of two levels, two rows have covariance
 
-    v₁ Σ xᵢ + v₂ Σ xᵢxⱼ + v₃ Σ xᵢxⱼxₖ. `variances` below is the three v, then each relevance.
+    v₁ Σ xᵢ + v₂ Σ xᵢxⱼ + v₃ Σ xᵢxⱼxₖ. `variances` below is the three v, each relevance, and for each
+    factor in `doubted` the odds of the share of its effects that is alike.
     """
 
     columns: Columns
@@ -89,15 +90,25 @@ class Factors:
 
     def term_variances(self, variances: Floats) -> Floats:
         members = self.terms.addresses.column
-        relevance = np.append(variances[3:], 1.0)
+        relevance = np.append(variances[3 : 3 + len(self.order)], 1.0)
         orders = (members < len(self.order)).sum(axis=1)
         product: Floats = variances[orders - 1] * relevance[members].prod(axis=1)
         return product
 
     @cached_property
-    def mixers(self) -> list[tuple[slice, int, Likeness]]:
+    def doubted(self) -> list[int]:
+        """The factors whose descriptions may or may not bear on the reward."""
+        return [factor for factor, known in self.columns.likeness.items() if not known.assumed]
+
+    def _shares(self, variances: Floats) -> Floats:
+        shares, odds = np.ones(len(self.order)), variances[3 + len(self.order) :]
+        shares[self.doubted] = odds / (1 + odds)
+        return shares
+
+    def mixers(self, variances: Floats) -> list[tuple[slice, int, Root]]:
         """For each axis of a table whose levels are alike: its cells, and the size before it."""
-        likeness = self.columns.likeness
+        shares = self._shares(variances)
+        likeness = {at: known.root(shares[at]) for at, known in self.columns.likeness.items()}
         edges, tables = self.terms.edges, zip(self.terms.terms, self.terms.shapes, strict=True)
         return [
             (slice(edges[place], edges[place + 1]), math.prod(shape[:axis]), likeness[factor])
@@ -110,7 +121,7 @@ class Factors:
         order, levels = [*self.order], np.array(self.columns.levels, np.int32)
         ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
         # A table of likeness holds only the levels in these rows. Its code 0 is an unmet level.
-        places = np.full(len(order), -1)
+        places, shares = np.full(len(order), -1), self._shares(variances)
         tables: list[Floats] = []
         for place, factor in enumerate(order):
             if (likeness := self.columns.likeness.get(factor)) is not None:
@@ -118,7 +129,7 @@ class Factors:
                 present[0] = True
                 ordered[place] = (np.cumsum(present) - 1)[ordered[place] + 1]
                 places[place] = len(tables)
-                tables.append(likeness.among(np.flatnonzero(present[1:])))
+                tables.append(likeness.among(np.flatnonzero(present[1:]), shares[factor]))
         side = 1 + max(map(len, tables), default=0)
         stacked = np.zeros((len(tables), side, side))
         for padded, table in zip(stacked, tables, strict=True):
@@ -133,10 +144,12 @@ class Factors:
 
     def slopes(self, codes: Codes, variances: Floats, inverse: Floats, solved: Floats) -> Slopes:
         """By the log of each of `variances`."""
-        traces, pulls = np.zeros((2, len(variances), len(codes)))
+        traces, pulls = np.zeros((2, 3 + len(self.order) * (1 + bool(self.doubted)), len(codes)))
         anova.derivatives(*self._arguments(codes, variances), inverse, solved, traces, pulls)
         places = np.append(np.arange(3), 3 + np.argsort(self.order))
-        return Slopes(traces.sum(axis=1)[places], pulls[places])
+        places = np.append(places, len(self.order) + places[3:][self.doubted])
+        chain = np.append(np.ones(3 + len(self.order)), 1 - self._shares(variances)[self.doubted])
+        return Slopes(chain * traces.sum(axis=1)[places], chain[:, None] * pulls[places])
 
 
 @lru_cache(maxsize=16)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from manyarms.features.columns import MOST_CURVED, Columns
+from manyarms.features.likeness import Root
 from manyarms.features.matern import matern
 from manyarms.features.sparse import Centred
 from manyarms.kernels.adaptive.pool import JITTER
@@ -19,7 +20,8 @@ from manyarms.tuning import TUNING
 
 UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, BORROWING, _RELEVANCE = range(11)
 """Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
-factor, that of each column in the line and the curve, and the variance of each sparse block."""
+factor, the odds of each doubted likeness, the relevance of each column in the line and the
+curve, and the variance of each sparse block."""
 _NONE = -1
 
 
@@ -113,19 +115,25 @@ class PriorTerms:
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ [*present, self.blocks > 0] or 1.0
         relevances = columns.can_bend * (len(columns.scale) + len(columns.category_levels))
-        sizes = 1, _RELEVANCE - 1, len(columns.levels), relevances, self.blocks
-        sds = np.repeat([t.noise_sd, t.variance_sd, t.factor_sd, t.column_sd, t.variance_sd], sizes)
+        doubted, first = len(self.factors.doubted), _RELEVANCE + len(columns.levels)
+        sizes = 1, _RELEVANCE - 1, len(columns.levels), doubted, relevances, self.blocks
+        sds = np.repeat(
+            [t.noise_sd, t.variance_sd, t.factor_sd, t.variance_sd, t.column_sd, t.variance_sd],
+            sizes,
+        )
         guess = np.array([np.zeros(len(sds)), sds])
         guess[0, :_RELEVANCE] = np.log(
             [t.noise, *medians[:4], t.length**-2, *medians[4:-1], t.borrowing]
         )
+        guess[0, first : first + doubted] = np.log(t.described / (1 - t.described))
         guess[0, len(sds) - self.blocks :] = np.log(medians[-1] / max(self.blocks, 1))
         return guess
 
     @cached_property
     def _recipe(self) -> tuple[Floats, Ints, Ints]:
         """For every variance in turn: its constant, and the places of its two logs."""
-        columns, first = self.columns, _RELEVANCE + len(self.columns.levels)
+        columns = self.columns
+        first = _RELEVANCE + len(columns.levels) + len(self.factors.doubted)
         relevance = first + columns.continuous if self.bent else [_NONE] * len(columns.continuous)
         spread = columns.continuous_scale.variances.sum() or 1.0
         none = [_NONE]
@@ -253,6 +261,10 @@ class Prior:
     def table_variances(self) -> Floats:
         tables = self.variances.tables
         return self.factors.term_variances(tables) if len(tables) else tables
+
+    @cached_property
+    def mixers(self) -> list[tuple[slice, int, Root]]:
+        return self.factors.mixers(self.variances.tables)
 
     @cached_property
     def sparse_variances(self) -> Floats:
