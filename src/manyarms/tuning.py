@@ -25,6 +25,7 @@ class Tuning:
     """Of the line in sparse columns, such as fingerprints, shared evenly between their blocks."""
     described: float = 0.25
     """The share of a level's effect that its descriptors or its molecule can explain."""
+    few_molecules: float = 24.0
     descriptor_reach: float = 1.5
     plate: float = 0.03
     """Of a plate's shift. Most laboratories see a small one."""

@@ -128,7 +128,7 @@ def _of_fingerprints(fingerprints: SparseRows) -> Floats:
     loadings = _root(rows.grams[0]) if len(known) <= _MOST_EXACT else _leading(rows)
     lengths = np.sqrt(np.maximum(rows.squared.times(np.ones((width, 1))), 1e-9))
     every = np.zeros((count, loadings.shape[1]))
-    every[known] = loadings / lengths
+    every[known] = loadings / lengths * (len(known) / (len(known) + TUNING.few_molecules)) ** 0.5
     return every
 
 
