@@ -21,18 +21,6 @@ class Tuning:
     pairs: float = 0.3
     triples: float = 0.15
     """Each order of interaction between factors explains less than the one before."""
-    sparse: float = 0.4
-    """Of the line in sparse columns, such as fingerprints, shared evenly between their blocks."""
-    described: float = 0.25
-    """The share of a level's effect that its descriptors or its molecule can explain."""
-    few_molecules: float = 24.0
-    descriptor_reach: float = 1.5
-    plate: float = 0.03
-    """Of a plate's shift. Most laboratories see a small one."""
-    borrowed: float = 0.7
-    """The prior mean of the slope on a related task's scores: it is given because it is alike."""
-    borrowing: float = 0.15
-    """The variance of that slope."""
     noise: float = 0.05
     """Until repeats measure it, noise is taken to be half of a residual."""
     variance_sd: float = 1.3
@@ -111,6 +99,25 @@ class Tuning:
 
 
 TUNING = Tuning()
+
+
+@dataclass(frozen=True)
+class ExperimentTuning:
+    """Those of the terms for described levels, plates and related tasks."""
+
+    described: float = 0.3
+    """The share of a level's effect that its description explains, until results say more."""
+    few_molecules: float = 24.0
+    """Among so many, likeness counts half. Each can be tried, and a look-alike hides the best."""
+    plate: float = 0.03
+    """The median variance of a plate's shift. Most laboratories see a small one."""
+    borrowed: float = 0.8
+    """The mean slope on a related task's scores. Its results are given because it is alike."""
+    borrowing: float = 0.15
+    """The median variance of that slope: it may well be 0."""
+
+
+EXPERIMENT_TUNING = ExperimentTuning()
 
 
 @dataclass(frozen=True)

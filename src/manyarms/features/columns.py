@@ -18,6 +18,7 @@ MOST_CURVED = 512
 _SURVEYED_ROWS, _SURVEYED_CELLS = 20_000, 1 << 22
 _SURVEYED_SPARSE = 4096  # rows; they set only a centre and a unit for each block
 _FEW_STEPS = 8  # a table learns so few values as fast as a curve does
+_NEAR_A_STEP = 0.15  # of the least gap between steps: the error of weighing, and no new setting
 _MOST_STEPS, _MOST_STEPPED = 32, 64  # values of a column, and columns: these bound the tables
 _AXES, _CORNERS = 8, 256  # a category's coordinates in the curve, and its distinct points there
 
@@ -53,12 +54,15 @@ class Columns:
     """The categories whose levels have descriptions."""
 
     @classmethod
-    def of(cls, schema: Schema) -> "Columns":
+    def of(cls, schema: Schema, strays: Floats | None = None) -> "Columns":
+        """`strays` are the numbers of results that the space does not list; see `strays`."""
         numbers: Floats = np.empty((1, 0))
         ends = numbers
         if schema.dim:
             most = min(_SURVEYED_ROWS, _SURVEYED_CELLS // schema.dim)
             numbers, ends = schema.source.sample(most).numbers, schema.source.ranges()
+        if strays is not None:
+            numbers = np.vstack([numbers, strays[:: 1 + len(strays) // len(numbers)]])
         counts = 1 + np.count_nonzero(np.diff(np.sort(numbers, axis=0), axis=0), axis=0)
         few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
         stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))
@@ -72,6 +76,25 @@ class Columns:
         return cls(
             scale, stepped, steps, schema.levels, affine, schema.size or 0, sparse, described
         )
+
+    def strays(self, rows: Rows) -> Floats:
+        """The numbers of the unlisted rows that no step stands for, as 70 beside 60 and 80.
+
+        A value near a step, such as 0.198 for 0.2, is put on it.
+        """
+        numbers = rows.numbers[(rows.index < 0) & (self.size > 0)].astype(np.float64)
+        constant = np.flatnonzero(self.scale.factor == 0)
+        known = (
+            *zip(self.stepped, self.steps, strict=True),
+            *zip(constant, self.scale.centre[constant, None], strict=True),
+        )
+        astray = np.zeros(len(numbers), np.bool_)
+        for column, steps in known if len(numbers) else ():
+            nearest = steps[np.abs(numbers[:, column, None] - steps).argmin(axis=1)]
+            gap = np.diff(steps).min() if len(steps) > 1 else abs(steps[0]) / 4
+            near = np.abs(numbers[:, column] - nearest) <= _NEAR_A_STEP * gap
+            numbers[near, column], astray = nearest[near], astray | ~near
+        return np.asarray(numbers[astray])
 
     @property
     def relate_actions(self) -> bool:

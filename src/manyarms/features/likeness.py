@@ -8,7 +8,7 @@ import numpy as np
 from manyarms.features.scale import Scale
 from manyarms.features.sparse import Centred, SparseScale
 from manyarms.protocols import Description, Floats, Ints, SparseRows
-from manyarms.tuning import TUNING
+from manyarms.tuning import EXPERIMENT_TUNING
 
 _MOST_EXACT = 512  # levels; the cost of an exact root grows with their cube
 _RANK = 256  # directions that are kept of more levels; the rest counts as each level's own
@@ -119,7 +119,7 @@ def _unit_rows(loadings: Floats) -> Floats:
 
 
 def _of_fingerprints(fingerprints: SparseRows) -> Floats:
-    """Loadings for the cosine of centred fingerprints."""
+    """Loadings for the cosine of centred fingerprints, shrunk if the molecules are few."""
     count, width = fingerprints.shape
     known = np.flatnonzero(np.diff(fingerprints.indptr))
     if len(known) < 2:
@@ -128,7 +128,9 @@ def _of_fingerprints(fingerprints: SparseRows) -> Floats:
     loadings = _root(rows.grams[0]) if len(known) <= _MOST_EXACT else _leading(rows)
     lengths = np.sqrt(np.maximum(rows.squared.times(np.ones((width, 1))), 1e-9))
     every = np.zeros((count, loadings.shape[1]))
-    every[known] = loadings / lengths * (len(known) / (len(known) + TUNING.few_molecules)) ** 0.5
+    every[known] = (
+        loadings / lengths * (len(known) / (len(known) + EXPERIMENT_TUNING.few_molecules)) ** 0.5
+    )
     return every
 
 
@@ -149,7 +151,7 @@ def _of_descriptors(numbers: Floats) -> Floats:
 
     def near_knots(points: Floats) -> Floats:
         gaps = np.vecdot(points, points)[:, None] + np.vecdot(knots, knots) - 2 * points @ knots.T
-        return np.asarray(np.exp(-TUNING.descriptor_reach * gaps))
+        return np.asarray(np.exp(-gaps))
 
     strengths, directions = np.linalg.eigh(near_knots(knots))
     every = np.zeros((len(numbers), len(knots)))

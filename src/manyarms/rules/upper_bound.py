@@ -18,7 +18,6 @@ from manyarms.protocols import (
     Ints,
     Posterior,
     Rows,
-    RowSet,
     Scores,
     Spread,
     WeightPosterior,
@@ -118,11 +117,8 @@ class UpperBound(Rule):
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
         if not (isinstance(posterior, EffectsPosterior) and can_plan(search, request)):
             return super().choose(posterior, search, request)
-        chosen: list[int] = []
         with one_blas_thread():
-            while len(chosen) < request.n:
-                chosen += _plan(posterior, search, request, self._width(request), chosen).tolist()
-        return np.array(chosen)
+            return _plan(posterior, search, request, self._width(request))
 
 
 def _on_ball(
@@ -163,41 +159,63 @@ def can_plan(search: Search, request: Request) -> bool:
     return (request.once or request.distinct) and one_context and has_rows
 
 
-def _plan(
-    posterior: EffectsPosterior, search: Search, request: Request, width: float, chosen: list[int]
-) -> Ints:
-    """The next places of a batch. Only a shortlist competes: the best means, and others by lot."""
-    stream, n, contexts = request.draws(
-        len(chosen), min(request.n - len(chosen), _PLANNED_TOGETHER)
-    )
-    rng, size = stream.generator(), _SHORTLIST[0] + _SHORTLIST[1] * n
-    means = posterior.draw_with(_TIES_BY_LOT, stream, 1, contexts)
+def _places(rule: tuple[int, int], n: int) -> int:
+    """How many rows compete for n places."""
+    return rule[0] + rule[1] * min(n, _PLANNED_TOGETHER // 2)
+
+
+def _plan(posterior: EffectsPosterior, search: Search, request: Request, width: float) -> Ints:
+    """A batch, in parts. One search ranks the best means for them all."""
+    stream, _, contexts = request.draws(0, request.n)
+    means, rng = posterior.draw_with(_TIES_BY_LOT, stream, 1, contexts), stream.generator()
     # On ranges the best means are all much the same action, so rows by lot take their place.
-    continuous = search.space.continuous
-    leaders, by_lot = (n, 4 * size) if continuous else (size, size // 2)
-    best = search.top(means, leaders, RowSet(chosen) if chosen else None).index[0]
-    if (best >= 0).sum() < n:
-        raise ExhaustedError.of(request.n, len(chosen) + int((best >= 0).sum()))
+    continuous, most = search.space.continuous, min(request.n, _PLANNED_TOGETHER)
+    size = _places(_SHORTLIST, most)
+    leaders, by_lot = (most, 4 * size) if continuous else (size, size // 2)
+    ranking = search.top(means, leaders + request.n - most).index[0]
+    if len(ranking := ranking[ranking >= 0]) < request.n:
+        raise ExhaustedError.of(request.n, len(ranking))
+    chosen: Ints = ranking[:0]
+    while n := min(request.n - len(chosen), most):
+        rivals = np.append(ranking[:leaders], search.at_random(rng, by_lot))
+        part = _plan_part(posterior, search, request, width, means, rivals, chosen, n, rng)
+        chosen, ranking = np.append(chosen, part), ranking[~np.isin(ranking, part)]
+    return chosen
+
+
+def _plan_part(
+    posterior: EffectsPosterior,
+    search: Search,
+    request: Request,
+    width: float,
+    means: Scores,
+    rivals: Ints,
+    chosen: Ints,
+    n: int,
+    rng: np.random.Generator,
+) -> Ints:
+    """The next n places, from `rivals` and, on ranges, the rows near the best of them."""
+    contexts, continuous = request.contexts, search.space.continuous
     waiting = [
-        search.rows(np.array(chosen, np.int64)),
+        search.rows(chosen[-_PLANNED_TOGETHER:]),
         *([request.pending()] if request.pending else []),
     ]
     pending, experience = Rows.joined(waiting)[-_PLANNED_TOGETHER:], posterior.experience()
     error, first = experience.residual + experience.noise / 2, len(pending)
 
     def planned(index: Ints) -> Ints:
-        rows = search.rows(short := np.setdiff1d(index, [-1, *chosen]))
+        rows = search.rows(short := np.setdiff1d(index, np.append(chosen, -1)))
         mean = request.sign * means.values(rows)[0]
         joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
         bounds = mean + width * np.sqrt(joint.variance[first:])
-        final = np.argsort(-bounds, kind="stable")[: _FINALISTS[0] + _FINALISTS[1] * n]
+        final = np.argsort(-bounds, kind="stable")[: _places(_FINALISTS, n)]
         if continuous:
             final = np.union1d(final, np.flatnonzero(np.isin(short, batch)))
         covariance = joint.covariance(np.append(np.arange(first), first + final))
         return np.asarray(short[final[_in_turn(mean[final], covariance, error, width, n)]])
 
-    batch = best[:1]
-    batch = planned(np.append(best, search.at_random(rng, by_lot)))
+    batch = rivals[:1]
+    batch = planned(rivals)
     for _ in range(_REFINEMENTS * continuous):
         nearby = search.near(np.resize(batch, _NEARBY[0] + _NEARBY[1] * n), rng)
         batch = planned(np.append(batch, nearby))

@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from manyarms.features.actions import keys_of
 from manyarms.features.columns import Columns
 from manyarms.features.matern import WAVES, frequencies, matern, waves
-from manyarms.protocols import Bools, Floats, Found, Rows, Scores
+from manyarms.kernels.adaptive.index import slots_of
+from manyarms.protocols import Bools, Floats, Found, Ints, Rows, Scores
 from manyarms.scores.lookups import Packed, Terms
 
 _POINTS_AT_ONCE = 128
@@ -70,6 +72,8 @@ class Effects(Scores):
     """n × the raw sparse columns."""
     borrowed: "tuple[tuple[Floats, Effects], ...]" = ()
     """For each related task: n slopes, and its one score."""
+    own: tuple[Ints, Floats] | None = None
+    """In such a score: an index of the actions tried there, and their own effects, then 0."""
 
     @staticmethod
     def tables_of(terms: Terms, table: Floats) -> Packed | None:
@@ -97,10 +101,11 @@ class Effects(Scores):
         return Effects(self.columns, -self.polynomial, tables, fine, curve, sparse, borrowed)
 
     def outline(self) -> "Effects":
-        """Without what is dear to work out: curves, and fine tables."""
+        """Without what is dear to work out: curves, fine tables and own effects."""
         borrowed = tuple((slopes, task.outline()) for slopes, task in self.borrowed)
         fine = self.fine if self.tables is None else None
-        return replace(self, curve=None, fine=fine, borrowed=borrowed)
+        own = None if self.columns.relate_actions else self.own
+        return replace(self, curve=None, fine=fine, borrowed=borrowed, own=own)
 
     @cached_property
     def squares(self) -> bool:
@@ -110,7 +115,12 @@ class Effects(Scores):
     def additive(self) -> bool:
         terms = [term for part in self._lookups for term in part.terms.terms]
         borrowed = all(task.additive for _, task in self.borrowed)
-        return borrowed and self.curve is None and all(len(term) == 1 for term in terms)
+        return (
+            borrowed
+            and self.curve is None
+            and self.own is None
+            and all(len(term) == 1 for term in terms)
+        )
 
     @property
     def _lookups(self) -> list[Packed]:
@@ -142,6 +152,8 @@ class Effects(Scores):
             values += (rows.sparse @ self.sparse.T).T
         if self.curve is not None:
             values += self.curve.values(self.columns.positions(rows))
+        if self.own is not None:
+            values += self.own[1][slots_of(self.own[0], keys_of(rows))]
         for slopes, task in self.borrowed:
             values += slopes[:, None] * task.values(rows)
         return values

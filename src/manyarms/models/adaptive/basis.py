@@ -151,7 +151,7 @@ class Basis:
         if columns.sparse:
             polynomial, raw = polynomial.copy(), weights[self.sparse].T * columns.sparse.factor
             polynomial[:, 0] -= raw @ columns.sparse.centre
-        slopes = weights[self.borrowing] + self.prior.terms.usual_slope
+        slopes = weights[self.borrowing] + self.prior.terms.usual_slopes[:, None]
         borrowed = tuple(zip(slopes, self.prior.terms.borrowed, strict=True))
         return Effects(columns, polynomial, tables, fine, curve, raw, borrowed)
 

@@ -24,8 +24,8 @@ MOST_DENSE = 1024
 class Factors:
     """With xⱼ a factor's relevance times the likeness of two levels, two rows have covariance
 
-    v₁ Σ xᵢ + v₂ Σ xᵢxⱼ + v₃ Σ xᵢxⱼxₖ. `variances` below is the three v, each relevance, and for each
-    factor in `doubted` the odds of the share of its effects that is alike.
+    v₁ Σ xᵢ + v₂ Σ xᵢxⱼ + v₃ Σ xᵢxⱼxₖ. `variances` below is the three v, each relevance, and for
+    each factor in `doubted` the odds of the share of its effects that is alike.
     """
 
     columns: Columns

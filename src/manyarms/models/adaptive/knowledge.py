@@ -12,7 +12,7 @@ from manyarms.models.adaptive.likelihood import LEAST_UNIT
 from manyarms.models.adaptive.rewards import Rewards
 from manyarms.models.adaptive.schedule import Schedule
 from manyarms.models.adaptive.shared import SharedEffects
-from manyarms.models.adaptive.solvers import Dense, Solution
+from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Observations, Schema
 from manyarms.tuning import TUNING
 
@@ -40,7 +40,7 @@ class Knowledge:
     """How many of those had a context."""
     schedule: Schedule = field(default_factory=Schedule)
     corrections: Corrections = field(default_factory=Corrections)
-    related: tuple[Solution, ...] = ()
+    related: tuple[SharedEffects, ...] = ()
     """What is known of other tasks."""
 
     @classmethod
@@ -68,7 +68,7 @@ class Knowledge:
             done += len(part)
             self._take(part, schema, len(results) - done)
 
-    def borrow(self, related: tuple[Solution, ...], schema: Schema) -> None:
+    def borrow(self, related: tuple[SharedEffects, ...], schema: Schema) -> None:
         """Take up what is now known of other tasks."""
         self.related = related
         self.schedule.count_at_fit = self.schedule.information_at_fit = -1.0
@@ -110,12 +110,12 @@ class Knowledge:
         if self.contextual is None:
             changes = self.shared.record(self.corrections.take(results))
             if self.corrections.needed:
-                self.schedule.solve_due = min(
-                    self.schedule.solve_due,
-                    self.schedule.count * (1 + TUNING.staleness) - len(results),
-                )
+                self.schedule.solve_due = min(self.schedule.solve_due, self._soon(len(results)))
         else:
             changes = self.contextual.learn(results, self.shared)
+        if results.rows.index.min() < 0 and len(self.shared.columns.strays(results.rows)):
+            self.edited, self.schedule.information_at_fit = True, 0.0
+            self.schedule.refit_due = min(self.schedule.refit_due, self._soon(len(results)))
         if left and results.contexts is None:
             self.schedule.solve_due = 0.0
         elif self.schedule.wants_refit(self.rewards.scatter):
@@ -124,6 +124,10 @@ class Knowledge:
             self._solve(schema)
         else:
             self.shared.absorb(results.rows, changes)
+
+    def _soon(self, new: int) -> float:
+        """The count at which the `new` latest results will have waited long enough."""
+        return self.schedule.count * (1 + TUNING.staleness) - new
 
     def _recent(self) -> Observations:
         joined = Observations.joined(self.window)
@@ -139,7 +143,7 @@ class Knowledge:
         # More results for the same few actions say little about variances.
         information = float(np.log1p(shared.pool[WEIGHT]).sum())
         if self.window or schedule.has_news(information, self.rewards.scatter):
-            columns = Columns.of(schema) if self.edited else shared.columns
+            columns = self._surveyed(schema) if self.edited else shared.columns
             shared.refit(columns, self.rate, noise, self.related)
             if self._correct():
                 shared.refit(columns, self.rate, noise, self.related)
@@ -152,6 +156,12 @@ class Knowledge:
         else:
             self._solve(schema)
         schedule.scatter_at_refit = self.rewards.scatter
+
+    def _surveyed(self, schema: Schema) -> Columns:
+        """The space's columns, with any values that only results have had."""
+        columns = Columns.of(schema)
+        strays = columns.strays(self.shared.pool.rows())
+        return Columns.of(schema, strays) if len(strays) else columns
 
     def _refit_contexts(self) -> float | None:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""

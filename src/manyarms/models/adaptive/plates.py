@@ -5,13 +5,13 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.sparse import csr_array
 
-from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
+from manyarms.kernels.adaptive.pool import MEAN, REPEATS, SCATTER, WEIGHT
 from manyarms.models.adaptive.fitting import SAMPLE
 from manyarms.models.adaptive.likelihood import likelihoods
 from manyarms.models.adaptive.linalg import cholesky, whitener
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Bools, Floats, Ints
-from manyarms.tuning import TUNING
+from manyarms.tuning import EXPERIMENT_TUNING, TUNING
 
 _MOST_PLATES = 512  # earlier ones keep their shifts; the cost grows with the cube of this
 _DEVIATES = np.linspace(-3, 3, 25)  # over which the shifts' variance is integrated
@@ -62,12 +62,16 @@ def likeliest_shifts(shared: SharedEffects, marked: Marked, last: Floats) -> tup
     # Actions' means say how plates differ through the model, and their repeats say it directly.
     design, means = whitening @ shares[sample].toarray(), unshifted[sample].clip(*wild)
     targets = (means - means.mean()) / unit - shared.prior.terms.mean(rows)
-    noise = likelihood.noise.pooled / unit**2 + likelihood.noise.unseen + 1e-6
     within = np.diag(np.bincount(plates, weights, count)) - ((shares.T * totals) @ shares).toarray()
     gaps = np.bincount(plates, weights * (marked.pooled + marked.taken - unshifted[slots]), count)
+    # The noise is what no shifts could take out of the repeats' scatter.
+    scatter = pool[SCATTER].sum() + last[first:] @ (2 * gaps - within @ last[first:])
+    closest, _, rank, _ = np.linalg.lstsq(within, gaps, rcond=1e-9)
+    left, freedom = max(scatter - gaps @ closest, 0), max(pool[REPEATS].sum() - rank, 0)
+    noise = (left / unit**2 + shared.prior.variances.entries[0]) / (freedom + 1) + 1e-6
     strengths, directions = np.linalg.eigh(design.T @ design + within / noise)
     pulls = (whitening @ targets @ design + gaps / unit / noise) @ directions
-    variances = TUNING.plate * np.exp(TUNING.noise_sd * _DEVIATES)[:, None]
+    variances = EXPERIMENT_TUNING.plate * np.exp(TUNING.noise_sd * _DEVIATES)[:, None]
     gains = 1 / (np.maximum(strengths, 0) + 1 / variances)
     evidence = (gains @ pulls**2 + np.log(gains / variances).sum(axis=1) - _DEVIATES**2) / 2
     chances = np.exp(evidence - evidence.max())

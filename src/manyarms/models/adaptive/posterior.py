@@ -86,7 +86,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             while len(self._related) <= task:
                 self._related.append(Knowledge.start(self._schema, self._known.said_binary))
             self._related[task].update(observations[tasks == task], self._schema)
-        self._known.borrow(tuple(task.shared.solution for task in self._related), self._schema)
+        self._known.borrow(tuple(task.shared for task in self._related), self._schema)
 
     def plate_shifts(self) -> Floats:
         return self._known.corrections.shifts.copy()

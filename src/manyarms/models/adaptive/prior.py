@@ -16,7 +16,7 @@ from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 from manyarms.scores.effects import Effects
-from manyarms.tuning import TUNING
+from manyarms.tuning import EXPERIMENT_TUNING, TUNING
 
 UNSEEN, RESIDUAL, LINE, SQUARES, CURVE, _STRETCH, MAIN, _, _, BORROWING, _RELEVANCE = range(11)
 """Places among the logs. Pairs and triples follow main effects. Last come the relevance of each
@@ -28,7 +28,10 @@ _NONE = -1
 class Related(Protocol):
     """What the results of a related task say of the shared effects there."""
 
-    def mean(self) -> Effects: ...
+    def expected(self) -> Effects: ...
+
+    @property
+    def orderly(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -80,17 +83,18 @@ class PriorTerms:
 
     @cached_property
     def borrowed(self) -> list[Effects]:
-        return [task.mean() for task in self.related]
+        return [task.expected() for task in self.related]
 
-    @property
-    def usual_slope(self) -> float:
-        """The prior mean of the slope on each of `borrowed`."""
-        return TUNING.borrowed / max(len(self.related), 1)
+    @cached_property
+    def usual_slopes(self) -> Floats:
+        """The prior mean of the slope on each of `borrowed`. Results that look like noise get 0."""
+        shares = np.array([task.orderly for task in self.related])
+        return np.asarray(EXPERIMENT_TUNING.borrowed * shares / max(len(shares), 1))
 
     def mean(self, rows: Encoded) -> Floats:
         """Of each row's score."""
         first = rows.polynomial.shape[1] - len(self.related)
-        return np.asarray(self.usual_slope * rows.polynomial[:, first:].sum(axis=1))
+        return np.asarray(rows.polynomial[:, first:] @ self.usual_slopes)
 
     @property
     def columns(self) -> Columns:
@@ -111,7 +115,7 @@ class PriorTerms:
         # The curve gives way smoothly as columns grow too many to learn it.
         curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
         tables = t.main_effects, t.pairs, t.triples
-        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables, t.sparse])
+        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables, t.main_effects])
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ [*present, self.blocks > 0] or 1.0
         relevances = columns.can_bend * (len(columns.scale) + len(columns.category_levels))
@@ -123,9 +127,9 @@ class PriorTerms:
         )
         guess = np.array([np.zeros(len(sds)), sds])
         guess[0, :_RELEVANCE] = np.log(
-            [t.noise, *medians[:4], t.length**-2, *medians[4:-1], t.borrowing]
+            [t.noise, *medians[:4], t.length**-2, *medians[4:-1], EXPERIMENT_TUNING.borrowing]
         )
-        guess[0, first : first + doubted] = np.log(t.described / (1 - t.described))
+        guess[0, first : first + doubted] = -np.log(1 / EXPERIMENT_TUNING.described - 1)
         guess[0, len(sds) - self.blocks :] = np.log(medians[-1] / max(self.blocks, 1))
         return guess
 
@@ -140,7 +144,9 @@ class PriorTerms:
         parts: list[tuple[float, int, Ints | list[int]]]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
         parts += [(1 / spread, term, relevance) for term in (LINE, SQUARES)[: 1 + self.bent]]
-        parts.append((1 / max(len(self.related), 1), BORROWING, none * len(self.related)))
+        for task in self.related:  # with no columns, nothing could have shown order
+            trust = task.orderly if columns.relate_actions else 1.0
+            parts.append((trust / len(self.related), BORROWING, none))
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
             parts += [(1.0, CURVE, none), (1 / reach, _STRETCH, first + columns.sources)]

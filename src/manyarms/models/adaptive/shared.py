@@ -18,9 +18,11 @@ from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, PriorTerms, Related
 from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
 from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
+from manyarms.scores.effects import Effects
 from manyarms.tuning import TUNING
 
 _CHALLENGERS = 50  # at each end; enough that no one overrated row decides
+_ORDER_SAMPLE = 64
 _SURVEYED_WEIGHTS = 1 << 22  # bounds the cost of finding them
 
 
@@ -95,6 +97,22 @@ class SharedEffects:
             return np.full(len(rows), self.solution.moments[0][0])
         fitted: Floats = self.solution.mean().values(rows)[0]
         return fitted
+
+    def expected(self) -> Effects:
+        """Each action's expected score, own effect included, for a related task to borrow."""
+        own = np.nan_to_num(self.pool.scores(self.prior.residual) - self.pool[FITTED])
+        index = self.pool.index.copy(), np.append(own, 0.0)
+        return replace(self.solution.mean(), own=index if self.columns.size else None)
+
+    @property
+    def orderly(self) -> float:
+        """The share of the scores' prior variance that is not one action's own, or nearly so."""
+        prior, rows = self.prior, self.pool.take(self.pool.sample(_ORDER_SAMPLE)).rows()
+        total = float(prior.variance(prior.encode(rows)).sum() / max(len(rows), 1)) - 1
+        triples = prior.table_variances[int(prior.factors.counts[:2].sum()) :].sum()
+        return max(total - float(triples), 0) / (
+            max(total, 0) + float(prior.variances.entries.sum())
+        )
 
     def variance(self, rows: Rows, spread: Spread) -> Floats:
         """Of each row's score in draws with this `spread`, own effect included."""
