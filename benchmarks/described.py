@@ -14,14 +14,14 @@ from benchmarks.harness import Line, speed
 
 TITLE = "Molecules, proteins and described levels"
 METHOD = """
-No options are given but `once`, and `minimize` for docking; the first batch is random. **Docking** follows
-MolPAL: 6 batches of 1% of the table, scored by the share of the top 100 scores found (500 in the
-larger table), with ties alike. The rival's figures are LightGBM's on count fingerprints and 13
-descriptors, from an earlier run of the same protocol. **Quinazolines** come from three `.smi` files, in
-plates of 100. Their reward is a similarity, which suits fingerprints. **Proteins** and **reactions** are
-screened as above, with `horizon`, beside the same model on plain categories. For *untried
-levels*, 60 random results use half the ligands or aryl halides; the model then ranks the other
-half's rows, and has 3 batches of 10 to find their top 40. Seeds count up from 1,000. The
+No options are given but `once`, and `minimize` for docking; the first batch is random. **Docking**
+follows MolPAL: 6 batches of 1% of the table, scored by the share of the top 100 scores found (500
+in the larger table), with ties alike. The rival's figures are LightGBM's on count fingerprints and
+13 descriptors, from an earlier run of the same protocol. **Quinazolines** come from three `.smi`
+files, in plates of 100. Their reward is a similarity, which suits fingerprints. **Proteins** and
+**reactions** are screened as above, with `horizon`, beside the same model on plain categories. For
+*untried levels*, 60 random results use half the ligands or aryl halides; the model then ranks the
+other half's rows, and has 3 batches of 10 to find their top 40. Seeds count up from 1,000. The
 constants were chosen on these same tables, with seeds from 0. Times are processor times.
 """
 _DOCKING = {"enamine10k": (100, 40, 74.7, 83), "enamine50k": (500, 8, 83.4, 84)}

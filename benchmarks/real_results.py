@@ -10,11 +10,11 @@ from benchmarks.harness import Line
 
 TITLE = "Plates, limits and related tasks"
 METHOD = """
-Tables are screened as above, in 10 plates of 10, over 300 seeds from 1,000. A **shift** with sd 10 is
-added to each plate's yields. For **limits**, yields under 5 are given as `<5`. A **related task** is
-all the results of one aryl halide in buchwald_hartwig, given before another's rows are screened; a
-hit is in the top tenth of those, and 200 seeds pick the two. The constants were chosen on the same
-tables, with seeds from 0.
+Tables are screened as above, in 10 plates of 10, over 300 seeds from 1,000. A **shift** with sd 10
+is added to each plate's yields. For **limits**, yields under 5 are given as `<5`. A **related
+task** is all the results of one aryl halide in buchwald_hartwig, given before another's rows are
+screened; a hit is in the top tenth of those, and 200 seeds pick the two. The constants were chosen
+on the same tables, with seeds from 0.
 """
 
 
