@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib.util import find_spec
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -58,7 +57,11 @@ def blocks(column: str) -> tuple[SparseBlock, ...]:
 
 
 def has_rdkit() -> bool:
-    return find_spec("rdkit") is not None
+    try:
+        import rdkit  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def parse(text: str) -> Any:

@@ -133,7 +133,7 @@ def described_lists(factors: Mapping[str, Sequence[Any]]) -> dict[str, LevelTabl
         table = Table(pl.DataFrame({name: levels}), "the levels")
         if name in sites:
             found[name] = LevelTable(table.cells, residues=True)
-        elif molecules.has_rdkit() and are_smiles(levels[:_CHECKED_LEVELS], name):
+        elif are_smiles(levels[:_CHECKED_LEVELS], name) and molecules.has_rdkit():
             found[name] = own_levels(table, name, name)
     return found
 

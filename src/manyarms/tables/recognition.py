@@ -138,7 +138,7 @@ class Recognition:
 
     def find_descriptions(self, sources: Mapping[str, Any], *, pasted: bool) -> None:
         """Describe categories by their own SMILES, the columns beside them, and `sources`."""
-        structures = self._structures() if molecules.has_rdkit() else {}
+        structures = self._structures() if self._smiles and molecules.has_rdkit() else {}
         numbers = self._pasted() if pasted else {}
         tables: dict[str, LevelTable] = {}
         for name in [it for it in self.named if it in structures or it in numbers or it in sources]:
