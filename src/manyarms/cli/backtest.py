@@ -17,7 +17,6 @@ from manyarms.cli.options import (
     split_names,
 )
 from manyarms.cli.simulating import Output, command_line, playing, read_policies, show
-from manyarms.errors import InputError
 
 _BATCHES, _FEWEST_ROUNDS = 10, 100
 _OUTPUT = Output()
@@ -65,10 +64,9 @@ def backtest(
     output.check(table, *setup.files)
     candidates, outcomes, earlier = open_replay(table, setup, split_names(known))
     source, sought = candidates.table, candidates.sought
-    for name, limits in outcome_bounds(bounds, sought).items():
-        check_bounds(source, name, read_rewards(source, name, limits=True).values, limits)
-    if columns.goal or columns.limit or same or earlier:
-        raise InputError("backtest takes one --reward, with no --limit, --same or --task")
+    limits = outcome_bounds(bounds, sought)
+    for name, ends in limits.items():
+        check_bounds(source, name, read_rewards(source, name, limits=True).values, ends)
     note(*candidates.notes)
     if rounds is None:
         rounds = max(_BATCHES * batch, _FEWEST_ROUNDS)
@@ -78,11 +76,13 @@ def backtest(
     settings |= {"runs": runs, "seed": seed}
     with playing("Playing") as progress:
         result = simulation.backtest(
-            candidates.space, outcomes[:, 0], minimize=sought.aims.goals[0].kind == "min",
+            candidates.space, outcomes, **sought.arguments(), known=sought.known,
+            bounds=limits or None, same=split_names(same) or None, earlier=earlier,
             baselines=read_policies(baselines), executor=output.scheduler, progress=progress,
             **settings,  # type: ignore[arg-type]
         )  # fmt: skip
-    options = {**asdict(columns), "known": known, **asdict(reading), **settings, "same": same}
-    command = command_line(["backtest", table], options | {"baselines": baselines})
+    options = {**asdict(columns), "known": known, **asdict(reading), **settings}
+    options |= {"same": same, "bounds": bounds, "baselines": baselines}
+    command = command_line(["backtest", table], options)
     show(result, command, output.json)
     output.write(result, command, sought.aims.goals[0].label)

@@ -101,8 +101,7 @@ def suggest(
             tolerance=tolerance, horizon=horizon, seed=seed, advance=advance,
         )  # fmt: skip
     # The spreadsheet that saved the table must be able to open the plate.
-    separator = candidates.table.separator
-    comma = separator != "," and candidates.table.decimal_mark == ","
+    separator, comma = candidates.table.separator, candidates.decimal_comma
     if every_row:
         every_row.save(next_plate.predictor.every_row(next_plate.chosen), separator, comma)
         note(*next_plate.predictor.notes())

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.known import Known
 from manyarms.errors import InputError
-from manyarms.protocols import Ints, Space
+from manyarms.protocols import Floats, Ints, Rows, Space
 from manyarms.screening.learnable import describe_useless
 from manyarms.screening.matching import Stray, match
 from manyarms.screening.results import Home
@@ -51,21 +53,22 @@ class Candidates(ABC):
         self._strays: list[Stray] = []
         self._stray_numbers: dict[tuple[Any, ...], int] = {}
 
+    @property
+    def decimal_comma(self) -> bool:
+        """Whether the spreadsheet that saved the table needs them."""
+        return self.table.separator != "," and self.table.decimal_mark == ","
+
     @abstractmethod
     def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
         """The row number of each result's action. Where that is -1, what was tested instead."""
 
     @abstractmethod
     def left(self, taken: list[int]) -> tuple[int, bool]:
-        """At most how many candidates are not among these row numbers, and whether exactly."""
+        """At most how many in `among` are not among these row numbers, and whether exactly."""
 
     @abstractmethod
     def cells(self, actions: list[Any]) -> pl.DataFrame:
         """The actions' rows, as the user wrote them."""
-
-    @abstractmethod
-    def columns(self, actions: list[Any]) -> pl.DataFrame:
-        """The actions' rows, with numbers as numbers."""
 
     @abstractmethod
     def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]] | None:
@@ -74,6 +77,11 @@ class Candidates(ABC):
     def label(self, action: Any) -> dict[str, Any]:
         """The cells that tell a person which action this is."""
         return self.cells([action]).row(0, named=True)
+
+    def keep_to_limits(self) -> None:
+        """Narrow `among` by the limits on known columns."""
+        if (condition := self.sought.condition) is not None:
+            self.among = self._known.narrowed(self.among, condition)
 
     def locate(self, results: Table) -> Ints:
         """The number of the action in each row of `results`."""
@@ -109,31 +117,38 @@ class Candidates(ABC):
             return self.stray(number).cells
         return self.label(self.space.decode(np.array([number]))[0])
 
-    def known(self, numbers: Ints) -> dict[str, Any]:
+    def known(self, numbers: Ints) -> dict[str, Floats]:
         """The columns that goals read and that need no test. A stray may have NaN."""
         if not (names := self.sought.known):
             return {}
-        rows = np.array([it if it >= 0 else self.stray(it).meant for it in numbers.tolist()])
+
+        def read(rows: Rows) -> Floats:
+            return self._known.frame(names, rows).cast(pl.Float64).to_numpy()
+
+        rows = np.array([it if it >= 0 else self.stray(it).meant for it in numbers.tolist()], int)
         values = np.full((len(numbers), len(names)), np.nan)
-        if (listed := rows >= 0).any():
-            frame = self.columns(self.space.decode(rows[listed]))
-            values[listed] = frame.select(names).cast(pl.Float64).to_numpy()
-        for at in np.flatnonzero(numbers < 0).tolist():
-            own = self.stray(numbers[at]).action
-            values[at] = [
-                own.get(name, usual) for name, usual in zip(names, values[at], strict=True)
-            ]
+        values[rows >= 0] = read(self.space.rows(rows[rows >= 0]))
+        if strays := self.actions(numbers[numbers < 0]):
+            given = np.array([[it.get(name, np.nan) for name in names] for it in strays], float)
+            for better in (read(self.space.encode(strays)), given):
+                values[numbers < 0] = np.where(np.isnan(better), values[numbers < 0], better)
         return dict(zip(names, values.T, strict=True))
+
+    @cached_property
+    def _known(self) -> Known:
+        return Known(self.space)
 
     def sheet(self, actions: list[Any]) -> pl.DataFrame:
         """`cells` as a plate shows them."""
-        return self.shown(self.cells(actions))
+        return self.shown(self.cells(actions), actions)
 
-    def shown(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """Rows without earlier predictions or lists of numbers, and with their task."""
+    def shown(self, cells: pl.DataFrame, actions: list[Any]) -> pl.DataFrame:
+        """Rows without earlier predictions or lists, and with their task and all known columns."""
         added = {*map(folded, added_columns(self.sought.outcomes))}
         cells = cells.drop(it for it in cells.columns if folded(it) in added)
         cells = cells.drop(pl.selectors.nested())
+        if lacking := [name for name in self.sought.known if name not in cells.columns]:
+            cells = cells.hstack(self._known.frame(lacking, self.space.encode(actions)))
         return cells if self.setup.task is None else self.setup.task.marked(cells)
 
 
@@ -161,7 +176,7 @@ class ListedCandidates(Candidates):
         self.home = Home.of(self.table.name, screen.typed, used_columns(features), features.kinds)
         self.own_results = [screen.table]
         self.related = {task: _without_ids(rows, features.ids) for task, rows in related.items()}
-        for name in sought.known:
+        for name in filter(self.table.find, sought.known):
             read_numbers(self.table, name)
         allowed = np.ones(len(self.table), np.bool_)
         if where is not None:
@@ -185,9 +200,6 @@ class ListedCandidates(Candidates):
 
     def cells(self, actions: list[Any]) -> pl.DataFrame:
         return self.table.cells[self._shown[actions]]
-
-    def columns(self, actions: list[Any]) -> pl.DataFrame:
-        return self._screen.typed[self._shown[actions]]
 
     def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]]:
         for start in range(0, len(self.table), BLOCK):

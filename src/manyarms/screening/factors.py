@@ -1,5 +1,6 @@
 """A grid's factors, from a sheet of levels, files of levels or a protein's sites."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -46,6 +47,15 @@ class Factors:
     @property
     def has_ranges(self) -> bool:
         return any(isinstance(levels, Range) for levels in self.levels.values())
+
+    @property
+    def decimal_comma(self) -> bool:
+        """Whether the sheet's numbers have them. Between semicolons, they are the usual ones."""
+        table, marks = self.table, set()
+        for name in (name for name, levels in self.levels.items() if isinstance(levels, Range)):
+            marks |= {*re.findall(r"\d([.,])\d", " ".join(table.cells[name].drop_nulls()))}
+        usual = "," if table.separator == ";" and self.has_ranges else "."
+        return table.separator != "," and (table.decimal_mark or max(marks, default=usual)) == ","
 
     @property
     def kinds(self) -> Kinds:
@@ -108,7 +118,7 @@ class Factors:
     def cells(self, combinations: Sequence[dict[str, Any]]) -> pl.DataFrame:
         """Combinations as rows, spelt as in the files, each level with its molecule."""
         columns: dict[str, Any] = {}
-        mark = "," if self.table.separator != "," and self.table.decimal_mark == "," else "."
+        mark = "," if self.decimal_comma else "."
         for name, levels in self.levels.items():
             own = [combination[name] for combination in combinations]
             if isinstance(levels, Range):

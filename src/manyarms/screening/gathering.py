@@ -62,8 +62,9 @@ class Results:
 
     @property
     def has_plates(self) -> bool:
-        """Whether they name more than one plate or day, so that those can differ."""
-        return len({test.plate for test in self.tests} - {None}) > 1
+        """Whether they name several plates or days. With one test each, shifts are only noise."""
+        named = [test.plate for test in self.tests if test.plate is not None]
+        return 1 < len({*named}) < len(named)
 
 
 def values_of(tests: Sequence[Test], outcome: str) -> tuple[Floats, Ints]:
@@ -156,9 +157,10 @@ def _add_up(
 
 
 def _completes(late: Test, earlier: Mapping[int, list[Test]]) -> bool:
-    """Add a row's outcomes to an earlier test of its action that lacks them, if there is one."""
+    """Add a row's outcomes to an earlier test that lacks some of them and agrees on the rest."""
     for test in earlier.get(late.action, ()):
-        if not test.values.keys() & late.values.keys():
+        agrees = all(test.values.get(name, it) == it for name, it in late.values.items())
+        if agrees and late.values.keys() - test.values.keys():
             test.values |= late.values
             test.censored |= late.censored
             return True

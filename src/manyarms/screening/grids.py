@@ -13,7 +13,7 @@ from manyarms.screening.factors import Factors
 from manyarms.screening.learnable import describe_useless
 from manyarms.screening.matching import Stray
 from manyarms.screening.results import Home
-from manyarms.screening.seeking import Sought
+from manyarms.screening.seeking import Sought, not_numbers
 from manyarms.screening.setup import Setup
 from manyarms.spaces.grid import Grid
 from manyarms.tables import Table
@@ -30,8 +30,14 @@ class GridCandidates(Candidates):
         self.among = None if factors.has_ranges else where
         if self.among is not None and self.space.count(where).number == 0:
             raise InputError(f"no combination of {self.table.name} meets {where!r}")
+        for name in {*sought.known} & {*self.space.schema.category_names}:
+            raise not_numbers(name)
         self.notes += describe_useless(self.space.schema)
         self.home = Home.of(self.table.name, pl.DataFrame(), factors.columns, factors.kinds)
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self._factors.decimal_comma
 
     def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
         combinations, typed = self._factors.match(results)
@@ -48,9 +54,6 @@ class GridCandidates(Candidates):
 
     def cells(self, actions: list[Any]) -> pl.DataFrame:
         return self._factors.cells(actions)
-
-    def columns(self, actions: list[Any]) -> pl.DataFrame:
-        return pl.DataFrame(actions, infer_schema_length=None)
 
     def label(self, action: Any) -> dict[str, Any]:
         row = super().label(action)

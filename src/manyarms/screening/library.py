@@ -142,9 +142,6 @@ class LibraryCandidates(Candidates):
     def cells(self, actions: list[Any]) -> pl.DataFrame:
         return self.library.cells(np.array(actions, np.int64)).cells
 
-    def columns(self, actions: list[Any]) -> pl.DataFrame:
-        return self.library.frame(np.array(actions, np.int64))
-
     def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]]:
         for first, table in zip(self.library.starts, self.library.tables(), strict=False):
             yield first + np.arange(len(table)), table.cells

@@ -209,8 +209,10 @@ def _by_features(results: Table, known: Features, home: str) -> tuple[Ints, dict
             faults[row] = fault
         else:
             strays[row] = _stray(cells, row, known, meant)
+        if len(faults) == _NAMED_ROWS:
+            break
     if faults:
-        raise unmatched(results, np.array([*faults]), [*faults.values()][:_NAMED_ROWS], home)
+        raise unmatched(results, np.array([*faults]), [*faults.values()], home)
     return actions, strays
 
 

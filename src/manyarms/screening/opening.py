@@ -1,6 +1,6 @@
 """From the user's files and options to candidates, whichever kind they are."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,16 @@ from manyarms.screening.factors import of_variants, read_factors
 from manyarms.screening.grids import GridCandidates
 from manyarms.screening.library import LibraryCandidates, open_for
 from manyarms.screening.screen import read_screen
-from manyarms.screening.seeking import column_for, seek, seek_in_table
+from manyarms.screening.seeking import Sought, column_for, seek, seek_in_table
 from manyarms.screening.setup import Setup
 from manyarms.spaces.grid.ranges import Range
 from manyarms.tables import Table
+from manyarms.tables.columns import typed
+from manyarms.tables.molecules import holds_smiles
+from manyarms.tables.protein_signs import is_named
 from manyarms.tables.spelling import near_miss
+
+_RANGE = r"^[-+]?[\d.,]*\d ?\.\. ?[-+]?[\d.,]+( step .+)?$"
 
 
 def open_candidates(
@@ -39,10 +44,8 @@ def open_candidates(
         )
     if path is not None and is_library(path):
         library, sample = open_for(path, setup)
-        sought, ignore = (
-            seek_in_table(setup, sample, results, is_list=True),
-            keywords(setup, sample, results)["ignore"],
-        )
+        sought, ignore = seek_in_table(setup, sample), keywords(setup, sample, results)["ignore"]
+        _check_spelling(sought, sample.cells.columns, sample.cells.columns)
         candidates = LibraryCandidates(setup, sought, library, sample, ignore)
         candidates.narrow(where)
         return candidates
@@ -52,11 +55,14 @@ def open_candidates(
     if table is None or setup.grid:
         return _grid(table, setup, results, where)
     table, related = (table, {}) if setup.task is None else setup.task.present_rows(table)
-    sought = seek_in_table(setup, table, results)
-    absent = [name for name in sought.outcomes if name not in table.cells.columns]
-    if absent:
-        empty = dict.fromkeys(absent, pl.lit(None, pl.String))
-        table = replace(table, cells=table.cells.with_columns(**empty))
+    _check_listed(table, setup)
+    sought = seek_in_table(setup, table)
+    empty = {
+        name: pl.lit(None, pl.String)
+        for name in sought.outcomes
+        if not table.find(name) and (_is_bare(table) or any(column_for(it, name) for it in results))
+    }
+    table = replace(table, cells=table.cells.with_columns(**empty))
     screen = read_screen(
         table, sought.outcomes, parent=setup.parent, **keywords(setup, table, results)
     )
@@ -76,8 +82,31 @@ def keywords(setup: Setup, table: Table | None, results: Sequence[Table] = ()) -
         "features": setup.features or None,
         "ignore": ignore,
         "kinds": setup.kinds,
-        "levels": {name: setup.read(path) for name, path in setup.levels.items()},
+        "levels": setup.level_tables,
     }
+
+
+def _check_listed(table: Table, setup: Setup) -> None:
+    """Refuse a sheet of levels that was given as a table of candidates."""
+    remedy = "If it lists each factor's levels in a column, add --grid."
+    for name in (name for name in setup.levels if not column_for(table, name)):
+        raise UnknownError(f"{table.name} has no column {name!r} for --levels. {remedy}")
+    stated = {*table.columns([*setup.kinds])}
+    for column in table.cells.head(1).select(pl.col(pl.String)):
+        if column.name not in stated and column.str.contains(_RANGE).any():
+            raise InputError(
+                f"{table.place(0, column.name)} is a range, but each row is read as one candidate. "
+                f'{remedy} If it is a name, add --kind "{column.name}=category".'
+            )
+
+
+def _is_bare(table: Table) -> bool:
+    """Whether it only lists molecules or variants, so that no column could be meant for results."""
+    if not any(holds_smiles(it) or is_named(it.name) for it in table.cells):
+        return False
+    frame = typed(table)[0].drop(filter(None, [table.id_column]))
+    is_text = all(it.dtype == pl.String and it.count() for it in frame)
+    return is_text or ".smi" in Path(table.name).suffixes
 
 
 def _grid(
@@ -97,9 +126,12 @@ def _grid(
         for name, levels in factors.levels.items()
         if isinstance(levels, Range) or not any(isinstance(level, str) for level in levels)
     ]
-    for name in sought.outcomes:
-        if name not in names and (slip := near_miss(name, amounts)):
-            raise UnknownError(
-                f"a goal or limit names {name!r}, which could be a slip for {slip!r}"
-            )
+    _check_spelling(sought, names, amounts)
     return GridCandidates(setup, sought, factors, where)
+
+
+def _check_spelling(sought: Sought, columns: Collection[str], amounts: Collection[str]) -> None:
+    """Refuse an outcome that has no column, if it may be meant for one of `amounts`."""
+    for name in sought.outcomes:
+        if name not in columns and (slip := near_miss(name, amounts)):
+            raise UnknownError(f"a goal or limit names {name!r}. Is that a slip for {slip!r}?")

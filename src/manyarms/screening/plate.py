@@ -22,6 +22,7 @@ from manyarms.screening.predictions import Predictor
 from manyarms.screening.screen import CHANCE, prediction_names
 from manyarms.screening.standing import Leader, Standing, words
 from manyarms.tables import Table, read_numbers
+from manyarms.wording import share
 
 DEFAULT_BATCH = 10
 _STEP = 384
@@ -86,10 +87,16 @@ class Plate:
         return len(self.candidates.sought.aims.goals) > 1
 
     def _recommendation(self, progress: Progress) -> dict[str, Any] | None:
-        if None in map(self.predictor.decimals, self.candidates.sought.outcomes):
+        if not self.predictor.is_informed:
             return self.leaders[0].row if self.leaders else None
         action = progress.recommendation
         return None if action is None else self.candidates.label(action)
+
+    def _risk(self, progress: Progress) -> str:
+        if not (self.candidates.sought.limits_outcomes and self.predictor.is_informed):
+            return ""
+        chance = self.bandit.predict([progress.recommendation])[CHANCE].item()
+        return f" Its chance of meeting the limits is {share(chance)} (estimate)."
 
     def _counts(self) -> dict[str, int]:
         results = self.results
@@ -112,7 +119,7 @@ class Plate:
         if (progress := self.progress) is not None:
             if row := self._recommendation(progress):
                 which = "that one" if self.leaders and row == self.leaders[0].row else words(row)
-                lines.append(f"Recommendation, if you stopped now: {which}.")
+                lines.append(f"Recommendation, if you stopped now: {which}.{self._risk(progress)}")
             lines.append(str(progress))
         elif self._has_front and self.tolerance is not None:
             lines.append("With several goals there is no advice on whether to go on.")
@@ -173,14 +180,15 @@ def choose(
         whole_number("--horizon", horizon, 1, limits.ROUNDS)
     actions = results.actions.tolist()
     taken = candidates.used_up([*actions, *results.failed, *results.pending])
-    left = candidates.left(taken)
-    size = _batch_size(batch, left[0], candidates.table.name)
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
     seed = whole_number("--seed", seed, 0) << 32 | len({*taken, *actions})
     bandit = Bandit(
         candidates.space, seed=seed, once=True, horizon=horizon, bounds=bounds or None,
         **candidates.sought.arguments(),
     )  # fmt: skip
+    candidates.keep_to_limits()
+    left = candidates.left(taken)
+    size = _batch_size(batch, left[0], candidates.table.name)
     for arguments in observations(candidates, results):
         bandit.observe_many(**arguments)
     for action in candidates.actions(np.setdiff1d(taken, actions).astype(np.int64)):

@@ -40,19 +40,23 @@ class Predictor:
         # Four digits of the rewards' range: rewards near 1,000,000 may differ only in the units.
         return max(0, 3 - math.floor(math.log10(np.ptp(values) or abs(values[0]) or 1)))
 
+    @property
+    def is_informed(self) -> bool:
+        """Whether every outcome can be predicted."""
+        return None not in map(self.decimals, self.candidates.sought.outcomes)
+
     def columns(self, actions: list[Any]) -> list[pl.Series]:
         """Each outcome's expected value and interval, and the chance of meeting any limits."""
         sought, columns = self.candidates.sought, list[pl.Series]()
         blank = pl.repeat(None, len(actions), dtype=pl.Float64, eager=True)
-        decimals = {outcome: self.decimals(outcome) for outcome in sought.outcomes}
         for outcome, names in prediction_names(sought.outcomes).items():
             own = [blank] * len(names)
-            if (places := decimals[outcome]) is not None:
+            if (places := self.decimals(outcome)) is not None:
                 predicted = self.bandit.predict(actions, outcome=outcome)["mean", "low", "high"]
                 own = [column.round(places) for column in predicted]
             columns += map(pl.Series.alias, own, names)
         if sought.limits_outcomes:
-            chances = blank if None in decimals.values() else self.bandit.predict(actions)[CHANCE]
+            chances = self.bandit.predict(actions)[CHANCE] if self.is_informed else blank
             columns.append(chances.round(2).alias(CHANCE))
         return columns
 
@@ -61,32 +65,37 @@ class Predictor:
 
         Of a grid that cannot be listed, it gives the tested rows, those `chosen`, and the best.
         """
-        candidates, space = self.candidates, self.bandit.space
+        candidates = self.candidates
         measured = Standing.of(candidates, self.results, {}, {})
-        for numbers, cells in candidates.blocks() or [self._notable(measured.actions, chosen)]:
-            cells = candidates.shown(cells)
+        for numbers, cells in candidates.blocks() or self._notable(measured.actions, chosen):
+            actions = candidates.actions(numbers)
+            cells = candidates.shown(cells, actions)
             outcomes = [_measured(measured, name, numbers, cells) for name in measured.censored]
-            yield cells.with_columns(*outcomes, *self.columns(space.decode(numbers)))
+            yield cells.with_columns(*outcomes, *self.columns(actions))
 
     def notes(self) -> list[str]:
         """What `every_row` has left out."""
-        if self.candidates.blocks() is not None:
-            return []
-        return [
-            "The combinations are too many to list, so the predictions are for those tested, "
-            f"those on the plate, and up to {_BEST_OF_A_GRID:,} of the best."
-        ]
+        notes = []
+        if self.candidates.blocks() is None:
+            notes.append(
+                "The combinations are too many to list, so the predictions are for those tested, "
+                f"those on the plate, and up to {_BEST_OF_A_GRID:,} of the best."
+            )
+        if not self.is_informed and not is_blind(self.bandit.space.schema):
+            notes.append(f"An outcome is predicted once it has {_RESULTS_TO_PREDICT} results.")
+        return notes
 
-    def _notable(self, tested: Ints, chosen: list[Any]) -> tuple[Ints, pl.DataFrame]:
-        space, among = self.bandit.space, self.candidates.among
-        best = (
-            self.bandit.best(_BEST_OF_A_GRID, among=among)["action"].to_list()
-            if len(tested)
-            else []
-        )
+    def _notable(self, tested: Ints, chosen: list[Any]) -> Iterator[tuple[Ints, pl.DataFrame]]:
+        candidates, space, best = self.candidates, self.bandit.space, []
+        if self.is_informed:
+            best = self.bandit.best(_BEST_OF_A_GRID, among=candidates.among)["action"].to_list()
+        if len(strays := tested[tested < 0][::-1]):
+            typed = pl.DataFrame([*map(candidates.described, strays.tolist())], strict=False)
+            columns = candidates.cells([])
+            yield strays, pl.concat([columns, typed.cast(pl.String)], how="diagonal")
         numbers = [*tested[tested >= 0].tolist(), *space.encode([*chosen, *best]).index.tolist()]
         rows = np.array([*dict.fromkeys(numbers)], np.int64)
-        return rows, self.candidates.cells(space.decode(rows))
+        yield rows, candidates.cells(space.decode(rows))
 
 
 def _measured(standing: Standing, outcome: str, numbers: Ints, cells: pl.DataFrame) -> pl.Series:

@@ -1,6 +1,6 @@
 """Which of the columns in goals and limits are measured, and which are known beforehand."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.protocols import Bools
 from manyarms.screening.setup import Setup
 from manyarms.tables import Table, read_rewards
+from manyarms.tables.conditions import Node
 from manyarms.tables.conditions.aims import Aims
-from manyarms.tables.conditions.naming import names_in
-from manyarms.tables.molecules import holds_smiles
+from manyarms.tables.conditions.naming import meant, names_in, quoted
+from manyarms.tables.numbers import parse_numbers
 from manyarms.tables.spelling import near_miss
 
 # A column that is filled for this share of the candidates was meant to be filled for all.
@@ -36,6 +38,12 @@ class Sought:
     def limits_outcomes(self) -> bool:
         """Whether a limit depends on what is measured."""
         return any({*names_in(limit.tree)} & {*self.outcomes} for limit in self.aims.limits)
+
+    @property
+    def condition(self) -> Node | None:
+        """The limits on known columns alone, which rule candidates out."""
+        trees = [it.tree for it in self.aims.limits if not {*names_in(it.tree)} & {*self.outcomes}]
+        return Node("and", tuple(trees)) if trees else None
 
     def arguments(self) -> dict[str, Any]:
         """For `Bandit` and `Campaign.create`."""
@@ -61,9 +69,27 @@ def column_for(table: Table, name: str) -> str | None:
     return None
 
 
+def _descriptors(setup: Setup, columns: Table) -> list[str]:
+    """The names that goals may give to columns in files of levels: `price`, or `ligand.price`."""
+    return [
+        name
+        for factor, table in setup.level_tables.items()
+        for own in table.cells.columns
+        for name in (own, f"{columns.find(factor) or factor}.{own}")
+        if not column_for(columns, name)
+    ]
+
+
+def _read_aims(setup: Setup, columns: Table) -> Aims:
+    names = [*columns.cells.columns, *_descriptors(setup, columns)]
+    return Aims.read(setup.goals, setup.limits, [*dict.fromkeys(names)])
+
+
 def seek(setup: Setup, columns: Table, known: Collection[str]) -> Sought:
-    """The goals over a table's `columns`, of which those in `known` need no test."""
-    aims = Aims.read(setup.goals, setup.limits, columns.cells.columns)
+    """The goals over a table's `columns`. Those in `known` need no test, nor do descriptors."""
+    aims, known = _read_aims(setup, columns), {*known, *_descriptors(setup, columns)}
+    if setup.task and meant(setup.task.column, aims.names):
+        raise InputError(f"{setup.task.column} tells tasks apart, so no goal or limit can read it")
     outcomes = tuple(name for name in aims.names if name not in known)
     if not outcomes:
         raise InputError(
@@ -74,22 +100,11 @@ def seek(setup: Setup, columns: Table, known: Collection[str]) -> Sought:
     return Sought(aims, outcomes, {name: typed.get(name, name) for name in outcomes})
 
 
-def seek_in_table(
-    setup: Setup, table: Table, results: Sequence[Table], *, is_list: bool = False
-) -> Sought:
-    """A column that is filled in every row is known, and any other is an outcome.
-
-    A table that `is_list` need have no column for an outcome.
-    """
-    names = Aims.read(setup.goals, setup.limits, table.cells.columns).names
-    empty = {
-        name: read_rewards(table, name, limits=True).pending
-        for name in names
-        if name in table.cells.columns
-    }
-    for name in names:
-        if name not in empty and not any(column_for(file, name) for file in results):
-            _check_absent(table, name, is_list)
+def seek_in_table(setup: Setup, table: Table) -> Sought:
+    """A column that is filled in every row is known, and any other is an outcome."""
+    described = {*_descriptors(setup, table)}
+    names = [name for name in _read_aims(setup, table).names if name not in described]
+    empty = {name: _blanks(table, name) for name in names if name in table.cells.columns}
     emptiest = max(empty.values(), key=np.sum, default=None)
     waiting = emptiest if len(empty) == len(names) else None
     for name, blanks in empty.items():
@@ -105,17 +120,18 @@ def seek_in_table(
     return seek(setup, table, known if len(known) < len(names) else ())
 
 
-def _check_absent(table: Table, name: str, is_list: bool) -> None:
-    """Refuse a name that no file has, unless the table is a bare list with no place for it."""
-    cells = table.cells
-    is_list |= cells.width <= 2 and all(
-        column.name in (table.id_column, "name", "sequence") or holds_smiles(column)
-        for column in cells
+def _blanks(table: Table, name: str) -> Bools:
+    try:
+        return read_rewards(table, name, limits=True).pending
+    except InputError:
+        if table.cells[name].has_nulls() or parse_numbers(table, name).values.count():
+            raise
+        raise not_numbers(name) from None
+
+
+def not_numbers(name: str) -> InputError:
+    """The error for a category in a goal or limit."""
+    return InputError(
+        f"{name} holds names, but goals and limits read numbers. To leave some candidates out, "
+        f"add a condition such as --where \"{quoted(name)} <> 'X'\"."
     )
-    if not is_list or near_miss(name, cells.columns):
-        try:
-            table.column(name)
-        except UnknownError as error:
-            raise UnknownError(
-                f"{error}. If nothing is tested yet, add it as an empty column."
-            ) from None

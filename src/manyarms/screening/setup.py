@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from manyarms.errors import InputError
@@ -40,6 +41,10 @@ class Setup:
         """Those that the options name."""
         is_file = self.parent is not None and os.path.isfile(self.parent)  # noqa: PTH113
         return [*self.levels.values(), *[Path(self.parent or "")] * is_file]
+
+    @cached_property
+    def level_tables(self) -> dict[str, Table]:
+        return {name: self.read(path) for name, path in self.levels.items()}
 
     def asked(self) -> tuple[str, ...]:
         """The names in the goals and limits, as the user typed them."""

@@ -27,7 +27,8 @@ class Leader(NamedTuple):
 
     def __str__(self) -> str:
         values = (f"{name} {self.signs.get(name, '')}{it:.6g}" for name, it in self.values.items())
-        return f"{', '.join(values)}, at {words(self.row)}"
+        rest = {name: cell for name, cell in self.row.items() if name not in self.values}
+        return ", at ".join(filter(None, [", ".join(values), words(rest)]))
 
 
 @dataclass(frozen=True)
