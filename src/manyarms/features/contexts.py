@@ -29,10 +29,11 @@ def distinct_contexts(contexts: Contexts, category_names: Sequence[str]) -> tupl
         # A slate's position moves all actions much alike, so one evaluation serves all.
         slot = category_names.index("slot")
         codes[:, slot] = codes[0, slot]
-    table = np.hstack([contexts.numbers, codes])
-    whole = table.view(f"V{table[0].nbytes}").ravel()
-    _, first, context_of = np.unique(whole, return_index=True, return_inverse=True)
-    return Contexts(contexts.numbers[first], codes[first]), context_of
+    table, places = np.concatenate([contexts.numbers, codes], axis=1), dict[bytes, int]()
+    rows = table.view(f"V{table[0].nbytes}").ravel().tolist()
+    firsts = [places.setdefault(row, place) for place, row in enumerate(rows)]
+    first = np.array([*places.values()])
+    return Contexts(contexts.numbers[first], codes[first]), first.searchsorted(firsts)
 
 
 def _has_few_levels(contexts: Contexts) -> Bools:

@@ -10,7 +10,6 @@ from manyarms.features.actions import keys_of
 from manyarms.kernels.adaptive.pool import UNTRIED_SCALE, add_own_effects
 from manyarms.protocols import Floats, Ints, Rows, Scores, Stream
 from manyarms.scores.effects import Effects
-from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
 from manyarms.threads import one_blas_thread
 
@@ -61,8 +60,9 @@ class Shared(Scores):
         values = (
             self.shift[:, :end] @ scale.polynomial(rows.numbers).T if end > 1 else self.shift[:, :1]
         )
-        if levels:
-            values = values + Lookups.main_effects(self.shift[:, end:], 0, levels).values(rows)
+        for codes, count in zip(rows.codes.T, levels, strict=True):
+            effects, end = self.shift[:, end : end + count], end + count
+            values = values + effects.take(codes, 1, mode="clip") * ((codes >= 0) & (codes < count))
         return values
 
     def values(self, rows: Rows) -> Floats:

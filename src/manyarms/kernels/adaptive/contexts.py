@@ -13,7 +13,7 @@ import numpy as np
 
 from manyarms.kernels.adaptive import pool
 from manyarms.kernels.adaptive.index import combine, find, insert
-from manyarms.kernels.adaptive.numbers import correlate, interpolate, position, standard
+from manyarms.kernels.adaptive.numbers import correlate, interpolate, position, standardise
 from manyarms.kernels.adaptive.pool import Entries
 from manyarms.kernels.compiler import inner, kernel
 from manyarms.kernels.simd import LANES, dot, load, minus, plus, splat, store, times, total
@@ -70,8 +70,8 @@ def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Int
     rare, near = np.empty(codes.shape, np.int64), np.empty(knots.shape[1])
     for row in range(count):
         own, bumps = features[row], features[row, width:]
+        standardise(numbers[row], units, own)
         for column in range(dim):
-            own[column] = standard(numbers[row, column], units, column)
             places[row, column] = position(own[column], ranks, column) * stretch[column]
         for column in range(codes.shape[1]):
             key = (column << 32) + (int(np.int64(codes[row, column])) & 0xFFFFFFFF)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from manyarms.kernels.compiler import inner, lean_kernel
 from manyarms.protocols import Codes, Floats, Ints
 
@@ -13,12 +15,22 @@ _HALF = 0.5**0.5
 
 
 @inner
-def standard(value: float, units: Floats, column: int) -> float:
-    """A missing value lies at the centre."""
-    offset = min(max(value, units[LOW, column]), units[HIGH, column]) - units[CENTRE, column]
-    if units[SOFTNESS, column]:
-        offset = math.asinh(offset * units[SOFTNESS, column]) - units[OFFSET, column]
-    return float(offset * units[FACTOR, column]) if value == value else 0.0
+def standardise(values: Floats, units: Floats, out: Floats) -> None:
+    """One row's standard values. A missing value lies at the centre."""
+    low, high, centre, factor = units[LOW], units[HIGH], units[CENTRE], units[FACTOR]
+    softened = 0
+    # The long tails come after, so that this loop compiles to vector code.
+    for column in range(len(values)):
+        value = np.float64(values[column])
+        offset = min(max(value, low[column]), high[column]) - centre[column]
+        out[column] = offset * factor[column] if value == value else 0.0
+        softened += units[SOFTNESS, column] != 0
+    for column in range(len(values) if softened else 0):
+        value = np.float64(values[column])
+        if units[SOFTNESS, column] and value == value:
+            offset = min(max(value, low[column]), high[column]) - centre[column]
+            offset = math.asinh(offset * units[SOFTNESS, column]) - units[OFFSET, column]
+            out[column] = offset * factor[column]
 
 
 @lean_kernel
@@ -27,8 +39,7 @@ def polynomial(numbers: Floats, units: Floats, out: Floats) -> None:
     dim = numbers.shape[1]
     for row in range(len(numbers)):
         out[row, 0] = 1.0
-        for column in range(dim):
-            out[row, 1 + column] = standard(float(numbers[row, column]), units, column)
+        standardise(numbers[row], units, out[row, 1:])
         for column in range(out.shape[1] - 1 - dim):
             square = min(out[row, 1 + column] ** 2, LARGEST_SQUARE)
             out[row, 1 + dim + column] = (square - 1) * _HALF
@@ -81,10 +92,9 @@ def position(value: float, ranks: Floats, column: int) -> float:
 @lean_kernel
 def positions(numbers: Floats, units: Floats, ranks: Floats, out: Floats) -> None:
     for row in range(len(numbers)):
+        standardise(numbers[row], units, out[row])
         for column in range(numbers.shape[1]):
-            out[row, column] = position(
-                standard(numbers[row, column], units, column), ranks, column
-            )
+            out[row, column] = position(out[row, column], ranks, column)
 
 
 @inner

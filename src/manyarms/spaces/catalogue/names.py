@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,7 +44,10 @@ class ListedIds(list[Any]):
             return -1
 
     def rows(self, ids: list[Any]) -> list[int]:
-        return [*map(self.row, ids)]
+        try:
+            return [*map(self._rows.get, ids, repeat(-1))]
+        except TypeError:
+            return [*map(self.row, ids)]
 
 
 class Names:
