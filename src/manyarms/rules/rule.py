@@ -168,12 +168,14 @@ class Rule:
             return np.array([self.checked_choice(posterior, search, each) for each in again])
         # The scores of several batches share one search.
         scorer = self.scorer(posterior, search, request)
-        batches: list[list[int]] = []
+        batches: list[Ints] = []
         for start in range(0, times * size, step):
             scores = self._scores(scorer, request, start, min(step, times * size - start))
             _require_full(rankings := search.top(scores, size).index, size)
-            batches += map(_in_turn, rankings.reshape(-1, size, size))
-        return np.array(batches)
+            if size > 1:
+                rankings = np.array([*map(_in_turn, rankings.reshape(-1, size, size))])
+            batches.append(rankings)
+        return np.concatenate(batches)
 
     def checked_choice(
         self, posterior: Posterior, search: Search, request: Request
