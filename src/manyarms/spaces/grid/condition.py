@@ -27,6 +27,9 @@ class Clause:
         self._columns = _columns(layout, self.factors, part)
 
     def holds(self, digits: Codes) -> Bools:
+        """For a search, which asks often: a clause that is just a sum is looked up."""
+        if len(self.sums) == 1 and self.sums[0].whole:
+            return self.sums[0].holds(digits)
         return self.holds_for(digits[:, self.factors])
 
     def holds_for(self, settings: Codes) -> Bools:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from manyarms.protocols import Codes, Floats, Ints
+from manyarms.protocols import Bools, Codes, Floats, Ints
 
-_ROUNDING = 1e-12
+_ROUNDING, _CLEAR = 1e-13, 1e4
 _MOST_PAIRS = 2**22
 
 
@@ -18,8 +18,8 @@ class Sum:
     def __init__(
         self, terms: dict[int, Floats], sign: str, total: float, required: bool, whole: bool = False
     ) -> None:
-        self.required, self.whole = required, whole
-        """Whether its clause holds only where it does, and whether the two are the same."""
+        self.required = required
+        """Whether its clause holds only where it does."""
         self.terms, self.factors, self.total = terms, np.array([*terms]), total
         self.is_equality = sign == "="
         sizes = sum(float(np.abs(term).max()) for term in terms.values())
@@ -27,6 +27,13 @@ class Sum:
         margin = self.slack if "=" in sign else -self.slack
         self.low = -np.inf if "<" in sign else total - margin
         self.high = np.inf if ">" in sign else total + margin
+        self._table = _Table([*terms.values()])
+        self.whole = whole and self._table.grain.min() > _CLEAR * self.slack
+        """Whether it is its clause, and no terms are so close that rounding might say otherwise."""
+
+    def holds(self, digits: Codes) -> Bools:
+        totals = self._table.terms[digits[:, self.factors] + self._table.starts].sum(axis=1)
+        return np.asarray((self.low <= totals) & (totals <= self.high))
 
     @cached_property
     def slopes(self) -> dict[int, float]:
@@ -56,10 +63,6 @@ class Sum:
         levels = table.level_past(pick, now[each, pick] + need, need > 0, rng)
         moving = (need != 0) & (merit[each, pick] > 0)
         digits[each[moving], self.factors[pick[moving]]] = levels[moving]
-
-    @cached_property
-    def _table(self) -> "_Table":
-        return _Table([*self.terms.values()])
 
     def of_settings(self, factors: Sequence[int], settings: Codes) -> Floats:
         """What each setting of some factors adds."""
