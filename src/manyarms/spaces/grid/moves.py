@@ -5,7 +5,7 @@ A step changes some factors, and then mends each condition that it broke by chan
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -15,9 +15,6 @@ from manyarms.spaces.grid.condition import Clause
 from manyarms.spaces.grid.lattice import steps_within
 from manyarms.spaces.grid.layout import Layout
 
-if TYPE_CHECKING:
-    from manyarms.spaces.grid.region import Group
-
 _LEVELS_PER_STEP = 256
 _SIZES_OF_STEP = 7  # for a range, each way
 _TIED_MOVES = 384
@@ -25,10 +22,19 @@ _MENDING_ROUNDS = 4
 _SMALLEST_SHAKE, _LARGEST_SHAKE = 0.003, 0.5  # shares of a range
 
 
+class Group(NamedTuple):
+    """Factors that conditions tie together, and the settings of them that are allowed."""
+
+    factors: list[int]
+    settings: Codes
+    offsets: Ints
+    """What each setting adds to a row number, in order."""
+
+
 class Moves:
     """Rows of digits in, rows of digits out. A step that cannot be mended stays put."""
 
-    def __init__(self, layout: Layout, clauses: Sequence[Clause], groups: "list[Group]") -> None:
+    def __init__(self, layout: Layout, clauses: Sequence[Clause], groups: list[Group]) -> None:
         self.layout, self._clauses = layout, clauses
         self._groups = [group for group in groups if len(group.factors) > 1]
         tied = {f for clause in clauses if len(clause.factors) > 1 for f in clause.factors}

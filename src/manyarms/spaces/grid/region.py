@@ -11,7 +11,7 @@ from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows
 from manyarms.spaces.grid.condition import Clause
 from manyarms.spaces.grid.lattice import solved
 from manyarms.spaces.grid.layout import Layout
-from manyarms.spaces.grid.moves import Moves
+from manyarms.spaces.grid.moves import Group, Moves
 from manyarms.spaces.grid.numbering import Listing
 from manyarms.spaces.grid.sums import Sum
 
@@ -21,15 +21,6 @@ _COUNTED_ROWS = 2**25
 _SPREAD = 4096
 _SAMPLING_ROUNDS = 64
 _WALK_STEPS = 32
-
-
-class Group(NamedTuple):
-    """Factors that conditions tie together, and the settings of them that are allowed."""
-
-    factors: list[int]
-    settings: Codes
-    offsets: Ints
-    """What each setting adds to a row number, in order."""
 
 
 class Count(NamedTuple):
