@@ -64,7 +64,9 @@ class Experiment:
         total = {"type": "eq", "fun": lambda x: x @ np.isin(names, self.parts) - 1}
         best, starts = values.max(), [*np.argsort(-values)[:5]]
         for codes in product(*map(range, map(len, self.categories.values()))):
-            same = [self.sample[name] == code for name, code in zip(self.categories, codes, strict=True)]
+            same = [
+                self.sample[name] == code for name, code in zip(self.categories, codes, strict=True)
+            ]
             starts.append(np.where(np.all(same, axis=0), values, -np.inf).argmax())
         for row in starts:
             fixed = {name: self.sample[name][row : row + 1] for name in self.categories}
