@@ -94,9 +94,20 @@ def test_the_search_is_exact(kind, monkeypatch):
 
 def test_real_values_are_kept_beside_their_columns():
     matrix, _ = awkward(np.random.default_rng(0), "real")
-    pack = shards.SparsePack.of(matrix)
-    assert pack.factors is not None
-    assert (pack.take(np.arange(400), 1500) != matrix).nnz == 0
+    assert shards.SparsePack.of(matrix).factors is not None
+    assert (ma.Catalogue(matrix).rows(np.arange(400)).sparse != matrix).nnz == 0
+
+
+def test_common_and_rare_entries_add_up_over_several_blocks():
+    rng = np.random.default_rng(0)
+    matrix = counts(rng, 1300, 400, 0.9 * rng.random(400) ** 6)
+    planes = shards.SparsePack.of(matrix).planes()
+    assert len(planes.common) > 100
+    assert planes.starts[-1] > 1000
+    space, every = ma.Catalogue(matrix), np.ones(1300, np.bool_)
+    for weights in [*rng.normal(size=(20, 1, 400)), np.ones((1, 400))]:
+        found = space.top(Weights(weights), 5).index
+        assert np.array_equal(found, reference(matrix, weights, 5, every))
 
 
 @pytest.mark.parametrize("draws", [1, 3])

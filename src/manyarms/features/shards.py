@@ -1,7 +1,7 @@
 """Rows kept in shards, each of which is searched on its own."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 
 from manyarms import limits
 from manyarms.kernels.compiler import plain
+from manyarms.kernels.search.planes import Planes, planes_of
 from manyarms.kernels.search.sparse import MOST_PAIRS, Entries, number_pairs
 from manyarms.protocols import Codes, FeatureSource, Floats, Ints, Rows, SparseRows
 
@@ -34,9 +35,11 @@ class SparsePack(NamedTuple):
     """With `factors`, each is a bound on their size."""
 
     @classmethod
-    def of(cls, matrix: SparseRows) -> "SparsePack":
-        indices, data = plain(matrix.indices, np.int32), plain(matrix.data)
-        starts = matrix.indptr.astype(np.int64)
+    def of(cls, matrix: SparseRows, first: int = 0, end: int | None = None) -> "SparsePack":
+        """Of the rows from `first` to `end`, which SciPy would copy to slice."""
+        starts = matrix.indptr[first : None if end is None else end + 1].astype(np.int64)
+        entries, starts = slice(starts[0], starts[-1]), starts - starts[0]
+        indices, data = plain(matrix.indices[entries], np.int32), plain(matrix.data[entries])
         codes, columns = np.empty(len(data), np.uint16), np.empty(MOST_PAIRS, np.int32)
         values = np.empty(MOST_PAIRS)
         if (count := number_pairs(indices, data, codes, columns, values)) >= 0:
@@ -51,16 +54,20 @@ class SparsePack(NamedTuple):
         bound = max(float(np.abs(data).max()), 1 / limits.MAGNITUDE)
         return cls(starts, codes, data, columns, np.full(len(columns), bound, np.float64))
 
-    def take(self, rows: Ints, width: int) -> SparseRows:
-        from scipy.sparse import csr_array
-
+    def entries(self, rows: Ints) -> tuple[Floats, Codes, Ints]:
+        """The values and columns of these rows, end to end, and how many each row has."""
         lengths = self.starts[rows + 1] - self.starts[rows]
-        ends = np.append(0, lengths.cumsum())
-        entries = np.repeat(self.starts[rows] - ends[:-1], lengths) + np.arange(ends[-1])
-        codes = self.codes.take(entries)
-        data = self.values.take(codes) if self.factors is None else self.factors.take(entries)
-        parts = data, self.columns.take(codes), ends.astype(np.int32)
-        return csr_array(parts, shape=(len(rows), width))
+        places = np.repeat(self.starts[rows + 1] - lengths.cumsum(), lengths)
+        places += np.arange(len(places))
+        codes = self.codes.take(places).astype(np.intp)
+        data = self.values.take(codes) if self.factors is None else self.factors.take(places)
+        return data, self.columns.take(codes), lengths
+
+    def planes(self) -> Planes | None:
+        """A second form, in which a search under one draw is about twice as quick."""
+        if self.factors is not None:
+            return None
+        return planes_of(self.starts, self.codes, len(self.columns))
 
 
 class Shard(NamedTuple):
@@ -72,15 +79,30 @@ class Shard(NamedTuple):
     pack: SparsePack | None
     width: int
     """The number of sparse columns."""
-
-    def take(self, positions: Ints) -> Rows:
-        sparse = None if self.pack is None else self.pack.take(positions, self.width)
-        return Rows(self.numbers[positions], self.codes[positions], self.first + positions, sparse)
+    planes: Planes | None = None
 
     def blocks(self) -> Iterator[Rows]:
         count = len(self.numbers)
         for start in range(0, count, _BLOCK_ROWS):
-            yield self.take(np.arange(start, min(start + _BLOCK_ROWS, count)))
+            yield _rows_of([(self, np.arange(start, min(start + _BLOCK_ROWS, count)))])
+
+
+def _rows_of(parts: Iterable[tuple[Shard, Ints]]) -> Rows:
+    """The rows at some positions in each of some shards, end to end."""
+    taken = []
+    for shard, own in parts:
+        entries = () if shard.pack is None else shard.pack.entries(own)
+        taken.append((shard.numbers[own], shard.codes[own], shard.first + own, *entries))
+    numbers, codes, index, *sparse = map(np.concatenate, zip(*taken, strict=True))
+    if not sparse:
+        return Rows(numbers, codes, index)
+    from scipy.sparse import csr_array
+
+    data, columns, lengths = sparse
+    starts = np.append(0, lengths.cumsum()).astype(np.int32 if len(data) < 2**31 else np.int64)
+    return Rows(
+        numbers, codes, index, csr_array((data, columns, starts), (len(index), shard.width))
+    )
 
 
 def by_shard(starts: Ints, rows: Ints) -> tuple[list[tuple[int, Ints]], Ints | None]:
@@ -117,13 +139,17 @@ class Shards(FeatureSource):
 
     def take(self, positions: Ints) -> Rows:
         parts, order = by_shard(self.starts, positions)
-        taken = [self.shard(at).take(own) for at, own in parts]
-        rows = taken[0] if len(taken) == 1 else Rows.joined(taken)
+        rows = _rows_of((self.shard(at), own) for at, own in parts)
         return rows if order is None else rows.take(order)
 
     def blocks(self) -> Iterator[Rows]:
         for at in range(len(self.starts) - 1):
             yield from self.shard(at).blocks()
+
+
+def _packed(matrix: SparseRows, first: int = 0) -> tuple[SparsePack, Planes | None]:
+    pack = SparsePack.of(matrix, first, first + SHARD_ROWS)
+    return pack, pack.planes()
 
 
 @dataclass(frozen=True)
@@ -132,7 +158,7 @@ class SparseShards(Shards):
 
     numbers: Floats
     codes: Codes
-    packs: tuple[SparsePack, ...]
+    packs: tuple[tuple[SparsePack, Planes | None], ...]
     width: int
 
     def __post_init__(self) -> None:
@@ -143,12 +169,13 @@ class SparseShards(Shards):
     @classmethod
     def of(cls, numbers: Floats, codes: Codes, sparse: SparseRows) -> "SparseShards":
         firsts = range(0, len(numbers) or 1, SHARD_ROWS)
-        packs = tuple(SparsePack.of(sparse[first : first + SHARD_ROWS]) for first in firsts)
+        packs = tuple(_packed(sparse, first) for first in firsts)
         return cls(numbers, codes, packs, sparse.shape[1])
 
     def shard(self, at: int) -> Shard:
         rows = slice(at * SHARD_ROWS, (at + 1) * SHARD_ROWS)
-        return Shard(rows.start, self.numbers[rows], self.codes[rows], self.packs[at], self.width)
+        pack, planes = self.packs[at]
+        return Shard(rows.start, self.numbers[rows], self.codes[rows], pack, self.width, planes)
 
     def written(
         self, numbers: Floats, codes: Codes, index: Ints, sparse: SparseRows
@@ -163,5 +190,5 @@ class SparseShards(Shards):
             places = np.arange(min(SHARD_ROWS, len(numbers) - first))
             both = vstack([kept, sparse[own]], "csr")
             places[index[own] - first] = both.shape[0] - len(own) + np.arange(len(own))
-            packs[at] = SparsePack.of(both[places])
+            packs[at] = _packed(both[places])
         return SparseShards(numbers, codes, tuple(packs.values()), self.width)

@@ -24,7 +24,7 @@ def _hash_spans(words: NDArray[Any], starts: Ints, hashes: Hashes) -> None:
         hashes[span] = total
 
 
-def hash_spans(words: NDArray[np.uint8 | np.uint64], starts: NDArray[Any]) -> Hashes:
+def hash_spans(words: NDArray[np.unsignedinteger[Any]], starts: NDArray[Any]) -> Hashes:
     """A hash of the words between each of `starts` and the next. It detects accidents only."""
     words, hashes = words.view(), np.empty(len(starts) - 1, np.uint64)
     words.flags.writeable = False

@@ -32,8 +32,9 @@ def molecule_hashes(fingerprints: SparseRows) -> Hashes:
         if fingerprints.shape[1] == molecules.WIDTH
         else fingerprints[:, : molecules.WIDTH]
     )
-    values = rows.data.astype(np.float32, copy=False).view(np.uint32)
-    return hash_spans(rows.indices.astype(np.uint64) << np.uint64(32) | values, rows.indptr)
+    parts = rows.indices.astype(np.int32, copy=False), rows.data.astype(np.float32, copy=False)
+    bins, values = (hash_spans(part.view(np.uint32), rows.indptr) for part in parts)
+    return bins ^ values
 
 
 def _file_count(rows: int) -> int:

@@ -106,7 +106,7 @@ def _with_like_features(library: Library, cells: Cells) -> Iterator[Ints]:
 
     def shards() -> Iterator[tuple[int, Any, Any, Bools]]:
         for at in range(len(library.starts) - 1):
-            first, numbers, codes, _, _ = library.shard(at)
+            first, numbers, codes, *_ = library.shard(at)
             offered = np.ones(len(numbers), np.bool_)
             if library.distinct is not None:
                 offered = library.distinct[first : first + len(numbers)]

@@ -45,9 +45,12 @@ class _SparseScan:
             rest = self._rest.values(Rows(shard.numbers, shard.codes, index)).T.copy()
         job = sparse.Job(
             columns, values, self._weights, sparse.ROUNDING[factors is not None], rest, eligible,
-            shard.first, *self._heaps, aligned_zeros((len(columns) * lanes,), np.int16),
+            shard.first, *self._heaps, aligned_zeros(((len(columns) + 1) * lanes,), np.int16),
         )  # fmt: skip
-        (sparse.top_under_one if lanes == 1 else sparse.top_under_many)(starts, codes, factors, job)
+        if lanes > 1:
+            sparse.top_under_many(starts, codes, factors, job)
+        else:
+            sparse.top_under_one(starts, codes, factors, job, shard.planes)
 
 
 def _merged(parts: list[Found], k: int) -> Found:

@@ -34,7 +34,9 @@ class Layout:
         """A row for each of these lines. That of a remark or an empty line is all null."""
         line = pl.first().str.strip_chars(SPACES.replace(self.separator, ""))
         separator = self.separator
-        if separator == " ":
+        if separator == " " and not lines.str.contains(r"[^\S ]|  | \|").any():
+            line = line.str.strip_chars()  # single spaces, which are several times quicker to split
+        elif separator == " ":
             # The extension of a CXSMILES, between bars, belongs to the molecule.
             line = line.str.strip_chars().str.replace_all(r"\s+", " ")
             line = line.str.replace(r"^(\S+(?: \|[^|]*\|)?) ?", "${1}\t")

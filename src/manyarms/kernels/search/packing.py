@@ -51,7 +51,7 @@ _BYTES_AHEAD = 4096
 _SUMS = ir.VectorType(INT32, _ROWS_A_VECTOR)
 
 
-def _prefetch(builder: Any, pointer: Any, bytes_ahead: int) -> None:
+def prefetch_past(builder: Any, pointer: Any, bytes_ahead: int) -> None:
     byte = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [INT64(bytes_ahead)])
     call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, INT32(0), INT32(3), INT32(1))
 
@@ -61,7 +61,7 @@ def prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
     """Ask for the cache line of `array[row, column]`."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        _prefetch(builder, address(context, builder, array, *arguments)[0], 0)
+        prefetch_past(builder, address(context, builder, array, *arguments)[0], 0)
 
     return types.void(array, types.intp, types.intp), generate
 
@@ -89,8 +89,8 @@ def sum_block(_: Any, codes: Any, block: Any, steps: Any, draw: Any, sums: Any, 
             both = builder.bitcast(both, ir.VectorType(ir.IntType(16), wide))
             both = builder.sext(both, ir.VectorType(INT32, wide))
             start = builder.gep(first, [builder.mul(pair.index, INT64(BLOCK))])
-            _prefetch(builder, start, _BYTES_AHEAD)
-            _prefetch(builder, start, _BYTES_AHEAD + 64)
+            prefetch_past(builder, start, _BYTES_AHEAD)
+            prefetch_past(builder, start, _BYTES_AHEAD + 64)
             start = builder.bitcast(start, ir.VectorType(ir.IntType(8), wide).as_pointer())
             for part, total in enumerate(totals):
                 packed = builder.load(builder.gep(start, [INT64(part)]), align=1)

@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from manyarms.kernels.compiler import inner, kernel, lean_kernel
 from manyarms.kernels.heap import offer
 from manyarms.kernels.search.packing import Shorts, prefetch
+from manyarms.kernels.search.planes import BLOCK, RUN, Planes, common_steps, sum_rows
 from manyarms.kernels.simd import INT32, INT64, address, broadcast, intrinsic, on_stack
 from manyarms.protocols import Bools, Codes, Floats, Ints
 
 ROUNDING = 0.51, 1.7
 """Units an entry: without factors, and with them."""
-STEPS, _RUN = 2047, 16
-"""So many entries can be summed in 16 bits."""
+STEPS = 2**15 // RUN - 1
 DRAWS = 32
 """How many draws share a pass."""
 MOST_PAIRS = 1 << 16
@@ -55,7 +55,7 @@ class Job(NamedTuple):
     rows: Ints
     """A heap for each draw."""
     table: Shorts
-    """Scratch: codes × the width of `weights`."""
+    """Zeros: for each code and one more, a line as wide as `weights`."""
 
 
 @kernel
@@ -139,18 +139,29 @@ def _sum(table: Shorts, codes: Entries, factors: Floats | None, start: int, end:
 
 
 @lean_kernel
-def top_under_one(starts: Ints, codes: Entries, factors: Floats | None, job: Job) -> None:
-    """Offer the eligible rows to one draw's heap."""
+def top_under_one(
+    starts: Ints, codes: Entries, factors: Floats | None, job: Job, planes: Planes | None
+) -> None:
+    """Offer the eligible rows to one draw's heap. `planes` has the same rows in another form."""
     scratch, table = on_stack(2, 1, np.float64), job.table
     _fill_table(job, 1, scratch[0], scratch[1])
     unit, shrink = scratch[0, 0], 1.0 if factors is None else 1 / job.values[0]
+    if planes is not None:
+        sums, steps = on_stack(1, BLOCK, np.int32), on_stack(1, len(planes.common) + RUN, np.int16)
+        common_steps(planes, table, steps)
     for row in range(len(starts) - 1):
+        if planes is not None:  # noqa: SIM102
+            if row % BLOCK == 0:
+                sum_rows(planes, row // BLOCK, table, steps, sums)
         if len(job.eligible) and not job.eligible[row]:
             continue
         start, end = starts[row], starts[row + 1]
-        units = _sum(table, codes, factors, start, end) * shrink + (end - start) * job.rounding
+        if planes is None:
+            units = _sum(table, codes, factors, start, end) * shrink
+        else:
+            units = float(sums[0, row % BLOCK])
         other = job.rest[row, 0] if len(job.rest) else 0.0
-        if other + units * unit > job.best[0, 0]:
+        if other + (units + (end - start) * job.rounding) * unit > job.best[0, 0]:
             score = other + _exact(job, codes, factors, 0, start, end)
             offer(job.best, job.rows, 0, score, job.first + row)
 
@@ -159,7 +170,7 @@ def top_under_one(starts: Ints, codes: Entries, factors: Floats | None, job: Job
 def _add_lines(
     _: Any, table: Any, codes: Any, factors: Any, stretch: Any, start: Any, count: Any, sums: Any
 ) -> Any:
-    """Add to `sums` the lines of `table` that up to `_RUN` entries name.
+    """Add to `sums` the lines of `table` that up to `RUN` entries name.
 
     A factor × `stretch` is a fraction of 2¹⁵.
     """
@@ -211,10 +222,10 @@ def top_under_many(starts: Ints, codes: Entries, factors: Floats | None, job: Jo
         start, end = starts[row], starts[row + 1]
         for draw in range(DRAWS):
             sums[0, draw] = 0
-        whole = end - (end - start) % _RUN
-        for entry in range(start, whole, _RUN):
+        whole = end - (end - start) % RUN
+        for entry in range(start, whole, RUN):
             prefetch(codes, 0, entry + _ENTRIES_AHEAD)
-            _add_lines(job.table, codes, factors, stretch, entry, _RUN, sums)
+            _add_lines(job.table, codes, factors, stretch, entry, RUN, sums)
         _add_lines(job.table, codes, factors, stretch, whole, end - whole, sums)
         for draw in range(count if len(job.rest) else 0):
             others[draw] = job.rest[row, draw]
