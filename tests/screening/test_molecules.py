@@ -1,9 +1,13 @@
 """Molecules, described levels and proteins, from a spreadsheet."""
 
 import itertools
+from pathlib import Path
 
 import polars as pl
 import pytest
+
+from manyarms.screening.opening import open_candidates
+from manyarms.screening.setup import Setup
 
 Chem = pytest.importorskip("rdkit.Chem")
 
@@ -149,3 +153,22 @@ def test_a_parent_and_its_sites_need_no_table(bench, form):
     assert all(
         ":" not in row["mutations"] and len(row["sequence"]) == 56 for row in singles["rows"]
     )
+
+
+def test_predictions_include_tested_variants_that_are_not_on_offer(bench):
+    bench.write("r.csv", "mutations,yield", "WT,1", "V39A:D40A,2", "V39W,3", "V39*,0")
+    words = f"suggest --parent {PARENT} --sites 39,40 --mutations 1 --reward yield --json"
+    assert bench.run(f"{words} --results r.csv --predictions all.csv")["results"] == 4
+    rows = pl.read_csv("all.csv")
+    assert (len(rows), rows["yield"].count(), rows["predicted"].count()) == (40, 3, 40)
+
+
+def test_a_new_level_may_bring_its_own_molecule(bench):
+    rows = [f"L{n},{it},{temp}" for n, it in enumerate(SMILES[::5]) for temp in (20, 40, 60, 80)]
+    bench.table("ligand,ligand_smiles,temp", rows)
+    bench.write("r.csv", "ligand,ligand_smiles,temp,yield", "new,BrCCc1ccsc1,20,30")
+    setup = Setup(goals=["max yield"])
+    candidates = open_candidates(Path("t.csv"), setup)
+    tested = candidates.actions(candidates.locate(*setup.read_results([Path("r.csv")])))
+    assert tested == [{"ligand": "new", "ligand_smiles": "BrCCc1ccsc1", "temp": 20}]
+    assert bench.suggest("--results r.csv")["results"] == 1

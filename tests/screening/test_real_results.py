@@ -45,7 +45,8 @@ def test_a_result_off_the_table_teaches_and_is_never_offered(bench, suggest, row
 
 def test_a_weighing_uses_up_the_candidate_that_was_meant(bench, suggest):
     bench.write("r.csv", HEAD, "XPhos,KOAc,79.2,88", "XPhos,KOAc,60.5,")
-    found = suggest("--results r.csv --batch 22")
+    found = suggest("--results r.csv --batch 22 --predictions all.csv")
+    assert pl.read_csv("all.csv").drop_nulls("yield").row(0)[:4] == ("XPhos", "KOAc", 80, 88)
     assert (found["results"], found["pending"], found["best"]["row"]["temp"]) == (1, 1, "79.2")
     assert keys(found) == {*bench.rows} - {"XPhos,KOAc,80", "XPhos,KOAc,60"}
 
@@ -54,6 +55,7 @@ def test_a_weighing_may_keep_its_id_and_a_new_row_may_bring_one(bench):
     bench.table("id,ligand,base,temp", (f"exp{n},{row}" for n, row in enumerate(bench.rows)))
     bench.write("r.csv", f"id,{HEAD}", "exp1,,,79.2,88", "exp99,XPhos,KOAc,70,5")
     found = bench.suggest("--results r.csv --batch 23")
+    assert found["best"]["row"]["id"] == "exp1"
     assert found["results"] == 2 and "exp1" not in {row["id"] for row in found["rows"]}
     bench.write("r.csv", f"id,{HEAD}", "epx1,XPhos,KOAc,70,5")
     assert "slip for 'exp1'" in bench.suggest("--results r.csv", status=2)

@@ -78,7 +78,7 @@ def test_remarks_and_outcomes_are_no_factors(bench, hand_in):
 
 def test_a_result_at_another_value_of_a_constant_is_refused(bench, hand_in):
     bench.table("ligand,base,temp,conc", (f"{row},0.1" for row in bench.rows))
-    bench.write("r.csv", f"{HEAD},conc", "XPhos,KOAc,60,1,0.10", "XPhos,KOAc,80,2,0.2")
+    bench.write("r.csv", f"{HEAD},conc", "XPhos,KOAc,60,1,0.099", "XPhos,KOAc,80,2,0.2")
     assert "r.csv, row 3, column 'conc'" in hand_in("r.csv", status=2)
 
 

@@ -89,13 +89,19 @@ def _weighings(results: Table, known: Features, actions: Ints, home: str) -> dic
 
 def _stray(cells: Cells, row: int, known: Features, meant: int) -> Stray:
     """A row that is no candidate. What it leaves out is as in the candidate that was `meant`."""
-    action, typed = cells.values(row), cells.typed(row)
+    action, typed, given = cells.values(row), cells.typed(row), cells.results.cells
+    if known.id_name and (own := cells.results.find(known.id_name)) and given[own][row] is not None:
+        typed = {known.id_name: given[own][row]} | typed
     if meant >= 0:
         coded = zip(known.category_names, known.levels, known.codes[meant], strict=True)
         usual: dict[str, Any] = {name: levels[code] for name, levels, code in coded}
         usual |= {name: known.frame[name][meant] for name in known.kinds.libraries}
         usual |= dict(zip(known.number_names, known.numbers[meant].tolist(), strict=True))
         action = usual | {name: value for name, value in action.items() if name in usual}
+    for name, levels in known.kinds.tables.items():
+        if action.get(name) not in (None, *levels.names):  # the row may describe its new level
+            beside = (it for it in levels.frame.columns[1:] if it in known.frame.columns)
+            action |= {it: given[own][row] for it in beside if (own := cells.results.find(it))}
     return Stray(action, typed, meant)
 
 

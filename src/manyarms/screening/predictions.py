@@ -67,10 +67,11 @@ class Predictor:
         """
         candidates = self.candidates
         measured = Standing.of(candidates, self.results, {}, {})
-        for numbers, cells in candidates.blocks() or self._notable(measured.actions, chosen):
+        texts = {name: _as_texts(measured, name, candidates) for name in measured.censored}
+        for numbers, cells in self._parts(measured.actions, chosen):
             actions = candidates.actions(numbers)
             cells = candidates.shown(cells, actions)
-            outcomes = [_measured(measured, name, numbers, cells) for name in measured.censored]
+            outcomes = [_filled(cells, name, numbers, its) for name, its in texts.items()]
             yield cells.with_columns(*outcomes, *self.columns(actions))
 
     def notes(self) -> list[str]:
@@ -85,30 +86,42 @@ class Predictor:
             notes.append(f"An outcome is predicted once it has {_RESULTS_TO_PREDICT} results.")
         return notes
 
-    def _notable(self, tested: Ints, chosen: list[Any]) -> Iterator[tuple[Ints, pl.DataFrame]]:
-        candidates, space, best = self.candidates, self.bandit.space, []
-        if self.is_informed:
-            best = self.bandit.best(_BEST_OF_A_GRID, among=candidates.among)["action"].to_list()
-        if len(strays := tested[tested < 0][::-1]):
-            typed = pl.DataFrame([*map(candidates.described, strays.tolist())], strict=False)
-            columns = candidates.cells([])
-            yield strays, pl.concat([columns, typed.cast(pl.String)], how="diagonal")
-        numbers = [*tested[tested >= 0].tolist(), *space.encode([*chosen, *best]).index.tolist()]
-        rows = np.array([*dict.fromkeys(numbers)], np.int64)
-        yield rows, candidates.cells(space.decode(rows))
+    def _parts(self, tested: Ints, chosen: list[Any]) -> Iterator[tuple[Ints, pl.DataFrame]]:
+        candidates, space = self.candidates, self.bandit.space
+        blocks, rest = candidates.blocks(), tested[tested >= 0]
+        for numbers, cells in blocks or ():
+            rest = rest[~np.isin(rest, numbers)]
+            yield numbers, cells
+        if blocks is None:
+            if len(strays := tested[tested < 0][::-1]):
+                typed = pl.DataFrame([*map(candidates.described, strays.tolist())], strict=False)
+                both = [candidates.cells([]), typed.cast(pl.String)]
+                yield strays, pl.concat(both, how="diagonal")
+            if self.is_informed:
+                best = self.bandit.best(_BEST_OF_A_GRID, among=candidates.among)
+                chosen = [*chosen, *best["action"].to_list()]
+            more = space.encode(chosen).index.tolist()
+            rest = np.array([*dict.fromkeys([*rest.tolist(), *more])], np.int64)
+        if len(rest):
+            yield rest, candidates.cells(space.decode(rest))
 
 
-def _measured(standing: Standing, outcome: str, numbers: Ints, cells: pl.DataFrame) -> pl.Series:
-    """An outcome's column as the table has it, with the mean of the results in other files."""
-    texts = {
-        action: f"{SIGNS[side]}{mean:.10g}"
-        for action, mean, side in zip(
-            standing.actions.tolist(),
-            standing.means[outcome],
-            standing.censored[outcome],
-            strict=True,
-        )
-        if not np.isnan(mean)
-    }
+def _as_texts(standing: Standing, outcome: str, candidates: Candidates) -> dict[int, str]:
+    """Each tested action's mean result. A candidate with none has that of a weighing of it."""
+    columns = standing.actions.tolist(), standing.means[outcome], standing.censored[outcome]
+    texts: dict[int, str] = {}
+    # Where weighings have rows of their own, they are not shown twice.
+    is_listed = candidates.blocks() is not None
+    for action, mean, side in zip(*columns, strict=True):
+        if not np.isnan(mean):
+            text = f"{SIGNS[side]}{mean:.10g}".replace(
+                ".", "," if candidates.decimal_comma else "."
+            )
+            texts |= dict.fromkeys([action, *candidates.used_up([action] * is_listed)], text)
+    return texts
+
+
+def _filled(cells: pl.DataFrame, outcome: str, numbers: Ints, texts: dict[int, str]) -> pl.Series:
+    """An outcome's column as the table has it, and with the results from other files."""
     found = pl.Series(outcome, numbers).replace_strict(texts, default=None, return_dtype=pl.String)
     return as_text(cells[outcome]).fill_null(found) if outcome in cells.columns else found

@@ -11,7 +11,7 @@ import polars as pl
 from manyarms.bandit.bounds import Bounds
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, Ints
-from manyarms.screening.cells import close
+from manyarms.screening.cells import WEIGHED, close
 from manyarms.screening.copies import (
     Marks,
     Result,
@@ -166,7 +166,7 @@ def _check_constant(table: Table, name: str, column: pl.Series, home: str) -> No
     if not column.dtype.is_numeric() or column.has_nulls() or column.min() != column.max():
         return
     shown = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
-    for row in np.flatnonzero(~close(column[0], shown) & ~np.isnan(shown))[:1]:
+    for row in np.flatnonzero(~close(column[0], shown, within=WEIGHED) & ~np.isnan(shown))[:1]:
         raise InputError(
             f"{table.place(row, name)} is {shown[row]:g}, but every row of {home} has "
             f'{column[0]:g}. Delete the row, or add --ignore "{name}" if that does not matter.'
