@@ -44,7 +44,7 @@ class ContextCoder:
         self._places = [(places[key], known) for key, known in self.levels.items()]
         self._whole = self.length == keys.length and len(self.levels) == len(places)
         in_order = [*self.levels] == [*places] and (np.diff(self._columns) > 0).all()
-        self._as_read = self._whole and in_order and not self.empty
+        self._as_read = self._whole and in_order and self.flexible and not self.empty
         self._format = f"{len(places)}i"
 
     @classmethod
@@ -85,9 +85,10 @@ class ContextCoder:
         return None
 
     def one(self, context: Any, observed: bool) -> tuple[Floats, Codes, list[Any]] | None:
-        """`read` and `code` in one quick step, for a plain context that brings nothing new.
+        """`read` and `code` in one quick step, for a plain context with no new key.
 
-        It gives 1 × numbers, 1 × codes and a `Reading`'s texts, or else None.
+        It gives 1 × numbers, 1 × codes and a `Reading`'s texts, or else None. If it is `observed`,
+        a new level gets a code.
         """
         if not self._as_read:
             return None
@@ -102,9 +103,8 @@ class ContextCoder:
         try:
             codes = struct.pack(self._format, *map(dict.get, self.levels.values(), texts))
         except struct.error:
-            found = [self._unlisted(known, at, texts[at], None) for at, known in self._places]
-            if observed and -1 in found:
-                return None
+            added: list[Levels] | None = [] if observed else None
+            found = [self._unlisted(known, at, texts[at], added) for at, known in self._places]
             codes = struct.pack(self._format, *found)
         return numbers, np.ndarray((1, len(texts)), _CODE, bytearray(codes)), [texts]
 

@@ -86,10 +86,11 @@ class NamedRounds:
         return self.space.decode(found)
 
     def observe(self, log: Log, action: Any, reward: float, context: Any) -> bool:
-        if not self.learns or (read := self.coder.one(context, True)) is None:
+        row = self.space.locate(action)[0] if self.learns else -1
+        if row < 0 or (read := self.coder.one(context, True)) is None:
             return False
-        (numbers, codes, texts), row = read, self.space.locate(action)[0]
-        if row < 0 or not self.posterior.learn_name(row, reward, numbers, codes):
+        numbers, codes, texts = read
+        if not self.posterior.learn_name(row, reward, numbers, codes):
             return False
         log.one(row, numbers, reward, texts)
         return True

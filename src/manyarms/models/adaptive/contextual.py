@@ -20,11 +20,12 @@ from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Observations
 from manyarms.tuning import TUNING
 
-WINDOW = 320
-"""How many results with contexts are kept whole. While that is all of them, fits are exact."""
+WINDOW = 512
+"""How many results with contexts are kept whole. While that is all of them, fits can be exact."""
 # These set a round's cost: features in all, the bumps beside many others, and those of all actions.
-_FEATURES, _FEWEST_BUMPS, _BUMP_BUDGET = 136, 24, 1 << 13
+_FEATURES, _FEWEST_BUMPS, _BUMP_BUDGET = 128, 15, 1 << 13
 _FADE_STEP = 0.9  # fading solves every regression afresh, so it waits until a tenth is due
+_WELL_EXPLAINED = 0.3  # noise as a share of the rewards' variance
 _LEAST_NOISE = 0.01
 """A filter that is not exact must not take any result for exact."""
 
@@ -66,6 +67,11 @@ class Contextual:
         """The variance of one trial, in the reward's units."""
         return float(self.scales[kernels.NOISE]) * self.unit**2
 
+    def wants_exact_fit(self, results: int, variety: float | None) -> bool:
+        """The last is the dearest, and is left out if the rewards are well explained already."""
+        explained = self.noise < _WELL_EXPLAINED * (variety or self.unit**2)
+        return results <= (WINDOW // 2 if explained else WINDOW)
+
     def effect_variance(self, columns: Columns) -> float:
         """The variance of the context's effect, in the reward's units."""
         sizes = np.append([1, 0, len(columns.category_levels), 1], columns.scale.variances)
@@ -101,7 +107,7 @@ class Contextual:
         joint = JointFit(results, targets, shared.full_prior, linear, shape)
         found, usual = joint.variances(None if last is None else last.logs)
         boosted = replace(found, kinds=found.kinds * _boosts(KINDS, variety))
-        most = max(_FEATURES - len(linear.stretch), _FEWEST_BUMPS)
+        most = max(_FEATURES - 1 - len(linear.stretch), _FEWEST_BUMPS)
         most = min(most, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
         features = linear.with_bumps(found.stretch, contexts, contexts, most)
         # A group for each column, then one for the bumps.
@@ -118,7 +124,7 @@ class Contextual:
         # Filtering gives the covariances. The means are then replaced by the exact ones.
         new.learn(results, replace(shared, pool=shared.pool.take(np.arange(len(shared.pool)))))
         scales[[kernels.SQUARES, kernels.COUNT]] = len(results) * noise, len(results)
-        scales[kernels.NOISE] = max(noise, _LEAST_NOISE * (2 * len(results) > WINDOW))
+        scales[kernels.NOISE] = max(noise, _LEAST_NOISE * (4 * len(results) > WINDOW))
         table, (encoded, rare) = new.table, features.encode(contexts)
         keys, values = action_features(shared.columns, results.rows)
         design = np.zeros((len(results), key_count(table.features) + 1))

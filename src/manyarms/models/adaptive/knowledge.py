@@ -169,7 +169,7 @@ class Knowledge:
         self.window = [recent]
         variety = None if rate is None else max(rate * (1 - rate), self.rewards.variety)
         self.rewards.variety = variety if variety and self.rewards.scatter > _WELL_MEASURED else 0.0
-        if self.contextual is not None and self.in_context > WINDOW:
+        if self.contextual and not self.contextual.wants_exact_fit(self.in_context, variety):
             self.contextual = self.contextual.refitted(recent, shared.columns, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
             self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
