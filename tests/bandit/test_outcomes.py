@@ -111,7 +111,7 @@ def test_a_file_keeps_every_outcome_on_its_decision(model, checkpoints, tmp_path
     ma.save(bandit := played(HISTORY, model), path := tmp_path / "saved")
     with closing(sqlite3.connect(path)) as sql, sql:
         sql.execute("DELETE FROM checkpoints WHERE NOT ?", [checkpoints])
-        others = sql.execute("SELECT decision, outcome, reward FROM other_outcomes").fetchall()
+        others = sql.execute("SELECT id, outcome, reward FROM other_outcomes").fetchall()
     costs = [(id, "cost", cost) for id, cost in enumerate([5, 6, 8, 7], 1)]
     assert others == sorted([*costs, (3, "pH", 14), (5, "pH", 21)])
     with ma.Campaign.open(path) as campaign:
@@ -120,19 +120,3 @@ def test_a_file_keeps_every_outcome_on_its_decision(model, checkpoints, tmp_path
     assert results(loaded) == results(bandit)
     for outcome in ("reward", "cost", "pH"):
         assert np.array_equal(means(loaded, outcome), means(bandit, outcome))
-
-
-def test_a_campaign_corrects_the_reward_alone_and_retracts_every_outcome(tmp_path):
-    ma.save(played(HISTORY), path := tmp_path / "saved")
-    with ma.Campaign.open(path) as campaign:
-        campaign.observe(1, 0.3, correct=True)
-        campaign.observe(4, 0.9)
-        campaign.retract(3)
-        campaign.retract(5)
-    loaded = ma.load(path)
-    assert [it[:3] for it in results(loaded)] == [
-        *[("cost", 1, 5), ("cost", 2, 6), ("cost", 4, 7)],
-        *[("reward", 1, 0.3), ("reward", 2, 1.5), ("reward", 1, 0.75), ("reward", 4, 0.9)],
-    ]
-    assert np.array_equal(means(loaded, "cost"), means(played(HISTORY[:2]), "cost"))
-    assert "pH" not in loaded.engine.learners

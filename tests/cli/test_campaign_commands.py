@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import manyarms as ma
+from manyarms.campaign.observing import Observer
 from manyarms.cli import run
-from manyarms.screening.observing import Observer
 
 TABLE = pl.DataFrame(
     {
@@ -44,6 +44,56 @@ def fill(name, rewards):
 
 def rewards():
     return ma.Campaign.open("c").export()["reward"].to_list()
+
+
+def test_a_sheet_of_two_goals_comes_back_an_outcome_at_a_time(cli):
+    TABLE.with_columns(**dict.fromkeys(["Yield (%)", "time"])).write_csv("table.csv")
+    cli("campaign init c table.csv --once --seed 1", "--goal", "max yield", "--goal", "min time")
+    cli("campaign choose c --batch 4 --same temp --out plate.csv")
+    plate = read("plate.csv").with_columns(pl.Series("Yield (%)", ["71", "<5", "failed", "30"]))
+    assert plate["temp"].n_unique() == 1
+    plate.write_csv("plate.csv")
+    assert "4 recorded" in cli("campaign observe c plate.csv").err
+    assert "failed: 1, partial: 3" in cli("campaign status c").out
+    assert "untouched" in cli("campaign choose c --out plate.csv", status=2).err
+    Path("late.csv").write_text("decision,time,plate\n1,9,A\n2,3,A\n4,,A\n")
+    assert "2 recorded, 1 still empty" in cli("campaign observe c late.csv").err
+    assert read(io.StringIO(cli("campaign export c --pending").out))["decision"].to_list() == ["4"]
+    cli("campaign export c --out all.csv")
+    assert "4 on file already" in cli("campaign observe c all.csv plate.csv").err
+    cli("campaign observe c --retract 1 --outcome time")
+    assert ma.Campaign.open("c").export()["outcome_time"].to_list() == [None, 3, None, None]
+    assert "The predicted front" in cli("campaign status c --predictions rows.csv").out
+    rows = read("rows.csv")
+    assert (rows["Yield (%)"].count(), rows["predicted_time"].count()) == (3, 24)
+
+
+def test_a_related_task_and_a_row_that_is_not_in_the_table(cli):
+    cli("campaign init c table.csv --once --task substrate=new")
+    rows = ["dppf,20,KOH,old,5", "dppf,20,KOH,new,7", "dppf,33,KOH,new,8", "SPhos,40,TEA,old,1"]
+    Path("old.csv").write_text("\n".join(["ligand,temp,base,substrate,reward", *rows]))
+    assert "4 recorded" in cli("campaign observe c old.csv").err
+    assert "4 on file already" in cli("campaign observe c old.csv").err
+    log = read(io.StringIO(cli("campaign export c").out))
+    assert log.select("temp", "task").rows().count((None, None)) == 1
+    assert ma.Campaign.open("c").status()["related"] == 2 and ma.load("c").log.results == 2
+    assert "is fixed" in cli("campaign observe c old.csv --task substrate=old", status=2).err
+
+
+def test_variants_and_mixtures_need_no_list(cli):
+    cli("campaign init c --parent MKVDGAL --sites 3-4 --mutations 1 --once")
+    cli("campaign choose c --batch 3 --out plate.csv")
+    assert {"mutations", "sequence", "V3"} <= {*read("plate.csv").columns}
+    fill("plate.csv", ["1", "2", "3"])
+    Path("more.csv").write_text("mutations,reward\nV3A:D4W,9\n")
+    cli("campaign observe c plate.csv more.csv")
+    assert rewards() == [1, 2, 3, 9]
+    Path("levels.csv").write_text("a,b,c,oil\n0..100,0..100,0..100,olive\n,,,corn\n")
+    cli("campaign init mix levels.csv --grid --once --where", "a + b + c = 100")
+    cli("campaign choose mix --batch 3 --out mix.csv")
+    assert np.allclose(pl.read_csv("mix.csv").select("a", "b", "c").sum_horizontal(), 100)
+    fill("mix.csv", ["1", "2", "3"])
+    assert "3 recorded" in cli("campaign observe mix mix.csv").err
 
 
 def test_a_plate_goes_out_and_comes_back_in_parts(cli):

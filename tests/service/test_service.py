@@ -58,6 +58,42 @@ def actions(client, **body):
     return [decision["action"] for decision in post(client, "/choose", **body)["decisions"]]
 
 
+def test_a_goal_of_clicks_and_prices_with_contexts_and_slates(tmp_path):
+    space, model = ma.Catalogue(SHOP), ma.Adaptive(binary=True)
+    campaign = ma.Campaign.create(
+        tmp_path / "shop", space, model, goals="max click * price", window=None, seed=0
+    )
+    with serving(campaign) as client:
+        for _ in range(12):
+            shown = post(client, "/choose", n=4, slate=True, context={"device": "phone"})
+            results = [
+                {"decision": it["id"], "reward": {"click": it["action"] in ("hat", "coat")}}
+                for it in shown["decisions"]
+            ]
+            post(client, "/observe_many", results=results)
+        assert all(it["propensity"] for it in shown["decisions"])
+        assert post(client, "/observe", decision=1, reward=campaign.export()["click"][0])
+        best = post(client, "/best", context={"device": "phone"})["best"]
+    assert [it["action"] for it in best] == ["coat"]
+
+
+def test_outcomes_plates_and_limits_give_a_front(tmp_path):
+    goals = ["max rating", "min price"]
+    campaign = ma.Campaign.create(
+        tmp_path / "shop", ma.Catalogue(SHOP), goals=goals, limits="returns <= 9", once=True
+    )
+    with serving(campaign) as client:
+        for it in post(client, "/choose", n=4)["decisions"]:
+            rating = SHOP["id"].index(it["action"])
+            post(client, "/observe", decision=it["id"], reward={"rating": rating}, plate="Mon")
+            post(client, "/observe", decision=it["id"], reward={"returns": "<2", "rating": None})
+        for wrong in (3, {"rating": "3"}, {"ratng": 3}):
+            assert client.post("/observe", json={"decision": 1, "reward": wrong}).is_client_error
+        assert post(client, "/retract", decision=1, outcome="returns")["effect"] == "corrected"
+        assert len(post(client, "/best")["best"]) > 1
+    assert campaign.export()["returns_censored"].to_list() == [0, -1, -1, -1]
+
+
 def test_slates_rewards_and_retries(client, campaign):
     request = {"n": 2, "slate": True, "context": {"hour": 9}, "key": "visit-1"}
     first = post(client, "/choose", **request)

@@ -112,7 +112,8 @@ class Log:
         self._sparse: list[Rows] = []
         """Features of their own that have sparse columns, which the two above cannot hold."""
         self._contexts = _Contexts()
-        self._changes: list[Any] = []
+        self._changes: dict[int, Any] = {}
+        """The rows that a call was given, by its first entry."""
 
     def __len__(self) -> int:
         return len(self._flags)
@@ -194,7 +195,10 @@ class Log:
         change: Any = None,
         outcome: str = REWARD,
     ) -> None:
-        """One call. `rewards` are totals over `trials`; `change` is what was added or edited."""
+        """One call. `rewards` are totals over `trials`; `change` is what was added or edited.
+
+        For any other call it is the actions as given, if their features do not tell them.
+        """
         if not (count := len(index)):
             return
         self._index.frombytes(_bytes(index, np.int64))
@@ -205,7 +209,7 @@ class Log:
         if rewards is not None:
             totals.frombytes(_bytes(rewards, np.float64))
         if change is not None:
-            self._changes.append(change)
+            self._changes[len(self)] = change
         if own is not None:
             kind += _FEATURES
             self._numbers += _bytes(own.numbers, np.float64)
@@ -295,7 +299,7 @@ class Log:
         """Each call in order."""
         flags, index, own, contexts = self._columns()
         results = {name: [*map(np.array, columns)] for name, columns in self._results.items()}
-        changes, used = iter(self._changes), defaultdict[Any, int](int)
+        used = defaultdict[Any, int](int)
 
         def take(column: Any, key: Any, count: int) -> Any:
             used[key] += count
@@ -317,7 +321,7 @@ class Log:
                 part and Reading(contexts.keys, contexts.numbers[part], contexts.texts[part]),
                 totals,
                 counts,
-                next(changes) if kind in (ADDED, EDITED) else None,
+                self._changes.get(start),
                 outcome,
                 self._marks.get(start, UNMARKED),
             )

@@ -26,7 +26,7 @@ USUAL = Marks(-1, 0, -1)
 """The codes of a result that has no mark."""
 
 
-def _text(label: Any) -> str:
+def label_text(label: Any) -> str:
     """3, 3.0 and "3" are one label, since a file gives as text what a program gives as a number."""
     if is_missing(label):
         return ""
@@ -38,7 +38,7 @@ class Labels:
 
     def __init__(self, labels: Any = ()) -> None:
         self.labels: list[Any] = [*labels]
-        self._codes = {_text(label): code for code, label in enumerate(self.labels)}
+        self._codes = {label_text(label): code for code, label in enumerate(self.labels)}
 
     def coded(self, name: str, given: Any, count: int) -> tuple[Ints | None, list[Any]]:
         """The codes of one label for all or of `count`, and the new labels, which `add` takes."""
@@ -53,7 +53,7 @@ class Labels:
         codes = []
         for label in given if several else [given]:
             label = label.item() if isinstance(label, np.number | np.str_ | np.bool_) else label
-            text = _text(label)
+            text = label_text(label)
             code = self._codes.get(text) if text else -1
             if code is None:
                 code = fresh.setdefault(text, (len(self.labels) + len(fresh), label))[0]
@@ -65,7 +65,7 @@ class Labels:
 
     def add(self, labels: list[Any]) -> None:
         for label in labels:
-            self._codes[_text(label)] = len(self.labels)
+            self._codes[label_text(label)] = len(self.labels)
             self.labels.append(label)
 
     def named(self, codes: Ints | None) -> list[Any] | None:
@@ -75,7 +75,9 @@ class Labels:
 
     def dumps(self) -> str:
         """A label that is neither text nor a number, such as a date, is kept as its text."""
-        return json.dumps([it if isinstance(it, int | float) else _text(it) for it in self.labels])
+        return json.dumps(
+            [it if isinstance(it, int | float) else label_text(it) for it in self.labels]
+        )
 
 
 def unshifted(results: Observations, shifts: Floats) -> Observations:

@@ -144,12 +144,14 @@ def observe(
         own = engine.own_features(actions, rows)
         engine.plates.add(new_plates)
         engine.tasks.add(new_tasks)
-        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, None, outcome)
+        given = engine.as_given(actions, own)
+        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, given, outcome)
         engine.log.mark(marks, counts, outcome)
 
 
 def fail(engine: Engine, actions: Any) -> None:
     """Record tries that have no result."""
     rows = engine.space.encode(actions)
-    engine.log.many(log.FAILED, rows.index, engine.own_features(actions, rows))
+    own = engine.own_features(actions, rows)
+    engine.log.many(log.FAILED, rows.index, own, change=engine.as_given(actions, own))
     engine.end(rows)

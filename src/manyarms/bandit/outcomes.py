@@ -86,6 +86,15 @@ def _values(outcome: str, column: Any, signs: Any, count: int) -> tuple[Floats, 
     return finite_array(outcome, column, (count,), missing=True), signs
 
 
+def read_outcomes(
+    goals: Goals, name: str, results: Any, censored: Any, count: int
+) -> dict[str, tuple[Floats, Any]]:
+    """The values of each outcome that is given, NaN where missing, and their signs or None."""
+    signs = {} if censored is None else _by_outcome(goals, "censored", censored)
+    given = _by_outcome(goals, name, results).items()
+    return {outcome: _values(outcome, it, signs.get(outcome), count) for outcome, it in given}
+
+
 def _some(name: str, given: Any, count: int, which: Ints) -> Any:
     """Some entries of an argument that has one for each action, or else one for all."""
     if len(which) == count or isinstance(given, str | Mapping) or not bool(np.iterable(given)):
@@ -120,10 +129,9 @@ def observe(
         actions = [*actions]
     if not (count := len(engine.space.encode(actions))):
         return None
-    signs = {} if marks.censored is None else _by_outcome(goals, "censored", marks.censored)
     calls: list[tuple[str, Any]] = []
-    for outcome, column in _by_outcome(goals, name, results).items():
-        values, censored = _values(outcome, column, signs.get(outcome), count)
+    read = read_outcomes(goals, name, results, marks.censored, count)
+    for outcome, (values, censored) in read.items():
         if not len(which := np.flatnonzero(~np.isnan(values))):
             continue
         each = {"actions": actions, "slots": slots, "trials": trials}

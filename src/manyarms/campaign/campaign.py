@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -21,10 +21,12 @@ from manyarms.campaign.choosing import Decision, Request
 from manyarms.campaign.reports import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
+from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols import Model, Space
 from manyarms.rules import Rule
 from manyarms.spaces.catalogue.source import as_list
 from manyarms.spaces.masks import check_aligned
+from manyarms.storage import Report
 from manyarms.tables import read_table
 
 
@@ -48,7 +50,7 @@ class Campaign:
         model: Model | None = None,
         *,
         window: float | timedelta | EllipsisType | None = ...,
-        default_reward: float = 0.0,
+        default_reward: float | Mapping[str, float | None] = 0.0,
         propensity_draws: int = 100,
         **options: Any,
     ) -> Self:
@@ -57,8 +59,9 @@ class Campaign:
         Args:
             window: seconds after which an unanswered decision gets `default_reward`. A campaign
                 of 0-or-1 rewards must give it; None says that every 0 will be reported.
+            default_reward: with several outcomes, a dict. One that it leaves out stays missing.
             propensity_draws: the draws behind each logged propensity; 0 logs none.
-            options: those of `Bandit`, such as rule, seed, once, minimize and horizon.
+            options: those of `Bandit`, such as goals, limits, rule, seed and once.
         """
         bandit = Bandit(space, model, **options)
         saving.create(Path(path), bandit, window, default_reward, propensity_draws)
@@ -77,6 +80,7 @@ class Campaign:
         """Carry on with a file from `create` or `save`.
 
         A file holds no code, so pass a `space`, `model`, `rule` or `link` of your own again.
+        For a library that has moved, pass a `Catalogue` of its new place as `space`, once.
         """
         return cls(
             Session(Path(path), {"space": space, "model": model, "rule": rule, "link": link})
@@ -133,10 +137,11 @@ class Campaign:
         context: Any = None,
         among: Any = None,
         exclude: Any = None,
+        same: str | Sequence[str] | None = None,
         key: str | Sequence[str | None] | None = None,
     ) -> list[Decision]:
         """As `Bandit.choose_many`. `key` is one for the batch, or one for each decision."""
-        return self._decide(n, context, key, among, exclude, distinct=bool(distinct))
+        return self._decide(n, context, key, among, exclude, distinct=bool(distinct), same=same)
 
     def choose_slate(
         self,
@@ -150,7 +155,7 @@ class Campaign:
         """As `Bandit.choose_slate`. Each decision carries its slot, so `observe` needs none."""
         return self._decide(k, context, key, among, exclude, distinct=True, slate=True)
 
-    def _decide(self, n: int, context: Any, key: Any, *lists: Any, **form: bool) -> list[Decision]:
+    def _decide(self, n: int, context: Any, key: Any, *lists: Any, **form: Any) -> list[Decision]:
         n = whole_number("n", n, 0, limits.BATCH)
         among, exclude = ([*each] if isinstance(each, Iterator) else each for each in lists)
         request = Request(among=among, exclude=exclude, **form)
@@ -162,33 +167,42 @@ class Campaign:
     def observe(
         self,
         decision_id: int | Decision,
-        reward: float,
+        reward: Any,
         *,
         correct: bool = False,
         trials: int | None = None,
+        plate: Any = None,
     ) -> Effect:
         """Report a decision's reward, at any time and in any order.
 
+        `reward` and `plate` are as for `Bandit.observe`, so each outcome may come in its own call.
         Returns "recorded"; "repeat" if it was on file; "late" if it replaced the window's
         default; or "corrected". Another value than the one on file needs `correct=True`.
         """
-        return self._report([decision_id], "reward", reward, trials, correct)[0]
+        return self._report([decision_id], "reward", reward, correct, trials, [plate])[0]
 
     def observe_many(
-        self, decision_ids: Any, rewards: Any, *, correct: bool = False, trials: Any = None
+        self,
+        decision_ids: Any,
+        rewards: Any,
+        *,
+        correct: bool = False,
+        trials: Any = None,
+        plates: Any = None,
+        censored: Any = None,
     ) -> list[Effect]:
         """`observe` for a batch, which applies whole or not at all."""
-        check_aligned(decision_ids=decision_ids, rewards=rewards, trials=trials)
-        return self._report(
-            as_list("decision_ids", decision_ids), "rewards", rewards, trials, correct
-        )
+        details = {"trials": trials, "plates": plates, "censored": censored}
+        check_aligned(decision_ids=decision_ids, rewards=rewards, **details)
+        decisions = as_list("decision_ids", decision_ids)
+        return self._report(decisions, "rewards", rewards, correct, *details.values())
 
     def _report(
-        self, decisions: list[Any], name: str, rewards: Any, trials: Any, correct: bool
+        self, decisions: list[Any], name: str, rewards: Any, correct: bool, *details: Any
     ) -> list[Effect]:
         ids = [*map(results.as_id, decisions)]
-        reported = results.observed(self._session, name, rewards, trials, len(ids))
         with self._session.transaction():
+            reported = results.observed(self._session, name, rewards, len(ids), *details)
             return results.learn(self._session, ids, reported, correct=correct)
 
     def observe_table(
@@ -199,8 +213,9 @@ class Campaign:
         correct: bool = False,
         new: bool = False,
         ignore: Sequence[str] = (),
+        task: tuple[str, str] | None = None,
     ) -> Counter[str]:
-        """`observe` the rows of a file or frame with `decision` and reward columns.
+        """`observe` the rows of a file or frame with `decision` and reward or outcome columns.
 
         An empty reward is skipped, and `failed` marks a failure. A row with no decision names an
         action that was not suggested. Returns how many rows had each effect, or were "empty".
@@ -208,11 +223,17 @@ class Campaign:
         Args:
             new: count rows that nothing tells from a result on file as replicates of it.
             ignore: columns that look like factors which the campaign lacks, but are none.
+            task: a column, and its value for this campaign. Rows with another are related data.
         """
-        from manyarms.screening.observing import Observer
+        # Matching rows needs more to be imported than a service does.
+        from manyarms.campaign.observing import Observer
+        from manyarms.screening.tasks import Task
 
-        observer = Observer(self.session, reward, correct, new, ignore)
-        return observer.observe([read_table(table, ["decision", reward])])[0]
+        present = None if task is None else Task(*map(str, task))
+        observer = Observer(self.session, reward, correct, new, ignore, present)
+        return observer.observe([read_table(table, ["decision", reward, *self.settings.outcomes])])[
+            0
+        ]
 
     @property
     def session(self) -> Session:
@@ -222,38 +243,55 @@ class Campaign:
     def record(
         self,
         action: Any,
-        reward: float,
+        reward: Any,
         *,
         context: Any = None,
         slot: int | None = None,
         trials: int | None = None,
+        plate: Any = None,
+        task: Any = None,
         key: str | None = None,
     ) -> int:
         """Report the reward of an action that was not suggested, and return an id for it.
 
-        A repeat is known by its `key`, or under `once` by its action.
+        It may be off the grid or not in the catalogue, and from a related `task`. A repeat is known
+        by its `key`, or under `once` by its action.
         """
         session = self._session
-        reported = results.observed(session, "reward", reward, trials, 1)
         slots = None if slot is None else [whole_number("slot", slot, 0, limits.BATCH)]
         with session.transaction():
             bandit = session.replica.bandit
+            reported = results.observed(session, "reward", reward, 1, trials, [plate])
+            if not any(report for (report,) in reported.values()):
+                raise InputError("reward has no outcome, so there is nothing to record")
             texts = entries.context_texts(bandit, context, 1)
             played = entries.make_entries(bandit.space, [action], texts, slots)
+            played = [played[0]._replace(task=results.labels("task", [task], 1)[0])]
             ids = results.decisions_for(session, played, [key])
             results.learn(session, ids, reported)
         return ids[0]
 
-    def fail(self, decision_id: int | Decision, *, correct: bool = False) -> Effect:
-        """Mark a test as tried with no result. It is not learnt from, nor repeated under `once`."""
-        with self._session.transaction():
-            ids = [results.as_id(decision_id)]
-            return results.learn(self._session, ids, [FAILED], correct=correct)[0]
+    def fail(
+        self, decision_id: int | Decision, *, outcome: str | None = None, correct: bool = False
+    ) -> Effect:
+        """Mark a test as tried with no result. It is not learnt from, nor repeated under `once`.
 
-    def retract(self, decision_id: int | Decision) -> Effect:
-        """Unlearn a result, or withdraw a pending decision so that it gets no default."""
+        With `outcome`, only that measurement failed.
+        """
+        return self._mark(decision_id, FAILED, outcome, correct)
+
+    def retract(self, decision_id: int | Decision, *, outcome: str | None = None) -> Effect:
+        """Unlearn a result or one `outcome`, or withdraw a decision so that it gets no default."""
+        return self._mark(decision_id, RETRACTED, outcome, False)
+
+    def _mark(self, decision: Any, report: Report, outcome: str | None, correct: bool) -> Effect:
         with self._session.transaction():
-            return results.learn(self._session, [results.as_id(decision_id)], [RETRACTED])[0]
+            engine = self._session.replica.bandit.engine
+            keys = engine.outcome_keys.items()
+            names = [it for it, key in keys if outcome is None or key == engine.key_of(outcome)]
+            reported = {name: [report] for name in names}
+            ids = [results.as_id(decision)]
+            return results.learn(self._session, ids, reported, correct=correct)[0]
 
     # Changing the actions
 
@@ -289,6 +327,10 @@ class Campaign:
         """Mark actions as out of stock, or as back. All that was learnt of them is kept."""
         with self._session.transaction():
             replica = self._session.replica
+            if not replica.bandit.space.lasting_rows:
+                raise UnsupportedError(
+                    "this grid has too many combinations to mark any; pass among= or exclude="
+                )
             rows = events.row_numbers(replica.bandit, actions, "set_available")
             self._session.store.set_available(rows, available)
             replica.follow()
@@ -328,17 +370,22 @@ class Campaign:
         with self._session.transaction(write=False):
             return choosing.excluded(self._session, None) or []
 
-    def predict(self, actions: Any, *, context: Any = None, level: float = 0.9) -> pl.DataFrame:
+    def predict(self, actions: Any, **options: Any) -> pl.DataFrame:
         """As `Bandit.predict`."""
         with self._informed() as bandit:
-            return bandit.predict(actions, context=context, level=level)
+            return bandit.predict(actions, **options)
 
-    def best(self, n: int = 1, *, exclude: Any = None, **options: Any) -> pl.DataFrame:
+    def best(self, n: int | None = None, *, exclude: Any = None, **options: Any) -> pl.DataFrame:
         """As `Bandit.best`, of the actions that are available."""
         with self._informed() as bandit:
             with self._session.transaction(write=False):
                 barred = choosing.excluded(self._session, exclude)
             return bandit.best(n, exclude=barred, **options)
+
+    def plate_shifts(self, outcome: str | None = None) -> dict[Any, float]:
+        """As `Bandit.plate_shifts`. The labels are text."""
+        with self._informed() as bandit:
+            return bandit.plate_shifts(outcome)
 
     def progress(
         self,
@@ -357,21 +404,35 @@ class Campaign:
         return loading.snapshot(self._session, results)
 
     def status(self) -> dict[str, int]:
-        """How many decisions there are, in all and of each status."""
+        """How many decisions there are, in all and of each status.
+
+        With several outcomes, `partial` ones have some and await others. `related` counts those
+        from related tasks again, if there are any.
+        """
         with self._session.transaction(write=False):
-            overdue = self._session.overdue(1)
+            overdue = self._session.has_overdue()
         if overdue:
             with self.transaction():
                 pass
         with self._session.transaction(write=False):
-            counts = self._session.store.counts()
-        return {"decisions": sum(counts.values()), **counts}
+            store = self._session.store
+            counts, related = store.counts(), store.related()
+            if len(self.settings.outcomes) > 1:
+                counts["partial"] = 0
+                for first, own in store.mixed():
+                    counts[first] -= 1
+                    counts[own] += 1
+        return {"decisions": sum(counts.values()), **counts} | (
+            {"related": related} if related else {}
+        )
 
     def export(self, *, pending: bool = False) -> pl.DataFrame:
-        """Every decision, or the pending ones.
+        """Every decision, or those that await an outcome.
 
         The columns are `decision`, `action`, `reward` (null until known), `status`, `propensity`,
         `slot`, `trials`, `suggested` and `time`, then a `context_…` for each part of the context.
+        With goals, each outcome has a column in place of `reward`. `censored`, `plate`, `task` and
+        `features` are there if any result has them.
         """
         self.status()
         with self._session.store.decoding():

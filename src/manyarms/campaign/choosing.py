@@ -30,7 +30,7 @@ class Decision:
     id: int
     action: Any
     propensity: float | None
-    """Its chance. None under `once` or a rule that is not random, and for points."""
+    """Its chance. None under `once`, `same` or a rule that is not random, and for points."""
     slot: int | None = None
 
 
@@ -42,6 +42,7 @@ class Request:
     slate: bool = False
     among: Any = None
     exclude: Any = None
+    same: Any = None
 
 
 def decide(session: Session, n: int, context: Any, request: Request, key: Any) -> list[Decision]:
@@ -52,13 +53,14 @@ def decide(session: Session, n: int, context: Any, request: Request, key: Any) -
         return _choose(session, texts, request)
     if not isinstance(key, list | tuple):
         requests = [(key, texts)]
-    elif len(key) == n and not request.distinct:
+    elif len(key) == n and not request.distinct and request.same is None:
         requests = [(each, [text]) for each, text in zip(key, texts, strict=True)]
     else:
         raise InputError("key must be text, or one key for each decision of an ordinary batch")
     # A request without a key is identified by its position.
     names = [at if each is None else each for at, (each, _) in enumerate(requests)]
-    asked = _digest(request.distinct, request.slate, request.among, request.exclude)
+    same = () if request.same is None else (request.same,)
+    asked = _digest(request.distinct, request.slate, request.among, request.exclude, *same)
     answers: dict[Any, list[Decision]] = {}
     fresh: dict[Any, list[str | None]] = {}
     for name, (each, part) in zip(names, requests, strict=True):
@@ -134,15 +136,18 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
     if request.slate:
         actions = bandit.choose_slate(n, context=context, **eligible)
     else:
-        actions = bandit.choose_many(n, distinct=request.distinct, context=context, **eligible)
+        actions = bandit.choose_many(
+            n, distinct=request.distinct, context=context, same=request.same, **eligible
+        )
     event = store.append("chose", store.last("decisions") + 1, n)
     chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
-    if draws and not bandit.once and chosen[0].row is not None:
+    if draws and not bandit.once and bandit.engine.counted and not request.same:
         call = LastCall(bandit, n, request.distinct, request.slate, **eligible)
         if call.was_random(context):
-            shares = zip(chosen, propensities(call, chosen, draws), strict=True)
+            rows = bandit.space.encode(actions).index.tolist()
+            shares = zip(chosen, propensities(call, rows, texts, draws), strict=True)
             chosen = [Entry(*entry[:4], share) for entry, share in shares]
-    store.add_decisions(chosen, suggested=True)
+    session.add_decisions(chosen, suggested=True)
     replica.advance_to(event)
     return _decisions(bandit, event.first, chosen, actions)
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from manyarms.bandit.context_keys import is_list, is_missing
 from manyarms.bandit.events import Event, Kind, listed_contexts
@@ -15,7 +16,9 @@ from manyarms.errors import InputError
 from manyarms.protocols import Rows, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_table
+from manyarms.spaces.grid import Grid
 from manyarms.storage import Entry, Result
+from manyarms.tables import read_table
 
 
 def _listed(value: Any) -> Any:
@@ -86,41 +89,70 @@ def make_entries(
             "give the id alone, or edit the action first"
         )
     slots = [None] * len(index) if slots is None else slots
+    own = (
+        []
+        if space.lasting_rows and min(index, default=0) >= 0
+        else plain_actions(space, actions, rows)
+    )
     return [
         Entry(row, None, context, slot)
         if row >= 0 and space.lasting_rows
-        else Entry(None, as_json("action", _features(actions, rows, at)), context, slot)
+        else Entry(None, as_json("action", own[at]), context, slot)
         for at, (row, context, slot) in enumerate(zip(index, contexts, slots, strict=True))
     ]
 
 
-def _features(actions: Any, rows: Rows, at: int) -> Any:
-    named = isinstance(actions, list) and isinstance(actions[at], Mapping)
-    return dict(actions[at]) if named else rows[at : at + 1].dense()[0]
+def plain_actions(space: Space, actions: Any, rows: Rows) -> list[Any]:
+    """Each action in a form that is plain data, and that `encode` takes."""
+    records = isinstance(actions, list) and all(isinstance(it, Mapping) for it in actions)
+    if isinstance(space, Grid):
+        # Equal actions get equal text. Only the user's own cell has a level that is new.
+        given = actions if records or rows.codes.min(initial=0) >= 0 else _records(actions)
+        return [
+            {name: given[at][name] if level is None else level for name, level in action.items()}
+            for at, action in enumerate(space.describe(rows))
+        ]
+    if records:
+        return [*map(dict, actions)]
+    if isinstance(space, Catalogue) and is_table(actions) and not _is_numeric(space):
+        return _records(actions)
+    return [*rows.dense()]
+
+
+def _is_numeric(space: Space) -> bool:
+    return not (space.schema.levels or space.schema.sparse)
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    return read_table(table).cells.select(~pl.selectors.temporal()).to_dicts()
 
 
 def actions_of(space: Space, rows: Sequence[Any], features: Sequence[str | None]) -> list[Any]:
-    """The actions of entries that all have a row number, or that all lack one."""
-    if not rows or rows[0] is not None:
+    """The actions of entries, each of which has a row number or else features."""
+    if None not in rows:
         return space.decode(np.array(rows, np.int64))
     given: list[Any] = parsed(features)
-    return space.decode(np.array(given)) if space.schema.size is None else given
+    if space.schema.size is None:
+        return space.decode(np.array(given))
+    known = iter(space.decode(np.array([row for row in rows if row is not None], np.int64)))
+    return [own if row is None else next(known) for row, own in zip(rows, given, strict=True)]
 
 
-def _by_form(lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
+def _by_form(space: Space, lines: Sequence[Entry | Result]) -> Iterator[list[Any]]:
     """Group the lines by their outcome and which fields they have. Give each group's columns.
 
     A bandit takes a group in one call. Changing the groups would change how old files replay.
     """
-    columns = [*zip(*lines, strict=True)]
+    columns, is_grid = [*zip(*lines, strict=True)], isinstance(space, Grid)
     alike = len(lines) < 2 or (
         columns[1].count(None) == len(lines)
         and all(column.count(None) in (0, len(lines)) for column in columns[2:5])
-        and all(column.count(column[0]) == len(lines) for column in columns[6:])
+        and all(column.count(column[0]) == len(lines) for column in columns[6:7])
     )
     groups: dict[Any, list[Any]] = {}
     for line in () if alike else lines:
-        form = (line[1] or " ")[0], line[2] is None, line[3] is None, line[4] is None, line[6:]
+        action = is_grid or (line[1] or " ")[0]
+        form = action, line[2] is None, line[3] is None, line[4] is None, line[6:7]
         groups.setdefault(form, []).append(line)
     if alike and lines:
         yield columns
@@ -136,18 +168,33 @@ def _event(kind: Kind, space: Space, columns: list[Any], **rewards: Any) -> Even
 
 
 def choice_events(space: Space, entries: Sequence[Entry]) -> Iterator[Event]:
-    return (_event("chose", space, columns) for columns in _by_form(entries))
+    return (_event("chose", space, columns) for columns in _by_form(space, entries))
 
 
 def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:
-    for columns in _by_form(results):
-        rewards, trials, names = columns[4:]
-        if rewards[0] is None:
-            yield Event("failed", actions_of(space, *columns[:2]))
-        else:
-            counts = None if trials.count(1) == len(trials) else trials
-            name = REWARD if names[0] is None else names[0]
-            yield _event("observed", space, columns, rewards=rewards, trials=counts, outcome=name)
+    as_tested = [it if it[10] is None else (None, it[10], *it[2:]) for it in results]
+    for columns in _by_form(space, as_tested):
+        rewards, trials, names, tasks, censored, plates, _ = columns[4:]
+        if rewards[0] is not None:
+            yield _event(
+                "observed",
+                space,
+                columns,
+                rewards=rewards,
+                trials=None if trials.count(1) == len(trials) else trials,
+                outcome=REWARD if names[0] is None else names[0],
+                plates=[*plates] if any(plates) else None,
+                censored=[side or 0 for side in censored] if any(censored) else None,
+                tasks=[*tasks] if any(tasks) else None,
+            )
+        # A test fails once, with its first outcome, and only in the campaign's own task.
+        elif names[0] is None and (own := [at for at, task in enumerate(tasks) if task is None]):
+            rows, features = ([column[at] for at in own] for column in columns[:2])
+            yield Event("failed", actions_of(space, rows, features))
+    # A grid knows which of its actions was weighed. A catalogue's must be used up by name.
+    meant = [it[0] for it in results if it[10] is not None and it[6] is it[7] is None]
+    if meant and not isinstance(space, Grid):
+        yield Event("failed", space.decode(np.array(meant, np.int64)))
 
 
 def change_of(space: Space, event: Event) -> dict[str, Any]:

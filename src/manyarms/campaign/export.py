@@ -1,6 +1,7 @@
 """The decisions as a frame."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,60 +9,101 @@ import polars as pl
 
 from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import ContextShape, context_shape
+from manyarms.bandit.log import REWARD
 from manyarms.campaign import entries
 from manyarms.campaign.session import Session
 from manyarms.protocols import Space
+from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import as_series
+from manyarms.spaces.grid import Grid
+from manyarms.storage import overall
+from manyarms.tables.table import folded
 
 CONTEXT = "context_"
 # Each page is a transaction of its own, so that writers never wait long.
 _PAGE = 2000
-_SCHEMA = pl.Schema(
-    {
-        "decision": pl.Int64,
-        "row": pl.Int64,
-        "reward": pl.Float64,
-        "status": pl.String,
-        "propensity": pl.Float64,
-        "slot": pl.Int64,
-        "trials": pl.Float64,
-        "suggested": pl.Int64,
-        "time": pl.Float64,
-        "features": pl.String,
-        "context": pl.String,
-    }
-)
+_OWN = ("decision", "action", "status", "propensity", "slot", "trials", "suggested", "time")
+_ADDED = ("plate", "task", "features", "censored")
+_DETAILS: dict[str, Any] = {"censored": pl.Int64, "plate": pl.String, "weighed": pl.String}
+_REPORT: dict[str, Any] = {"status": pl.String, "reward": pl.Float64, "trials": pl.Float64}
+_SCHEMA: dict[str, Any] = {
+    "decision": pl.Int64,
+    "time": pl.Float64,
+    "row": pl.Int64,
+    "features": pl.String,
+    "context": pl.String,
+    "slot": pl.Int64,
+    "propensity": pl.Float64,
+    "suggested": pl.Int64,
+    "task": pl.String,
+    **_REPORT,
+    **_DETAILS,
+}
+
+
+def outcome_column(outcome: str) -> str:
+    """An outcome such as `time` must not take the name of one of the export's own columns."""
+    return f"outcome_{outcome}" if folded(outcome) in (*_OWN, *_ADDED) else outcome
+
+
+def censored_column(outcome: str) -> str:
+    return "censored" if outcome == REWARD else f"{outcome}_censored"
 
 
 def decisions(session: Session, pending: bool) -> pl.DataFrame:
-    """One row for each decision, in order."""
-    store, pages = session.store, [pl.DataFrame(schema=_SCHEMA)]
+    """One row for each decision, or each that awaits an outcome, in order."""
+    store, settings = session.store, session.settings
     with session.transaction(write=False):
-        last, bandit = store.last("decisions"), session.replica.bandit
+        bandit = session.replica.bandit
         space, shape = bandit.space.private(), context_shape(bandit)
-        first = store.first_pending() if pending else 1
-    for start in range(first, last + 1, _PAGE):
-        with session.transaction(write=False):
-            rows = store.decisions(start, min(start + _PAGE - 1, last), pending=pending)
-        pages.append(pl.DataFrame([*zip(*rows, strict=True)] or None, _SCHEMA, orient="col"))
-    frame = pl.concat(pages, rechunk=True)
-    action, contexts = _actions(space, frame), _contexts(frame["context"], shape)
-    known = pl.col("status") != "retracted"
-    own_features = space.schema.size is not None and frame["features"].count() > 0
-    return frame.with_columns(
-        action,
-        *contexts,
-        reward=pl.when(known).then("reward"),
-        trials=pl.when(known).then("trials"),
+        ids: Sequence[int] = range(1, store.last("decisions") + 1)
+        if pending:
+            ids = sorted({id for name in settings.defaults for id in store.pending(name)})
+    frame, *others = _read(session, ids)
+    reports = [_unless_retracted(part) for part in (frame, *others)]
+    outcomes = []
+    for name, report in zip(settings.outcomes, reports, strict=True):
+        outcomes.append(report["reward"].alias(outcome_column(name)))
+        if report["censored"].count():
+            outcomes.append(report["censored"].fill_null(0).alias(censored_column(name)))
+    shared = {
+        it: pl.coalesce(part[it] for part in reports) for it in ("trials", "plate", "weighed")
+    }
+    if others:
+        each = zip(*(part["status"] for part in reports), strict=True)
+        shared["status"] = pl.lit(pl.Series([*map(overall, each)], dtype=pl.String))
+    frame = frame.with_columns(**shared)
+    action = _actions(space, frame)
+    own = "features" if isinstance(space, Catalogue) else None
+    frame = frame.with_columns(
+        features=pl.coalesce("weighed", own),
         suggested=pl.col("suggested") == 1,
         time=(pl.col("time") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
-    ).select(
-        "decision",
-        "action",
-        *_SCHEMA.names()[2:-2],
-        *["features"] * own_features,
-        pl.selectors.starts_with(CONTEXT),
     )
+    added = (name for name in _ADDED[:3] if frame[name].count())
+    columns = [frame["decision"], action, *outcomes, *frame.select(*_OWN[2:], *added)]
+    return pl.DataFrame([*columns, *_contexts(frame["context"], shape)])
+
+
+def _read(session: Session, ids: Sequence[int]) -> list[pl.DataFrame]:
+    """The decisions with their first outcome, and then the reports of each other outcome."""
+    store, others = session.store, session.settings.outcomes[1:]
+    schemas = [_SCHEMA, *[_REPORT | _DETAILS] * len(others)]
+    pages = [[pl.DataFrame(schema=schema)] for schema in schemas]
+    for start in range(0, len(ids), _PAGE):
+        page = ids[start : start + _PAGE]
+        with session.transaction(write=False):
+            tables = [store.decisions(page)]
+            for reports in (store.reports(page, name) for name in others):
+                tables.append([reports[id][:3] + reports[id][4:] for id in page])
+        for held, rows, schema in zip(pages, tables, schemas, strict=True):
+            held.append(pl.DataFrame([*zip(*rows, strict=True)] or None, schema, orient="col"))
+    return [pl.concat(held, rechunk=True) for held in pages]
+
+
+def _unless_retracted(reports: pl.DataFrame) -> pl.DataFrame:
+    known = pl.col("status") != "retracted"
+    return reports.select("status", pl.when(known).then(pl.col("reward", "trials", *_DETAILS)))
 
 
 def action_series(actions: list[Any]) -> pl.Series:
@@ -78,6 +120,11 @@ def _actions(space: Space, frame: pl.DataFrame) -> pl.Series:
     if space.schema.size is None:
         points = np.array(entries.parsed(frame["features"].to_list()) or [], np.float64)
         return pl.Series("action", points.reshape(len(frame), space.schema.dim))
+    if isinstance(space, Grid) and (frame["row"].has_nulls() or not space.lasting_rows):
+        # One action of the grid's own gives the column its type and its order of factors.
+        first = {name: space.levels_of(name)[0] for name in space.factors}
+        rest = entries.actions_of(space, frame["row"].to_list(), frame["features"].to_list())
+        return action_series([first, *rest])[1:]
     # Row 0 gives an empty log's column its type.
     rows = np.unique(np.append(frame["row"].drop_nulls().to_numpy(), 0))
     places = pl.Series(rows).search_sorted(frame["row"]).set(frame["row"].is_null(), None)

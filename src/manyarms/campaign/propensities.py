@@ -13,14 +13,14 @@ import numpy as np
 
 from manyarms.bandit.inspecting import LastCall
 from manyarms.campaign.entries import parsed
-from manyarms.storage import Entry
 
 
-def propensities(call: LastCall, chosen: Sequence[Entry], draws: int) -> list[float]:
-    """The estimated chance of each choice in a call, from at least `draws` draws each."""
-    size, rows = len(chosen), [entry.row for entry in chosen]
+def propensities(
+    call: LastCall, rows: list[int], texts: Sequence[str | None], draws: int
+) -> list[float]:
+    """The estimated chance of each row that a call chose in its context, from `draws` or more."""
+    size = len(rows)
     first = (call.bandit.decisions - size) * draws
-    texts = [entry.context for entry in chosen]
     if call.slate or (call.distinct and len(set(texts)) > 1):
         # Each position has its own distribution, so whole batches are drawn.
         others = call.rehearse(draws - 1, size, first, parsed(texts))

@@ -6,10 +6,13 @@ from typing import Literal
 
 from manyarms.campaign.errors import ConflictError
 from manyarms.errors import UnknownError
+from manyarms.screening.copies import SIGNS
 from manyarms.storage import Report, Store
 
-Effect = Literal["recorded", "repeat", "late", "corrected"]
-"""`late` replaced a window's default. `corrected` replaced or retracted a reported result."""
+Effect = Literal["recorded", "repeat", "late", "corrected", "empty"]
+"""`late` replaced a window's default. `corrected` replaced or retracted a reported result. `empty`
+gave no outcome."""
+STRONGEST_FIRST: tuple[Effect, ...] = ("corrected", "late", "recorded", "repeat", "empty")
 
 FAILED = Report("failed")
 RETRACTED = Report("retracted")
@@ -21,16 +24,19 @@ def enter(
     store: Store,
     ids: Sequence[int],
     reported: Sequence[Report],
+    outcome: str | None,
     *,
+    name: str = "reward",
     correct: bool = False,
     wait: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
     """Write the reports that are not repeats, or raise and write none. `place` prefixes errors.
 
+    They are of one `outcome`, as the store names it, which the user calls `name`.
     If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
     """
-    held = store.reports(ids)
+    held = store.reports(ids, outcome)
     fresh: dict[int, Report] = {}
     changed: dict[int, Report] = {}
     revised: list[Report] = []
@@ -41,18 +47,18 @@ def enter(
             raise UnknownError(f"{place(at)}there is no decision {id} in this campaign")
         if id in told and not _same(told[id], new):
             raise ConflictError(
-                f"{place(at)}decision {id} is given twice, {_said(told[id])} and {_said(new)}. "
-                "Keep one"
+                f"{place(at)}decision {id} is given twice, {_said(told[id], name)} and "
+                f"{_said(new, name)}. Keep one"
             )
+        if new.status == old.status == "observed":
+            new = _completed(old, new, correct)
         effect = "repeat" if id in told else _effect(old, new, correct)
         if effect is None:
             raise ConflictError(
-                f"{place(at)}decision {id} is on file {_said(old)}, not {_said(new)}. "
+                f"{place(at)}decision {id} is on file {_said(old, name)}, not "
+                f"{_said(new, name)}. "
                 "To replace it, mark this as a correction (correct)"
             )
-        if new.status == "retracted" and (others := store.retract_other_outcomes(id)):
-            revised += [new._replace(result=number) for number in others]
-            effect = "corrected"
         told[id] = new
         effects.append(effect)
         if effect == "repeat":
@@ -64,18 +70,24 @@ def enter(
             fresh[id] = new
         else:
             changed[id] = new._replace(result=old.result)
-        if old.result is not None and not _same(old, new):
+        if old.result is not None and (not _same(old, new) or old[4:] != new[4:]):
             revised.append(new._replace(result=old.result))
     if fresh or changed:
-        store.set_reports(held, changed | store.add_results(fresh))
+        store.set_reports(held, changed | store.add_results(fresh, outcome), outcome)
     if revised:
         store.add_revisions(revised)
     return effects
 
 
+def _completed(old: Report, new: Report, correct: bool) -> Report:
+    """Only a correction replaces a plate or amounts, since a spreadsheet respells dates."""
+    first, second = (new, old) if correct else (old, new)
+    return new._replace(plate=first.plate or second.plate, weighed=first.weighed or second.weighed)
+
+
 def _effect(old: Report, new: Report, correct: bool) -> Effect | None:
     if old.status == new.status and (new.status == "retracted" or _same(old, new)):
-        return "repeat"
+        return "corrected" if new.status == "observed" and old[4:] != new[4:] else "repeat"
     if old.status == "pending":
         return "recorded"
     if new.status == "retracted":
@@ -93,11 +105,11 @@ def _same(one: Report, other: Report) -> bool:
     if one.reward is None or other.reward is None:
         return one.status == other.status
     close = math.isclose(one.reward, other.reward, rel_tol=_SAME_WITHIN)
-    return close and one.trials == other.trials
+    return close and one.trials == other.trials and one.censored == other.censored
 
 
-def _said(report: Report) -> str:
+def _said(report: Report, name: str) -> str:
     if report.reward is None:
         return f"as {report.status}"
     trials = "" if report.trials == 1 else f" in {report.trials:g} trials"
-    return f"with reward {report.reward:.12g}{trials}"
+    return f"with {name} {SIGNS[report.censored or 0]}{report.reward:.12g}{trials}"

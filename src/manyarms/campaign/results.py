@@ -1,17 +1,24 @@
 """Taking results into the log and the posterior."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from manyarms.bandit import events
-from manyarms.bandit.rewards import read_rewards
+from manyarms.bandit.marks import Labels, label_text
+from manyarms.bandit.outcomes import read_outcomes
+from manyarms.bandit.rewards import read_censoring, read_rewards
 from manyarms.campaign import choosing, entries, reports
-from manyarms.campaign.reports import Effect
+from manyarms.campaign.reports import STRONGEST_FIRST, Effect
 from manyarms.campaign.session import Session
-from manyarms.errors import InputError
+from manyarms.errors import InputError, UnknownError
 from manyarms.storage import Entry, Report, Result
+
+Reported = Mapping[str, Sequence[Report | None]]
+"""For some outcomes, a report on each decision of a batch, or None where it is missing."""
 
 
 def as_id(decision: Any) -> int:
@@ -25,35 +32,104 @@ def as_id(decision: Any) -> int:
     return int(decision)
 
 
-def observed(session: Session, name: str, rewards: Any, trials: Any, count: int) -> list[Report]:
-    """Rewards that the model can take, as reports."""
-    totals, counts = read_rewards(name, rewards, trials, count, session.settings.model.binary)
-    pairs = zip(totals.tolist(), [1.0] * count if counts is None else counts.tolist(), strict=True)
-    return [Report("observed", total, tries) for total, tries in pairs]
+def labels(name: str, given: Any, count: int) -> list[str | None]:
+    """One plate or task for all, or one for each, as `count` texts."""
+    if given is None:
+        return [None] * count
+    known = Labels()
+    codes, new = known.coded(name, given, count)
+    known.add([*map(label_text, new)])
+    return known.named(codes) or [None] * count
+
+
+def observed(
+    session: Session,
+    name: str,
+    rewards: Any,
+    count: int,
+    trials: Any = None,
+    plates: Any = None,
+    censored: Any = None,
+) -> Reported:
+    """Results in any form that `Bandit.observe_many` takes, as reports."""
+    goals, details = session.replica.bandit.engine.goals, (count, trials, plates)
+    if goals is None or not count:
+        return {
+            session.settings.outcomes[0]: reports_of(session, name, rewards, censored, *details)
+        }
+    reported = {}
+    for outcome, (values, signs) in read_outcomes(goals, name, rewards, censored, count).items():
+        each = reports_of(session, outcome, np.nan_to_num(values), signs, *details)
+        reported[outcome] = [
+            None if np.isnan(v) else it for v, it in zip(values, each, strict=True)
+        ]
+    return reported
+
+
+def reports_of(
+    session: Session, name: str, values: Any, censored: Any, count: int, trials: Any, plates: Any
+) -> list[Report]:
+    """Values of one outcome that the model can take, as reports."""
+    values, signs = read_censoring(name, values, censored, count)
+    totals, counts = read_rewards(name, values, trials, count, session.settings.model.binary)
+    tries = [1.0] * count if counts is None else counts.tolist()
+    sides = [0] * count if signs is None else signs.tolist()
+    each = zip(totals.tolist(), tries, sides, labels("plates", plates, count), strict=True)
+    return [Report("observed", total, n, None, side or None, on) for total, n, side, on in each]
 
 
 def learn(
     session: Session,
     ids: Sequence[int],
-    reported: Sequence[Report],
+    reported: Reported,
     *,
     correct: bool = False,
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
-    """Enter the reports. The posterior takes them at once, unless they are late or must wait."""
-    replica, store, wait = session.replica, session.store, session.in_order
-    effects = reports.enter(store, ids, reported, correct=correct, wait=wait, place=place)
-    session.learn_ready()
-    # Check now the rewards that will be learnt later, while an error can still reach the caller.
-    unseen: list[Result] = [
-        (*store.entries(id, 1)[0][:4], new.reward, new.trials, None)
-        for id, new, effect in zip(ids, reported, effects, strict=True)
-        if new.reward is not None and (effect == "late" or (wait and effect != "repeat"))
-    ]
-    for event in entries.result_events(replica.bandit.space, unseen):
-        events.check(replica.bandit, event)
+    """Enter the reports. The posterior takes them at once, unless they are late or must wait.
+
+    A decision's effect is the strongest of those on its outcomes.
+    """
+    effects: list[Effect] = ["empty"] * len(ids)
+    for name in filter(reported.__contains__, session.settings.outcomes):
+        column = reported[name]
+        given = {at: report for at, report in enumerate(column) if report is not None}
+        own = _enter(session, name, ids, given, correct, place)
+        for at, effect in zip(given, own, strict=True):
+            effects[at] = min(effects[at], effect, key=STRONGEST_FIRST.index)
+    if "empty" in effects:
+        for id in {*ids} - session.store.played(ids).keys():
+            raise UnknownError(f"there is no decision {id} in this campaign")
     if "corrected" in effects:
         session.revise(whole=True)
+    return effects
+
+
+def _enter(
+    session: Session,
+    name: str,
+    every_id: Sequence[int],
+    given: dict[int, Report],
+    correct: bool,
+    place: Callable[[int], str],
+) -> list[Effect]:
+    """Enter one outcome's reports, which are `given` by their positions in the batch."""
+    replica, store, wait = session.replica, session.store, session.in_order
+    outcome, places, reported = session.settings.stored_name(name), [*given], [*given.values()]
+    ids = [every_id[at] for at in places]
+    effects = reports.enter(
+        store, ids, reported, outcome,
+        name=name, correct=correct, wait=wait, place=lambda at: place(places[at]),
+    )  # fmt: skip
+    session.learn_ready(outcome)
+    # Check now the rewards that will be learnt later, while an error can still reach the caller.
+    unseen: list[Result] = []
+    for id, new, effect in zip(ids, reported, effects, strict=True):
+        if new.reward is not None and (effect == "late" or (wait and effect != "repeat")):
+            entry = store.entries(id, 1)[0]
+            unseen.append((*entry[:4], *new[1:3], outcome, entry.task, *new[4:]))
+    for event in entries.result_events(replica.bandit.space, unseen):
+        events.check(replica.bandit, event)
     return effects
 
 
@@ -69,20 +145,22 @@ def decisions_for(
     choosing.check_shape(session, any(entry.context or entry.slot is not None for entry in played))
     ids: list[int] = []
     fresh: list[Entry] = []
-    seen: Counter[int | None] = Counter()
+    seen: Counter[Entry] = Counter()
     first = store.last("decisions") + 1
     for entry, key in zip(played, keys, strict=True):
-        made = None if key is None else choosing.recall(store, key, entry)
+        asked = entry if entry.task else entry[:5]
+        made = None if key is None else choosing.recall(store, key, asked)
         id = made and made[0]
-        if id is None and once and entry.row is not None:
-            id = store.decision_of(entry.row, seen[entry.row])
-            seen[entry.row] += 1
+        if id is None and once:
+            action = Entry(*entry[:2], task=entry.task)
+            id = store.decision_of(action, seen[action])
+            seen[action] += 1
         if id is None:
             id = first + len(fresh)
             fresh.append(entry)
         if key is not None and made is None:
-            choosing.remember(store, key, id, 1, entry)
+            choosing.remember(store, key, id, 1, asked)
         ids.append(id)
     if fresh:
-        store.add_decisions(fresh, suggested=False)
+        session.add_decisions(fresh, suggested=False)
     return ids

@@ -2,14 +2,12 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
 from pathlib import Path
 from types import EllipsisType
 from typing import Any
-
-import numpy as np
 
 from manyarms.bandit import events
 from manyarms.bandit.context_keys import SLOT
@@ -19,12 +17,14 @@ from manyarms.bandit.rewards import read_rewards
 from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.reports import FAILED
+from manyarms.campaign.results import labels
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.packing import pack
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.grid import Grid
 from manyarms.storage import Entry, Report, Store, creating, is_campaign, open_store
 
 PROPENSITY_DRAWS = 100_000
@@ -35,7 +35,7 @@ def create(
     path: Path,
     bandit: Bandit,
     window: float | timedelta | EllipsisType | None,
-    default_reward: float,
+    default_reward: Any,
     propensity_draws: int,
 ) -> None:
     """Write the settings of a bandit that has no history."""
@@ -48,18 +48,39 @@ def create(
     if isinstance(window, timedelta):
         window = window.total_seconds()
     seconds = None if window is None or window is ... else positive("window", window)
-    default = float(read_rewards("default_reward", default_reward, None, 1, binary)[0][0])
-    if seconds is None and default != 0:
+    if seconds is None and default_reward != 0:
         raise InputError("default_reward is given when a window closes, so it needs window=")
-    if seconds is not None and bandit.bounds is not None:
-        bandit.bounds.check("default_reward", np.array([default]))
+    default = 0.0 if seconds is None else _defaults(bandit, default_reward)
     if (draws := whole_number("propensity_draws", propensity_draws, 0, PROPENSITY_DRAWS)) == 1:
         raise InputError("propensity_draws must be at least 2, or 0 to log no propensities")
     if bandit.space.altered:
         raise _altered()
     settings = Settings.of(bandit, window=seconds, default_reward=default, propensity_draws=draws)
-    with creating(path, settings.plain(), replace=False) as store:
+    with creating(path, settings.plain(path), replace=False) as store:
         store.mark_in_use()
+
+
+def _defaults(bandit: Bandit, given: Any) -> float | dict[str, float | None]:
+    """What a closed window gives: one number, or with goals a number or None for each outcome."""
+    names, engine = bandit.outcomes, bandit.engine
+    by_outcome = isinstance(given, Mapping)
+    if len(names) > 1 and not by_outcome and not engine.binary:
+        raise InputError(
+            "with several outcomes, say what silence means for each: default_reward="
+            f"{{{names[0]!r}: 0}}. One that is left out stays missing"
+        )
+    named = given if by_outcome else dict.fromkeys(names, given)
+    values = {}
+    for name, value in named.items():
+        key = engine.key_of(name)
+        if value is not None or not by_outcome:
+            number = read_rewards("default_reward", value, None, 1, engine.binary)[0]
+            if key in engine.bounds_of:
+                engine.bounds_of[key].check("default_reward", number)
+            values[key] = float(number[0])
+    if not by_outcome:
+        return values[REWARD]
+    return {name: values.get(key) for name, key in engine.outcome_keys.items()}
 
 
 def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
@@ -73,13 +94,13 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
             f"save takes a Bandit and then a path, not a {type(bandit).__name__}. "
             "A Campaign is always on disk"
         )
-    _check_replaceable(Path(path))
-    with bandit.lock, creating(Path(path), Settings.of(bandit).plain(), replace=True) as store:
+    _check_replaceable(path := Path(path))
+    with bandit.lock, creating(path, Settings.of(bandit).plain(path), replace=True) as store:
         _Transcript(bandit, store).write()
         with suppress(UnsupportedError):  # a user's model with no state: `load` replays the log
             state = pack(bandit.state())
             checkpoints.write(store, [Checkpoint(store.last("events"), len(bandit.log), state)])
-        _check_replaceable(Path(path))  # a campaign may have written to it meanwhile
+        _check_replaceable(path)  # a campaign may have written to it meanwhile
 
 
 def _check_replaceable(path: Path) -> None:
@@ -95,7 +116,7 @@ def _check_replaceable(path: Path) -> None:
 
 def _altered_rows(space: Space) -> list[int]:
     state = space.state()
-    return [*state["index"].tolist(), *state["removed"].tolist()]
+    return [row for part in ("index", "removed") for row in state[part].tolist()]
 
 
 def _altered() -> UnsupportedError:
@@ -124,7 +145,8 @@ class _Transcript:
     def __init__(self, bandit: Bandit, store: Store) -> None:
         self._bandit, self._store = bandit, store
         self._decisions: list[tuple[Entry, bool, Report]] = []
-        self._results: list[tuple[Any, ...]] = []
+        self._others: dict[tuple[int, str], Report] = {}
+        self._results: list[tuple[int, int, str | None, Report]] = []
         self._pending: defaultdict[Any, deque[int]] = defaultdict(deque)
         self._measured: defaultdict[Entry, list[int]] = defaultdict(list)
         """The decisions that have any outcome, by what was played."""
@@ -141,12 +163,17 @@ class _Transcript:
             else:
                 self._store.append_change(change := entries.change_of(space, event))
                 changed.update(change["index"].tolist())
-        if space.altered and not changed.issuperset(_altered_rows(space)):
+        # A grid is altered only by the levels that results bring, and replaying brings them again.
+        altered = space.altered and not isinstance(space, Grid)
+        if altered and not changed.issuperset(_altered_rows(space)):
             raise _altered()
         logged = sum(suggested for _, suggested, _ in self._decisions)
         if logged != self._bandit.decisions or self._bandit.log.earlier_results:
             raise UnsupportedError("this bandit was restored without its log, which a file needs")
-        self._store.add_history(self._decisions, self._results)
+        ids, names = range(1, len(self._decisions) + 1), self._bandit.outcomes[1:]
+        others = {(id, name): _PENDING for id in ids for name in names} | self._others
+        rows = ((*key, report) for key, report in others.items())
+        self._store.add_history(self._decisions, rows, self._results)
 
     def _entries(self, event: events.Event) -> list[Entry]:
         count = len(event.actions)
@@ -173,18 +200,26 @@ class _Transcript:
     def _outcomes(self, event: events.Event) -> None:
         number = self._store.append("observed", len(self._results) + 1, len(event.actions)).number
         name = None if event.outcome == REWARD else event.outcome
+        count = len(event.actions)
+        plates, tasks = labels("plates", event.plates, count), labels("tasks", event.tasks, count)
         for at, entry in enumerate(self._entries(event)):
+            entry = entry._replace(task=tasks[at])
             report = FAILED._replace(result=len(self._results) + 1)
             if event.kind == "observed":
                 trials = 1.0 if event.trials is None else float(event.trials[at])
-                report = Report("observed", float(event.rewards[at]), trials, report.result)
+                side = None if event.censored is None else int(event.censored[at]) or None
+                value = float(event.rewards[at])
+                report = Report("observed", value, trials, report.result, side, plates[at])
                 place = self._lacking(entry, event.outcome)
             else:
                 place = self._unanswered(entry)
+                self._others |= {(place + 1, it): FAILED for it in self._bandit.outcomes[1:]}
             chosen, suggested, held = self._decisions[place]
             played = entry if event.kind == "observed" else chosen
             self._decisions[place] = played, suggested, report if name is None else held
-            self._results.append((report.result, number, place + 1, *report[1:3], name))
+            if name is not None:
+                self._others[place + 1, name] = report
+            self._results.append((number, place + 1, name, report))
 
     def _lacking(self, entry: Entry, outcome: str) -> int:
         """The place of the decision that takes this outcome."""
@@ -196,7 +231,7 @@ class _Transcript:
 
     def _unanswered(self, entry: Entry) -> int:
         """The place of a decision for this action that has no result."""
-        if waiting := self._pending.get(entry[:2]):
+        if entry.task is None and (waiting := self._pending.get(entry[:2])):
             return waiting.popleft()
         self._decisions.append((entry, False, _PENDING))
         return len(self._decisions) - 1

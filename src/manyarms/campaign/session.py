@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from manyarms.campaign import checkpoints
+from manyarms.campaign import catalogues, checkpoints
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnknownError
-from manyarms.storage import Report, StorageError, open_store
+from manyarms.storage import Entry, Report, StorageError, open_store
 from manyarms.storage.errors import damaged
 
 # Late rewards are taken in by turns of this many seconds, each followed by a rest so many times
@@ -44,9 +44,11 @@ class Session:
             self.settings = Settings.read(self.store, own)
             with self.transaction(write=False):
                 replayed = bool(self.replica.unsaved)
-            if replayed:
+                moved = catalogues.new_library_path(self.store, own["space"], self.settings.space)
+            if replayed or moved:
                 with suppress(StorageError), self.transaction():
-                    pass
+                    if moved:
+                        self.store.set_library_path(moved)
         except BaseException:
             self.close()
             raise
@@ -103,15 +105,20 @@ class Session:
         else:
             self.forget()
 
+    def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
+        """Add pending decisions, and return the id of the first."""
+        return self.store.add_decisions(entries, self.settings.outcomes[1:], suggested=suggested)
+
     def settle(self, *, whole: bool) -> None:
         """Close overdue windows, then apply revisions: all if `whole`, else for one turn."""
-        while overdue := self.overdue(_DEFAULTS_AT_ONCE):
-            held = self.store.reports(overdue)
-            if [report.status for report in held.values()] != ["pending"] * len(overdue):
-                raise damaged(self.store.path, "its index of pending decisions is wrong")
-            default = Report("defaulted", self.settings.default_reward, 1.0)
-            self.store.set_reports(held, dict.fromkeys(overdue, default))
-            self.learn_ready(overdue)
+        for outcome, value in self.settings.defaults.items():
+            while overdue := self._overdue(_DEFAULTS_AT_ONCE, outcome):
+                held = self.store.reports(overdue, outcome)
+                if [report.status for report in held.values()] != ["pending"] * len(overdue):
+                    raise damaged(self.store.path, "its index of pending decisions is wrong")
+                default = Report("defaulted", value, None if value is None else 1.0)
+                self.store.set_reports(held, dict.fromkeys(overdue, default), outcome)
+                self.learn_ready(outcome, overdue)
         self.revise(whole=whole)
 
     @property
@@ -123,20 +130,23 @@ class Session:
         """
         return self.settings.window is not None and not self.settings.options["once"]
 
-    def learn_ready(self, defaulted: Sequence[int] = ()) -> None:
+    def learn_ready(self, outcome: str | None, defaulted: Sequence[int] = ()) -> None:
         """Learn these defaults, and rewards with no pending decision before them, as one batch."""
         store, replica = self.store, self.replica
-        if ids := [*defaulted, *(store.ready() if self.in_order else ())]:
-            held = dict(sorted(store.reports(ids).items()))
-            store.set_reports(held, store.add_results(held))
+        if ids := [*defaulted, *(store.ready(outcome) if self.in_order else ())]:
+            held = dict(sorted(store.reports(ids, outcome).items()))
+            store.set_reports(held, store.add_results(held, outcome), outcome)
         replica.follow()
 
     def unsettled(self) -> bool:
-        return bool(self.overdue(1)) or self.store.last("revisions") > self.replica.revisions
+        return self.has_overdue() or self.store.last("revisions") > self.replica.revisions
 
-    def overdue(self, most: int) -> list[int]:
+    def has_overdue(self) -> bool:
+        return any(self._overdue(1, outcome) for outcome in self.settings.defaults)
+
+    def _overdue(self, most: int, outcome: str | None) -> list[int]:
         window = self.settings.window
-        return [] if window is None else self.store.overdue(time.time() - window, most)
+        return [] if window is None else self.store.overdue(time.time() - window, most, outcome)
 
     def revise(self, *, whole: bool) -> None:
         """Apply revised results by replaying the log from before the earliest of them."""

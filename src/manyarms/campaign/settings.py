@@ -6,27 +6,28 @@ takes its default, so a new option needs one new key here and nothing else.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from manyarms.bandit.events import context_shape
+from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign import conditions
+from manyarms.campaign import catalogues, conditions
 from manyarms.errors import InputError
 from manyarms.models.links import Link, as_link
 from manyarms.packing import UnpackableError, pack
-from manyarms.protocols import Model, Space, SparseBlock
+from manyarms.protocols import Model, Space
 from manyarms.protocols.format1 import Format1Condition
 from manyarms.rules import Rule
 from manyarms.rules.identity import rule_for
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.spaces.catalogue.source import as_series
 from manyarms.spaces.grid import factors
 from manyarms.storage import FormatError, Store
-from manyarms.tables import Features
 
 Keys = dict[str, str]
 
@@ -36,15 +37,14 @@ def _keys(stored: str, **renamed: str) -> Keys:
     return {key: key for key in stored.split()} | renamed
 
 
-_BANDIT = _keys("seed refresh once minimize horizon half_life bounds")
+_BANDIT = _keys("seed refresh once minimize horizon half_life bounds goals limits outcomes")
 _CAMPAIGN = _keys("window default_reward propensity_draws slates")
-_FEATURES = _keys("number_names numbers category_names levels codes id_name frame")
-_SPARSE = _keys("sparse sparse_blocks")
+_COLUMNS = _keys(" ".join(catalogues.KEYS))
 # A file can name no other class. Each is imported from its module only when a file needs it.
 _CLASSES = {
     "Ball": ("spaces.ball", _keys("dim radius")),
     "Box": ("spaces.box", _keys("low high")),
-    "Grid": ("spaces.grid", _keys("where", factors="sources")),
+    "Grid": ("spaces.grid", _keys("factors where")),
     "Variants": ("spaces.variants", _keys("parent sites most")),
     "Polytope": ("spaces.polytope", _keys("A b")),
     "Adaptive": ("models.adaptive", _keys("binary")),
@@ -75,7 +75,8 @@ class Settings:
     options: dict[str, Any]
     """The other keywords of `Bandit`."""
     window: float | None = None
-    default_reward: float = 0.0
+    default_reward: float | dict[str, float | None] = 0.0
+    """With several outcomes it is by outcome, and None leaves one missing."""
     propensity_draws: int = 100
     slates: bool = False
     """Whether a saved bandit filled slates. Results that came without slots do not show it."""
@@ -83,20 +84,39 @@ class Settings:
     @classmethod
     def of(cls, bandit: Bandit, **own: Any) -> "Settings":
         space = bandit.space
-        start = Catalogue(space.features) if type(space) is Catalogue else space
+        start = Catalogue(space.library or space.features) if type(space) is Catalogue else space
         options = {name: getattr(bandit, name) for name in _BANDIT.values()}
+        options["minimize"] &= not bandit.goals  # a goal says it
         return cls(
             start, bandit.model, bandit.rule, options, slates=context_shape(bandit).slates, **own
         )
+
+    @cached_property
+    def outcomes(self) -> tuple[str, ...]:
+        return tuple(self.options["outcomes"] or (REWARD,))
+
+    def stored_name(self, outcome: str) -> str | None:
+        """The store calls the first outcome None."""
+        return None if outcome == self.outcomes[0] else outcome
+
+    @cached_property
+    def defaults(self) -> dict[str | None, float | None]:
+        """What each outcome gets when a window closes, by its stored name."""
+        given = self.default_reward
+        each = given if isinstance(given, dict) else dict.fromkeys(self.outcomes, given)
+        return {self.stored_name(name): each[name] for name in self.outcomes}
 
     def start(self) -> Bandit:
         """A bandit with no history."""
         return Bandit(self.space, self.model, rule=self.rule, **self.options)
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self, path: Path) -> dict[str, Any]:
+        """For a file at this path."""
         space = self.space
         return {
-            "space": _columns(space) if type(space) is Catalogue else _recipe(space),
+            "space": catalogues.to_plain(space, path)
+            if type(space) is Catalogue
+            else _recipe(space),
             "model": _recipe(self.model),
             "rule": _recipe(self.rule),
             "shape": _shape(space),
@@ -109,16 +129,25 @@ class Settings:
         """A file's settings. `own` has any `space`, `model`, `rule` or `link` of the caller's."""
         with store.transaction(write=False), store.decoding():
             try:
-                return cls._from_plain(store.settings(), own)
+                return cls._from_plain(store, own)
             except _NewerError as error:
                 raise FormatError(
                     f"{store.path} uses {error}, which this release lacks. Upgrade manyarms"
                 ) from None
 
     @classmethod
-    def _from_plain(cls, plain: dict[str, Any], own: dict[str, Any]) -> "Settings":
+    def _from_plain(cls, store: Store, own: dict[str, Any]) -> "Settings":
+        plain = store.settings()
         given = _keywords(plain, _keys("space model rule shape") | _BANDIT | _CAMPAIGN)
-        space, model = _made("space", plain["space"], own), _made("model", plain["model"], own)
+        recipe = plain["space"]
+        space: Space
+        if recipe["kind"] == "Catalogue":
+            space = catalogues.listed(_keywords(recipe["columns"], _COLUMNS), recipe["ids"])
+        elif recipe["kind"] == "Library":
+            space = catalogues.on_disk(recipe, store, own.get("space"))
+        else:
+            space = _made("space", recipe, own)
+        model = _made("model", plain["model"], own)
         if plain["space"]["kind"] == "own" and _shape(space) != plain["shape"]:
             raise InputError("space has other columns or another size than this campaign's")
         rule = rule_for(model, _made("rule", plain["rule"], own) if "rule" in plain else None)
@@ -149,28 +178,23 @@ def _shape(space: Space) -> list[Any]:
     return [schema.size, schema.dim, list(schema.levels)]
 
 
-def _columns(catalogue: Catalogue) -> dict[str, Any]:
-    features, ids = catalogue.features, catalogue.features.ids
-    held = ids if ids is None else ids.to_list() if ids.dtype == pl.Object else ids.to_frame()
-    columns = {key: getattr(features, name) for key, name in _FEATURES.items()}
-    if features.sparse is not None:
-        columns |= {key: getattr(features, name) for key, name in _SPARSE.items()}
-    columns["frame"] = features.frame.drop(pl.selectors.object())
-    return {"kind": "Catalogue", "columns": columns, "ids": held}
-
-
 def _recipe(part: Space | Model | Rule) -> dict[str, Any]:
     """A class's name and arguments, or a mark that the user must pass this part again."""
     kind = type(part).__name__
     if kind in _CLASSES and type(part) is _class(kind):
         try:
             keys = _CLASSES[kind][1]
-            arguments = {key: _argument(key, getattr(part, name)) for key, name in keys.items()}
+            arguments = {key: _argument(key, _held(part, name)) for key, name in keys.items()}
             pack(arguments)
             return {"kind": kind, "arguments": arguments}
         except UnpackableError:
             pass
     return {"kind": "own", "name": kind}
+
+
+def _held(part: Any, argument: str) -> Any:
+    """A grid's `factors` are only its levels' names. Its `sources` are what it was given."""
+    return getattr(part, "sources" if argument == "factors" else argument)
 
 
 def _argument(key: str, value: Any) -> list[Any]:
@@ -195,18 +219,12 @@ def _made(role: str, recipe: dict[str, Any], own: dict[str, Any]) -> Any:
         if type(own[role]).__name__ != recipe["name"]:
             raise _missing(role, f"a {recipe['name']} that a file cannot hold")
         return own[role]
-    if kind == "Catalogue":
-        columns, ids = _keywords(recipe["columns"], _FEATURES | _SPARSE), recipe["ids"]
-        columns["sparse_blocks"] = tuple(map(SparseBlock._make, columns.get("sparse_blocks", ())))
-        if ids is not None:
-            ids = as_series(columns["id_name"], ids) if isinstance(ids, list) else ids.to_series()
-        return Catalogue(Features(**columns, ids=ids))
     if kind not in _CLASSES:
         raise _NewerError(f"the {role} {kind!r}")
     arguments = _keywords(recipe["arguments"], _CLASSES[kind][1])
     values = {name: _value(stored, own) for name, stored in arguments.items()}
     if kind == "Grid":
-        values["factors"] = factors.from_plain(values.pop("sources"))
+        values["factors"] = factors.from_plain(values["factors"])
     return _class(kind)(**values)
 
 

@@ -1,5 +1,6 @@
 """Decisions as rows for a spreadsheet."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.export import CONTEXT, number_columns
 from manyarms.protocols import Ints, Space
+from manyarms.screening.factors import of_grid
 from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.grid import Grid
 from manyarms.tables import Table, read_numbers
 from manyarms.tables.columns import typed
 from manyarms.tables.table import as_text, folded
@@ -27,27 +30,54 @@ OWN_COLUMNS = (
 )
 # A table of numbers this wide is an embedding, which nobody reads.
 _WIDEST = 200
+# A spreadsheet would round a row number beyond this, so a larger grid shows none.
+_KEPT = 10**11
 
 
-def described(space: Space, frame: pl.DataFrame) -> pl.DataFrame:
-    """A frame with an `action` column, with the actions' own columns in plain cells after it."""
+def described(space: Space, frame: pl.DataFrame, outcomes: Collection[str] = ()) -> pl.DataFrame:
+    """A frame with an `action` column, with the actions' own columns in plain cells after it.
+
+    Their columns for `outcomes` are left out.
+    """
     action, at = frame["action"], frame.columns.index("action")
-    before, after = frame.get_columns()[:at], frame.get_columns()[at + 1 :]
+    before, after = frame[:, :at], frame[:, at + 1 :]
     if isinstance(action.dtype, pl.Struct):
-        own = action.struct.unnest()
-        action = pl.Series("action", space.encode(action.to_list()).index)
+        action, own = _combinations(space, action)
     elif action.dtype.is_nested():
         own = pl.from_numpy(action.to_numpy(), space.schema.number_names, orient="row")
         return pl.DataFrame([*before, *own, *after])
-    elif isinstance(space, Catalogue) and space.features.frame.width and not action.has_nulls():
-        own = space.table(action.to_list()).select(~pl.selectors.nested())[:, :_WIDEST]
+    elif isinstance(space, Catalogue) and space.features.frame.width:
+        unused: Any = space.library.choice["ignore"] if space.library else ()
+        own = _rows(space, action).drop(*outcomes, *unused, strict=False)
         own = own.drop("action" if space.features.id_name == "action" else [])
     else:
         own = pl.DataFrame()
     if action.dtype == pl.Object:
         action = pl.Series("action", [None if it is None else str(it) for it in action], pl.String)
-    columns = [column.alias(sheet_name(column.name)) for column in own]
-    return pl.DataFrame([*before, action, *columns, *after])
+    own = own.rename(sheet_name)
+    after = after.drop(it.name for it in own if it.name in after and it.equals(after[it.name]))
+    own = own.rename(lambda name: f"action_{name}" if name in after else name)
+    return pl.DataFrame([*before, action, *own, *after])
+
+
+def _rows(catalogue: Catalogue, action: pl.Series) -> pl.DataFrame:
+    """The columns of each action, which are empty for one that is not in the catalogue."""
+    listed = np.array([it is not None for it in action], np.bool_)
+    rows = catalogue.table([it for it in action if it is not None])
+    places = pl.Series(listed.cumsum() - 1).set(pl.Series(~listed), None)
+    return rows.select(~pl.selectors.nested())[:, :_WIDEST].select(pl.all().gather(places))
+
+
+def _combinations(space: Space, action: pl.Series) -> tuple[pl.Series, pl.DataFrame]:
+    """The row numbers of a grid's actions, and their levels with any molecules or sequences."""
+    own, index = action.struct.unnest(), space.encode(action.to_list()).index
+    unlisted = pl.Series(index < 0)
+    numbers = pl.Series("action", index).set(unlisted | ((space.schema.size or 0) > _KEPT), None)
+    if isinstance(space, Grid) and (factors := of_grid(space, "")).columns - {*own.columns}:
+        more = factors.cells(space.decode(index[index >= 0])).drop(own.columns)
+        places = ((~unlisted).cum_sum().cast(pl.Int64) - 1).set(unlisted, None)
+        own = own.hstack(more.select(pl.all().gather(places)))
+    return numbers, own
 
 
 def sheet_name(name: str) -> str:

@@ -6,17 +6,21 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from manyarms.cli.options import (
+    COLUMNS,
     READING,
-    BoundsText,
+    SITES,
     Columns,
     Flag,
     Force,
-    Minimize,
     Names,
+    OutcomeBounds,
     Reading,
+    Same,
+    Sites,
     TablePath,
+    Texts,
     expanded,
-    parse_bounds,
+    pairs,
     split_names,
 )
 
@@ -30,49 +34,47 @@ _Separator = Annotated[str, Parameter(help="With ';', numbers get decimal commas
 @app.command(sort_key=0)
 def init(
     campaign: CampaignPath,
-    table: TablePath,
+    table: TablePath | None = None,
     /,
     *,
     once: Flag = False,
     repeat: Flag = False,
-    reward: str | None = None,
-    id: str | None = None,
-    features: Names = (),
-    ignore: Names = (),
+    columns: Columns = COLUMNS,
+    variants: Sites = SITES,
     reading: Reading = READING,
     grid: Flag = False,
-    minimize: Minimize = False,
-    bounds: BoundsText = None,
+    where: str | None = None,
+    bounds: OutcomeBounds = (),
     binary: Flag = False,
     window: float | None = None,
     no_window: Flag = False,
-    default_reward: float = 0.0,
+    default_reward: Annotated[Texts, Parameter(allow_leading_hyphen=True)] = (),
     horizon: int | None = None,
     half_life: float | None = None,
     propensity_draws: int = 100,
     seed: int | None = None,
     force: Force = False,
 ) -> None:
-    """Start a campaign on the rows of TABLE.
+    """Start a campaign on the rows of TABLE, with any results that it has.
+
+    With no --goal, results go in a column called reward.
 
     Args:
         once: Test each row at most once, as in a screen.
         repeat: Rows may be chosen again and again, as in a shop.
-        reward: The column of TABLE that holds results so far. By default, the one called reward.
-        id: The column that names each row. By default, the one called id.
-        features: The columns that describe a row, as A,B. By default, all that seem to.
-        ignore: Columns that are not features, as A,B.
-        grid: TABLE lists each factor's levels in a column; try their combinations.
+        grid: TABLE lists each factor's levels in a column, or its range as 20..80.
+        where: A SQL condition that a grid's combinations must always meet, such as "a + b = 100".
         binary: Rewards are 0 or 1. This needs --window or --no-window.
         window: Seconds after which an unanswered decision gets the default reward.
         no_window: Every reward will be reported, zeros included.
-        default_reward: What a decision earns when its window closes.
+        default_reward: What a decision earns when its window closes; by default, 0. With several
+            outcomes write NAME=VALUE, and one that is left out stays missing.
         horizon: The planned number of decisions.
         half_life: The number of results after which an old one counts for half.
         propensity_draws: The draws behind each logged propensity; 0 logs none.
         seed: Makes the choices repeatable.
     """
-    from manyarms.cli.campaign_steps import start
+    from manyarms.cli.campaign_start import start
     from manyarms.errors import InputError
 
     if once == repeat:
@@ -86,12 +88,10 @@ def init(
             "with --binary, say what silence means: --window SECONDS counts a decision that is "
             "unanswered for so long as a 0, and --no-window waits for every 0 to be reported"
         )
-    columns = Columns(reward=reward or "", id=id, features=features, ignore=ignore)
     start(
-        campaign, table, columns, reading, grid=grid, binary=binary, force=force, once=once,
-        minimize=minimize, bounds=parse_bounds(bounds),
-        window=window, default_reward=default_reward, horizon=horizon, half_life=half_life,
-        propensity_draws=propensity_draws, seed=seed,
+        campaign, table, columns, variants, reading, grid=grid, where=where, bounds=bounds,
+        default_reward=default_reward, binary=binary, force=force, once=once, window=window,
+        horizon=horizon, half_life=half_life, propensity_draws=propensity_draws, seed=seed,
     )  # fmt: skip
 
 
@@ -103,13 +103,14 @@ def choose(
     batch: int = 1,
     where: str | None = None,
     distinct: Flag = False,
+    same: Same = (),
     context: _Context = None,
     out: Path | None = None,
     force: Force = False,
     separator: _Separator = ",",
     json: Flag = False,
 ) -> None:
-    """Make decisions, and print them as CSV with an empty reward column to fill in.
+    """Make decisions, and print them as CSV with empty columns for the results.
 
     Args:
         batch: How many decisions to make.
@@ -118,12 +119,15 @@ def choose(
         out: Write the rows to this CSV file.
         json: Print one JSON object.
     """
+    from manyarms.campaign import Campaign
     from manyarms.checks import whole_number
     from manyarms.cli import campaign_steps as steps
 
-    output = steps.Output(campaign, out, force, separator, json, to_fill_in=True)
     size, given = whole_number("--batch", batch), steps.read_context(context)
-    steps.decide(campaign, size, where, output, distinct=distinct, context=given)
+    options = {"distinct": distinct, "context": given, "same": split_names(same) or None}
+    with Campaign.open(campaign) as opened:
+        output = steps.Output(opened, out, force, separator, json, to_fill_in=True)
+        steps.decide(opened, size, where, output, **options)
 
 
 @app.command(sort_key=2)
@@ -136,35 +140,44 @@ def observe(
     correct: Flag = False,
     new: Flag = False,
     ignore: Names = (),
+    task: str | None = None,
     retract: Annotated[
         tuple[int, ...], Parameter(negative=(), show_default=False, consume_multiple=True)
     ] = (),
+    outcome: str | None = None,
     json: Flag = False,
 ) -> None:
     """Take in files from `choose`, whole or partly filled. Handing one in again is harmless.
 
     Args:
-        results: Files with decision and reward columns. An empty reward stays pending, `failed`
-            marks a failure, and a row without a decision is a result that was not suggested.
+        results: Files with a decision column, and one for the reward or each outcome. An empty
+            cell stays pending, `failed` marks
+            a failure, and a row without a decision is a result that was not suggested.
         reward: The name of the reward column.
         correct: Let these rewards replace different ones on file.
         new: Count rows that nothing tells from a result on file as replicates of it.
         ignore: Columns that look like factors which the campaign lacks, but are none, as A,B.
+        task: COLUMN=VALUE, such as substrate=new. Results with another value are related data.
         retract: Decisions whose results are to be unlearnt.
+        outcome: The only outcome that --retract unlearns.
         json: Print one JSON object.
     """
     from manyarms.cli.campaign_steps import take_in
+    from manyarms.screening.tasks import Task
 
+    tasks = pairs("--task", filter(None, [task]), "substrate=new").items()
     take_in(
         campaign,
         expanded(results),
         reading,
         retract,
+        outcome,
         json,
         reward=reward,
         correct=correct,
         new=new,
         ignore=split_names(ignore),
+        task=next((Task(*pair) for pair in tasks), None),
     )
 
 
@@ -173,28 +186,30 @@ def status(
     campaign: CampaignPath,
     /,
     *,
-    best: int = 5,
+    best: int | None = None,
     tolerance: float | None = None,
     batch: int | None = None,
     context: _Context = None,
     report: Path | None = None,
+    predictions: Path | None = None,
     force: Force = False,
     json: Flag = False,
 ) -> None:
     """Show what is pending, the best actions, and the progress so far.
 
     Args:
-        best: How many of the best actions to show.
+        best: How many of the best actions to show. By default 5, or 12 of a front.
         tolerance: Say whether to go on, given that a gain of this size or less does not matter.
         batch: How many tests that advice looks ahead. By default, the last batch or a third of
             the results.
         report: Write a report to this HTML file.
+        predictions: Write every row to this CSV file, tested or not, with what is expected of it.
         json: Print one JSON object.
     """
     from manyarms.cli.campaign_status import show
     from manyarms.cli.campaign_steps import read_context
 
-    show(campaign, best, tolerance, batch, read_context(context), report, force, json)
+    show(campaign, best, tolerance, batch, read_context(context), report, predictions, force, json)
 
 
 @app.command(sort_key=4)
@@ -216,12 +231,11 @@ def export(
         json: Print one JSON object.
     """
     from manyarms.campaign import Campaign
-    from manyarms.campaign.sheets import described
-    from manyarms.cli.campaign_steps import Output
+    from manyarms.cli.campaign_steps import Output, exported
 
-    output = Output(campaign, out, force, separator, json, to_fill_in=pending)
     with Campaign.open(campaign) as opened:
-        rows = described(opened.space, opened.export(pending=pending))
+        output = Output(opened, out, force, separator, json, to_fill_in=pending)
+        rows = exported(opened, opened.export(pending=pending))
     output.show(rows, saved=output.save(rows))
 
 
@@ -239,3 +253,22 @@ def copy(campaign: CampaignPath, destination: Path, /, *, force: Force = False) 
     with new_campaign(destination, f"copy of {campaign.name}", force, campaign) as draft:
         copy_campaign(campaign, draft)
     note(f"Copied {campaign} to {destination}.")
+
+
+@app.command(sort_key=6)
+def locate(campaign: CampaignPath, library: Path, /) -> None:
+    """Tell a campaign where its library is now.
+
+    Args:
+        library: The folder that `manyarms index` made. It must hold the same rows as before.
+    """
+    from manyarms.campaign import Campaign
+    from manyarms.cli.console import note
+    from manyarms.errors import InputError
+    from manyarms.library import Library
+    from manyarms.spaces.catalogue import Catalogue
+
+    with Campaign.open(campaign, space=Catalogue(Library(library))) as opened:
+        if getattr(opened.space, "library", None) is None:
+            raise InputError(f"{campaign} holds its own candidates, and needs no library")
+    note(f"{campaign} now uses {library}.")

@@ -11,35 +11,43 @@ from manyarms.bandit.events import context_shape
 from manyarms.bandit.inspecting import best_few
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import Campaign
+from manyarms.campaign.predictions import predicted_rows
 from manyarms.campaign.sheets import described
 from manyarms.checks import whole_number
 from manyarms.cli.console import note, print_json
-from manyarms.cli.outputs import Report
+from manyarms.cli.outputs import LongTable, Report
 from manyarms.tables.table import listing
 
-_MOST_SHOWN = 1000
+_MOST_SHOWN, _BEST_SHOWN, _FRONT_SHOWN = 1000, 5, 12
 
 
 def show(
     path: Path,
-    count: int,
+    count: int | None,
     tolerance: float | None,
     batch: int | None,
     context: Any,
     report: Path | None,
+    predictions: Path | None,
     force: bool,
     json: bool,
 ) -> None:
-    count = whole_number("--best", count, 1, _MOST_SHOWN)
+    count = None if count is None else whole_number("--best", count, 1, _MOST_SHOWN)
     batch = None if batch is None else whole_number("--batch", batch)
     page = None if report is None else Report(report, force, [path])
+    inputs = [path, *filter(None, [report])]
+    every_row = predictions and LongTable(predictions, "table of predictions", force, inputs)
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
         bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
-    informed = counts["observed"] + counts["defaulted"] > 0
+    informed = counts["observed"] + counts["defaulted"] + counts.get("partial", 0) > 0
+    has_front = len(bandit.goals) > 1
+    count = count or (_FRONT_SHOWN if has_front else _BEST_SHOWN)
     best = _best(bandit, count, context, unavailable) if informed else None
     asked = {"tolerance": tolerance, "batch": batch, "context": context, "exclude": unavailable}
     progress = bandit.progress(**asked) if informed else None
+    if every_row:
+        every_row.save(predicted_rows(bandit, context), ",", False)
     if page is not None:
         from manyarms.report import write_report
 
@@ -65,17 +73,25 @@ def show(
         # Only an exact model's percentages hold.
         intervals = "90% intervals" if bandit.model.exact else "rough intervals"
         local = " that a local search found" if "local" in best["search"] else ""
-        print(f"Best actions{local}, with {intervals} for their mean reward:")
-        print(_aligned(best.drop("search", *["chance_best"] * best["chance_best"].has_nulls())))
-    print(progress or "There are no results yet.")
+        title, whose = ("The predicted front" if has_front else "Best actions"), "mean reward"
+        print(f"{title}{local}, with {intervals} for their {whose if bandit.plain else 'means'}:")
+        unknown = [it.name for it in best if it.name == "chance_best" and it.has_nulls()]
+        print(_aligned(best.drop("search", *unknown)))
+    if not (informed and has_front):
+        print(progress or "There are no results yet.")
+    elif tolerance is not None:
+        print("With several goals there is no advice on whether to go on.")
 
 
 def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFrame | None:
     if context is None and context_shape(bandit).needed:
         note("The best action depends on the context. Give one with --context.")
         return None
-    best = best_few(bandit, count, context, exclude)
-    return None if best is None else described(bandit.space, best)
+    if bandit.plain:
+        best = best_few(bandit, count, context, exclude)
+    else:
+        best = bandit.best(count, context=context, exclude=exclude)
+    return None if best is None else described(bandit.space, best, bandit.outcomes)
 
 
 def _aligned(frame: pl.DataFrame) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.campaign.campaign import Campaign
-from manyarms.campaign.export import CONTEXT
+from manyarms.campaign.export import CONTEXT, outcome_column
 from manyarms.campaign.sheets import action_name
 from manyarms.errors import InputError
 from manyarms.evaluation import missing
@@ -91,8 +91,30 @@ def read_log(source: Any, reading: Reading) -> Log:
     return _of_table(table, reading)
 
 
+def _with_goal_as_reward(campaign: Campaign, frame: pl.DataFrame) -> pl.DataFrame:
+    """An export in which the reward is the value of the campaign's goal."""
+    bandit = campaign.snapshot(results=False)
+    assert bandit.aims is not None
+    if len(bandit.goals) > 1:
+        raise InputError(
+            f"{campaign.path} has several goals, so no one reward. Export it, and name the column "
+            "to evaluate as the reward"
+        )
+    frame = frame.filter("suggested")
+    rows = bandit.space.encode(frame["action"].to_list())
+    values = {name: frame[outcome_column(name)] for name in bandit.outcomes}
+    known = (name for name in bandit.aims.names if name not in values)
+    values |= {name: bandit.engine.known.column(name, rows) for name in known}
+    reward = bandit.aims.values(pl.DataFrame(values))[:, 0]
+    if (frame["trials"] > 1).any() and not bandit.plain:
+        raise InputError(f"{campaign.path} has totals over trials, which its goal cannot value")
+    return frame.with_columns(reward=pl.Series(reward, nan_to_null=True))
+
+
 def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
     now, frame = time.time(), campaign.export()
+    if campaign.settings.options["goals"]:
+        frame = _with_goal_as_reward(campaign, frame)
     usable = frame["suggested"] & frame["propensity"].is_not_null()
     if not usable.any():
         raise InputError(

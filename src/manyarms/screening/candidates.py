@@ -165,7 +165,7 @@ class ListedCandidates(Candidates):
     ) -> None:
         features = screen.features
         super().__init__(setup, sought, screen.table, features.notes)
-        self._screen, self.molecule_columns = screen, smiles_columns(features)
+        self.screen, self.molecule_columns = screen, smiles_columns(features)
         if features.ids is None and not all(map(self.table.find, features.number_names)):
             raise InputError(
                 f"{self.table.name} has a column of lists, so it also needs one of ids"
@@ -190,8 +190,8 @@ class ListedCandidates(Candidates):
 
     def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
         if results is self.table:
-            return self._screen.actions, {}
-        return match(results, self._screen.features, self.table.name)
+            return self.screen.actions, {}
+        return match(results, self.screen.features, self.table.name)
 
     def left(self, taken: list[int]) -> tuple[int, bool]:
         eligible = np.ones(len(self._shown), np.bool_) if self.among is None else self.among.copy()
@@ -204,10 +204,10 @@ class ListedCandidates(Candidates):
     def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]]:
         for start in range(0, len(self.table), BLOCK):
             part = slice(start, start + BLOCK)
-            yield self._screen.actions[part], self.table.cells[part]
+            yield self.screen.actions[part], self.table.cells[part]
 
     def label(self, action: Any) -> dict[str, Any]:
-        return row_label(self.sheet([action]), self._screen.features.id_name, self.home)
+        return row_label(self.sheet([action]), self.screen.features.id_name, self.home)
 
 
 def row_label(sheet: pl.DataFrame, id_name: str | None, home: Home) -> dict[str, Any]:

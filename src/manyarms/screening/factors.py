@@ -13,7 +13,7 @@ import polars as pl
 from manyarms.errors import InputError
 from manyarms.features.proteins import AMINO_ACIDS
 from manyarms.screening.cells import close, match_levels, why_no_level
-from manyarms.screening.matching import contradiction, unmatched
+from manyarms.screening.matching import unmatched
 from manyarms.screening.replicates import without_rounding
 from manyarms.spaces.grid import Grid
 from manyarms.spaces.grid.ranges import Range, read_range
@@ -105,15 +105,17 @@ class Factors:
         rows = zip(*values.values(), strict=True)
         return [dict(zip(values, row, strict=True)) for row in rows], cells
 
-    def check(self, results: Table, combinations: Sequence[dict[str, Any]]) -> None:
-        """Refuse a row whose filled cells are not those of its combination."""
-        results = self._respelled(results)
+    def as_tested(
+        self, results: Table, combinations: Sequence[dict[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Each row's combination, with the row's own value wherever it has filled a cell."""
+        results, tested = self._respelled(results), [*map(dict, combinations)]
         for name in self.levels:
             if column := results.find(name):
                 values = self._values(results, name)
                 for row in results.cells[column].is_not_null().arg_true():
-                    if values[row] != combinations[row][name]:
-                        raise contradiction(results, row, name, self.table.name)
+                    tested[row][name] = values[row]
+        return tested
 
     def cells(self, combinations: Sequence[dict[str, Any]]) -> pl.DataFrame:
         """Combinations as rows, spelt as in the files, each level with its molecule."""
@@ -242,6 +244,15 @@ def of_variants(parent: str, sites: str, mutations: int | None) -> Factors:
     levels = {name: [*AMINO_ACIDS] for name in protein.site_names}
     table = Table(pl.DataFrame(), "the variants")
     return Factors(table, levels, {}, (_describe(levels),), {}, protein, mutations)
+
+
+def of_grid(grid: Grid, name: str) -> Factors:
+    """The factors of a grid that is made already. Messages call it `name`."""
+    tables = {factor: it for factor, it in grid.sources.items() if isinstance(it, LevelTable)}
+    protein = _protein(tables)
+    if isinstance(grid, Variants):
+        tables, protein = {}, Protein.of_parent(grid.parent, grid.sites)
+    return Factors(Table(pl.DataFrame(), name), grid.factors, tables=tables, protein=protein)
 
 
 def _range(table: Table, name: str) -> Range | None:

@@ -90,14 +90,14 @@ def gather(
     home = replace(candidates.home, ignore=[*candidates.home.ignore, *ignore])
     results = _add_up(candidates, [*candidates.own_results, *by_task.pop(None, [])], home, bounds)
     for name, each in by_task.items():
-        alike = [_as_if_present(table, home) for table in each]
+        alike = [as_if_present(table, home) for table in each]
         if tests := _add_up(candidates, alike, home, bounds).tests:
             results.related[str(name)] = tests
     notes += _notes(candidates, results)
     return results
 
 
-def _as_if_present(table: Table, home: Home) -> Table:
+def as_if_present(table: Table, home: Home) -> Table:
     """Another task's rows, with the candidates' own cells in the columns that describe the task."""
     same = (it for it in home.frame if not it.dtype.is_nested() and it.n_unique() == 1)
     cells = {

@@ -19,6 +19,18 @@ from manyarms.spaces.grid import Grid
 from manyarms.tables import Table
 
 
+def match_in_grid(results: Table, factors: Factors, grid: Grid) -> tuple[Ints, dict[int, Stray]]:
+    """As `Candidates.match`."""
+    combinations, typed = factors.match(results)
+    rows = grid.encode(combinations)
+    strays = {}
+    for row in np.flatnonzero(rows.index < 0).tolist():
+        meant = grid.used_up(rows[row : row + 1], ())
+        cells = typed.row(row, named=True)
+        strays[row] = Stray(combinations[row], cells, int(meant.max(initial=-1)))
+    return rows.index.copy(), strays
+
+
 class GridCandidates(Candidates):
     """An action is a dict of each factor's level."""
 
@@ -40,14 +52,7 @@ class GridCandidates(Candidates):
         return self._factors.decimal_comma
 
     def match(self, results: Table) -> tuple[Ints, dict[int, Stray]]:
-        combinations, typed = self._factors.match(results)
-        rows = self.space.encode(combinations)
-        strays = {}
-        for row in np.flatnonzero(rows.index < 0).tolist():
-            meant = self.space.used_up(rows[row : row + 1], ())
-            cells = typed.row(row, named=True)
-            strays[row] = Stray(combinations[row], cells, int(meant.max(initial=-1)))
-        return rows.index.copy(), strays
+        return match_in_grid(results, self._factors, self.space)
 
     def left(self, taken: list[int]) -> tuple[int, bool]:
         return self.space.count(self.among, taken)

@@ -64,9 +64,9 @@ def match_rows(results: Table, known: Features, home: str) -> Ints:
     return actions
 
 
-def check_features(results: Table, known: Features, actions: Ints, home: str) -> None:
-    """Refuse a row whose cells contradict the action that it names. Empty cells do not."""
-    _weighings(respelled(results, known), known, actions, home)
+def check_features(results: Table, known: Features, actions: Ints, home: str) -> dict[int, Stray]:
+    """Refuse a row whose filled cells contradict the action that it names. Return the weighings."""
+    return _weighings(respelled(results, known), known, actions, home)
 
 
 def respelled(results: Table, known: Features) -> Table:

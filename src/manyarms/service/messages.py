@@ -26,6 +26,17 @@ DecisionId = Annotated[int, Field(description="The `id` that /choose gave.")]
 Key = Annotated[str | None, Field(description="Makes a retry of this request harmless.")]
 Correct = Annotated[bool, Field(description="Replace a different result that is on file.")]
 Trials = Annotated[int, Field(ge=1, description="The reward is the total over so many trials.")]
+Limit = Annotated[str, Field(pattern="^[<>≤≥]", max_length=100)]
+Value = FiniteFloat | bool | Limit
+Outcomes = Annotated[
+    Value | dict[str, Value | None],
+    Field(
+        description="A number or a limit such as `<5`. With goals, an object of these by outcome."
+    ),
+]
+Label = Annotated[str, Field(max_length=200)] | int | None
+Plate = Annotated[Label, Field(description="Its plate or day, whose shift is learnt.")]
+Outcome = Annotated[str | None, Field(description="Only this outcome. By default, all.")]
 Items = Annotated[list[JsonValue], Field(min_length=1, max_length=BATCH)]
 
 
@@ -41,13 +52,15 @@ class Choose(Body):
     slate: bool = Field(False, description=f"Fill n slots, at most {SLATE}, with distinct actions.")
     among: Among = None
     exclude: Actions | None = None
+    same: list[str] | str | None = Field(None, description="Columns that the n share a value of.")
     key: Key = None
 
 
 class Reward(Body):
     decision: DecisionId
-    reward: FiniteFloat | bool
+    reward: Outcomes
     trials: Trials = 1
+    plate: Plate = None
 
 
 class Observe(Reward):
@@ -61,14 +74,17 @@ class ObserveMany(Body):
 
 class Record(Body):
     action: Action
-    reward: FiniteFloat | bool
+    reward: Outcomes
     trials: Trials = 1
+    plate: Plate = None
+    task: Label = Field(None, description="The related task that it comes from.")
     context: Context = None
     key: Key = None
 
 
 class Retract(Body):
     decision: DecisionId
+    outcome: Outcome = None
 
 
 class Fail(Retract):
@@ -92,7 +108,7 @@ class Availability(Remove):
 
 
 class Best(Body):
-    n: int = Field(1, ge=1, le=BATCH)
+    n: int | None = Field(None, ge=1, le=BATCH, description="By default 1, or the whole front.")
     context: Context = None
     among: Among = None
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Query
 
 from manyarms.campaign import Campaign, Decision
+from manyarms.errors import InputError
 from manyarms.limits import check_limit
 from manyarms.service import messages
 from manyarms.service.commits import Committer
@@ -18,13 +19,22 @@ def add_routes(app: FastAPI, campaign: Campaign) -> None:
     _add_reports(app, campaign)
 
 
+def _numbers(reward: Any) -> Any:
+    """With 1 for true, since a batch that has a limit in it is read as text."""
+    if isinstance(reward, dict):
+        return {name: _numbers(value) for name, value in reward.items()}
+    return float(reward) if isinstance(reward, bool) else reward
+
+
 def _add_decisions(app: FastAPI, campaign: Campaign, commits: Committer) -> None:
     def choose_alone(body: messages.Choose) -> list[Decision]:
         options = body.model_dump(include={"context", "among", "exclude", "key"})
+        if body.slate and body.same:
+            raise InputError("give slate or same, not both")
         if body.slate:
             check_limit("slots in a slate", body.n, messages.SLATE)
             return campaign.choose_slate(body.n, **options)
-        return campaign.choose_many(body.n, distinct=body.distinct, **options)
+        return campaign.choose_many(body.n, distinct=body.distinct, same=body.same, **options)
 
     def choose_together(bodies: list[messages.Choose]) -> list[list[Decision]]:
         one = bodies[0]
@@ -43,22 +53,25 @@ def _add_decisions(app: FastAPI, campaign: Campaign, commits: Committer) -> None
         return observe_all(bodies, bodies[0].correct)
 
     def observe_all(results: list[Any], correct: bool) -> list[Any]:
-        ids, rewards = [it.decision for it in results], [it.reward for it in results]
-        trials = [it.trials for it in results]
-        return campaign.observe_many(ids, rewards, correct=correct, trials=trials)
+        ids, rewards = [it.decision for it in results], [_numbers(it.reward) for it in results]
+        trials, plates = [it.trials for it in results], [it.plate for it in results]
+        if len({isinstance(reward, dict) for reward in rewards}) > 1:
+            raise InputError("give every reward by outcome, or none")
+        return campaign.observe_many(ids, rewards, correct=correct, trials=trials, plates=plates)
 
     @app.post("/choose", response_model=messages.Decisions)
     async def choose(body: messages.Choose) -> Any:
         """Choose one action, a batch or a slate. A retry with the same `key` gets the same."""
-        if body.n != 1 or body.slate or body.distinct:
+        if body.n != 1 or body.slate or body.distinct or body.same:
             return {"decisions": await commits.run(lambda: choose_alone(body))}
         kind = ("choose", type(body.context).__name__, repr(body.among), repr(body.exclude))
         return {"decisions": await commits.merge(choose_together, body, kind)}
 
     @app.post("/observe", response_model=messages.Observed)
     async def observe(body: messages.Observe) -> Any:
-        """Report a decision's reward. A repeat is harmless; another value needs `correct`."""
-        effect = await commits.merge(observe_together, body, ("observe", body.correct))
+        """Report a reward or outcomes. A repeat is harmless; a change needs `correct`."""
+        kind = ("observe", body.correct, isinstance(body.reward, dict))
+        effect = await commits.merge(observe_together, body, kind)
         return {"decision": body.decision, "effect": effect}
 
     @app.post("/observe_many", response_model=messages.ObservedMany)
@@ -74,13 +87,15 @@ def _add_decisions(app: FastAPI, campaign: Campaign, commits: Committer) -> None
     @app.post("/fail", response_model=messages.Observed)
     async def fail(body: messages.Fail) -> Any:
         """Mark a decision as tried with no result."""
-        effect = await commits.run(lambda: campaign.fail(body.decision, correct=body.correct))
+        effect = await commits.run(
+            lambda: campaign.fail(body.decision, outcome=body.outcome, correct=body.correct)
+        )
         return {"decision": body.decision, "effect": effect}
 
     @app.post("/retract", response_model=messages.Observed)
     async def retract(body: messages.Retract) -> Any:
         """Unlearn a result, or withdraw a decision that was never shown."""
-        effect = await commits.run(lambda: campaign.retract(body.decision))
+        effect = await commits.run(lambda: campaign.retract(body.decision, outcome=body.outcome))
         return {"decision": body.decision, "effect": effect}
 
 
@@ -112,7 +127,7 @@ def _add_items(app: FastAPI, campaign: Campaign, commits: Committer) -> None:
 def _add_reports(app: FastAPI, campaign: Campaign) -> None:
     @app.post("/best", response_model=messages.Ranking)
     async def best(body: messages.Best) -> Any:
-        """The actions with the best expected reward. This makes no decision."""
+        """The best actions, or with several goals the trade-off front. This makes no decision."""
         ranking = await asyncio.to_thread(lambda: campaign.best(**dict(body)))
         return {"best": ranking.to_dicts()}
 

@@ -2,7 +2,7 @@
 
 from manyarms.storage.errors import FormatError, StorageError
 from manyarms.storage.opening import copy, creating, is_campaign, open_store
-from manyarms.storage.store import Entry, Report, Result, Store, StoredEvent
+from manyarms.storage.store import Entry, Report, Result, Store, StoredEvent, overall
 
 __all__ = [
     "Entry",
@@ -16,4 +16,5 @@ __all__ = [
     "creating",
     "is_campaign",
     "open_store",
+    "overall",
 ]

@@ -1,10 +1,11 @@
 """The reader of format 1, which release 0.1 wrote. Such a file stays in its format."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from manyarms.errors import InputError
 from manyarms.packing import pack
 from manyarms.storage.errors import FormatError
 from manyarms.storage.store import Kind, Store, StoredEvent
@@ -23,7 +24,8 @@ class Format1Store(Store):
     """Format 1 has one outcome, other names for two tables and for events, and nested settings."""
 
     VERSION = 1
-    _VALUES, _COUNTS, _OUTCOME = "parcels", "tally", "NULL"
+    _VALUES, _COUNTS, _OUTCOME, _TASK = "parcels", "tally", "NULL", "NULL"
+    _DETAILS = "NULL, NULL, NULL"
     _STORED_KINDS: ClassVar[dict[str, str]] = {kind: name for name, kind in _KINDS.items()}
     _STORED_KINDS |= dict.fromkeys(("added", "edited", "removed"), "change")
 
@@ -50,8 +52,16 @@ class Format1Store(Store):
                 return {"slates": "slot" in json.loads(str(self.checkpoint(event)["contexts"]))[2]}
         return {}
 
-    def retract_other_outcomes(self, id: int) -> list[int]:
-        return []
+    def _write_newer(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            raise InputError(
+                f"{self.path} is from release 0.1, and its format has no place for plates, results "
+                "at a limit, related tasks or amounts as weighed. Give plain numbers, or carry on "
+                "in a new file: manyarms.save(manyarms.load(OLD), NEW)"
+            )
+
+    def related(self) -> int:
+        return 0
 
     def keep_checkpoints(self, kept: Iterable[int]) -> None:
         if not self._has("more settings"):

@@ -21,21 +21,26 @@ CREATE INDEX rebuilds ON events (number) WHERE kind = 'rebuilt';
 CREATE TABLE decisions (
     id INTEGER PRIMARY KEY, time REAL, row INTEGER, features TEXT, context TEXT, slot INTEGER,
     propensity REAL, suggested INTEGER NOT NULL,
-    status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER
+    status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER,
+    censored INTEGER, plate TEXT, weighed TEXT, task TEXT
 );
+CREATE INDEX related ON decisions (status) WHERE task NOTNULL;
 CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
 CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
-    reward REAL, trials REAL, outcome TEXT
+    reward REAL, trials REAL, outcome TEXT, censored INTEGER, plate TEXT, weighed TEXT
 );
 CREATE TABLE other_outcomes (
-    decision INTEGER, outcome TEXT, status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER,
-    PRIMARY KEY (decision, outcome)
+    id INTEGER, outcome TEXT, status TEXT NOT NULL, reward REAL, trials REAL, result INTEGER,
+    censored INTEGER, plate TEXT, weighed TEXT, PRIMARY KEY (id, outcome)
 ) WITHOUT ROWID;
+CREATE INDEX awaited ON other_outcomes (outcome, id) WHERE status = 'pending';
+CREATE INDEX others_waiting ON other_outcomes (outcome, id)
+    WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE revisions (
     number INTEGER PRIMARY KEY, time REAL NOT NULL, result INTEGER NOT NULL,
-    status TEXT NOT NULL, reward REAL, trials REAL
+    status TEXT NOT NULL, reward REAL, trials REAL, censored INTEGER, plate TEXT, weighed TEXT
 );
 CREATE INDEX revised ON revisions (result);
 CREATE TABLE requests (
@@ -51,6 +56,14 @@ STATUSES = ("pending", "observed", "defaulted", "failed", "retracted")
 # SQLite holds no value above 1 GB.
 _PART_BYTES = 1 << 26
 _LISTED = "(SELECT value FROM json_each(?))"
+
+
+def overall(statuses: Iterable[str]) -> str:
+    """A decision's status, from those of its outcomes."""
+    found = {*statuses}
+    if "pending" in found and len(found) > 1:
+        return "partial"
+    return next(status for status in STATUSES if status in found)
 
 
 class StoredEvent(NamedTuple):
@@ -74,33 +87,47 @@ class Entry(NamedTuple):
     context: str | None = None
     slot: int | None = None
     propensity: float | None = None
+    task: str | None = None
+    """The related task that it was played in. None is the campaign's own."""
 
 
 class Report(NamedTuple):
-    """The latest state of a decision's reward. `result` numbers the result that was learnt."""
+    """The latest state of one outcome of a decision. `result` numbers what was learnt."""
 
     status: str
     reward: float | None = None
     trials: float | None = None
     result: int | None = None
+    censored: int | None = None
+    """-1 if the reward was at most its value, and 1 if at least."""
+    plate: str | None = None
+    weighed: str | None = None
+    """The features that were really tested, as JSON, if they are a little off the decision's."""
 
 
-Result = tuple[
-    int | None, str | None, str | None, int | None, float | None, float | None, str | None
-]
+Result = tuple[Any, ...]
 """An entry's row, features, context and slot; the value and trials, which are None for a failed
-test; and the outcome's name, which is None for the reward."""
+test; the outcome's name, which is None for the first; the entry's task; and the report's last
+three fields."""
+_PLAIN = (None, None, None)
+_DECISION = "id, time, row, features, context, slot, propensity, suggested"
+
+
+def _holder(outcome: str | None) -> tuple[str, str]:
+    """The table of an outcome's reports, and a condition on it that takes the outcome."""
+    return ("decisions", "? ISNULL") if outcome is None else ("other_outcomes", "outcome = ?")
 
 
 class Store:
     """Reads and writes format 2. Every method runs inside its caller's `transaction`.
 
     Events, results and revisions are only ever appended. A decision holds the latest state of its
-    reward, and `other_outcomes` that of each other outcome that it has, under the outcome's name.
+    first outcome, which is called None here. `other_outcomes` holds those of the rest, by name.
     """
 
     VERSION = 2
-    _VALUES, _COUNTS, _OUTCOME = "blobs", "counts", "outcome"
+    _VALUES, _COUNTS, _OUTCOME, _TASK = "blobs", "counts", "outcome", "task"
+    _DETAILS = "{0}.censored, {0}.plate, {0}.weighed"
     _STORED_KINDS: ClassVar[dict[str, str]] = {}
 
     def __init__(self, database: Database) -> None:
@@ -144,6 +171,14 @@ class Store:
     def settings(self) -> dict[str, Any]:
         """The settings, with the keys of the newest format."""
         return self._get("settings")
+
+    def library_path(self) -> str | None:
+        """Where the campaign's library was last found, if it has moved."""
+        return self._get("library")["path"] if self._has("library") else None
+
+    def set_library_path(self, path: str) -> None:
+        self._delete("library")
+        self._put("library", pack({"path": path}))
 
     def metadata(self) -> dict[str, Any]:
         return self._get("metadata") if self._has("metadata") else {}
@@ -197,50 +232,80 @@ class Store:
     # Decisions and their results
 
     def add_history(
-        self, decisions: Sequence[tuple[Entry, bool, Report]], results: Sequence[tuple[Any, ...]]
+        self,
+        decisions: Sequence[tuple[Entry, bool, Report]],
+        others: Iterable[tuple[int, str, Report]],
+        results: Iterable[tuple[int, int, str | None, Report]],
     ) -> None:
         """Fill a new file with undated decisions, each with whether it was suggested.
 
-        A result is its number, its event's, its decision's id, its value, trials and outcome.
+        `others` are the decisions' ids with their other outcomes. A result comes with its event's
+        number, its decision's id and its outcome.
         """
         rows = (
-            (id, None, *entry, suggested, *report)
+            (id, None, *entry[:5], suggested, *report, entry.task)
             for id, (entry, suggested, report) in enumerate(decisions, 1)
         )
-        self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 11})", rows)
-        self._execute_many("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", results)
-        self._execute(
-            "INSERT INTO other_outcomes SELECT decision, outcome, 'observed', reward, trials, "
-            "number FROM results WHERE outcome NOTNULL"
+        self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 15})", rows)
+        self._execute_many(
+            f"INSERT INTO other_outcomes VALUES (?{', ?' * 8})",
+            ((id, outcome, *report) for id, outcome, report in others),
+        )
+        self._execute_many(
+            f"INSERT INTO results VALUES (?{', ?' * 8})",
+            ((it.result, event, id, *it[1:3], name, *it[4:]) for event, id, name, it in results),
         )
         self._count(Counter(report.status for _, _, report in decisions))
 
-    def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
-        """Add pending decisions, and return the id of the first."""
+    def add_decisions(
+        self, entries: Sequence[Entry], others: Iterable[str], *, suggested: bool
+    ) -> int:
+        """Add decisions whose outcomes are pending, and return the id of the first."""
         first, now = self.last("decisions") + 1, time.time()
+        numbered = [*enumerate(entries, first)]
         self._execute_many(
-            "INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'pending', NULL, NULL, NULL)",
-            ((id, now, *entry, suggested) for id, entry in enumerate(entries, first)),
+            f"INSERT INTO decisions ({_DECISION}, status) VALUES ({'?, ' * 8}'pending')",
+            ((id, now, *entry[:5], suggested) for id, entry in numbered),
+        )
+        self._write_newer(
+            "UPDATE decisions SET task = ? WHERE id = ?",
+            [(entry.task, id) for id, entry in numbered if entry.task is not None],
+        )
+        self._write_newer(
+            "INSERT INTO other_outcomes (id, outcome, status) VALUES (?, ?, 'pending')",
+            [(id, outcome) for outcome in others for id, _ in numbered],
         )
         self._count({"pending": len(entries)})
         return first
 
+    def _write_newer(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        """Write what format 1 has no place for."""
+        if rows:
+            self._execute_many(statement, rows)
+
+    def _set_details(self, table: str, where: str, rows: Sequence[Sequence[object]]) -> None:
+        query = f"UPDATE {table} SET censored = ?, plate = ?, weighed = ? WHERE {where}"
+        self._write_newer(query, rows)
+
     def entries(self, first: int, size: int) -> list[Entry]:
         query = (
-            "SELECT row, features, context, slot, propensity FROM decisions "
+            f"SELECT row, features, context, slot, propensity, {self._TASK} FROM decisions "
             "WHERE id >= ? AND id < ? ORDER BY id"
         )
         return list(map(Entry._make, self._execute(query, first, first + size)))
 
-    def rows(self, ids: Iterable[int]) -> dict[int, int]:
-        """The row number of each of these decisions that has one."""
-        query = f"SELECT id, row FROM decisions WHERE row IS NOT NULL AND id IN {_LISTED}"
-        return dict(self._execute(query, json.dumps(list(ids))))
+    def played(self, ids: Iterable[int]) -> dict[int, Entry]:
+        """The action of each of these decisions that exists."""
+        query = f"SELECT id, row, features FROM decisions WHERE id IN {_LISTED}"
+        return {id: Entry(*it) for id, *it in self._execute(query, json.dumps(list(ids)))}
 
-    def decision_of(self, row: int, skip: int) -> int | None:
+    def decision_of(self, entry: Entry, skip: int) -> int | None:
         """The id of an action's decision after `skip` earlier ones. It is indexed under `once`."""
-        query = "SELECT id FROM decisions WHERE row = ? ORDER BY id LIMIT 1 OFFSET ?"
-        id: int | None = self._one(query, row, skip)
+        query = (
+            f"SELECT id FROM decisions WHERE row IS ? AND features IS ? AND {self._TASK} IS ? "
+            "ORDER BY id LIMIT 1 OFFSET ?"
+        )
+        id: int | None = self._one(query, *entry[:2], entry.task, skip)
         return id
 
     def span(self, ids: Iterable[int]) -> tuple[float, float] | None:
@@ -269,9 +334,9 @@ class Store:
         return {id: json.loads(data) for id, data in rows}
 
     def reported(
-        self, like: Sequence[Entry], *, everything: bool
+        self, like: Sequence[Entry], outcome: str | None, *, everything: bool
     ) -> dict[int, tuple[Entry, Report, Any]]:
-        """The decisions for these entries' actions, each with its report and its source.
+        """The decisions for the actions of one task's entries, each with its report and its source.
 
         Suggested ones that have no source are left out, unless `everything`.
         """
@@ -279,27 +344,44 @@ class Store:
         for at, column in enumerate(("row", "features")):
             if wanted := {entry[at] for entry in like} - {None}:
                 query = (
-                    "SELECT id, row, features, context, slot, status, reward, trials, data "
+                    "SELECT id, row, features, context, slot, data "
                     f"FROM decisions LEFT JOIN {self._VALUES} ON name = 'source ' || id "
                     f"WHERE {column} IN {_LISTED} AND (? OR NOT suggested OR data IS NOT NULL) "
-                    "ORDER BY id"
+                    f"AND {self._TASK} IS ? ORDER BY id"
                 )
-                for id, *it, data in self._execute(query, json.dumps([*wanted]), everything):
-                    found[id] = Entry(*it[:4]), Report(*it[4:]), data and json.loads(data)
+                rows = self._execute(query, json.dumps([*wanted]), everything, like[0].task)
+                reports = self.reports((row[0] for row in rows), outcome)
+                for id, *entry, data in rows:
+                    found[id] = Entry(*entry), reports[id], data and json.loads(data)
         return found
 
-    def decisions(self, first: int, last: int, *, pending: bool = False) -> list[Any]:
-        """The rows of the decisions from `first` to `last`, or of those that are pending."""
+    def decisions(self, ids: Iterable[int]) -> list[Any]:
+        """These decisions' rows, in order, with the reports of their first outcomes."""
         query = (
-            "SELECT id, row, reward, status, propensity, slot, trials, suggested, time, features, "
-            "context FROM decisions WHERE id BETWEEN ? AND ?"
+            f"SELECT {_DECISION}, {self._TASK}, status, reward, trials, "
+            f"{self._DETAILS.format('decisions')} FROM decisions WHERE id IN {_LISTED} ORDER BY id"
         )
-        return self._execute(query + " AND +status = 'pending'" * pending, first, last)
+        return self._execute(query, json.dumps(list(ids)))
 
-    def first_pending(self) -> int:
-        """The id of the first pending decision, or else of the next decision."""
-        first = self._one("SELECT min(id + 0) FROM decisions WHERE status = 'pending'")
-        return first or self.last("decisions") + 1
+    def pending(self, outcome: str | None) -> list[int]:
+        """The decisions that await this outcome."""
+        table, its = _holder(outcome)
+        query = f"SELECT id FROM {table} WHERE status = 'pending' AND {its}"
+        return [id for (id,) in self._execute(query, outcome)]
+
+    def mixed(self) -> list[tuple[str, str]]:
+        """The first outcome's status, and the decision's own, wherever its outcomes differ."""
+        query = (
+            "SELECT decisions.status, group_concat(DISTINCT others.status) FROM decisions "
+            "JOIN other_outcomes AS others USING (id) GROUP BY id "
+            "HAVING max(others.status != decisions.status)"
+        )
+        rows = self._execute(query)
+        return [(first, overall([first, *others.split(",")])) for first, others in rows]
+
+    def related(self) -> int:
+        """How many decisions are from related tasks."""
+        return int(self._one("SELECT count(*) FROM decisions WHERE task NOTNULL"))
 
     def are_plain(self, first: int, count: int) -> bool:
         """Whether none of these decisions has a context or a slot."""
@@ -323,56 +405,66 @@ class Store:
         saved = self._one("SELECT max(event) FROM checkpoints")
         return self._has("in use") or dated or saved not in (None, self.last("events"))
 
-    def reports(self, ids: Iterable[int]) -> dict[int, Report]:
+    def reports(self, ids: Iterable[int], outcome: str | None) -> dict[int, Report]:
         """The reports of those of these decisions that exist."""
-        query = f"SELECT id, status, reward, trials, result FROM decisions WHERE id IN {_LISTED}"
-        rows = self._execute(query, json.dumps(list(ids)))
+        table, its = _holder(outcome)
+        query = (
+            f"SELECT id, status, reward, trials, result, {self._DETAILS.format(table)} "
+            f"FROM {table} WHERE id IN {_LISTED} AND {its}"
+        )
+        rows = self._execute(query, json.dumps(list(ids)), outcome)
         return {row[0]: Report._make(row[1:]) for row in rows}
 
-    def set_reports(self, before: dict[int, Report], after: dict[int, Report]) -> None:
+    def set_reports(
+        self, before: dict[int, Report], after: dict[int, Report], outcome: str | None
+    ) -> None:
+        table, its = _holder(outcome)
+        where = f"id = ? AND {its}"
         self._execute_many(
-            "UPDATE decisions SET status = ?, reward = ?, trials = ?, result = ? WHERE id = ?",
-            ((*report, id) for id, report in after.items()),
+            f"UPDATE {table} SET status = ?, reward = ?, trials = ?, result = ? WHERE {where}",
+            ((*report[:4], id, outcome) for id, report in after.items()),
         )
-        moves = Counter(report.status for report in after.values())
-        moves.subtract(before[id].status for id in after)
-        self._count(moves)
+        changed = [(*it[4:], id, outcome) for id, it in after.items() if it[4:] != before[id][4:]]
+        self._set_details(table, where, changed)
+        if outcome is None:
+            moves = Counter(report.status for report in after.values())
+            moves.subtract(before[id].status for id in after)
+            self._count(moves)
 
-    def add_results(self, reports: dict[int, Report]) -> dict[int, Report]:
+    def add_results(self, reports: dict[int, Report], outcome: str | None) -> dict[int, Report]:
         """Log these decisions' results as one batch, and return them numbered."""
         if not reports:
             return {}
         event = self.append("observed", self.last("results") + 1, len(reports))
         numbered = {
-            id: Report(*report[:3], number)
+            id: Report(*report[:3], number, *report[4:])
             for number, (id, report) in enumerate(reports.items(), event.first)
         }
         self._execute_many(
             "INSERT INTO results (number, event, decision, reward, trials) VALUES (?, ?, ?, ?, ?)",
             ((it.result, event.number, id, it.reward, it.trials) for id, it in numbered.items()),
         )
+        if outcome is not None:
+            self._execute("UPDATE results SET outcome = ? WHERE number >= ?", outcome, event.first)
+        details = [(*it[4:], it.result) for it in numbered.values() if it[4:] != _PLAIN]
+        self._set_details("results", "number = ?", details)
         return numbered
 
-    def retract_other_outcomes(self, id: int) -> list[int]:
-        """Retract a decision's outcomes other than its reward. Return their results' numbers."""
-        query = "SELECT result FROM other_outcomes WHERE decision = ? AND result NOTNULL"
-        numbers = [number for (number,) in self._execute(query, id)]
-        query = "UPDATE other_outcomes SET status = 'retracted', result = NULL WHERE decision = ?"
-        self._execute(query, id)
-        return numbers
-
-    def add_revisions(self, reports: Iterable[Report]) -> None:
-        now = time.time()
+    def add_revisions(self, reports: Sequence[Report]) -> None:
+        now, numbered = time.time(), enumerate(reports, self.last("revisions") + 1)
         self._execute_many(
             "INSERT INTO revisions (time, status, reward, trials, result) VALUES (?, ?, ?, ?, ?)",
-            ((now, *report) for report in reports),
+            ((now, *report[:4]) for report in reports),
         )
+        details = [(*it[4:], number) for number, it in numbered if it[4:] != _PLAIN]
+        self._set_details("revisions", "number = ?", details)
 
     def results(self, event: StoredEvent, revisions: int) -> list[Result]:
         """The results of an "observed" event, as they stand after so many revisions."""
         span = (event.first, event.first + event.size)
         found = self._execute(
-            f"SELECT row, features, context, slot, results.reward, results.trials, {self._OUTCOME} "
+            "SELECT row, features, context, slot, results.reward, results.trials, "
+            f"{self._OUTCOME}, {self._TASK}, {self._DETAILS.format('results')} "
             "FROM results JOIN decisions ON id = decision "
             "WHERE number >= ? AND number < ? ORDER BY number",
             *span,
@@ -381,27 +473,45 @@ class Store:
             raise damaged(self.path, f"event {event.number} lacks results")
         if not revisions:
             return found
-        for number, status, *revised in self._execute(
-            "SELECT result, status, reward, trials FROM revisions "
-            "WHERE result >= ? AND result < ? AND +number <= ? ORDER BY result, number",
+        for number, status, *new in self._execute(
+            f"SELECT result, status, reward, trials, {self._DETAILS.format('revisions')} "
+            "FROM revisions WHERE result >= ? AND result < ? AND +number <= ? "
+            "ORDER BY result, number",
             *span,
             revisions,
         ):
-            at = number - event.first
-            found[at] = None if status == "retracted" else (*found[at][:4], *revised, found[at][6])
+            old = found[at := number - event.first]
+            found[at] = None if status == "retracted" else (*old[:4], *new[:2], *old[6:8], *new[2:])
         return list(filter(None, found))
 
-    def overdue(self, since: float, most: int) -> list[int]:
-        """Pending decisions that were made no later than this time."""
-        query = "SELECT id FROM decisions WHERE status = 'pending' AND time <= ? ORDER BY time, id"
-        return [id for (id,) in self._execute(f"{query} LIMIT ?", since, most)]
+    def overdue(self, since: float, most: int, outcome: str | None) -> list[int]:
+        """Decisions that await this outcome, and were made no later than this time."""
+        if outcome is None:
+            query = (
+                "SELECT id FROM decisions WHERE status = 'pending' AND time <= ? ORDER BY time, id"
+            )
+            return [id for (id,) in self._execute(f"{query} LIMIT ?", since, most)]
+        # The oldest is looked at alone first, since this is asked before every choice.
+        query = (
+            "SELECT id FROM (SELECT id, time FROM other_outcomes AS others CROSS JOIN decisions "
+            "USING (id) WHERE others.status = 'pending' AND outcome = ? "
+            "ORDER BY others.id LIMIT ?) WHERE time <= ?"
+        )
+        due = self._one(query, outcome, 1, since)
+        return [id for (id,) in self._execute(query, outcome, most, since)] if due else []
 
-    def ready(self) -> list[int]:
+    def ready(self, outcome: str | None) -> list[int]:
         """Decisions whose rewards wait to be learnt, with no pending decision before them."""
-        query = "SELECT id FROM decisions WHERE status = 'pending' ORDER BY time, id LIMIT 1"
-        first_pending = self._one(query) or self.last("decisions") + 1
-        query = "SELECT id FROM decisions WHERE status = 'observed' AND result IS NULL AND id < ?"
-        return [id for (id,) in self._execute(query, first_pending)]
+        (table, its), order = _holder(outcome), "time, id" if outcome is None else "id"
+        query = (
+            f"SELECT id FROM {table} WHERE status = 'pending' AND {its} ORDER BY {order} LIMIT 1"
+        )
+        first_pending = self._one(query, outcome) or self.last("decisions") + 1
+        query = (
+            f"SELECT id FROM {table} WHERE status = 'observed' AND result IS NULL AND {its} "
+            "AND id < ?"
+        )
+        return [id for (id,) in self._execute(query, outcome, first_pending)]
 
     # Request keys, stock and counts
 

@@ -1,0 +1,57 @@
+"""What a campaign expects of every action, tested or not."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from manyarms.bandit.inspecting import results_of
+from manyarms.bandit.loop import Bandit
+from manyarms.campaign.export import action_series, outcome_column
+from manyarms.campaign.sheets import described
+from manyarms.protocols import Ints
+from manyarms.screening.candidates import BLOCK
+from manyarms.screening.screen import CHANCE, prediction_names
+from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.grid import Grid
+
+_BEST_OF_A_GRID = 1000
+
+
+def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
+    """The actions with their mean results and their predictions, a part at a time.
+
+    Of a grid that cannot be listed, it gives those that were tested and the best.
+    """
+    bandit.engine.require_rows("a table of predictions")
+    space, results = bandit.space, results_of(bandit)
+    given = results["action"].to_list()
+    # A catalogue gives a result for a row that it lacks by its features.
+    off = dict | np.ndarray if isinstance(space, Catalogue) else ()
+    listed = [at for at, action in enumerate(given) if not isinstance(action, off)]
+    tested = space.encode([given[at] for at in listed]).index if listed else np.arange(0)
+    means = {name: results[name].gather(listed).filter(tested >= 0) for name in bandit.outcomes}
+    for rows in _parts(bandit, context, tested := tested[tested >= 0]):
+        actions = space.decode(rows)
+        columns = [action_series(actions)]
+        for outcome, names in prediction_names(bandit.outcomes).items():
+            measured = pl.Series(outcome_column(outcome), rows).replace_strict(
+                tested, means[outcome], default=None, return_dtype=pl.Float64
+            )
+            predicted = bandit.predict(actions, context=context, outcome=outcome)
+            columns += [measured, *map(pl.Series.alias, predicted["mean", "low", "high"], names)]
+        if bandit.limits and CHANCE in (joint := bandit.predict(actions, context=context)):
+            columns.append(joint[CHANCE])
+        yield described(space, pl.DataFrame(columns), bandit.outcomes)
+
+
+def _parts(bandit: Bandit, context: Any, tested: Ints) -> Iterator[Ints]:
+    space = bandit.space
+    if not isinstance(space, Grid):
+        size = space.schema.size or 0
+        return (np.arange(start, min(start + BLOCK, size)) for start in range(0, size, BLOCK))
+    if space.continuous or not (offered := space.offered()).listable:
+        best = bandit.best(_BEST_OF_A_GRID, context=context)["action"].to_list()
+        return iter([np.array([*dict.fromkeys([*tested, *space.encode(best).index])], np.int64)])
+    return iter(np.split(offered.index, range(BLOCK, len(offered.index), BLOCK)))
