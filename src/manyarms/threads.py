@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,9 +16,23 @@ from manyarms.errors import InputError
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
+_ALONE = ContextVar("alone", default=False)
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """For a worker's job, since the other cores have workers of their own."""
+    token = _ALONE.set(True)
+    try:
+        yield
+    finally:
+        _ALONE.reset(token)
+
 
 def thread_count() -> int:
     """`MANYARMS_THREADS`, or else the processors that this process may use."""
+    if _ALONE.get():
+        return 1
     setting = os.environ.get("MANYARMS_THREADS")
     if setting is None:
         affinity = getattr(os, "sched_getaffinity", None)

@@ -15,7 +15,7 @@ import pytest
 import manyarms as ma
 from manyarms.library import Library, building, cutting, index, keys, survey
 from manyarms.library.site import building_site
-from manyarms.tables import read_features, streams
+from manyarms.tables import read_features, read_table, streams
 
 
 def contents(folder):
@@ -282,3 +282,34 @@ def test_damage_to_any_file_is_noticed(molecules, tmp_path):
 def test_the_stored_hash_never_changes():
     hashes = keys.text_hashes(pl.Series(["Z1", "", "é"]))
     assert hashes.tolist() == [5304834374306832529, 0, 15339546195255704169]
+
+
+def test_a_workbook_and_a_pandas_index_give_their_ids(tmp_path):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"x": np.sin(np.arange(1500))}, index=pd.RangeIndex(5, 1505, name="key"))
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.rename_axis("id").to_excel(tmp_path / "a.xlsx")
+    for name in ("a.parquet", "a.xlsx"):
+        library = index(tmp_path / name, tmp_path / f"{name}.arms")
+        assert_same_features(library, read_features(tmp_path / name))
+        assert library.features.id_name
+
+
+def test_quoted_line_ends_and_stray_quotes_survive_the_cuts(tmp_path):
+    for note in ('"two\nlines, ""quoted"""', '5" disk'):
+        rows = [f"n{at},{at % 7},{note if at % 90 == 0 else 'plain'}" for at in range(2500)]
+        (tmp_path / "a.csv").write_text("\n".join(["id,x,remark", *rows]))
+        cells = index(tmp_path / "a.csv", tmp_path / "a.arms", force=True).cells(np.arange(2500))
+        whole = read_table(tmp_path / "a.csv")
+        assert cells.cells.equals(whole.cells)
+        assert np.array_equal(cells.lines, whole.lines)
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"smiles,id\n", gzip.compress(b"x\n1\n" * 99)[:-9], b"PAR1\x15"]
+)
+def test_a_file_without_rows_is_refused_and_leaves_nothing(data, tmp_path):
+    (tmp_path / "a.csv").write_bytes(data)
+    with pytest.raises(ma.InputError, match=r"a\.csv"):
+        index(tmp_path / "a.csv", tmp_path / "a.arms")
+    assert len([*tmp_path.iterdir()]) == 1

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import manyarms as ma
+from manyarms.bandit.events import events
 from manyarms.forks import Processes
 from manyarms.library import Library, index
 from manyarms.scores.weights import Weights
@@ -141,3 +142,21 @@ def test_threads_do_not_change_what_is_found(path, monkeypatch):
     values = weights.values(space.rows(np.arange(1500)))
     assert np.array_equal(space.top(weights, 5).index, one.index)
     assert np.array_equal(one.values, -np.sort(-values)[:, :5])
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_molecule_from_outside_keeps_its_name(on_disk, path, frame):
+    bandit = ma.Bandit(ma.Catalogue(path if on_disk else frame, features=["smiles"]), seed=0)
+    outside = [{"smiles": "NCCN"}, {"smiles": "C[C@H](N)O"}]
+    bandit.observe_many(outside, [1.0, 2.0])
+    bandit.observe("Z00004", 0.0)
+    bandit.observe({"id": "Z00005", "smiles": "CCCl"}, 3.0)
+    given = [event.actions for event in events(bandit)]
+    assert given == [outside, ["Z00004"], [{"id": "Z00005", "smiles": "CCCl"}]]
+    assert bandit.predict(outside)["action"].to_list() == outside
+
+
+def test_a_backtest_hides_a_goals_column(path, frame):
+    settings = {"goals": ["max score"], "rounds": 40, "batch": 20, "runs": 2, "seed": 0}
+    ours, theirs = (ma.backtest(ma.Catalogue(it), **settings).summary() for it in (path, frame))
+    assert ours["regret"].equals(theirs["regret"])

@@ -255,8 +255,8 @@ class Log:
             _table(self._numbers, np.float64, len(featured)),
             _table(self._codes, np.int32, len(featured)),
             featured,
-            Rows.joined(self._sparse).sparse if self._sparse else None,
         )
+        own = Rows.joined(self._sparse) if self._sparse else own
         return flags, index, own, self._contexts.read(self.coder.keys)
 
     def failures(self) -> Ints:

@@ -31,7 +31,7 @@ from manyarms.library.site import building_site, check_target
 from manyarms.library.survey import repeats, survey
 from manyarms.protocols import Bools
 from manyarms.tables import Features, read_like
-from manyarms.threads import thread_count
+from manyarms.threads import on_one_core, thread_count
 from manyarms.wording import counted
 
 Advance = Callable[[float], object]
@@ -226,7 +226,8 @@ def _make_shard(site: Folder, part: Part, name: str, mark: str | None) -> dict[s
         return receipt
     header = _header(site.read(HEADER).tobytes())
     table = read_part(site.checked(part.file), part, header.frame.columns)
-    rows = read_like(replace(table, usual_mark=mark), header)
+    with on_one_core():
+        rows = read_like(replace(table, usual_mark=mark), header)
     assert rows.levels == header.levels
     arrays = {"numbers": rows.numbers, "codes": rows.codes}
     if rows.sparse is not None:

@@ -107,6 +107,8 @@ class Rows(FeatureSource):
     """Each action's row number, or -1 where it has none, as for a point of a ball."""
     sparse: SparseRows | None = None
     """n × sparse columns, in the blocks of `Schema.sparse`. None if there are none."""
+    molecules: NDArray[Any] | None = None
+    """n × the SMILES behind `sparse`, for rows that came from outside the space."""
 
     @classmethod
     def of_points(cls, points: Floats) -> Self:
@@ -119,12 +121,14 @@ class Rows(FeatureSource):
 
     def __getitem__(self, which: slice | Ints | Bools) -> "Rows":
         sparse = None if self.sparse is None else self.sparse[which]
-        return Rows(self.numbers[which], self.codes[which], self.index[which], sparse)
+        molecules = None if self.molecules is None else self.molecules[which]
+        return Rows(self.numbers[which], self.codes[which], self.index[which], sparse, molecules)
 
     def take(self, positions: Ints) -> "Rows":
+        if self.sparse is not None:
+            return self[positions]
         numbers, codes = self.numbers.take(positions, 0), self.codes.take(positions, 0)
-        sparse = None if self.sparse is None else self.sparse[positions]
-        return Rows(numbers, codes, self.index[positions], sparse)
+        return Rows(numbers, codes, self.index[positions])
 
     def blocks(self) -> Iterator["Rows"]:
         return iter((self,))
@@ -146,7 +150,10 @@ class Rows(FeatureSource):
             return Rows(numbers, codes, index)
         from scipy.sparse import vstack
 
-        return Rows(numbers, codes, index, vstack([part.sparse for part in parts], "csr"))
+        sparse = vstack([part.sparse for part in parts], "csr")
+        texts = [part.molecules for part in parts if part.molecules is not None]
+        molecules = np.concatenate(texts) if len(texts) == len(parts) else None
+        return Rows(numbers, codes, index, sparse, molecules)
 
 
 @dataclass(frozen=True, slots=True)

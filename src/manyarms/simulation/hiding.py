@@ -79,6 +79,11 @@ def _rebuilt(space: Space, dropped: list[str], added: list[pl.Series]) -> Catalo
         raise InputError(
             f"make a Catalogue whose columns have {changed}, but whose features do not"
         )
+    if (library := space.library) is not None:
+        if added:
+            raise InputError(f"{library.name} has no column {added[0].name!r}; index it with one")
+        choice: Any = library.choice
+        return Catalogue(library.using(**choice | {"ignore": [*choice["ignore"], *dropped]}))
     for column in added:
         if len(column) != len(space):
             raise InputError(f"{column.name} has {len(column):,} values, for {len(space):,} rows")

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.errors import InputError
+from manyarms.protocols import Ints
 from manyarms.tables.delimited import read_delimited
 from manyarms.tables.dittos import FILLED
 from manyarms.tables.indexes import parquet_index, with_index
@@ -95,15 +96,15 @@ def _record_ends(data: bytes) -> Any:
     return ends + 1
 
 
-def _blocks(stream: IO[bytes], name: str) -> Iterator[bytes]:
-    """Runs of whole records."""
+def _blocks(stream: IO[bytes], name: str) -> Iterator[tuple[bytes, bool]]:
+    """Runs of whole records, and whether each is the last."""
     data = stream.read(PIECE_BYTES)
     while more := stream.read(PIECE_BYTES):
         if not len(ends := _record_ends(data)):
             raise InputError(f"{name} has a row of more than {PIECE_BYTES:,} bytes")
-        yield data[: ends[-1]]
+        yield data[: ends[-1]], False
         data = data[ends[-1] :] + more
-    yield data
+    yield data, True
 
 
 def _text_pieces(
@@ -124,29 +125,31 @@ def _text_pieces(
 
         return re.sub(r"(\brow )(\d+)", number, message)
 
+    def read(data: bytes) -> tuple[Table, Ints]:
+        try:
+            table = read_delimited(data, name, expect, numbers=False, encoding=stated and "utf-8")
+        except InputError as error:
+            raise type(error)(renumbered(str(error))) from None
+        assert table.lines is not None
+        return table, table.lines
+
     try:
-        for block in _blocks(stream, name):
-            try:
-                table = read_delimited(
-                    top + block, name, expect, numbers=False, encoding=stated and "utf-8"
-                )
-            except InputError as error:
-                raise type(error)(renumbered(str(error))) from None
-            assert table.lines is not None
-            table = table.take(np.flatnonzero(table.lines > above)) if top else table
-            assert table.lines is not None
+        for block, is_last in _blocks(stream, name):
+            table, lines = read(top + block)
             notes.update(table.notes)
             if top and (filled := [note for note in notes if FILLED in note]):
                 raise InputError(f"{filled[0]} So large a file must have them filled in.")
-            lines = table.lines + shift
-            yield replace(table, lines=lines, notes=tuple(map(renumbered, table.notes)))
+            table = replace(table, lines=lines + shift, notes=tuple(map(renumbered, table.notes)))
+            yield table.take(np.flatnonzero(lines > above)) if top else table
+            if is_last:
+                return
+            # The ends miss those between stray quotes, and the lines miss empty rows at the end.
             ends = _record_ends(block)
-            passed = above + shift + len(ends)
-            if len(lines):  # a stray quote can hide the ends of lines
-                passed = max(passed, int(lines[-1]))
-            if not top and len(ends):
-                above = min(len(ends), _TOP_RECORDS + (int(lines[0]) if len(lines) else 0))
-                top = block[: ends[above - 1]]
+            passed = shift + max(above + len(ends), int(lines.max(initial=0)))
+            if not top:
+                count = min(len(ends), _TOP_RECORDS + int(lines[:1].sum()))
+                top = block[: ends[count - 1]]
+                above = max(count, int(read(top)[1].max(initial=0)))
             shift = passed - above
     except UnicodeError:
         raise InputError(f"{name} is not {stated} text. Save it as CSV (UTF-8).") from None

@@ -203,7 +203,9 @@ class Catalogue(Space):
         """Rows that were read from outside, with the row number of each known id."""
         find = self._store.names.find_all
         index = [-1] * len(more.numbers) if more.ids is None else find(more.ids.to_list())
-        return Rows(more.numbers, more.codes, np.array(index, np.int64), more.sparse)
+        columns = [*self.features.kinds.libraries]
+        molecules = more.frame[columns].to_numpy() if columns else None
+        return Rows(more.numbers, more.codes, np.array(index, np.int64), more.sparse, molecules)
 
     def decode(self, found: Any) -> list[Any]:
         return self._store.names.actions(found)
@@ -215,14 +217,18 @@ class Catalogue(Space):
         """
         features = self.features
         id_name = features.id_name if rows.index.min(initial=0) >= 0 else None
-        if not features.category_names and id_name is None:
+        libraries = [*features.kinds.libraries]
+        if not features.category_names and not libraries and id_name is None:
             return [*rows.dense()]
-        names = [*features.number_names, *features.category_names]
+        molecules = rows.molecules
+        if molecules is None and libraries:
+            molecules = self._store.table(rows.index)[libraries].to_numpy()
+        names = [*features.number_names, *features.category_names, *libraries]
         levels = [
             np.array([*level, None], object)[codes]
             for level, codes in zip(features.levels, rows.codes.T, strict=True)
         ]
-        columns = [*rows.numbers.T.tolist(), *levels]
+        columns = [*rows.numbers.T.tolist(), *levels, *(() if molecules is None else molecules.T)]
         if id_name is not None:
             names, columns = [id_name, *names], [self.decode(rows.index), *columns]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

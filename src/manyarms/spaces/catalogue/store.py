@@ -34,7 +34,8 @@ class _Ungathered(Rows):
     def __init__(self, source: Floats, codes: Codes, index: Ints) -> None:
         for name, value in (("_source", source), ("codes", codes), ("index", index)):
             object.__setattr__(self, name, value)
-        object.__setattr__(self, "sparse", None)
+        for name in ("sparse", "molecules"):
+            object.__setattr__(self, name, None)
 
     @cached_property
     def numbers(self) -> Floats:
