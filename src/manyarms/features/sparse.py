@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from manyarms.kernels.products import row_products
 from manyarms.protocols import Floats, Ints, SparseRows
 
 _ALIKE = 4.0  # columns whose values differ in size by less than this are in the same units
-_DENSE_CELLS = 1 << 18  # a dense factor of this size stays in the processor's cache
+_DENSE_COLUMNS = 1 << 14  # a few rows of this width, written out, stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,12 @@ class Centred:
 
     def products(self, others: "Centred", weights: Floats) -> Floats:
         """rows × others: their dot products, with a weight for each column."""
-        count, step = others.matrix.shape[0], _DENSE_CELLS // len(weights)
         weighted = others.matrix.copy()
         weighted.data *= weights[weighted.indices]
-        if step < 16:
+        if len(weights) > _DENSE_COLUMNS:
             products = (self.matrix @ weighted.T).toarray()
         else:
-            products = np.empty((self.matrix.shape[0], count))
-            for at in range(0, count, step):
-                products[:, at : at + step] = self.matrix @ weighted[at : at + step].T.toarray("C")
+            products = row_products(self.matrix, weighted)
         products -= weighted @ self.centre
         products -= self.times(weights * self.centre)[:, None]
         return np.asarray(products)
