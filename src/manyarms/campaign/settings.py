@@ -84,7 +84,7 @@ class Settings:
     @classmethod
     def of(cls, bandit: Bandit, **own: Any) -> "Settings":
         space = bandit.space
-        start = Catalogue(space.library or space.features) if type(space) is Catalogue else space
+        start = space.unaltered() if type(space) is Catalogue else space
         options = {name: getattr(bandit, name) for name in _BANDIT.values()}
         options["minimize"] &= not bandit.goals  # a goal says it
         return cls(

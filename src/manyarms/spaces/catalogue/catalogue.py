@@ -183,6 +183,10 @@ class Catalogue(Space):
         """Which rows meet a condition. Do not write to it."""
         return sql_mask(self._store, condition)
 
+    def unaltered(self) -> "Catalogue":
+        """As it was made: without changes, or the levels that later rows and results brought."""
+        return Catalogue(self.library or self._store.first_features)
+
     def private(self) -> Self:
         twin = copy.copy(self)
         twin._store = self._store.copy()

@@ -61,7 +61,7 @@ class Store(FeatureSource):
     def __init__(self, features: Features, labels: Any = None) -> None:
         self.features = features
         """As first made, but for levels met since."""
-        self._first_kinds = features.kinds
+        self._first_levels, self._first_kinds = features.levels, features.kinds
         self.labels = labels
         """The index of the pandas frame that it was made from, by which a mask is aligned."""
         self.numbers, self.codes = np.ascontiguousarray(features.numbers), features.codes
@@ -97,6 +97,10 @@ class Store(FeatureSource):
     def edited(self) -> bool:
         """Whether any row was added or edited."""
         return bool(self._changed)
+
+    @property
+    def first_features(self) -> Features:
+        return self.features.with_levels(self._first_levels, self._first_kinds)
 
     def copy(self) -> "Store":
         twin = copy.copy(self)
