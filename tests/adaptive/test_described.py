@@ -137,6 +137,20 @@ def test_descriptors_speak_of_untried_levels_only_if_they_bear_on_the_reward(tel
     assert (predicted.std() > 0.4 * effects.std()) == telling
 
 
+def test_a_level_that_only_results_bring_is_described_too():
+    def predicted(molecule):
+        smiles = ["Cc1ccccc1", "Cc1ccncc1", "CC1CCCCC1", "Cc1ccsc1", "CC1CCOC1"]
+        table = pl.DataFrame({"ligand": smiles * 4, "base": np.repeat([*"PQRS"], 5)})
+        bandit = ma.Bandit(ma.Catalogue(table), seed=0)
+        bandit.observe_many([0, 1, 4, 5, 6, 9], [1, 2, 3, 2, 3, 1])
+        bandit.observe_many([{"ligand": molecule, "base": base} for base in "PQ"], [9, 9])
+        return bandit.predict([2, 3])["mean"]
+
+    like_ring, like_thiophene = predicted("CCC1CCCCC1"), predicted("CCc1ccsc1")
+    assert like_ring[0] > like_thiophene[0]
+    assert like_ring[1] < like_thiophene[1]
+
+
 def test_a_large_plate_takes_one_search(monkeypatch):
     rng = np.random.default_rng(0)
     bandit = ma.Bandit(ma.Catalogue(rng.normal(size=(5000, 3))), once=True, seed=0)

@@ -94,6 +94,15 @@ def test_what_is_below_detection_stays_above_zero_and_an_exact_result_replaces_i
     assert bandit.predict(low[:1])["mean"][0] == pytest.approx(4, abs=0.5)
 
 
+def test_a_limit_far_from_the_rest_counts_as_much_as_an_exact_result():
+    means = []
+    for result in ("<1", 1):
+        bandit = ma.Bandit(SPACE, seed=0)
+        bandit.observe_many(np.arange(7), [90, 89, result, 87, 85, 84, 83])
+        means.append(bandit.predict([2])["mean"][0])
+    assert means[0] < means[1] + 3
+
+
 def test_a_limit_cannot_have_a_context():
     with pytest.raises(UnsupportedError, match="contexts"):
         ma.Bandit(SPACE).observe(0, "<5", context={"day": "Monday"})

@@ -1,6 +1,6 @@
 """An action's columns as the default model reads them: factors, and continuous numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -30,6 +30,10 @@ def _corners() -> Floats:
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     points[:_AXES], points[-1] = np.eye(_AXES), 0
     return points
+
+
+def _described(schema: Schema) -> tuple[tuple[int, Likeness], ...]:
+    return tuple((at, Likeness.of(it)) for at, it in sorted(schema.descriptions.items()))
 
 
 @dataclass(frozen=True)
@@ -71,11 +75,17 @@ class Columns:
         sparse = None
         if widths := [block.width for block in schema.sparse]:
             sparse = SparseScale.of(schema.source.sample(_SURVEYED_SPARSE).sparse, widths)
-        described = tuple((at, Likeness.of(it)) for at, it in sorted(schema.descriptions.items()))
+        described = _described(schema)
         affine = scale.is_affine_on(ends)
         return cls(
             scale, stepped, steps, schema.levels, affine, schema.size or 0, sparse, described
         )
+
+    def with_levels(self, schema: Schema) -> "Columns":
+        """With the levels that a space has gained. The same categories stay described."""
+        now = dict(_described(schema))
+        described = tuple((at, now.get(at, before)) for at, before in self.described)
+        return replace(self, category_levels=schema.levels, described=described)
 
     def strays(self, rows: Rows) -> Floats:
         """The numbers of the unlisted rows that no step stands for, as 70 beside 60 and 80.

@@ -25,7 +25,7 @@ from manyarms.tables import Table, read_numbers
 from manyarms.wording import share
 
 DEFAULT_BATCH = 10
-_STEP = 384
+_STEP = 3072  # places between two moves of the progress bar; each step searches once
 _FRONT_SHOWN = 12
 
 

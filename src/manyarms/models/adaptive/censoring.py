@@ -1,5 +1,6 @@
 """Rewards that are known only to lie beyond a limit, by expectation propagation."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,16 +45,24 @@ def likeliest_rewards(shared: SharedEffects, results: Limits) -> tuple[Floats, F
     typical = total(limits) / np.maximum(weight, 1e-300)
     rewards, doubts = np.where(exact, means, typical), np.zeros(len(pool))
     if len(open_ := np.flatnonzero(~exact & (weight > 0) & (np.abs(leaning) == weight))):
-        scores, doubts[open_] = _sites(shared, open_, typical[open_], np.sign(leaning[open_]))
-        rewards[open_] = _reined(shared.likelihood.reward(scores), rewards[exact], limits)
+
+        def rein(wanted: Floats) -> Floats:
+            return _reined(wanted, rewards[exact], limits)
+
+        ends, directions = typical[open_], np.sign(leaning[open_])
+        rewards[open_], doubts[open_] = _sites(shared, open_, ends, directions, rein)
     allowed = np.maximum(sides * rewards[slots], sides * limits)
     return np.asarray(sides * allowed, np.float64), doubts[slots]
 
 
 def _sites(
-    shared: SharedEffects, slots: Ints, limits: Floats, sides: Floats
+    shared: SharedEffects,
+    slots: Ints,
+    limits: Floats,
+    sides: Floats,
+    rein: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats]:
-    """The score and added variance of a Gaussian result that says as much as each limit does."""
+    """The reward and added variance of a Gaussian result that says as much as each limit does."""
     pool, prior = shared.pool, shared.prior
     problem, sample = Problem.of(pool, prior), pool.sample(SAMPLE)
     rows, targets, errors = problem.rows[slots], problem.targets, problem.errors
@@ -71,10 +80,13 @@ def _sites(
         )
         lead = (sides * (mean - edges) / sd).clip(-100, 8)
         hazard = (2 / np.pi) ** 0.5 / erfcx(-lead / 2**0.5)
-        removed = hazard * (hazard + lead)
-        doubts = (sd**2 * (1 / removed - 1)).clip(1e-9, _MOST_DOUBT)
-        targets[slots], errors[slots] = mean + sides * sd / (hazard + lead), own + doubts
-    return targets[slots] + offsets, doubts
+        rewards = rein(shared.likelihood.reward(offsets + mean + sides * sd / (hazard + lead)))
+        targets[slots] = shared.likelihood.score(rewards) - offsets
+        # The variance at which that reward moves the mean as far as the limit does.
+        moves = sides * (targets[slots] - mean) / (sd * hazard)
+        doubts = (sd**2 * (np.abs(moves) - 1)).clip(1e-9, _MOST_DOUBT)
+        errors[slots] = own + doubts
+    return rewards, doubts
 
 
 def _reined(rewards: Floats, exact: Floats, limits: Floats) -> Floats:

@@ -193,7 +193,7 @@ class Knowledge:
         columns = self.shared.columns
         self._correct()
         if schema.levels != columns.category_levels:
-            self.shared.adopt(replace(columns, category_levels=schema.levels))
+            self.shared.adopt(columns.with_levels(schema))
         else:
             self.shared.solve()
         self._after_solve()

@@ -349,9 +349,10 @@ class Catalogue(Space):
         """Add the new category levels of rows that are observed but not added."""
         more = read_more("actions", source, self.features)
         levels = tuple(map(len, more.levels))
+        wider = self.features.with_levels(more.levels, more.kinds)
         if levels != self.schema.levels:
-            resize(replace(self.schema, levels=levels))
-        self._store.features = self.features.with_levels(more.levels, more.kinds)
+            resize(replace(self.schema, levels=levels, descriptions=wider.descriptions))
+        self._store.features = wider
 
     def add(self, source: Any, resize: Callable[[Schema], None]) -> Ints:
         """Append rows and return their numbers. A removed id comes back in its old row."""
