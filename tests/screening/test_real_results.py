@@ -35,7 +35,7 @@ def test_a_result_off_the_table_teaches_and_is_never_offered(bench, suggest, row
     bench.write("high.csv", HEAD, *THREE, f"{row},88")
     bench.write("low.csv", HEAD, *THREE, f"{row},2")
     found = suggest("--results high.csv --batch 21")
-    assert "never offered: 1 result" in bench.err
+    assert "never offered: 1 result (see high.csv, row 5)" in bench.err
     assert (found["results"], found["candidates"]) == (4, 21)
     assert keys(found) == {*bench.rows} - {it.rpartition(",")[0] for it in THREE}
     assert ",".join(found["best"]["row"].values()) == row

@@ -93,7 +93,9 @@ class Candidates(ABC):
             key = (stray.meant, *sorted(stray.action.items()))
             if key not in self._stray_numbers:
                 more = {name: it[row] for name, it in given.items() if not np.isnan(it[row])}
-                self._strays.append(stray._replace(action=more | stray.action))
+                self._strays.append(
+                    stray._replace(action=more | stray.action, place=results.place(row))
+                )
                 self._stray_numbers[key] = -len(self._strays)
             numbers[row] = self._stray_numbers[key]
         return numbers

@@ -191,10 +191,12 @@ def _notes(candidates: Candidates, results: Results) -> list[str]:
     notes, tests, task = [], results.tests, candidates.setup.task
     if results.copies:
         notes.append(f"Counted once: {results.copies:,} results that are in more than one file.")
-    if strays := sum(test.action < 0 for test in tests):
+    if strays := [candidates.stray(test.action) for test in tests if test.action < 0]:
+        # One that is no weighing could be a slip, so it is the one to point at.
+        place = min(strays, key=lambda stray: stray.meant >= 0).place
         notes.append(
             f"Not among the candidates, so learnt from but never offered: "
-            f"{counted(strays, 'result')}."
+            f"{counted(len(strays), 'result')} (see {place})."
         )
     if limited := sum(any(test.censored.values()) for test in tests):
         notes.append(f"Learnt as limits, written with < or >: {counted(limited, 'result')}.")

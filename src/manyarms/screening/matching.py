@@ -30,6 +30,8 @@ class Stray(NamedTuple):
     """The same, as the user wrote them."""
     meant: int = -1
     """The candidate of which it is a weighing, with 0.198 for 0.2, if there is one."""
+    place: str = ""
+    """The first row of results that has it."""
 
 
 def match(results: Table, known: Features, home: str) -> tuple[Ints, dict[int, Stray]]:
