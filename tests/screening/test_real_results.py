@@ -122,6 +122,7 @@ def shifted_plates(bench, column):
 def test_rewards_are_reported_without_the_shift_of_their_plate(bench, column):
     found = bench.suggest("--results", shifted_plates(bench, column))
     assert found["best"]["row"] == {"a": "a7", "b": "b7"}
+    assert found["best"]["measured"] == {"yield": 35} and "(measured 35)" in bench.err
     assert "3 plates or days" in bench.err and "without plate shifts" in bench.err
     unnamed = bench.suggest("--results", shifted_plates(bench, "well"))
     assert unnamed["best"]["row"] != found["best"]["row"]

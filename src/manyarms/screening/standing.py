@@ -1,7 +1,7 @@
 """The tested actions with their mean results, and which of them are the best so far."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,9 +24,15 @@ class Leader(NamedTuple):
     """Of each column that the goals and limits read, and of each goal that is arithmetic."""
     signs: dict[str, str]
     """`<` or `>` for the values that are only limits."""
+    measured: dict[str, float]
+    """The outcomes as they were measured, where a plate's shift has changed them."""
 
     def __str__(self) -> str:
-        values = (f"{name} {self.signs.get(name, '')}{it:.6g}" for name, it in self.values.items())
+        values = (
+            f"{name} {self.signs.get(name, '')}{value:.6g}"
+            + (f" (measured {self.measured[name]:.6g})" if name in self.measured else "")
+            for name, value in self.values.items()
+        )
         rest = {name: cell for name, cell in self.row.items() if name not in self.values}
         return ", at ".join(filter(None, [", ".join(values), words(rest)]))
 
@@ -39,6 +45,8 @@ class Standing:
     means: dict[str, Floats]
     """Of each outcome, without the shifts of plates, or NaN. Known columns are here too."""
     censored: dict[str, Ints]
+    measured: dict[str, Floats] = field(default_factory=dict)
+    """The outcomes' means with the shifts left in."""
 
     @classmethod
     def of(
@@ -50,18 +58,22 @@ class Standing:
     ) -> Self:
         """`shifts` has each outcome's shift on each plate."""
         actions, which = np.unique(results.actions, return_inverse=True)
-        means, censored = candidates.known(actions), {}
-        for outcome in candidates.sought.outcomes:
-            values, sides = values_of(results.tests, outcome)
-            if own := shifts.get(outcome):
-                values -= [own.get(test.plate, 0) for test in results.tests]
-                values = values.clip(*bounds.get(outcome, Bounds()))
+        means, censored, measured = candidates.known(actions), {}, {}
+
+        def mean(values: Floats) -> Floats:
             known = ~np.isnan(values)
             counts = np.bincount(which[known], minlength=len(actions))
             totals = np.bincount(which[known], values[known], len(actions))
-            means[outcome] = totals / np.where(counts, counts, np.nan)
+            return totals / np.where(counts, counts, np.nan)
+
+        for outcome in candidates.sought.outcomes:
+            values, sides = values_of(results.tests, outcome)
+            means[outcome] = measured[outcome] = mean(values)
+            if own := shifts.get(outcome):
+                values -= [own.get(test.plate, 0) for test in results.tests]
+                means[outcome] = mean(values.clip(*bounds.get(outcome, Bounds())))
             censored[outcome] = np.sign(np.bincount(which, sides, len(actions))).astype(np.int64)
-        return cls(actions, means, censored)
+        return cls(actions, means, censored, measured)
 
     def leaders(self, candidates: Candidates) -> list[Leader]:
         """The best action within the limits; with several goals, the front, by the first goal."""
@@ -82,7 +94,10 @@ class Standing:
             }
             own |= {name: float(self.means[name][row]) for name in aims.names}
             signs = {name: SIGNS[it[row]] for name, it in self.censored.items() if it[row]}
-            leaders.append(Leader(candidates.described(int(self.actions[row])), own, signs))
+            raw = {
+                name: float(it[row]) for name, it in self.measured.items() if it[row] != own[name]
+            }
+            leaders.append(Leader(candidates.described(int(self.actions[row])), own, signs, raw))
         return leaders
 
     def _beyond(self, share: float) -> pl.DataFrame:
