@@ -25,10 +25,11 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# torch, which only a rival needs, is left out: it would bring CUDA's packages with it.
 lock: $(BIN)/python
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
-		--no-header --no-annotate -o requirements.lock
+	echo torch | $(BIN)/uv pip compile -q pyproject.toml --excludes - --all-extras --universal \
+		--python-version 3.11 --no-header --no-annotate -o requirements.lock
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -96,6 +96,14 @@ class Tuning:
     """At the start of a known budget. It falls to 0 in the last batch."""
     width: float = 2.0
     """With no budget."""
+    range_width: float = 2.7
+    """On ranges, where a curve is sure of itself too soon. It is halved in a known last batch."""
+    range_fan: float = 0.7
+    """On ranges, a batch's widths run from this share below the width to as much above."""
+    range_error: float = 0.3
+    """The share of a result's error that is allowed for there, so that places are not twins."""
+    edge_cost: float = 0.6
+    """Doubt counts as 1 ÷ (1 + this × the mean square of a row's standard values on ranges)."""
 
 
 TUNING = Tuning()

@@ -57,7 +57,7 @@ def test_each_place_of_a_batch_has_the_best_bound_given_those_before(pending):
     rng, error, width = np.random.default_rng(0), 0.1, 2.0
     root, mean = rng.normal(size=(pending + 40, 6)), rng.normal(size=40)
     covariance, known = root @ root.T, [*range(pending)]
-    for place in _in_turn(mean, covariance, error, width, 15):
+    for place in _in_turn(mean, covariance, error, np.full((15, len(mean)), width)):
         block = covariance[np.ix_(known, known)] + error * np.eye(len(known))
         left = covariance - covariance[:, known] @ np.linalg.solve(block, covariance[known])
         bounds = np.append(np.zeros(pending), mean) + width * np.sqrt(left.diagonal())

@@ -183,6 +183,18 @@ def test_once_uses_up_a_range_and_then_stops():
         bandit.choose()
 
 
+@pytest.mark.parametrize("once", [False, True])
+def test_a_first_batch_is_spread_and_not_all_corners(once):
+    grid = Grid({"kind": ["p", "q", "r"], **parts("abcd")})
+    points = grid.encode(Bandit(grid, seed=0, once=once).choose_many(8)).numbers
+    assert points.std(axis=0).min() > 10
+    assert np.isin(points, (0, 100)).mean() < 0.5
+
+
+def test_a_batch_may_repeat_where_a_range_has_too_few_values():
+    assert len(Bandit(Grid({"x": PERCENT}, "x < 5"), seed=0).choose_many(9)) == 9
+
+
 def test_a_batch_keeps_away_from_pending_actions():
     bandit = Bandit(Grid(parts("ab")), seed=0, once=True)
     points = np.array([[*bandit.choose().values()] for _ in range(5)])

@@ -15,7 +15,8 @@ from manyarms.features.actions import keys_of
 from manyarms.protocols import Bools, Floats, Ints, Rows, Stream
 from manyarms.rules import front
 from manyarms.rules.beliefs import Beliefs, summarised
-from manyarms.rules.gains import leading, refined, shortlist
+from manyarms.rules.gains import leading, shortlist
+from manyarms.rules.refining import refined
 
 _FRONT_LISTED = 100  # by default; the front of a continuous space has no end
 _DIRECTIONS = 1024

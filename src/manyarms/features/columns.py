@@ -56,6 +56,8 @@ class Columns:
     sparse: SparseScale | None = None
     described: tuple[tuple[int, Likeness], ...] = ()
     """The categories whose levels have descriptions."""
+    ranged: bool = False
+    """Whether any is a grid's range."""
 
     @classmethod
     def of(cls, schema: Schema, strays: Floats | None = None) -> "Columns":
@@ -77,9 +79,8 @@ class Columns:
             sparse = SparseScale.of(schema.source.sample(_SURVEYED_SPARSE).sparse, widths)
         described = _described(schema)
         affine = scale.is_affine_on(ends)
-        return cls(
-            scale, stepped, steps, schema.levels, affine, schema.size or 0, sparse, described
-        )
+        size, ranged = schema.size or 0, bool(schema.ranged)
+        return cls(scale, stepped, steps, schema.levels, affine, size, sparse, described, ranged)
 
     def with_levels(self, schema: Schema) -> "Columns":
         """With the levels that a space has gained. The same categories stay described."""

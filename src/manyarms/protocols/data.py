@@ -281,6 +281,8 @@ class Schema:
     """The blocks of `Rows.sparse`, in order."""
     descriptions: Mapping[int, Description] = field(default_factory=dict, compare=False, repr=False)
     """By the place of their category."""
+    ranged: tuple[int, ...] = ()
+    """The numeric columns that take any value in a range, as near as makes no difference."""
 
     @property
     def source(self) -> FeatureSource:

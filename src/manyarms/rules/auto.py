@@ -13,7 +13,7 @@ from manyarms.protocols import EffectsPosterior, Experience, Floats, Model, Plan
 from manyarms.protocols.overrides import trusted
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
 from manyarms.rules.thompson import Thompson
-from manyarms.rules.upper_bound import UpperBound, can_plan
+from manyarms.rules.upper_bound import UpperBound, can_plan, is_plate_on_ranges
 from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
@@ -32,8 +32,10 @@ class Auto(Rule):
     """
 
     def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
-        screening = isinstance(posterior, EffectsPosterior) and request.once
-        return not (screening and can_plan(search, request))
+        screening = request.once or is_plate_on_ranges(search, request)
+        return not (
+            screening and isinstance(posterior, EffectsPosterior) and can_plan(search, request)
+        )
 
     @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:

@@ -3,7 +3,6 @@
 With one goal that is the expected improvement, and with several, the expected hypervolume added.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -25,6 +24,7 @@ from manyarms.protocols import (
 from manyarms.rules.beliefs import Beliefs
 from manyarms.rules.front import even_directions, in_turn
 from manyarms.rules.objective import Ground, Judged
+from manyarms.rules.refining import refined, without
 from manyarms.rules.rule import Request, Search
 from manyarms.tuning import GOAL_TUNING
 
@@ -32,7 +32,6 @@ _ALL_COMPETE = 2048  # rows; with more, a shortlist does
 _SEARCHES = 16  # draws, and directions, that a shortlist is searched under
 _CLIMBS = 4
 _AT_RANDOM = 256
-_REFINEMENTS, _NEARBY = 4, (128, 16)  # rounds; rows in each, and rows per place
 _PLANNED_TOGETHER = 96
 _ROUGH_NODES = 24  # values of each row's outcomes by which finalists are picked
 _FINALISTS = (200, 5)  # rows, and rows per place
@@ -91,26 +90,7 @@ def shortlist(
             search.top(draws, 1 + depth // len(draws), taken).index,
             search.at_random(stream.generator(), _AT_RANDOM),
         ]
-    return _without(np.concatenate([index.ravel() for index in found]), taken), False
-
-
-def _without(index: Ints, taken: RowSet | None) -> Ints:
-    return np.setdiff1d(index, np.append(-1, (taken or RowSet()).array()))
-
-
-def refined(
-    search: Search,
-    pick: Callable[[NDArray[Any]], NDArray[Any]],
-    found: NDArray[Any],
-    rng: np.random.Generator,
-    taken: RowSet | None = None,
-) -> NDArray[Any]:
-    """What `pick` takes of `found`; on ranges, a few times over, of those and rows near them."""
-    picked = pick(found)
-    for _ in range(_REFINEMENTS if search.space.continuous and len(picked) else 0):
-        nearby = search.near(np.resize(picked, _NEARBY[0] + _NEARBY[1] * len(picked)), rng)
-        picked = pick(_without(np.append(picked, nearby), taken))
-    return picked
+    return without(np.concatenate([index.ravel() for index in found]), taken), False
 
 
 def leading(beliefs: Beliefs, rows: Rows) -> Rows:

@@ -23,6 +23,7 @@ from manyarms.protocols import (
     WeightPosterior,
 )
 from manyarms.protocols.overrides import trusted
+from manyarms.rules.refining import refined, worth_of_doubt
 from manyarms.rules.rule import Request, Rule, Scorer, Search
 from manyarms.scores.blend import for_each
 from manyarms.scores.weights import Weights
@@ -36,8 +37,6 @@ _ROWS_AT_ONCE = 4096
 _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
 """The finalists' covariance grows with the square of this."""
-# On ranges: rounds that try rows near the planned ones, and such rows in all and per choice.
-_REFINEMENTS, _NEARBY = 5, (256, 16)
 _TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
 
 
@@ -91,9 +90,11 @@ class UpperBound(Rule):
                 f"width must be at most {_WIDEST} standard deviations, not {self.width!r}"
             )
 
-    def _width(self, request: Request) -> float:
+    def _width(self, search: Search, request: Request) -> float:
         if self.width is not None:
             return self.width
+        if search.space.continuous:
+            return TUNING.range_width / (2 if request.left == 0 else 1)
         if request.left is None or request.horizon is None or not request.once:
             return TUNING.width
         return TUNING.first_width * request.left / max(request.horizon - request.n, 1)
@@ -102,7 +103,7 @@ class UpperBound(Rule):
         return False
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
-        width, sign = max(self._width(request), 1e-9), request.sign
+        width, sign = max(self._width(search, request), 1e-9), request.sign
         bound: Callable[[Contexts | None], Scores] = partial(Bounds, posterior, width=sign * width)
         whole_ball = search.whole and isinstance(search.space, Ball)
         if (
@@ -118,7 +119,7 @@ class UpperBound(Rule):
         if not (isinstance(posterior, EffectsPosterior) and can_plan(search, request)):
             return super().choose(posterior, search, request)
         with one_blas_thread():
-            return _plan(posterior, search, request, self._width(request))
+            return _plan(posterior, search, request, self._width(search, request))
 
 
 def _on_ball(
@@ -156,7 +157,16 @@ def can_plan(search: Search, request: Request) -> bool:
     """Whether the request is for distinct rows in one context, which can be planned together."""
     one_context = request.contexts is None or len(request.contexts) == 1
     has_rows = search.listed or search.space.schema.size is not None
-    return (request.once or request.distinct) and one_context and has_rows
+    distinct = request.once or request.distinct or is_plate_on_ranges(search, request)
+    return distinct and one_context and has_rows
+
+
+def is_plate_on_ranges(search: Search, request: Request) -> bool:
+    """Whether it is a batch with no context, on ranges that have room for its places to differ."""
+    space = search.space
+    if not (space.continuous and request.n > 1 and request.contexts is None):
+        return False
+    return request.distinct or (search.whole and request.n <= len(space.offered()))
 
 
 def _places(rule: tuple[int, int], n: int) -> int:
@@ -202,38 +212,40 @@ def _plan_part(
     ]
     pending, experience = Rows.joined(waiting)[-_PLANNED_TOGETHER:], posterior.experience()
     error, first = experience.residual + experience.noise / 2, len(pending)
+    widths, finalists = np.full(n, width), _places(_SHORTLIST if continuous else _FINALISTS, n)
+    if continuous:
+        error *= TUNING.range_error
+        widths *= 1 + TUNING.range_fan * np.linspace(-1, 1, n) * (n > 1)
 
     def planned(index: Ints) -> Ints:
         rows = search.rows(short := np.setdiff1d(index, np.append(chosen, -1)))
         mean = request.sign * means.values(rows)[0]
         joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
-        bounds = mean + width * np.sqrt(joint.variance[first:])
-        final = np.argsort(-bounds, kind="stable")[: _places(_FINALISTS, n)]
+        worth = worth_of_doubt(search.space.schema, rows)
+        bounds = mean + width * worth * np.sqrt(joint.variance[first:])
+        final = np.argsort(-bounds, kind="stable")[:finalists]
         if continuous:
-            final = np.union1d(final, np.flatnonzero(np.isin(short, batch)))
+            final = np.union1d(final, np.argsort(-mean)[:n])
         covariance = joint.covariance(np.append(np.arange(first), first + final))
-        return np.asarray(short[final[_in_turn(mean[final], covariance, error, width, n)]])
+        places = _in_turn(mean[final], covariance, error, np.outer(widths, worth[final]))
+        return np.asarray(short[final[places]])
 
-    batch = rivals[:1]
-    batch = planned(rivals)
-    for _ in range(_REFINEMENTS * continuous):
-        nearby = search.near(np.resize(batch, _NEARBY[0] + _NEARBY[1] * n), rng)
-        batch = planned(np.append(batch, nearby))
-    return batch
+    return refined(search, planned, rivals, rng)
 
 
-def _in_turn(mean: Floats, covariance: Floats, error: float, width: float, n: int) -> Ints:
+def _in_turn(mean: Floats, covariance: Floats, error: float, widths: Floats) -> Ints:
     """n places in `mean`, each with the best bound as if the results of those before it were in.
 
     Those results are not needed for that (Desautels, Krause and Burdick, 2014). The first rows of
-    `covariance` are of pending actions, which count as before all.
+    `covariance` are of pending actions, which count as before all. `widths` is n × `mean`.
     """
     first = len(covariance) - len(mean)
-    mean, batch = np.append(np.full(first, -np.inf), mean), np.arange(first + n)
+    mean, batch = np.append(np.full(first, -np.inf), mean), np.arange(first + len(widths))
     roots, variance = np.zeros((len(batch), len(mean))), covariance.diagonal().copy()
     for turn in range(len(batch)):
         if turn >= first:
-            batch[turn] = (mean + width * np.sqrt(np.abs(variance))).argmax()
+            reach = widths[turn - first] * np.sqrt(np.abs(variance[first:]))
+            batch[turn] = first + (mean[first:] + reach).argmax()
         mean[best := batch[turn]] = -np.inf
         shared = covariance[best] - roots[:turn, best] @ roots[:turn]
         roots[turn] = shared / np.sqrt(abs(variance[best]) + error + 1e-9)

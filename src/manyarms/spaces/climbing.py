@@ -27,11 +27,11 @@ def climb(
 
     The seed is fixed, so the answer depends only on the arguments.
     """
-    spread, moves, numbering = region.listing.digits, region.moves, region.layout.numbering
+    spread, moves, numbering = region.spread.digits, region.moves, region.layout.numbering
     count = _MOST_STARTS
     if moves.is_random:
         count = max(_MOST_STARTS // len(scores), _FEWEST_STARTS)
-    rows, digits = region.rows, spread
+    rows, digits = region.layout.rows_of(spread, region.spread.index), spread
     if hints is not None:
         rows, digits = (
             Rows.joined([rows, hints]),

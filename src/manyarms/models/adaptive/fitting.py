@@ -90,7 +90,8 @@ def _simplified(terms: PriorTerms, found: Evidence, sample: Sample) -> Prior:
     """
     columns, tried, repeats = terms.columns, len(sample.targets), sample.repeats
     enough = min(_RESULTS_A_WEIGHT * (1 + len(columns.continuous)), SAMPLE)
-    simpler = []
+    # On ranges, a line leads to a corner, where results can no longer show a curve.
+    enough, simpler = SAMPLE if columns.ranged else enough, []
     if len(columns.continuous) and terms.own and min(tried + repeats, 2 * tried) >= enough:
         simpler += [replace(terms, bent=False)] * terms.bent
         simpler += [replace(terms, bent=False, own=False)] * (

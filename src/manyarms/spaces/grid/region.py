@@ -148,10 +148,19 @@ class Region(FeatureSource):
 
     @cached_property
     def listing(self) -> Listing:
-        """Every row if the region is `listable`, or else a fixed spread of them."""
+        """Every row if the region is `listable`, or else its `spread`."""
+        if not self.listable:
+            return self.spread
         none = np.empty((0, len(self.layout.counts)), np.int32)
-        digits = np.vstack([none, *self._every(self.groups)]) if self.listable else self._spread()
-        return self.layout.numbering.listing(digits)
+        return self.layout.numbering.listing(np.vstack([none, *self._every(self.groups)]))
+
+    @cached_property
+    def spread(self) -> Listing:
+        """A few thousand rows at most, the same each time, from which local searches start."""
+        if not (self.listable and self.loose):
+            return self.layout.numbering.listing(self._spread())
+        rows = np.random.default_rng(0).permutation(len(self))[:_SPREAD]
+        return self.layout.numbering.listing(self.listing.digits[rows])
 
     @property
     def index(self) -> Ints:

@@ -158,6 +158,7 @@ class Grid(Space):
             listed=layout.can_list(layout.size) and not self.continuous,
             storage=source,
             descriptions=descriptions,
+            ranged=tuple(at for at, factor in enumerate(layout.numbers) if layout.fine[factor]),
         )
 
     def _surveyed(self) -> FeatureSource:
