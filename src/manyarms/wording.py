@@ -46,7 +46,7 @@ def with_error(value: float, error: float | None) -> str:
 def signed(value: float, largest: float) -> str:
     """A difference, to the decimal place that suits the largest of its kind."""
     scale = figure(largest)
-    return f"{value:+.1e}" if "e" in scale else f"{value:+,.{len(scale.partition('.')[2])}f}"
+    return f"{value:+.1e}" if "e" in scale else f"{value:+z,.{len(scale.partition('.')[2])}f}"
 
 
 def reason(refusal: str) -> str:

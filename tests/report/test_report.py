@@ -1,10 +1,7 @@
 """The report says what was found, keeps users' text as text, and fits a phone."""
 
 import html
-import os
 import re
-import shutil
-import subprocess
 
 import matplotlib
 import numpy as np
@@ -14,7 +11,7 @@ from bs4 import BeautifulSoup
 
 import manyarms as ma
 from manyarms.report import write_report
-from manyarms.report.findings import findings
+from manyarms.report.findings import Scope, findings
 from manyarms.simulation import Custom
 from manyarms.wording import figure, with_error
 
@@ -70,8 +67,9 @@ def test_users_text_stays_text(backtested, tmp_path):
 
 
 def test_findings_match_the_table(backtested):
-    leaders, effects = findings(backtested.replay(), truth=REWARDS)
-    assert (leaders[0].name, leaders[0].known) == ([(FACTOR, HOSTILE[0]), ("heat", "5")], 3.5)
+    leaders, (learnt,) = findings(backtested.replay(), Scope(), truth=REWARDS)
+    name, effects = [setting[:2] for setting in leaders[0].name], learnt.effects
+    assert (name, leaders[0].known) == ([(FACTOR, HOSTILE[0]), ("heat", "5")], 3.5)
     assert [effect.factor for effect in effects] == [FACTOR, "heat"]
     assert effects[0].levels == [HOSTILE[place] for place in (0, 2, 3, 1)]
     np.testing.assert_allclose(effects[0].mean, [3, 1, -1, -3], atol=0.3)
@@ -110,9 +108,7 @@ def test_bounds_are_rounded_up():
     assert [with_error(1019.2, 13.4), with_error(2.0, 0.0004)] == ["1,019 ± 13", "2.00 ± 0.0004"]
 
 
-def test_it_fits_a_desktop_and_a_phone_in_a_browser(simulated, backtested, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
+def test_it_fits_a_desktop_and_a_phone_in_a_browser(simulated, backtested, browse, tmp_path):
     frames = ""
     for result in (simulated, backtested):
         write_report(result, path := tmp_path / "report.html")
@@ -122,12 +118,9 @@ def test_it_fits_a_desktop_and_a_phone_in_a_browser(simulated, backtested, tmp_p
         .map(frame => frame.contentDocument).map(page => "measured "
             + (page.documentElement.scrollWidth - page.documentElement.clientWidth) + " "
             + Math.round(page.querySelector("svg").getBoundingClientRect().width))"""
-    (outer := tmp_path / "outer.html").write_text(f"<script>{measure}</script>{frames}", "utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += "disable-component-update disable-sync dump-dom"
-    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
-    command = [browser, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}/u"]
-    shown = subprocess.run([*command, outer.as_uri()], capture_output=True, text=True, timeout=200)
-    sizes = [tuple(map(int, pair)) for pair in re.findall(r"measured (\d+) (\d+)", shown.stdout)]
+    sizes = [
+        tuple(map(int, pair))
+        for pair in re.findall(r"measured (\d+) (\d+)", browse(measure, frames))
+    ]
     assert [overflow for overflow, _ in sizes] == [0] * 4
     assert all(300 < width < 500 for _, width in sizes)

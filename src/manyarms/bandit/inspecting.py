@@ -7,23 +7,27 @@ import numpy as np
 import polars as pl
 
 from manyarms.bandit import deciding
+from manyarms.bandit.bounds import Bounds
+from manyarms.bandit.explaining import Explanation
 from manyarms.bandit.loop import Bandit
-from manyarms.bandit.measured import measured
+from manyarms.bandit.marks import Labels
+from manyarms.bandit.measured import Measured, measured
 from manyarms.bandit.summary import action_column
-from manyarms.protocols import Contexts, Ints, Posterior, Rows, Stream
+from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Stream
 from manyarms.rules import Request, Search
 
 
 def best_few(
-    bandit: Bandit, most: int, context: Any, exclude: Any, level: float = 0.9
+    bandit: Bandit, most: int, context: Any, exclude: Any, level: float = 0.9, among: Any = None
 ) -> pl.DataFrame | None:
     """`best` for as many actions as are eligible, up to `most`. None if none is."""
     count = 1
     with bandit.lock:
         if bandit.space.schema.size is not None:
-            outlook, contexts = bandit.engine.outlook(context, None, exclude)
+            outlook, contexts = bandit.engine.outlook(context, among, exclude)
             count = int((outlook.top(outlook.posterior.expected(contexts), most).index >= 0).sum())
-        return bandit.best(count, context=context, exclude=exclude, level=level) if count else None
+        scope = {"context": context, "among": among, "exclude": exclude}
+        return bandit.best(count, level=level, **scope) if count else None
 
 
 def posterior_of(bandit: Bandit, outcome: str | None = None) -> Posterior:
@@ -31,6 +35,26 @@ def posterior_of(bandit: Bandit, outcome: str | None = None) -> Posterior:
     with bandit.lock:
         engine = bandit.engine
         return engine.informed(engine.learner_of(engine.key_of(outcome), engine.coder))
+
+
+def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:
+    """What `explain` makes its frames of. Hold the bandit's lock while you use it."""
+    return Explanation.of(bandit.engine, outcome, context)
+
+
+def bounds_of(bandit: Bandit, outcome: str) -> Bounds:
+    return bandit.engine.bounds_of.get(bandit.engine.key_of(outcome), Bounds())
+
+
+def observations_of(bandit: Bandit, outcome: str) -> tuple[list[Observations], Labels]:
+    """An outcome's logged results, as `Log.observations` has them, and their plates' labels."""
+    engine = bandit.engine
+    return engine.log.observations(engine.space, engine.key_of(outcome)), engine.plates
+
+
+def measured_by(bandit: Bandit) -> Measured:
+    """The rows and means behind `results_of`."""
+    return measured(bandit.engine)
 
 
 def results_of(bandit: Bandit) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from manyarms import limits
-from manyarms.bandit import changing, deciding, log, observing, outcomes
+from manyarms.bandit import changing, deciding, explaining, log, observing, outcomes
 from manyarms.bandit.advice import Setting, advise
 from manyarms.bandit.bounds import bounds_by_outcome
 from manyarms.bandit.engine import Engine
@@ -408,6 +408,23 @@ class Bandit:
                 self.engine.require_rows("best(n) with n above 1")
             outlook, contexts = self.engine.outlook(context, among, exclude)
             return outlook.best(n, contexts, level, self._exact)
+
+    def explain(
+        self, by: str = "factor", *, outcome: str | None = None, context: Any = None
+    ) -> pl.DataFrame:
+        """Estimates of what matters: each `factor` and its `share` of the variation explained.
+
+        Shares add up to 1, or are all 0 while nothing is explained. Factors that act together, or
+        that vary together as the parts of a mixture do, split the credit. With several outcomes,
+        a first column names the `outcome`, unless one is given.
+
+        Args:
+            by: "level" gives each level's `effect`, from `low` to `high`: how far the mean reward
+                of the actions that have it lies from that of all actions. "pair" gives the `mean`
+                reward at each two levels of the two factors that together explain most.
+        """
+        with self.lock:
+            return explaining.explain(self.engine, by, outcome, context)
 
     def plate_shifts(self, outcome: str | None = None) -> dict[Any, float]:
         """What each plate or day is estimated to have added to its rewards, by its label.

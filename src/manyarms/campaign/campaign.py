@@ -375,6 +375,11 @@ class Campaign:
         with self._informed() as bandit:
             return bandit.predict(actions, **options)
 
+    def explain(self, by: str = "factor", **options: Any) -> pl.DataFrame:
+        """As `Bandit.explain`."""
+        with self._informed() as bandit:
+            return bandit.explain(by, **options)
+
     def best(self, n: int | None = None, *, exclude: Any = None, **options: Any) -> pl.DataFrame:
         """As `Bandit.best`, of the actions that are available."""
         with self._informed() as bandit:

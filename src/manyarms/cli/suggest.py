@@ -1,6 +1,6 @@
 """`manyarms suggest`: the next rows to test."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +45,7 @@ def suggest(
     horizon: int | None = None,
     out: Path | None = None,
     predictions: Path | None = None,
+    report: Path | None = None,
     cluster: str | None = None,
     force: Force = False,
     seed: int = 0,
@@ -66,12 +67,14 @@ def suggest(
         horizon: How many tests you plan in all, those done included. Knowing it finds more.
         out: Write the rows to this CSV file.
         predictions: Write every row to this CSV file, tested or not, with what is expected of it.
+        report: Write one offline HTML page of the plate, the results so far and what was learnt.
         cluster: The address of a Dask scheduler, whose workers search a library.
         seed: Decides the first plate. Later ones follow the results, and may be the same for any.
         json: Print one JSON object.
     """
     from manyarms.cli.console import note, print_json, progress_bar
-    from manyarms.cli.outputs import LongTable, RowsKind, RowsOutput
+    from manyarms.cli.outputs import LongTable, Report, RowsKind, RowsOutput
+    from manyarms.cli.simulating import command_line
     from manyarms.screening import plate
     from manyarms.screening.gathering import gather
     from manyarms.screening.opening import open_candidates
@@ -91,6 +94,7 @@ def suggest(
     every_row = predictions and LongTable(
         predictions, "table of predictions", force, [*inputs, *filter(None, [out])]
     )
+    page = report and Report(report, force, [*inputs, *filter(None, [out, predictions])])
     try:
         gathered = gather(candidates, files, limits)
     finally:
@@ -108,5 +112,15 @@ def suggest(
     if not output.save(next_plate.rows, separator, comma) and not json:
         output.print(next_plate.rows)
     note(*next_plate.sentences())
+    if page:
+        from manyarms.report import write_report
+
+        options = {**asdict(columns), **asdict(variants), **asdict(reading), "results": (*paths,)}
+        options |= {"batch": batch, "where": where, "grid": grid, "same": same, "bounds": bounds}
+        options |= {"tolerance": tolerance, "horizon": horizon, "seed": seed}
+        command = command_line(["suggest", *filter(None, [table])], options)
+        with page.writing() as draft:
+            write_report(next_plate, draft, command=command)
+        note(f"Wrote the report to {report}.")
     if json:
         print_json(next_plate.summary())

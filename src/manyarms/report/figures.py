@@ -9,8 +9,9 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from manyarms.bandit.explaining import Effect
 from manyarms.protocols import Bound
-from manyarms.report.findings import Effect, Leader
+from manyarms.report.findings import Leader
 from manyarms.simulation import Greedy, IndependentArms, LinUCB, Result, Thompson, Uniform
 from manyarms.wording import figure
 
@@ -50,11 +51,12 @@ def label(text: str, longest: int = _LONGEST_LABEL) -> str:
 def _tick(value: float, _: Any = None) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:
-            return f"{value / size:g}{suffix}".replace("-", "−")
-    return f"{value:g}".replace("-", "−")
+            return f"{value / size:.10g}{suffix}".replace("-", "−")
+    return f"{value:.10g}".replace("-", "−")
 
 
-def _tidy(axes: Axes, across: str, up: str, grid: Any = "y") -> None:
+def tidy(axes: Axes, across: str, up: str, grid: Any = "y") -> None:
+    """Label the axes, and give them the report's look."""
     axes.set_xlabel(across, color=FAINT)
     axes.set_ylabel(up, color=FAINT)
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -104,7 +106,8 @@ def regret_curves(axes: Axes, result: Result, bounds: Mapping[str, Bound | str])
             top = max(top, 1.12 * bound.value)
             break
     axes.set(xlim=(0, result.rounds), ylim=(0, top))
-    _tidy(axes, "tests" if result.top else "rounds", "mean regret so far")
+    regret = "share of the front missed" if result.problem.several_goals else "mean regret so far"
+    tidy(axes, "tests" if result.top else "rounds", regret)
 
 
 def regret_overview(axes: Axes, result: Result, bounds: Mapping[str, Bound | str]) -> None:
@@ -120,14 +123,14 @@ def regret_overview(axes: Axes, result: Result, bounds: Mapping[str, Bound | str
     if len(regrets):
         axes.set(yscale="log", ylim=(regrets.min() / 1.5, max(regrets.max(), top) * 2))
     axes.set(xscale="log", xlim=(1, max(result.rounds, 2)))
-    _tidy(axes, "rounds (log scale)", "mean regret so far (log scale)", "both")
+    tidy(axes, "rounds (log scale)", "mean regret so far (log scale)", "both")
 
 
 def hit_curves(axes: Axes, result: Result) -> None:
     _lines(axes, result, "hits", "hits_")
     axes.set_xlim(0, result.rounds)
     axes.set_ylim(0, max(1.0, min(axes.get_ylim()[1], 1.02 * (result.top or 0))))
-    _tidy(axes, "tests", f"of the top {result.top:,} found")
+    tidy(axes, "tests", f"of the top {result.top:,} found")
 
 
 def _intervals(
@@ -136,14 +139,14 @@ def _intervals(
     places = np.arange(len(names))
     axes.hlines(places, low, high, color=MAIN, alpha=0.35, linewidth=4)
     axes.plot(mean, places, "o", color=MAIN, markersize=4.5)
-    _tidy(axes, across, "", "x")
+    tidy(axes, across, "", "x")
     axes.set_yticks(places, names, color=INK)
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
 def best_actions(axes: Axes, leaders: Sequence[Leader]) -> None:
-    settings, mean, low, high, _, known = zip(*leaders, strict=True)
-    names = [label(", ".join(value for _, value in parts), 44) for parts in settings]
+    settings, mean, low, high, _, known, _ = zip(*leaders, strict=True)
+    names = [label(", ".join(it.value for it in parts), 44) for parts in settings]
     _intervals(axes, names, mean, low, high, "mean reward")
     if known[0] is not None:
         axes.plot(known, range(len(known)), "|", color=INK, markersize=9, label="true reward")
@@ -175,7 +178,7 @@ def sweep_curves(axes: Axes, table: pl.DataFrame, across: str, palette: list[str
             set_scale("log")
     if axes.get_yscale() != "log":
         axes.set_ylim(bottom=0)
-    _tidy(axes, across, "mean regret")
+    tidy(axes, across, "mean regret")
     if not numeric:
         axes.set_xticks(range(len(names)), [label(name, 16) for name in names], rotation=20)
 

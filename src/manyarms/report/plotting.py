@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from manyarms.bandit.loop import Bandit
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.report import figures
-from manyarms.report.findings import Findings, backtest_findings, findings
+from manyarms.report.findings import Findings, Scope, backtest_findings, findings
 from manyarms.simulation import Result, Sweep
 
 Panel = tuple[str, Callable[[Axes], None]]
@@ -28,8 +28,14 @@ def curve_panels(result: Result) -> list[Panel]:
 
 
 def _effect_panels(found: Findings) -> list[Panel]:
-    draw = partial(figures.factor_effect, among=found.effects)
-    return [(effect.factor, partial(draw, effect=effect)) for effect in found.effects]
+    return [
+        (
+            f"{each.outcome}: " * (len(found.learnt) > 1) + effect.factor,
+            partial(figures.factor_effect, effect=effect, among=each.effects),
+        )
+        for each in found.learnt
+        for effect in each.effects
+    ]
 
 
 def sweep_panels(sweep: Sweep) -> list[Panel]:
@@ -64,7 +70,7 @@ def plot(result: Result | Sweep | Bandit, *, ax: Axes | None = None, context: An
     elif isinstance(result, Sweep):
         panels = sweep_panels(result)
     elif isinstance(result, Bandit):
-        panels = _finding_panels(findings(result, context))
+        panels = _finding_panels(findings(result, Scope(context)))
     else:
         raise not_a_subject(result)
     if not panels:

@@ -103,8 +103,8 @@ class Plate:
         counts = {"results": results.tests, "failed": results.failed, "pending": results.pending}
         return {name: len(each) for name, each in counts.items()} | {"candidates": self.left[0]}
 
-    def sentences(self) -> list[str]:
-        """The counts, the best results so far, and whether to go on."""
+    def opening(self) -> list[str]:
+        """The counts, and how the plate was chosen if results could not guide it."""
         counts = {name: f"{count:,}" for name, count in self._counts().items()}
         counts["candidates"] = "at most " * (not self.left[1]) + counts["candidates"]
         lines = [f"{', '.join(map(': '.join, counts.items())).capitalize()}."]
@@ -114,6 +114,11 @@ class Plate:
             lines.append("With no results of its own yet, this batch follows the related ones.")
         elif not self.results.tests:
             lines.append("With no results yet, this batch is spread over the candidates.")
+        return lines
+
+    def sentences(self) -> list[str]:
+        """The counts, the best results so far, and whether to go on."""
+        lines = self.opening()
         if self.results.tests:
             lines += self._so_far()
         if (progress := self.progress) is not None:

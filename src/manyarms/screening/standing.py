@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from manyarms.bandit.bounds import Bounds
-from manyarms.protocols import Floats, Ints
+from manyarms.protocols import Bools, Floats, Ints
 from manyarms.rules.front import on_front
 from manyarms.screening.candidates import Candidates
 from manyarms.screening.copies import SIGNS
 from manyarms.screening.gathering import Results, values_of
+from manyarms.tables.conditions.aims import Aims
 from manyarms.tables.table import listing
 
 
@@ -75,16 +76,23 @@ class Standing:
             censored[outcome] = np.sign(np.bincount(which, sides, len(actions))).astype(np.int64)
         return cls(actions, means, censored, measured)
 
+    def met(self, aims: Aims) -> Bools:
+        """Whether each action is known to meet the limits."""
+        # `<5` may be a hair under 5, or far under. Only what holds for both counts.
+        return aims.met(self._beyond(1e-9)) & aims.met(self._beyond(1.0))
+
+    def ranked(self, aims: Aims) -> Ints:
+        """The places of those within the limits, by the first goal; with several, of the front."""
+        worst = np.minimum(aims.merits(self._beyond(1e-9)), aims.merits(self._beyond(1.0)))
+        rows = np.flatnonzero(self.met(aims) & ~np.isnan(worst).any(axis=1))
+        if len(rows) and aims.goals[1:]:
+            rows = rows[on_front(worst[rows])]
+        return rows[np.argsort(-worst[rows, 0], kind="stable")]
+
     def leaders(self, candidates: Candidates) -> list[Leader]:
         """The best action within the limits; with several goals, the front, by the first goal."""
         aims, frame = candidates.sought.aims, pl.DataFrame(self.means)
-        # `<5` may be a hair under 5, or far under. Only what holds for both counts.
-        merits, met = aims.merits(self._beyond(1e-9)), aims.met(self._beyond(1e-9))
-        worst = np.minimum(merits, aims.merits(self._beyond(1.0)))
-        met &= aims.met(self._beyond(1.0)) & ~np.isnan(merits).any(axis=1)
-        if len(rows := np.flatnonzero(met)):
-            rows = rows[on_front(worst[rows])]
-        rows = rows[np.argsort(-worst[rows, 0], kind="stable")][: None if aims.goals[1:] else 1]
+        rows = self.ranked(aims)[: None if aims.goals[1:] else 1]
         values, leaders = aims.values(frame), []
         for row in rows.tolist():
             own = {
