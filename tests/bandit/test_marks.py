@@ -124,6 +124,13 @@ def test_a_limit_closes_the_gap_only_if_it_settles_which_is_best(last, minimize,
     assert progress.recommendation == best if progress.stop else progress.chance_of_gain is None
 
 
+def test_advice_counts_a_weighing_as_a_result_of_its_action():
+    bandit = ma.Bandit(ma.Grid({"mass": [0.1, 0.2, 0.3]}), once=True)
+    bandit.observe_many([{"mass": mass} for mass in (0.1, 0.198, 0.301, 0.7)], [1, 5, 2, 9])
+    progress = bandit.progress(0.1)
+    assert progress.stop and progress.recommendation == {"mass": 0.2}
+
+
 def test_advice_is_on_rewards_without_their_plates_shifts():
     bandit = ma.Bandit(SPACE, Listener(), once=True)
     bandit.observe_many(range(12), range(12), plates=["a"] * 6 + ["b"] * 6)

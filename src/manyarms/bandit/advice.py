@@ -14,7 +14,7 @@ from manyarms.bandit.marks import unshifted
 from manyarms.bandit.progress import GAP, Progress, regret_name
 from manyarms.bandit.summary import Outlook
 from manyarms.bandit.tested import Tested
-from manyarms.protocols import Bound, Contexts, Ints, Observations, Rows, RowSet
+from manyarms.protocols import Bound, Contexts, Ints, Observations, Rows, RowSet, Space
 
 # Counting the untested actions takes a search for that many.
 _MOST_COUNTED = 100
@@ -31,6 +31,18 @@ class Setting(NamedTuple):
     repeating: bool
     """Whether it has made choices that it may make again."""
     half_life: float | None
+
+
+def with_weighings(groups: list[Observations], space: Space) -> list[Observations]:
+    """With each result that is a weighing of an action counted, in the first group, as its own."""
+    if not groups or groups[-1].rows.index.min() >= 0:
+        return groups
+    *first, last = groups
+    index = space.nominal(last.rows)
+    if not (weighed := index > last.rows.index).any():
+        return groups
+    joined = Observations.joined([*first, replace(last[weighed], rows=space.rows(index[weighed]))])
+    return [joined] if weighed.all() else [joined, last[~weighed]]
 
 
 def _comparable(
@@ -149,6 +161,7 @@ def _evidence(
     if setting.half_life is not None:
         # Rewards drift, so older results say little of today's.
         groups = [group[-math.ceil(setting.half_life) :] for group in groups]
+    groups = with_weighings(groups, outlook.space)
     results = _comparable(groups, context, outlook.space.schema.size is not None)
     if results is None:
         return None

@@ -11,6 +11,8 @@ from manyarms.checks import finite_array
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Scores, Space
 from manyarms.rules import Request, Search
+from manyarms.rules.beliefs import GoalScores
+from manyarms.rules.goal_search import shortlisted
 from manyarms.scores.blend import Stacked
 from manyarms.scores.shifted import Shifted
 from manyarms.spaces import searches
@@ -54,6 +56,8 @@ class SpaceSearch(Search):
         if isinstance(scores, Stacked):
             # Each distinct score gets the search that suits it, once.
             return Found.joined(scores.each(lambda part: self.top(part, k, taken)))
+        if isinstance(scores, GoalScores) and (listed := shortlisted(self, scores, k, taken)):
+            return listed
         barred = self.barred
         if taken is not None:
             barred = RowSet() if barred is None else barred.copy()

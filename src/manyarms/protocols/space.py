@@ -89,6 +89,10 @@ class Space(ABC):
         """Give codes to the new levels of observed actions, unless `resize` refuses the schema."""
         raise UnsupportedError(f"a {type(self).__name__} cannot take a new category")
 
+    def nominal(self, rows: Rows) -> Ints:
+        """Each action's row number, or that of the action that it is a weighing of, or -1."""
+        return rows.index
+
     def used_up(self, rows: Rows, pending: Iterable[int]) -> Ints:
         """The row numbers that these tries stand for, given those that await a result."""
         return rows.index

@@ -256,6 +256,9 @@ class Grid(Space):
             resize(schema)
         self._strangers = strangers
 
+    def nominal(self, rows: Rows) -> Ints:
+        return np.where(rows.index < 0, weighed(self._layout, rows, rows[:0]), rows.index)
+
     def used_up(self, rows: Rows, pending: Iterable[int]) -> Ints:
         """A number that is very near a level, as 0.198 is to 0.2, counts as that level."""
         if rows.index.min(initial=0) >= 0 and not self.continuous:
