@@ -3,12 +3,13 @@
 import json
 import os
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 import manyarms as ma
+from benchmarks import ranges_with_goals as aimed
 from benchmarks import surfaces_with_ranges as surfaces
 from benchmarks.catalogues import summary
 from benchmarks.harness import Line
@@ -23,6 +24,10 @@ before they are told its results; TPE has `constant_liar`, as its manual advises
 a mixture as that manual does, as −log of uniform numbers, scaled to 100. The ratio is to the
 better sampler. Seeds count up from 1,000, and constants were chosen on seeds below 100. Optuna's
 GP sampler takes nearly all the time: set `MANYARMS_BENCH_CACHE` to a folder to keep its results.
+
+A target lies above 80 to 99% of random actions; Optuna minimises the distance to it. A limit is on a
+second generated outcome, which 30 to 80% of random actions meet, and goes to Optuna through
+`constraints_func`. A test that truly breaks it is worth 0.
 """
 BATCHES, SIZE = 6, 8
 FAMILIES = {
@@ -54,6 +59,7 @@ def optuna_study(sampler, seed, **options):
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    warnings.filterwarnings("ignore", "`constraints_func`", FutureWarning)
     options |= {"constant_liar": True} if sampler == "TPE" else {}
     made = getattr(optuna.samplers, f"{sampler}Sampler")(seed=seed, **options)
     return optuna.create_study(sampler=made, direction="maximize")
@@ -109,3 +115,7 @@ def measure(data, seeds=range(1000, 1020)):
     seeds = seeds if os.environ.get("MANYARMS_BENCH_CACHE") else seeds[:4]
     for work, families in FAMILIES.items():
         yield compared(work, families, seeds)
+    plan = {"plan": [SIZE] * BATCHES}
+    rival = partial(aimed.theirs, **plan, optuna_study=optuna_study, suggested=suggested)
+    for work, families in aimed.FAMILIES.items():
+        yield compared(work, families, seeds, partial(aimed.ours, **plan), rival)
