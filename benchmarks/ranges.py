@@ -25,8 +25,8 @@ a mixture as that manual does, as −log of uniform numbers, scaled to 100. The 
 better sampler. Seeds count up from 1,000, and constants were chosen on seeds below 100. Optuna's
 GP sampler takes nearly all the time: set `MANYARMS_BENCH_CACHE` to a folder to keep its results.
 
-A target lies above 80 to 99% of random actions; Optuna minimises the distance to it. A limit is on a
-second generated outcome, which 30 to 80% of random actions meet, and goes to Optuna through
+A target lies above 80 to 99% of random actions; Optuna minimises the distance to it. A limit is on
+a second generated outcome, which 30 to 80% of random actions meet, and goes to Optuna through
 `constraints_func`. A test that truly breaks it is worth 0.
 """
 BATCHES, SIZE = 6, 8

@@ -133,11 +133,17 @@ class GoalTuning:
     """The tuned numbers of a batch that is planned for goals. `docs/goals.md` has the formulas."""
 
     draws: int = 128
-    """A gain that few draws show is mostly luck, and more draws than this changed little."""
+    """Of every outcome, for a batch's finalists. With few, a batch is picked by their luck."""
     directions: int = 8
     """For each draw, with several goals. No two draws share one, so few are enough."""
-    spread: float = 1.0
-    """Of the draws, as a multiple of an honest one."""
+    spread: float = 0.8
+    """Times an honest one, which is widened to cover the worst forecasts, not the usual ones."""
+    kept: float = 0.125
+    """With one goal, this share of a batch's size is how many of the best results count."""
+    kept_near_target: float = 0.4
+    """The same for a target. Too few draws land nearer than the very nearest result to go by."""
+    edge: float = 0.7
+    """On ranges, gains fall by exp(−this × the mean squared standard distance from the centre)."""
     margin: float = 0.1
     """The worst point lies this share of a goal's range below its worst, so that the ends count."""
     spent: float = 0.1

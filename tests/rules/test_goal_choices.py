@@ -77,6 +77,15 @@ def test_a_limit_that_no_result_has_met_draws_the_batch_towards_it():
     assert bandit.best()["chance_within_limits"][0] == 0
 
 
+def test_a_limit_waits_for_its_outcomes_first_result():
+    space = ma.Grid({"x": LEVELS, "y": LEVELS})
+    bandit = ma.Bandit(space, goals="max a", limits="purity >= 90", once=True, seed=0)
+    tried = space.decode(np.arange(0, 121, 4))
+    bandit.observe_many(tried, {"a": outcomes(bandit, tried)["a"]})
+    assert min(action["x"] for action in bandit.choose_many(3)) >= 0.8
+    assert bandit.best()["chance_within_limits"][0] is None
+
+
 def test_pending_actions_count_as_placed():
     bandit = ma.Bandit(SPACES["ranges"](), goals=TWO, once=True, seed=0)
     play(bandit, 2, 6)

@@ -177,16 +177,22 @@ class Engine:
         contexts: Contexts | None,
         informed: bool = False,
     ) -> Beliefs:
-        """Every outcome's posterior; if `informed`, with the results that wait for a refresh."""
+        """Every outcome's posterior; if `informed`, with the results that wait for a refresh.
+
+        The default model knows no outcome's scale before its first result, so limits on it wait.
+        """
         assert self.weighed is not None
-        posteriors, bounds = {}, {}
+        posteriors, bounds, blind = {}, {}, set()
         for name, key in self.outcome_keys.items():
             learner = first if key == log.REWARD else self.learner_of(key, coder)
             posteriors[name] = self.informed(learner) if informed else learner.posterior
+            if self.model.learns_prior and not learner.has_results(informed):
+                blind.add(name)
             if key in self.bounds_of:
                 bounds[name] = self.bounds_of[key]
-        objective, tested = self.weighed.objective, self.weighed.tested
-        return Beliefs(objective, posteriors, bounds, self.space, tested, stream, contexts)
+        objective, tested = self.weighed.objective.without_limits_on(blind), self.weighed.tested
+        given = posteriors, bounds, len(blind) == len(posteriors)
+        return Beliefs(objective, *given, self.space, tested, stream, contexts)
 
     def settle(self, coder: ContextCoder, learner: Learner) -> None:
         if coder is not self.coder:

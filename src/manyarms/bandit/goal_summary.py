@@ -76,7 +76,9 @@ class GoalOutlook:
             columns.setdefault(name, goals.known.column(name, rows))
         if goals.objective.aims.limits:
             eligible = goals.condition is None or goals.known.meet(goals.condition, rows)
-            columns["chance_within_limits"] = np.concatenate(chances) * eligible
+            weighed = self.beliefs.objective.aims.limits == goals.objective.aims.limits
+            chance = np.concatenate(chances) if weighed else np.full(len(rows), np.nan)
+            columns["chance_within_limits"] = pl.Series(chance * eligible, nan_to_null=True)
         return pl.DataFrame(columns)
 
     def leaders(self, n: int | None) -> tuple[Any, Bools, bool]:
@@ -123,7 +125,7 @@ class GoalOutlook:
         if len(places) > most:
             heights = (merits[places] - beliefs.ground.worst) / beliefs.ground.span
             volumes = front.volumes(heights, front.even_directions(_DIRECTIONS, merits.shape[1]))
-            places = places[front.in_turn(volumes, np.zeros(_DIRECTIONS), most, fill=True)]
+            places = places[front.in_turn(volumes, np.zeros((_DIRECTIONS, 1)), most, fill=True)]
         return places[np.lexsort(-merits[places].T[::-1])]
 
     def best(self, n: int | None, level: float) -> pl.DataFrame:

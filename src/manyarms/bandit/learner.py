@@ -128,6 +128,10 @@ class Learner:
                 batch = replace(batch, weights=batch.weights * kept)[kept > _FORGOTTEN]
         posterior.update(batch)
 
+    def has_results(self, waiting: bool) -> bool:
+        """Whether it has learnt any; or if those that are `waiting` count, been given any."""
+        return bool(self._learnt or (waiting and self._waiting))
+
     def informed(self, schemas: list[Schema]) -> Posterior:
         """The posterior on all results, those that wait for a refresh included."""
         if not self._waiting:

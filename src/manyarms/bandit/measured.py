@@ -95,7 +95,7 @@ def _gap(
     engine: Engine, outlook: GoalOutlook, results: Measured, confidence: float
 ) -> tuple[Any, Bound] | None:
     beliefs, search, rows = outlook.beliefs, outlook.search, results.rows
-    objective = beliefs.objective
+    objective = outlook.goals.objective
     judged = objective.judge({name: it[None] for name, it in results.means.items()}, rows)
     merits = judged.merits[0, 0]
     complete = ~np.isnan(

@@ -15,7 +15,7 @@ from manyarms.bandit.rewards import written_results
 from manyarms.checks import finite_array
 from manyarms.errors import InputError, UnknownError
 from manyarms.protocols import Floats, Ints
-from manyarms.spaces.masks import check_aligned
+from manyarms.spaces.masks import check_aligned, pandas_index
 from manyarms.tables.conditions.naming import meant
 from manyarms.tables.spelling import near_miss
 from manyarms.tables.table import listing
@@ -121,6 +121,10 @@ def observe(
 ) -> None:
     """Learn every outcome that is given, or none. `name` is "reward" for a single action."""
     goals = engine.goals
+    if goals is None and isinstance(results, Mapping):
+        raise InputError(f'{name} is by outcome, which needs goals, such as goals=["max yield"]')
+    if goals is not None and name == "reward" and pandas_index(results) is not None:
+        results = results.to_dict() if results.ndim == 1 else results  # a frame's row
     if goals is None or (len(goals.outcomes) == 1 and not is_named(results)):
         return observing.observe(
             engine, name, actions, results, contexts, slots, trials, REWARD, marks

@@ -60,22 +60,24 @@ def volumes(heights: Floats, ways: Floats) -> Floats:
     return np.asarray(np.maximum(reached, 0) ** heights.shape[1])
 
 
-def in_turn(worth: Floats, held: Floats, n: int, fill: bool) -> Ints:
-    """Columns of `worth`, each adding most to the total of its rows' maxima, which start as `held`.
+def in_turn(worth: Floats, held: Floats, n: int, fill: bool, weights: Floats | float = 1.0) -> Ints:
+    """n columns of `worth`. Each adds most to the total of the few best values in every row.
 
-    Without `fill` it stops when none adds anything. With it, when little is left to add, the next
-    places are planned as if they were the first; or else go to the columns with the best means.
+    Those start as the rows of `held`. Without `fill` it stops when no column adds anything. With
+    it, when little is left to add, the next places are planned as if they were the first; or else
+    go to the columns with the best means. What each column adds is multiplied by its weight.
     """
-    alone, means = np.maximum(worth - held[:, None], 0).sum(axis=0), worth.mean(axis=0)
+    alone = weights * np.maximum(worth - held.min(axis=1, keepdims=True), 0).sum(axis=0)
     places: list[int] = []
-    best = held
+    best, means, each = held.copy(), worth.mean(axis=0), np.arange(len(worth))
     while len(places) < min(n, len(alone)):
-        gains = np.maximum(worth - best[:, None], 0).sum(axis=0)
+        gains = weights * np.maximum(worth - best.min(axis=1, keepdims=True), 0).sum(axis=0)
         gains[places] = alone[places] = means[places] = -np.inf
         if not fill and gains.max() <= 0:
             break
         if fill and gains.max() <= GOAL_TUNING.spent * alone.max():
-            best, gains = held, alone if alone.max() > 0 else means
+            best, gains = held.copy(), alone if alone.max() > 0 else means
         places.append(place := int(gains.argmax()))
-        best = np.maximum(best, worth[:, place])
+        last = each, best.argmin(axis=1)
+        best[last] = np.maximum(best[last], worth[:, place])
     return np.array(places, np.int64)

@@ -128,9 +128,32 @@ def _worth(ground: Ground, judged: Judged, turn: float) -> Floats:
     return worth if goals == 1 else np.maximum(worth, 0) ** goals + np.minimum(worth, 0)
 
 
-def _held(worth: Floats, count: int) -> Floats:
-    """The best of the rows after the first `count`; or if there are none, the worst of those."""
-    return np.asarray(worth[:, count:].max(axis=1) if worth[0, count:].size else worth.min(axis=1))
+def _held(worth: Floats, count: int, kept: int) -> Floats:
+    """The `kept` best values of the columns after the first `count`; or with none, the worst."""
+    if worth.shape[1] == count:
+        return np.asarray(worth.min(axis=1, keepdims=True).repeat(kept, axis=1))
+    others = worth[:, count:]
+    return np.asarray(others.max(axis=1)[:, None] if kept == 1 else np.sort(others)[:, -kept:])
+
+
+def _kept(beliefs: Beliefs, n: int) -> int:
+    """How many of the best results count. A front has many, with one in each direction."""
+    goal, *others = beliefs.objective.aims.goals
+    share = GOAL_TUNING.kept_near_target if goal.kind == "target" else GOAL_TUNING.kept
+    return 1 if others else max(round(share * n), 1)
+
+
+def _trust(beliefs: Beliefs, rows: Rows) -> Floats | float:
+    """The share of each row's gain that counts.
+
+    On ranges it falls towards the corners, where the doubt is largest and the best seldom lies.
+    """
+    numbers = beliefs.survey.numbers
+    varies = np.ptp(numbers, axis=0) > 0
+    if not beliefs.space.continuous or not varies.any():
+        return 1.0
+    apart = (rows.numbers - numbers.mean(axis=0))[:, varies] / numbers.std(axis=0)[varies]
+    return np.asarray(np.exp(-GOAL_TUNING.edge * np.square(apart).mean(axis=1).clip(max=4)))
 
 
 def _finalists(
@@ -142,8 +165,14 @@ def _finalists(
     rough = Judged.joined([*parts], axis=2)
     ground = Ground.of(rough, GOAL_TUNING.margin)
     worth = _worth(ground, rough.first(count + len(tested)), rng.random())
-    leads = worth[:, :count] - _held(worth, count)[:, None]
-    order = np.lexsort((rng.random(count), -leads.max(axis=0), -np.maximum(leads, 0).sum(axis=0)))
+    leads = worth[:, :count] - _held(worth, count, _kept(beliefs, n))[:, :1]
+    order = np.lexsort(
+        (
+            rng.random(count),
+            -leads.max(axis=0),
+            -np.maximum(leads, 0).sum(axis=0) * _trust(beliefs, candidates),
+        )
+    )
     return order[: _FINALISTS[0] + _FINALISTS[1] * n], ground
 
 
@@ -169,6 +198,8 @@ def _places(
     found = shortlist(beliefs, search, request.stream, n, taken)[0]
     if len(found) < (n if fill else 1):
         raise ExhaustedError.of(n + len(taken or ()), len(found) + len(taken or ()))
+    if beliefs.blind:
+        return rng.permutation(found)[:n]
     final, ground = _finalists(beliefs, search.rows(found), rivals[0], n, rng)
     worlds, turn = _worlds(beliefs, int(rng.integers(2**62))), rng.random()
 
@@ -176,6 +207,14 @@ def _places(
         rows = Rows.joined([search.rows(found), *rivals])
         judged = Judged.joined([beliefs.judge(part, rows) for part in worlds], axis=1)
         worth = _worth(ground, judged, turn)
-        return found[in_turn(worth[:, : len(found)], _held(worth, len(found)), n, fill)]
+        return found[
+            in_turn(
+                worth[:, : len(found)],
+                _held(worth, len(found), _kept(beliefs, n)),
+                n,
+                fill,
+                _trust(beliefs, rows[: len(found)]),
+            )
+        ]
 
     return refined(search, pick, found[final], rng, taken)

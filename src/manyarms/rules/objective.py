@@ -1,7 +1,7 @@
 """From values of the outcomes to one number for each action, by the goals and the limits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from manyarms import limits
 from manyarms.protocols import Bools, Floats, Rows
 from manyarms.rules.front import reach
 from manyarms.tables.conditions.aims import Aims, Values
+from manyarms.tables.conditions.naming import names_in
 from manyarms.tables.conditions.values import Numbers
 
 _NO_ERROR = np.zeros(1)
@@ -55,6 +56,12 @@ class Objective:
     @property
     def goals(self) -> int:
         return len(self.aims.goals)
+
+    def without_limits_on(self, outcomes: set[str]) -> Self:
+        if not outcomes:
+            return self
+        kept = (limit for limit in self.aims.limits if outcomes.isdisjoint(names_in(limit.tree)))
+        return replace(self, aims=Aims(self.aims.goals, tuple(kept)))
 
     def judge(self, outcomes: Mapping[str, Floats], rows: Rows) -> Judged:
         """From n × rows values of each outcome."""

@@ -100,6 +100,9 @@ def _tokens(text: str) -> list[Token]:
         word = token.text.upper()
         if token.token_type in (TokenType.STRING, TokenType.NUMBER, TokenType.IDENTIFIER):
             pass
+        elif word == "." and after.token_type == TokenType.NUMBER and after.start == token.end + 3:
+            after.text = f"0.{after.text}"  # as in .5
+            continue
         elif word in _RESPELT:
             token.token_type = _RESPELT[word]
         elif token.token_type == before.token_type == TokenType.SLASH:
