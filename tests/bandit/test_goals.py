@@ -152,6 +152,9 @@ def test_known_columns_follow_edits_and_a_requests_own_candidates():
     assert bandit.best()["action"][0] == "z" == bandit.choose()
     offered = pl.DataFrame({"price": [5.0, 50.0], "size": [2.0, 2.0]})
     assert set(bandit.choose_many(5, candidates=offered)) == {0}
+    several = ma.Bandit(space, goals=["max click", "min price"], once=True, seed=0)
+    several.observe("z", 0.5)
+    assert sorted(several.choose_many(2, candidates=offered)) == [0, 1]
 
 
 @MODELS

@@ -160,8 +160,8 @@ def nested(template, depth=20):
     ids=range(8),
 )
 def test_no_part_is_worked_out_twice(condition, monkeypatch):
-    calls, evaluate = itertools.count(), evaluation._evaluate
-    monkeypatch.setattr(evaluation, "_evaluate", lambda *it: (next(calls), evaluate(*it))[1])
+    calls, evaluate = itertools.count(), evaluation.evaluate
+    monkeypatch.setattr(evaluation, "evaluate", lambda *it: (next(calls), evaluate(*it))[1])
     assert rows_where(condition, TABLE).any()
     assert next(calls) < len(condition)
 

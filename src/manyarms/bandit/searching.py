@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +56,8 @@ class SpaceSearch(Search):
         if isinstance(scores, Stacked):
             # Each distinct score gets the search that suits it, once.
             return Found.joined(scores.each(lambda part: self.top(part, k, taken)))
-        if isinstance(scores, GoalScores) and (listed := shortlisted(self, scores, k, taken)):
+        of_space = isinstance(scores, GoalScores) and not isinstance(self, CandidateSearch)
+        if of_space and (listed := shortlisted(self, cast(GoalScores, scores), k, taken)):
             return listed
         barred = self.barred
         if taken is not None:
