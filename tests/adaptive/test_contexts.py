@@ -138,3 +138,17 @@ def test_memory_is_linear_in_the_items_whatever_the_users():
     bandit.observe_many([0] * 1000, [0.0] * 1000, contexts=users)
     assert sum(array.nbytes for array in bandit.state().values()) < 250 * 50_000
     assert bandit.choose(context=users[0]) < 50_000
+
+
+def test_one_pair_of_many_columns_is_found_among_changing_candidates():
+    rng = np.random.default_rng(0)
+    items = rng.normal(size=(3000, 20))
+    bandit, earned = ma.Bandit(ma.Catalogue(items), seed=0), []
+    for _ in range(100):
+        contexts, among = rng.normal(size=(30, 20)), rng.choice(3000, 10, replace=False)
+        chosen = bandit.choose_many(30, context=contexts, among=among)
+        means = 0.2 * contexts[:, :1] * items[[*chosen, *among], 3]
+        bandit.observe_many(chosen, rng.normal(means.diagonal()), contexts=contexts)
+        earned.append([means.diagonal().sum(), means[:, 30:].max(axis=1).sum()])
+    ours, best = np.sum(earned[60:], axis=0)
+    assert ours > 0.85 * best

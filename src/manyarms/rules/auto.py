@@ -92,6 +92,8 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     least = t.least_venture * min(left / (1 + results), 1) / (1 + results) ** 0.5
     venture = min(max(odds / (1 + odds), least), most)
     effects = t.effects_scale + (t.eager_scale - t.effects_scale) * odds / (1 + odds)
+    # Where the eligible actions change from call to call, the results are spread over them all.
+    actions = max(actions, len(known.rewards))
     lessons = results / max(known.noise, 1)
     # Noise delays only doubt beyond the scores' own variance: among equals, looking costs little.
     doubt = max(_doubt(lessons, actions), min(_doubt(results, actions), 1.0))

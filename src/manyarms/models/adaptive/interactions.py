@@ -23,7 +23,9 @@ from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET = 6000  # action features × the width of their covariances, which sets a round's cost
 _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 22, 1 << 19  # these bound the memory
-_LONGEST_STEP = 2.5  # of a log variance in one refit, since its evidence is approximate
+_LONGEST_FALL = (
+    2.5  # of a log variance in one refit: a term that is shut off shows little of itself
+)
 _TINY, _CACHE_LINE = 1e-300, 64
 
 Met = tuple[Ints, Floats, Floats, Ints]
@@ -153,7 +155,7 @@ class Interactions:
             if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
                 logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
         least = TUNING.least_context * usual * statistics[1].reshape(now.shape).any(axis=1)[:, None]
-        moved = first * np.exp(logs.clip(now - _LONGEST_STEP, now + _LONGEST_STEP))
+        moved = first * np.exp(np.maximum(logs, now - _LONGEST_FALL))
         return np.asarray(np.maximum(moved, least))
 
     def sparse_variance(self) -> float:

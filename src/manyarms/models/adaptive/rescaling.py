@@ -6,7 +6,6 @@ from manyarms.protocols import Floats, Ints
 
 LOG_FACTORS = np.linspace(-7, 9, 65)
 """The multiples of a first guess at a variance that are considered."""
-_FREEDOM = 3.0  # heavy tails: of many pairs of columns, a few may matter far more than the rest
 
 
 def weight_statistics(parts: Floats, groups: Ints, count: int) -> Floats:
@@ -35,21 +34,23 @@ def log_evidence(statistics: Floats, now: Floats) -> Floats:
     return np.asarray(evidence * np.minimum(expected / scatter, 1))
 
 
-def _log_prior(mean: Floats | float, sd: float, freedom: float) -> Floats:
-    gaps = (LOG_FACTORS - np.reshape(mean, (-1, 1))) / sd
-    return np.asarray(-(freedom + 1) / 2 * np.log1p(gaps**2 / freedom))
-
-
-def likeliest(evidence: Floats, mean: Floats | float, sd: float, freedom: float = 1e9) -> Floats:
-    """Each group's posterior mean log factor, under Student's prior, or by default a normal one."""
-    logs = evidence + _log_prior(mean, sd, freedom)
+def likeliest(evidence: Floats, mean: Floats | float, sd: float) -> Floats:
+    """Each group's posterior mean log factor, under a normal prior."""
+    logs = evidence - ((LOG_FACTORS - np.reshape(mean, (-1, 1))) / sd) ** 2 / 2
     chances = np.exp(logs - logs.max(axis=1, keepdims=True))
     return np.asarray(chances @ LOG_FACTORS / chances.sum(axis=1))
 
 
 def likeliest_alike(evidence: Floats, sd: float) -> Floats:
-    """`likeliest`, for groups that vary about a common log factor, which varies about 0."""
-    kernel = np.exp(_log_prior(LOG_FACTORS, sd, _FREEDOM))
-    chances = np.exp(evidence - evidence.max(axis=1, keepdims=True)) @ (kernel / kernel.sum(axis=0))
-    common = likeliest(np.log(chances + 1e-300).sum(axis=0, keepdims=True), 0.0, 1.5 * sd)
-    return likeliest(evidence, common, sd, _FREEDOM)
+    """Each group's posterior median log factor, where they vary about a common one, itself near 0.
+
+    They do so by Cauchy's law: of many pairs of columns, a few may matter far more than the rest.
+    A mean would fall between mattering and not.
+    """
+    kernel = 1 / (1 + ((LOG_FACTORS - LOG_FACTORS[:, None]) / sd) ** 2)
+    kernel /= kernel.sum(axis=0)
+    likelihoods = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    overall = np.log(likelihoods @ kernel + 1e-300).sum(axis=0, keepdims=True)
+    common = np.abs(LOG_FACTORS - likeliest(overall, 0.0, 1.5 * sd)).argmin()
+    below = np.cumsum(likelihoods * kernel[:, common], axis=1)
+    return np.asarray(LOG_FACTORS[(below < below[:, -1:] / 2).sum(axis=1)])
