@@ -80,6 +80,17 @@ def test_a_related_task_and_a_row_that_is_not_in_the_table(cli):
     assert "is fixed" in cli("campaign observe c old.csv --task substrate=old", status=2).err
 
 
+def test_neither_an_export_s_time_nor_a_candidate_s_date_is_a_plate(cli):
+    TABLE.with_columns(bought=pl.date(2020, 1, 1 + pl.int_range(24) % 2)).write_csv("table.csv")
+    cli("campaign init c table.csv --once --ignore bought")
+    cli("campaign choose c --batch 4 --out plate.csv")
+    fill("plate.csv", ["1", "2", "3", "4"])
+    cli("campaign observe c plate.csv")
+    cli("campaign export c --out all.csv")
+    assert "4 on file already" in cli("campaign observe c all.csv").err
+    assert "plate" not in ma.Campaign.open("c").export()
+
+
 def test_variants_and_mixtures_need_no_list(cli):
     cli("campaign init c --parent MKVDGAL --sites 3-4 --mutations 1 --once")
     cli("campaign choose c --batch 3 --out plate.csv")

@@ -408,17 +408,20 @@ class Campaign:
         self.settle()
         return loading.snapshot(self._session, results)
 
+    def _close_windows(self) -> None:
+        with self._session.transaction(write=False):
+            overdue = self._session.has_overdue()
+        if overdue:
+            with self.transaction():
+                pass
+
     def status(self) -> dict[str, int]:
         """How many decisions there are, in all and of each status.
 
         With several outcomes, `partial` ones have some and await others. `related` counts those
         from related tasks again, if there are any.
         """
-        with self._session.transaction(write=False):
-            overdue = self._session.has_overdue()
-        if overdue:
-            with self.transaction():
-                pass
+        self._close_windows()
         with self._session.transaction(write=False):
             store = self._session.store
             counts, related = store.counts(), store.related()
@@ -439,6 +442,6 @@ class Campaign:
         With goals, each outcome has a column in place of `reward`. `censored`, `plate`, `task` and
         `features` are there if any result has them.
         """
-        self.status()
+        self._close_windows()
         with self._session.store.decoding():
             return export.decisions(self._session, pending)

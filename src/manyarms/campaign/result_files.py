@@ -63,7 +63,7 @@ class Reader:
         names = (name for table in tables for name in table.cells.columns)
         features += (name for name in names if name.lower().startswith(export.CONTEXT))
         # In an export, `time` is when a decision was made. Elsewhere it may be a factor.
-        is_export = any(table.find("propensity") for table in tables)
+        is_export = any(map(_is_export, tables))
         own = [*OWN_COLUMNS, "task"] if is_export else [*{*OWN_COLUMNS} - {"time"}]
         own += [*added_columns(self._outcomes), *(bandit.aims.names if bandit.aims else ())]
         own += [*map(export.outcome_column, self._outcomes), "features"]
@@ -145,9 +145,19 @@ class Reader:
         if table.find(signs := export.censored_column(outcome)):
             given = np.nan_to_num(read_numbers(table, signs, blanks=True))
             censored = np.where(censored == 0, given, censored)
-        plates = None
-        if session.store.VERSION > 1:  # in format 1 a plate only tells replicates apart
-            plates = [it and it.removeprefix("plate ") for it in file.plates(self.home)]
+        plates = self._plates(file)
         numbers = np.nan_to_num(values)
         known = results.reports_of(session, column, numbers, censored, len(table), trials, plates)
         return [FAILED if np.isnan(value) else it for value, it in zip(values, known, strict=True)]
+
+    def _plates(self, file: ResultFile) -> list[str | None] | None:
+        if self._session.store.VERSION == 1:  # there a plate only tells replicates apart
+            return None
+        if _is_export(file.table):  # its dates are those of decisions, and not of tests
+            stored = "plate" in self.home.fixed_marks
+            return None if stored else [marks.get("plate") for marks in file.marks]
+        return [it and it.removeprefix("plate ") for it in file.plates(self.home)]
+
+
+def _is_export(table: Table) -> bool:
+    return table.find("propensity") is not None

@@ -19,6 +19,7 @@ from manyarms.cli.outputs import LongTable, Report
 from manyarms.tables.table import listing
 
 _MOST_SHOWN, _BEST_SHOWN, _FRONT_SHOWN = 1000, 5, 12
+_WIDEST_CELL = 100
 
 
 def show(
@@ -75,8 +76,11 @@ def show(
         local = " that a local search found" if "local" in best["search"] else ""
         title, whose = ("The predicted front" if has_front else "Best actions"), "mean reward"
         print(f"{title}{local}, with {intervals} for their {whose if bandit.plain else 'means'}:")
-        unknown = [it.name for it in best if it.name == "chance_best" and it.has_nulls()]
-        print(_aligned(best.drop("search", *unknown)))
+        unshown = [it.name for it in best if it.name == "chance_best" and it.has_nulls()]
+        action = best.get_column("action", default=None)
+        if action is not None and any(map(action.equals, best.drop("action"))):  # an id says it
+            unshown.append("action")
+        print(_aligned(best.drop("search", *unshown)))
     if not (informed and has_front):
         print(progress or "There are no results yet.")
     elif tolerance is not None:
@@ -96,7 +100,8 @@ def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFram
 
 def _aligned(frame: pl.DataFrame) -> str:
     def text(cell: object) -> str:
-        return f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell)[:40]
+        whole = f"{cell:.4g}" if isinstance(cell, float) else "" if cell is None else str(cell)
+        return whole if len(whole) <= _WIDEST_CELL else f"{whole[:_WIDEST_CELL]}…"
 
     columns = [[column.name, *map(text, column)] for column in frame]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]

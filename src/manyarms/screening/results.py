@@ -54,7 +54,8 @@ class Home:
     @property
     def fixed_marks(self) -> set[str]:
         """Marks that belong to an action and not to a test, as a compound's storage plate does."""
-        return {mark_name(column.name) or "" for column in self.frame if not column.has_nulls()}
+        filled = pl.DataFrame([column.head() for column in self.frame if not column.has_nulls()])
+        return {*mark_columns(Table(filled), ()).values()}
 
 
 @dataclass(frozen=True, eq=False)
