@@ -86,20 +86,17 @@ def choose(
         found = choose_alike(engine.known, shared, engine.rule, posterior, search, request)
     else:
         found = engine.rule.checked_choice(posterior, search, request)
-    own, given = None if engine.counted else Rows.of_points(found), None
+    own = None if engine.counted else Rows.of_points(found)
     if offered is not None:
-        own, every = offered[found], engine.as_given(candidates, offered)
-        given = every and [every[at] for at in found]
+        own = offered[found]
     if reading is not None:
         engine.settle(coder.having_read(reading), learner)
-    _note_choices(engine, found if own is None else own.index, own, reading, given)
+    _note_choices(engine, found if own is None else own.index, own, reading)
     return engine.space.decode(found) if offered is None else [*found.tolist()]
 
 
-def _note_choices(
-    engine: Engine, index: Ints, own: Rows | None, contexts: Reading | None, given: Any
-) -> None:
-    engine.log.many(log.CHOSE, index, own, contexts, change=given)
+def _note_choices(engine: Engine, index: Ints, own: Rows | None, contexts: Reading | None) -> None:
+    engine.log.many(log.CHOSE, index, own, contexts)
     engine.decisions += len(index)
     engine.spend(index, pending=True)
 
@@ -110,8 +107,7 @@ def replay_choices(engine: Engine, actions: Any, context: Any, slots: list[int] 
     rows = engine.space.encode(actions)
     if (contexts := coder.read("context", context, len(rows), slots, stored=True)) is not None:
         engine.settle(coder.having_read(contexts), learner)
-    own = engine.own_features(actions, rows)
-    _note_choices(engine, rows.index, own, contexts, engine.as_given(actions, own))
+    _note_choices(engine, rows.index, engine.own_features(actions, rows), contexts)
 
 
 def rehearsal(

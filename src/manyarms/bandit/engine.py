@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from manyarms.bandit import log, state1
 from manyarms.bandit.bounds import Bounds
@@ -44,7 +43,6 @@ from manyarms.rules.beliefs import Beliefs
 from manyarms.rules.seeking import for_goals
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_matrix, is_table
-from manyarms.tables import read_table
 from manyarms.tables.conditions.naming import meant
 from manyarms.tables.table import listing
 
@@ -329,12 +327,6 @@ class Engine:
         if isinstance(self.space, Catalogue) and (is_table(actions) or is_matrix(actions)):
             return None if self.space.holds(rows) else rows
         return None if self.counted and rows.index.min(initial=0) >= 0 else rows
-
-    def as_given(self, actions: Any, own: Rows | None) -> list[dict[str, Any]] | None:
-        """Actions with molecules of their own, which cannot be told from their fingerprints."""
-        if own is None or own.sparse is None or not is_table(actions):
-            return None
-        return read_table(actions).cells.select(~pl.selectors.temporal()).to_dicts()
 
     def resize(
         self,

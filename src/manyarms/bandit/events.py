@@ -95,10 +95,9 @@ def events(bandit: Bandit) -> Iterator[Event]:
     """Every call so far, in order."""
     engine = bandit.engine
     for call in engine.log.calls():
-        if call.own is None:
-            actions, rows = engine.space.decode(call.index), call.change
-        else:
-            actions, rows = call.change or engine.described(call.own), None
+        actions = (
+            engine.space.decode(call.index) if call.own is None else engine.described(call.own)
+        )
         contexts, slots = (None, None) if call.contexts is None else call.contexts.as_given()
         yield Event(
             KINDS[call.kind],
@@ -107,7 +106,7 @@ def events(bandit: Bandit) -> Iterator[Event]:
             call.trials,
             contexts,
             slots,
-            rows,
+            call.change,
             call.outcome,
             engine.plates.named(call.marks.plates),
             call.marks.censored,
@@ -180,5 +179,4 @@ def recall(bandit: Bandit, history: Iterable[Event]) -> None:
             contexts = engine.coder.read("contexts", event.contexts, len(rows), event.slots, True)
             engine.settle(engine.coder.having_read(contexts), engine.learner)
         own = engine.own_features(event.actions, rows)
-        change = event.rows if own is None else engine.as_given(event.actions, own)
-        engine.log.many(KINDS.index(event.kind), rows.index, own, contexts, change=change)
+        engine.log.many(KINDS.index(event.kind), rows.index, own, contexts, change=event.rows)

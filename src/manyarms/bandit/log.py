@@ -112,8 +112,7 @@ class Log:
         self._sparse: list[Rows] = []
         """Features of their own that have sparse columns, which the two above cannot hold."""
         self._contexts = _Contexts()
-        self._changes: dict[int, Any] = {}
-        """The rows that a call was given, by its first entry."""
+        self._changes: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._flags)
@@ -195,10 +194,7 @@ class Log:
         change: Any = None,
         outcome: str = REWARD,
     ) -> None:
-        """One call. `rewards` are totals over `trials`; `change` is what was added or edited.
-
-        For any other call it is the actions as given, if their features do not tell them.
-        """
+        """One call. `rewards` are totals over `trials`; `change` is what was added or edited."""
         if not (count := len(index)):
             return
         self._index.frombytes(_bytes(index, np.int64))
@@ -209,7 +205,7 @@ class Log:
         if rewards is not None:
             totals.frombytes(_bytes(rewards, np.float64))
         if change is not None:
-            self._changes[len(self)] = change
+            self._changes.append(change)
         if own is not None:
             kind += _FEATURES
             self._numbers += _bytes(own.numbers, np.float64)
@@ -299,7 +295,7 @@ class Log:
         """Each call in order."""
         flags, index, own, contexts = self._columns()
         results = {name: [*map(np.array, columns)] for name, columns in self._results.items()}
-        used = defaultdict[Any, int](int)
+        changes, used = iter(self._changes), defaultdict[Any, int](int)
 
         def take(column: Any, key: Any, count: int) -> Any:
             used[key] += count
@@ -321,7 +317,7 @@ class Log:
                 part and Reading(contexts.keys, contexts.numbers[part], contexts.texts[part]),
                 totals,
                 counts,
-                self._changes.get(start),
+                next(changes) if kind in (ADDED, EDITED) else None,
                 outcome,
                 self._marks.get(start, UNMARKED),
             )

@@ -144,14 +144,12 @@ def observe(
         own = engine.own_features(actions, rows)
         engine.plates.add(new_plates)
         engine.tasks.add(new_tasks)
-        given = engine.as_given(actions, own)
-        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, given, outcome)
+        engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, None, outcome)
         engine.log.mark(marks, counts, outcome)
 
 
 def fail(engine: Engine, actions: Any) -> None:
     """Record tries that have no result."""
     rows = engine.space.encode(actions)
-    own = engine.own_features(actions, rows)
-    engine.log.many(log.FAILED, rows.index, own, change=engine.as_given(actions, own))
+    engine.log.many(log.FAILED, rows.index, engine.own_features(actions, rows))
     engine.end(rows)

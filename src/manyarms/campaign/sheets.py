@@ -54,9 +54,8 @@ def described(space: Space, frame: pl.DataFrame, outcomes: Collection[str] = ())
         own = pl.DataFrame()
     if action.dtype == pl.Object:
         action = pl.Series("action", [None if it is None else str(it) for it in action], pl.String)
-    own = own.rename(sheet_name)
     after = after.drop(it.name for it in own if it.name in after and it.equals(after[it.name]))
-    own = own.rename(lambda name: f"action_{name}" if name in after else name)
+    own = own.rename(sheet_name).rename(lambda name: f"action_{name}" if name in after else name)
     return pl.DataFrame([*before, action, *own, *after])
 
 

@@ -41,7 +41,8 @@ def show(
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
         bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
-    informed = counts["observed"] + counts["defaulted"] + counts.get("partial", 0) > 0
+    answered = counts["observed"] + counts["defaulted"] + counts.get("partial", 0)
+    informed = answered > counts.get("related", 0)
     has_front = len(bandit.goals) > 1
     count = count or (_FRONT_SHOWN if has_front else _BEST_SHOWN)
     best = _best(bandit, count, context, unavailable) if informed else None
@@ -82,7 +83,7 @@ def show(
             unshown.append("action")
         print(_aligned(best.drop("search", *unshown)))
     if not (informed and has_front):
-        print(progress or "There are no results yet.")
+        print(progress or "There are no results" + " of its own" * bool(answered) + " yet.")
     elif tolerance is not None:
         print("With several goals there is no advice on whether to go on.")
 
@@ -91,10 +92,7 @@ def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFram
     if context is None and context_shape(bandit).needed:
         note("The best action depends on the context. Give one with --context.")
         return None
-    if bandit.plain:
-        best = best_few(bandit, count, context, exclude)
-    else:
-        best = bandit.best(count, context=context, exclude=exclude)
+    best = best_few(bandit, count, context, exclude)
     return None if best is None else described(bandit.space, best, bandit.outcomes)
 
 
