@@ -160,7 +160,7 @@ def test_an_amount_as_weighed_is_learnt_and_its_export_is_a_repeat(make, path):
 
 def test_a_grid_of_many_ranges_is_stored_by_its_actions(path):
     space = ma.Grid({f"x{at}": ma.Range(0, 1) for at in range(20)})
-    campaign = ma.Campaign.create(path, space, seed=1, propensity_draws=4)
+    campaign = ma.Campaign.create(path, space, ma.Linear(), seed=1, propensity_draws=4)
     decisions = campaign.choose_many(3)
     campaign.observe_many(decisions, [1, 2, 3])
     assert all(decision.propensity for decision in decisions)

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import manyarms as ma
+from manyarms.bandit.inspecting import results_of
 from manyarms.cli import run
 
 pytest.importorskip("rdkit")
@@ -51,6 +52,9 @@ def test_a_molecule_that_is_not_in_the_table_is_stored(more, path):
         action = {"smiles": smiles} | dict.fromkeys(more, "oil")
         campaign.record(action, reward)
         bandit.observe(action, reward)
+    campaign.record(space.decode(np.array([5]))[0], 2)
+    bandit.observe(space.decode(np.array([5]))[0], 2)
+    assert "CCBr" in str(results_of(campaign.snapshot())["action"].to_list())
     ma.save(bandit, saved := path.with_name("saved"))
     probes = space.decode(np.array([0, 1, 7]))
     for file in (path, saved):

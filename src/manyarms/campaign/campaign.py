@@ -179,7 +179,8 @@ class Campaign:
         Returns "recorded"; "repeat" if it was on file; "late" if it replaced the window's
         default; or "corrected". Another value than the one on file needs `correct=True`.
         """
-        return self._report([decision_id], "reward", reward, correct, trials, [plate])[0]
+        plates = None if plate is None else [plate]
+        return self._report([decision_id], "reward", reward, correct, trials, plates)[0]
 
     def observe_many(
         self,

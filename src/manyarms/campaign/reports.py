@@ -6,8 +6,8 @@ from typing import Literal
 
 from manyarms.campaign.errors import ConflictError
 from manyarms.errors import UnknownError
-from manyarms.screening.copies import SIGNS
 from manyarms.storage import Report, Store
+from manyarms.tables.rewards import SIGNS
 
 Effect = Literal["recorded", "repeat", "late", "corrected", "empty"]
 """`late` replaced a window's default. `corrected` replaced or retracted a reported result. `empty`

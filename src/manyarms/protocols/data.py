@@ -151,9 +151,14 @@ class Rows(FeatureSource):
         from scipy.sparse import vstack
 
         sparse = vstack([part.sparse for part in parts], "csr")
-        texts = [part.molecules for part in parts if part.molecules is not None]
-        molecules = np.concatenate(texts) if len(texts) == len(parts) else None
-        return Rows(numbers, codes, index, sparse, molecules)
+        named = next((part.molecules for part in parts if part.molecules is not None), None)
+        if named is None:
+            return Rows(numbers, codes, index, sparse)
+        texts = [
+            np.full((len(it), named.shape[1]), None) if it.molecules is None else it.molecules
+            for it in parts
+        ]
+        return Rows(numbers, codes, index, sparse, np.concatenate(texts))
 
 
 @dataclass(frozen=True, slots=True)

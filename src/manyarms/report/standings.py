@@ -13,9 +13,9 @@ from manyarms.features.actions import keys_of
 from manyarms.protocols import Bools, Floats, Ints
 from manyarms.report.history import History
 from manyarms.report.naming import Names, Setting
-from manyarms.screening.copies import SIGNS
 from manyarms.screening.standing import Standing
 from manyarms.tables.conditions.aims import Aims
+from manyarms.tables.rewards import SIGNS
 
 _BEST, _OF_THE_FRONT = 8, 24
 

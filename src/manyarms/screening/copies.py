@@ -10,11 +10,11 @@ from typing import NamedTuple
 from dateutil import parser
 
 from manyarms.screening.cells import meaning
+from manyarms.tables.rewards import SIGNS
 from manyarms.tables.table import Table, as_text, folded
 
 FILE = "file"
 """The mark of one file as it was once saved. Any other file may hold a copy of its rows."""
-SIGNS = {-1: "<", 0: "", 1: ">"}
 _PLATES = ("plate", "barcode", "day")
 _SUFFIX = r"_?(id|no\.?|nr|number|name|barcode|position|#)$"
 # Results that share one of these are from one occasion.

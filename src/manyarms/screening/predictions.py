@@ -11,11 +11,11 @@ import polars as pl
 from manyarms.bandit.loop import Bandit
 from manyarms.protocols import Ints
 from manyarms.screening.candidates import Candidates
-from manyarms.screening.copies import SIGNS
 from manyarms.screening.gathering import Results, values_of
 from manyarms.screening.learnable import is_blind
 from manyarms.screening.screen import CHANCE, prediction_names
 from manyarms.screening.standing import Standing
+from manyarms.tables.rewards import SIGNS
 from manyarms.tables.table import as_text
 
 # With fewer results than this, the scale of the rewards is a guess, and so is any interval.

@@ -17,7 +17,6 @@ from manyarms.screening.copies import (
     Result,
     comparable,
     mark_columns,
-    mark_name,
     plate_label,
 )
 from manyarms.screening.extras import may_be_a_factor

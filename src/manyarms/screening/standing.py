@@ -11,9 +11,9 @@ from manyarms.bandit.bounds import Bounds
 from manyarms.protocols import Bools, Floats, Ints
 from manyarms.rules.front import on_front
 from manyarms.screening.candidates import Candidates
-from manyarms.screening.copies import SIGNS
 from manyarms.screening.gathering import Results, values_of
 from manyarms.tables.conditions.aims import Aims
+from manyarms.tables.rewards import SIGNS
 from manyarms.tables.table import listing
 
 

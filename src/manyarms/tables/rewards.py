@@ -16,6 +16,7 @@ from manyarms.tables.table import Table, as_text, first, folded, without_unit
 
 FAILED = ("failed", "fail")
 PENDING = ("pending", "tbd")
+SIGNS = {-1: "<", 0: "", 1: ">"}
 _MOST_UNITS = 100
 _LIMIT = r"^\s*([<≤≦⩽＜]|[>≥≧⩾＞])=?\s*([-+−$€£¥.,]*\d.*)"
 _TRUTH = {"yes": 1.0, "no": 0.0}

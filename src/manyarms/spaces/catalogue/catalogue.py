@@ -225,8 +225,11 @@ class Catalogue(Space):
         if not features.category_names and not libraries and id_name is None:
             return [*rows.dense()]
         molecules = rows.molecules
-        if molecules is None and libraries:
-            molecules = self._store.table(rows.index)[libraries].to_numpy()
+        if libraries:
+            blank = np.full((len(rows), len(libraries)), None)
+            molecules = blank if molecules is None else molecules.copy()
+            listed = (molecules == blank).all(axis=1) & (rows.index >= 0)
+            molecules[listed] = self._store.table(rows.index[listed])[libraries].to_numpy()
         names = [*features.number_names, *features.category_names, *libraries]
         levels = [
             np.array([*level, None], object)[codes]
