@@ -7,7 +7,7 @@ import numpy as np
 
 from manyarms.protocols import Bools, Floats, Ints, Rows, Schema, SparseRows
 
-_SWAPS, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 17, 64, 4096
+_SWAPS, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 64, 4096
 _MOST_TIED = 1024  # numeric columns; the cost of untying them is cubic
 _BEYOND_CHANCE = 4.5  # standard errors of a correlation
 

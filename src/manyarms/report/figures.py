@@ -69,7 +69,7 @@ def tidy(axes: Axes, across: str, up: str, grid: Any = "y") -> None:
         axis.set_minor_formatter(NullFormatter())
         logarithmic = axis.get_scale() == "log"
         axis.set_major_locator(
-            LogLocator(numticks=8) if logarithmic else MaxNLocator(5, steps=[1, 2, 5, 10])
+            LogLocator(numticks=8) if logarithmic else MaxNLocator(6, steps=[1, 2, 5, 10])
         )
 
 
@@ -105,7 +105,7 @@ def regret_curves(axes: Axes, result: Result, bounds: Mapping[str, Bound | str])
             _mark(axes, result.rounds, bound)
             top = max(top, 1.12 * bound.value)
             break
-    axes.set(xlim=(0, result.rounds), ylim=(0, top))
+    axes.set(xlim=(0, result.rounds), ylim=(0, 1 if result.problem.several_goals else top))
     regret = "share of the front missed" if result.problem.several_goals else "mean regret so far"
     tidy(axes, "tests" if result.top else "rounds", regret)
 

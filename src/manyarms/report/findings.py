@@ -45,7 +45,7 @@ class Learnt(NamedTuple):
 
 class Findings(NamedTuple):
     leaders: list[Leader]
-    """None with several goals, whose best actions are a front."""
+    """Empty with several goals, whose best actions are a front."""
     learnt: list[Learnt]
 
 

@@ -33,7 +33,7 @@ def _for_reading(plate: Plate) -> pl.DataFrame:
             texts = (
                 [f"{it:z,.{max(decimals - 1, 0)}f}" for it in row] for row in rows[*names].rows()
             )
-            heading = f"predicted {outcome} (90% interval)"
+            heading = f"predicted {outcome} (rough interval)"
             added[heading] = ["{} ({}\u00a0to\u00a0{})".format(*row) for row in texts]
         rows = rows.drop(names)
     if CHANCE in rows.columns and not rows[CHANCE].has_nulls():
