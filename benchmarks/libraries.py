@@ -23,7 +23,7 @@ METHOD = """
 The molecules are those of enamine50k, and every larger library **repeats its rows**. SciPy
 multiplies the same CSR matrix in float32, which is its quickest, and takes the argmax.
 `index` is timed as a whole process, start-up included, beside a process that parses each SMILES,
-makes both fingerprints as arrays, and stores nothing.
+makes both fingerprints as arrays, and stores nothing. No shard there has a molecule twice.
 
 The plate is chosen by the default model on one thread, in a new process, with the library in the
 page cache. The search beside it is one draw over the same library. The time to learn the results
@@ -35,7 +35,7 @@ The last rows are a **projection**, not a measurement: 1e9 times the cost of a m
 assume 100 cores like these, and a shared disk that keeps up. Reading and sorting are done by one
 machine. A search is taken to find its shards in memory; from disk, it must read them all.
 """
-SEARCHED, INDEXED, SMALL, LARGE = 1_000_000, 50_000, 1_000_000, 10_000_000
+SEARCHED, INDEXED, SMALL, LARGE = 1_000_000, 100_000, 1_000_000, 10_000_000
 RESULTS, PLATE, CORES = 10_000, 1000, 100
 _LOOP = """
 import sys

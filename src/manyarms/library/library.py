@@ -56,7 +56,9 @@ class Library(Shards):
             )
         for name in folder.files:
             folder.stamp(name)
-        shards, origin = content["shards"], manifest["origin"]
+        shards, origin = content["shards"], manifest.get("origin", {})
+        if len(origin.get("sources", ())) != len(shards) or "notes" not in origin:
+            raise folder.damaged("its manifest is incomplete")
         sources = zip(shards, origin["sources"], strict=True)
         parts = [Part._make([*shard[:-1], source]) for shard, source in sources]
         self._cells = Cells(str(path), parts, content["columns"], folder.checked)

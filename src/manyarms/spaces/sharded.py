@@ -1,5 +1,6 @@
 """The exact search of rows in shards: each run of shards gives its best rows, which are merged."""
 
+import pickle
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -91,7 +92,8 @@ def _top_of_run(scores: Scores, source: Shards, run: range, mask: Bools | None, 
     return ranked(best, rows, k)
 
 
-def _top_on_worker(scores: Scores, source: Shards, run: range, bits: Any, k: int) -> Found:
+def _top_on_worker(task: bytes, run: range, bits: Any, k: int) -> Found:
+    scores, source = pickle.loads(task)
     with one_blas_thread():
         mask = None if bits is None else np.unpackbits(bits).view(np.bool_)
         return _top_of_run(scores, source, run, mask, k)
@@ -120,21 +122,13 @@ def top_of_shards(scores: Scores, source: Shards, mask: Bools | None, k: int) ->
             runs = _runs(starts, max(1, min(thread_count(), len(source) // _ROWS_A_THREAD)))
             found = in_parallel(lambda run: _top_of_run(scores, source, run, part(run), k), runs)
             return _merged(found, k)
-        jobs = [
-            pool.submit(
-                _top_on_worker,
-                scores,
-                source,
-                run,
-                None if mask is None else np.packbits(part(run)),
-                k,
-            )
-            for run in _runs(starts, max(_FEWEST_JOBS, len(source) // _ROWS_A_JOB))
-        ]
+        # As bytes, since Dask's scheduler would open a library that it was given.
+        task, jobs = pickle.dumps((scores, source)), []
         try:
-            return reduce(
-                lambda found, job: _merged([found, job.result()], k), jobs[1:], jobs[0].result()
-            )
+            for run in _runs(starts, max(_FEWEST_JOBS, len(source) // _ROWS_A_JOB)):
+                bits = None if mask is None else np.packbits(part(run))
+                jobs.append(pool.submit(_top_on_worker, task, run, bits, k))
+            return reduce(lambda *both: _merged([*both], k), (job.result() for job in jobs))
         finally:
             for job in jobs:
                 job.cancel()
