@@ -16,12 +16,13 @@ from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, PriorTerms, Related
-from manyarms.models.adaptive.solvers import MOST_DUAL, Dense, Dual, Problem, Solution, solve
+from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Solution, solve
 from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
 from manyarms.scores.effects import Effects
 from manyarms.tuning import TUNING
 
 _CHALLENGERS = 50  # at each end; enough that no one overrated row decides
+_LOCAL_ENTRIES = 512  # a plan costs their square for each row, and gains little from more
 _ORDER_SAMPLE = 64
 _SURVEYED_WEIGHTS = 1 << 22  # bounds the cost of finding them
 
@@ -182,7 +183,7 @@ class SharedEffects:
         """The exact solution on all entries or the latest, whose covariance is right near those."""
         if isinstance(self.solution, Dual):
             return self.solution
-        return Dual(Basis(self.prior), _problem(self.pool, self.prior)[-MOST_DUAL:])
+        return Dual(Basis(self.prior), _problem(self.pool, self.prior)[-_LOCAL_ENTRIES:])
 
 
 def _problem(pool: Pool, prior: Prior) -> Problem:
