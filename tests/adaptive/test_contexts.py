@@ -152,3 +152,13 @@ def test_one_pair_of_many_columns_is_found_among_changing_candidates():
         earned.append([means.diagonal().sum(), means[:, 30:].max(axis=1).sum()])
     ours, best = np.sum(earned[60:], axis=0)
     assert ours > 0.85 * best
+
+
+@pytest.mark.parametrize("when", [50, 700])
+def test_one_wild_reward_does_not_hide_the_context_from_a_few_arms(when):
+    bandit, rng, right = named(4), np.random.default_rng(0), []
+    for turn, x in enumerate(rng.normal(size=when + 500).tolist()):
+        arm = bandit.choose(context={"x": x})
+        right.append((arm % 2 == 0) == (x > 0))
+        bandit.observe(arm, -1e9 if turn == when else rng.normal(right[-1], 0.1), context={"x": x})
+    assert np.mean(right[-200:]) > 0.85

@@ -13,6 +13,7 @@ from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KINDS
 from manyarms.kernels.adaptive.index import key_count, slots_of
+from manyarms.kernels.adaptive.pool import MEAN
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.likelihood import Likelihood
@@ -72,12 +73,15 @@ class Contextual:
         explained = self.noise < _WELL_EXPLAINED * (variety or self.unit**2)
         return results <= (WINDOW // 2 if explained else WINDOW)
 
-    def effect_variance(self, columns: Columns) -> float:
-        """The variance of the context's effect, in the reward's units."""
+    def matters(self, shared: SharedEffects) -> bool:
+        """Whether the context's effect is more than slight, beside the gaps between actions."""
+        columns, means = shared.columns, np.sort(shared.pool[MEAN])
+        gaps = means - means[len(means) // 2 :][:1]
+        tame = gaps[np.abs(gaps) < TUNING.wild * self.unit] / self.unit
         sizes = np.append([1, 0, len(columns.category_levels), 1], columns.scale.variances)
         squares = np.square(self.features.encode(self.sample)[0]).mean(axis=0)
         dense = float(sizes @ self.table.weights.prior @ squares)
-        return (dense + self.table.sparse_variance()) * self.unit**2
+        return bool(len(tame) and dense + self.table.sparse_variance() > tame.var() / 4)
 
     def moments_in(
         self, contexts: Contexts, score_unit: float, patience: float

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import MEAN, REPEATS, WEIGHT
+from manyarms.kernels.adaptive.pool import REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.corrections import Corrections
 from manyarms.models.adaptive.likelihood import LEAST_UNIT
@@ -178,10 +178,8 @@ class Knowledge:
                 shared.record(replace(recent, rewards=recent.rewards - explained))
         schedule, waiting = self.schedule, min(self.in_context, _LEAST_WAIT)
         schedule.refit_due = max(schedule.refit_due, schedule.count + min(waiting, schedule.count))
-        if self.contextual is None:
-            return None
-        matters = self.contextual.effect_variance(shared.columns) > shared.pool[MEAN].var() / 4
-        return self.contextual.noise if matters else None
+        contextual = self.contextual
+        return contextual.noise if contextual and contextual.matters(shared) else None
 
     def _correct(self) -> bool:
         """Revise the plates' shifts and the rewards beyond limits, if there are any."""
