@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from manyarms import Bandit, Grid, Linear
-from manyarms.errors import InputError
+from manyarms.errors import InputError, UnknownError
 
 ACIDS = {"acetic": "CC(=O)O", "benzoic": "OC(=O)c1ccccc1", "butyric": "CCCC(=O)O"}
 
@@ -34,6 +34,8 @@ def test_a_file_is_read_once_and_any_spelling_names_its_molecules(tmp_path):
     action = {"temp": 20, "acid": "c1ccccc1C(O)=O", "other": "butyric", "listed": "OC(C)=O"}
     rows = twin.encode([action, action | {"listed": "CCC(=O)O"}])
     assert rows.codes.tolist() == [[1, 2, 0], [1, 2, -1]]
+    with pytest.raises(UnknownError, match="valid SMILES"):
+        twin.encode([action | {"listed": "CC(=O"}])
 
 
 def test_a_missing_file_is_named():

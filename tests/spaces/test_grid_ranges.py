@@ -170,6 +170,21 @@ def test_a_campaign_keeps_twenty_ranges_and_described_levels(tmp_path):
         assert campaign.space.factors == grid.factors and campaign.space.schema.descriptions
 
 
+def test_a_batch_outlasts_the_memory_of_rows_that_were_only_found(monkeypatch):
+    monkeypatch.setattr("manyarms.spaces.grid.numbering._RECENT_ROWS", 10)
+    bandit = Bandit(Grid(TWENTY), Linear(1.0, 1.0), seed=0, once=True)
+    plate = bandit.choose_many(140)
+    bandit.choose()
+    assert bandit.space.decode(bandit.state()["pending"])[:140] == plate
+
+
+def test_few_rows_under_two_wide_conditions_are_all_found():
+    bandit = Bandit(Grid(parts("abc"), "a + b + c >= 150 AND 5*a + 5*b + 4*c <= 650"), once=True)
+    assert len(bandit.choose_many(51)) == 51
+    with pytest.raises(ExhaustedError, match="0 are eligible"):
+        bandit.choose()
+
+
 def test_a_row_number_that_a_huge_grid_never_met_is_refused():
     with pytest.raises(UnknownError, match="give the action as a dict"):
         Grid(TWENTY).decode(np.array([12345]))

@@ -69,6 +69,11 @@ def test_slips_and_blanks_are_refused_and_change_nothing(change, words):
     assert bandit.space.schema.levels == (2,) and not len(bandit.log)
 
 
+def test_true_and_false_have_no_third():
+    with pytest.raises(UnknownError, match="levels"):
+        Grid({"dry": [True, False]}).encode([{"dry": "yes"}])
+
+
 def test_among_cannot_offer_what_is_off_the_grid():
     with pytest.raises(UnknownError, match=r"among\[0\] has conc = 0.35"):
         Bandit(Grid(FACTORS)).choose(among=[ACTION | {"conc": 0.35}])

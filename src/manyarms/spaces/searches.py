@@ -162,7 +162,10 @@ def _grid_shortlist(scores: ActionScores, grid: GridRows, k: int) -> Found | Non
 def _range_climb(scores: ActionScores, grid: GridRows, k: int) -> Found | None:
     """Climb the shared effects, curve and all. Own effects would only make the slope rough."""
     region, excluded = grid.region, grid.excluded()
-    if not region.layout.fine.any() or region.ceiling <= _FEW_COMBINATIONS + 2 * k:
+    if not region.layout.fine.any():
+        return None
+    count = len(region) if region.listable and region.loose else region.ceiling
+    if count <= _FEW_COMBINATIONS + 2 * (k + len(excluded)):
         return None
     tried = scores.tried.contenders(all_of_them=False)[0]
     tried = tried[region.holds(tried.index)]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manyarms.errors import InputError, UnknownError
+from manyarms.features import molecules
 from manyarms.limits import MAGNITUDE
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 from manyarms.spaces.grid.factors import Level
@@ -106,8 +107,8 @@ class Reader:
         """Of the level that is `value` but for rounding or a molecule's spelling, or -1."""
         layout, codes = self._layout, self._codes[factor]
         given = layout.factors[layout.names[factor]]
-        if isinstance(given, LevelTable) and type(value) in (str, int):
-            value = given.find([str(value)])[0]
+        if isinstance(given, LevelTable) and (isinstance(value, str) or _is_number(value)):
+            value = given.find([_spelt(value)])[0]
         if isinstance(value, Level) and value in codes:
             return codes[value]
         if not layout.ranged[factor]:
@@ -129,12 +130,15 @@ class Reader:
     def _stranger(self, factor: int, value: Any, label: str, known: dict[Level, int]) -> int:
         """The code of a level that the grid lacks, unless it looks like a slip or a blank."""
         layout = self._layout
-        if not (_is_number(value) or (isinstance(value, str) and value.strip())):
+        given, levels = layout.factors[layout.names[factor]], layout.levels[factor]
+        is_name = _is_number(value) or (isinstance(value, str) and value.strip())
+        if not is_name or [*map(type, levels[:3])] == [bool, bool]:
             raise self._refusal(factor, value, label)
         if value not in known:
-            given, levels = layout.factors[layout.names[factor]], layout.levels[factor]
             # One letter makes another molecule.
-            are_smiles = isinstance(given, LevelTable) and given.smiles == given.names
+            are_smiles = isinstance(given, LevelTable) and given.molecule == given.frame.columns[0]
+            if are_smiles and molecules.has_rdkit() and molecules.parse(str(value)) is None:
+                raise self._refusal(factor, value, label, "give a valid SMILES")
             spelt = {} if are_smiles else {_spelt(level): level for level in levels}
             if (meant := near_miss(_spelt(value), spelt)) is not None:
                 advice = f"that may be a slip for {spelt[meant]!r}. Spell it so, or name it apart"

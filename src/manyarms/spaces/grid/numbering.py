@@ -61,7 +61,7 @@ class Numbering:
         return Listing(index, digits[first])
 
     def found(self, digits: Codes) -> Ints:
-        """The row numbers of what a search found, which are known until many more have been."""
+        """The row numbers of what a search found, which are known at least until a `keep`."""
         return self.index(digits)
 
     def keep(self, digits: Codes) -> Ints:
@@ -132,13 +132,15 @@ class HashedNumbering(Numbering):
         with self._lock:
             self._recent.appendleft(listing)
             self._recent_rows += len(listing.index)
-            while self._recent_rows - len(self._recent[-1].index) > _RECENT_ROWS:
-                self._recent_rows -= len(self._recent.pop().index)
         return self.index(digits)
 
     def keep(self, digits: Codes) -> Ints:
         index = self.index(digits)
         self._kept.update(zip(index.tolist(), map(bytes, digits.astype(np.int32)), strict=True))
+        # Actions are kept when a choice is over, so no batch loses rows while it is being made.
+        with self._lock:
+            while self._recent_rows > _RECENT_ROWS:
+                self._recent_rows -= len(self._recent.pop().index)
         return index
 
 

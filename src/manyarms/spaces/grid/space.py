@@ -1,6 +1,5 @@
 """The grid as an action space."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -110,7 +109,7 @@ class Grid(Space):
 
     def private(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _met=copy.copy(self._met))
+        vars(twin).update(vars(self), _met={*self._met}, _own_schema=self._own_schema)
         return twin
 
     @property
