@@ -12,6 +12,7 @@ from manyarms.bandit.explaining import Explanation
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.marks import Labels
 from manyarms.bandit.measured import Measured, measured
+from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.summary import action_column
 from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Stream
 from manyarms.rules import Request, Search
@@ -44,6 +45,25 @@ def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:
 
 def bounds_of(bandit: Bandit, outcome: str) -> Bounds:
     return bandit.engine.bounds_of.get(bandit.engine.key_of(outcome), Bounds())
+
+
+def outcome_meant(bandit: Bandit, name: Any) -> str:
+    """The one of `bandit.outcomes` that a user means by `name`."""
+    key = bandit.engine.key_of(name)
+    return next(outcome for outcome, own in bandit.engine.outcome_keys.items() if own == key)
+
+
+def outcomes_in(
+    bandit: Bandit, name: str, rewards: Any, censored: Any, count: int
+) -> dict[str, tuple[Any, Any]] | None:
+    """Each outcome's values and sides of a limit, from `observe_many`'s. None without goals."""
+    goals = bandit.engine.goals
+    return None if goals is None else read_outcomes(goals, name, rewards, censored, count)
+
+
+def known_column(bandit: Bandit, name: str, rows: Rows) -> Any:
+    """The values of one of the space's own columns that a goal names."""
+    return bandit.engine.known.column(name, rows)
 
 
 def observations_of(bandit: Bandit, outcome: str) -> tuple[list[Observations], Labels]:

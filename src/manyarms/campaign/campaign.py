@@ -14,6 +14,7 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit import events
+from manyarms.bandit.inspecting import outcome_meant
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.campaign import choosing, entries, export, loading, results, saving
@@ -287,9 +288,8 @@ class Campaign:
 
     def _mark(self, decision: Any, report: Report, outcome: str | None, correct: bool) -> Effect:
         with self._session.transaction():
-            engine = self._session.replica.bandit.engine
-            keys = engine.outcome_keys.items()
-            names = [it for it, key in keys if outcome is None or key == engine.key_of(outcome)]
+            bandit = self._session.replica.bandit
+            names = bandit.outcomes if outcome is None else [outcome_meant(bandit, outcome)]
             reported = {name: [report] for name in names}
             ids = [results.as_id(decision)]
             return results.learn(self._session, ids, reported, correct=correct)[0]

@@ -141,7 +141,7 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
         )
     event = store.append("chose", store.last("decisions") + 1, n)
     chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
-    if draws and not bandit.once and bandit.engine.counted and not request.same:
+    if draws and not bandit.once and bandit.space.schema.size is not None and not request.same:
         call = LastCall(bandit, n, request.distinct, request.slate, **eligible)
         if call.was_random(context):
             rows = bandit.space.encode(actions).index.tolist()

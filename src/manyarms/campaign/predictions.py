@@ -10,6 +10,7 @@ from manyarms.bandit.inspecting import results_of
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.export import action_series, outcome_column
 from manyarms.campaign.sheets import described
+from manyarms.errors import UnsupportedError
 from manyarms.protocols import Ints
 from manyarms.screening.candidates import BLOCK
 from manyarms.screening.screen import CHANCE, prediction_names
@@ -24,7 +25,8 @@ def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
 
     Of a grid that cannot be listed, it gives those that were tested and the best.
     """
-    bandit.engine.require_rows("a table of predictions")
+    if bandit.space.schema.size is None:
+        raise UnsupportedError("a table of predictions needs a Catalogue or a Grid")
     space, results = bandit.space, results_of(bandit)
     given = results["action"].to_list()
     # A catalogue gives a result for a row that it lacks by its features.

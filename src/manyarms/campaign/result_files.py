@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.bandit.events import context_shape
+from manyarms.bandit.inspecting import bounds_of
 from manyarms.bandit.log import REWARD
 from manyarms.campaign import export, results
 from manyarms.campaign.locating import HOME, whole_numbers
@@ -130,16 +131,16 @@ class Reader:
     def reports(self, file: ResultFile, outcome: str, *, counted: bool) -> list[Report]:
         """A report for each row of `file.table`. Its `trials` are read if they are `counted`."""
         session, table, values = self._session, file.table, file.values
-        column, engine = self._names(file.whole)[outcome], session.replica.bandit.engine
+        column, bandit = self._names(file.whole)[outcome], session.replica.bandit
         trials = whole_numbers(table, "trials") if counted else np.ones(len(table), np.int64)
         trials[trials < 0] = 1
-        if engine.binary:
+        if bandit.model.binary:
             for row in np.flatnonzero((values < 0) | (values > trials) | (values % 1 > 0))[:1]:
                 raise InputError(
                     f"{table.place(row, table.column(column))}: this campaign's rewards are "
                     f"0 or 1, not {values[row]:g}"
                 )
-        bounds = engine.bounds_of.get(engine.key_of(outcome))
+        bounds = bounds_of(bandit, outcome)
         check_bounds(table, column, values / np.maximum(trials, 1), bounds)
         censored = file.censored
         if table.find(signs := export.censored_column(outcome)):

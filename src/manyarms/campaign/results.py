@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import events
+from manyarms.bandit.inspecting import outcomes_in
 from manyarms.bandit.marks import Labels, label_text
-from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.rewards import read_censoring, read_rewards
 from manyarms.campaign import choosing, entries, reports
 from manyarms.campaign.reports import STRONGEST_FIRST, Effect
@@ -52,13 +52,13 @@ def observed(
     censored: Any = None,
 ) -> Reported:
     """Results in any form that `Bandit.observe_many` takes, as reports."""
-    goals, details = session.replica.bandit.engine.goals, (count, trials, plates)
-    if goals is None or not count:
+    details, bandit = (count, trials, plates), session.replica.bandit
+    if not count or (outcomes := outcomes_in(bandit, name, rewards, censored, count)) is None:
         return {
             session.settings.outcomes[0]: reports_of(session, name, rewards, censored, *details)
         }
     reported = {}
-    for outcome, (values, signs) in read_outcomes(goals, name, rewards, censored, count).items():
+    for outcome, (values, signs) in outcomes.items():
         each = reports_of(session, outcome, np.nan_to_num(values), signs, *details)
         reported[outcome] = [
             None if np.isnan(v) else it for v, it in zip(values, each, strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from manyarms.bandit import events
 from manyarms.bandit.context_keys import SLOT
+from manyarms.bandit.inspecting import bounds_of, outcome_meant
 from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
@@ -62,9 +63,9 @@ def create(
 
 def _defaults(bandit: Bandit, given: Any) -> float | dict[str, float | None]:
     """What a closed window gives: one number, or with goals a number or None for each outcome."""
-    names, engine = bandit.outcomes, bandit.engine
+    names, binary = bandit.outcomes, bandit.model.binary
     by_outcome = isinstance(given, Mapping)
-    if len(names) > 1 and not by_outcome and not engine.binary:
+    if len(names) > 1 and not by_outcome and not binary:
         raise InputError(
             "with several outcomes, say what silence means for each: default_reward="
             f"{{{names[0]!r}: 0}}. One that is left out stays missing"
@@ -72,15 +73,14 @@ def _defaults(bandit: Bandit, given: Any) -> float | dict[str, float | None]:
     named = given if by_outcome else dict.fromkeys(names, given)
     values = {}
     for name, value in named.items():
-        key = engine.key_of(name)
+        key = outcome_meant(bandit, name)
         if value is not None or not by_outcome:
-            number = read_rewards("default_reward", value, None, 1, engine.binary)[0]
-            if key in engine.bounds_of:
-                engine.bounds_of[key].check("default_reward", number)
+            number = read_rewards("default_reward", value, None, 1, binary)[0]
+            bounds_of(bandit, key).check("default_reward", number)
             values[key] = float(number[0])
     if not by_outcome:
-        return values[REWARD]
-    return {name: values.get(key) for name, key in engine.outcome_keys.items()}
+        return values[names[0]]
+    return {name: values.get(name) for name in names}
 
 
 def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:

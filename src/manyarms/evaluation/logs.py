@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.inspecting import known_column
 from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.export import CONTEXT, outcome_column
 from manyarms.campaign.sheets import action_name
@@ -104,7 +105,7 @@ def _with_goal_as_reward(campaign: Campaign, frame: pl.DataFrame) -> pl.DataFram
     rows = bandit.space.encode(frame["action"].to_list())
     values = {name: frame[outcome_column(name)] for name in bandit.outcomes}
     known = (name for name in bandit.aims.names if name not in values)
-    values |= {name: bandit.engine.known.column(name, rows) for name in known}
+    values |= {name: known_column(bandit, name, rows) for name in known}
     reward = bandit.aims.values(pl.DataFrame(values))[:, 0]
     if (frame["trials"] > 1).any() and not bandit.plain:
         raise InputError(f"{campaign.path} has totals over trials, which its goal cannot value")
