@@ -142,8 +142,8 @@ class GoalTuning:
     """With one goal, this share of a batch's size is how many of the best results count."""
     kept_near_target: float = 0.4
     """The same for a target. Too few draws land nearer than the very nearest result to go by."""
-    edge: float = 0.7
-    """On ranges, gains fall by exp(−this × the mean squared standard distance from the centre)."""
+    edge_power: float = 2.0
+    """A gain grows faster than the doubt behind it, so `edge_cost` applies to this power."""
     margin: float = 0.1
     """The worst point lies this share of a goal's range below its worst, so that the ends count."""
     spent: float = 0.1

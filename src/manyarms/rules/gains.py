@@ -24,7 +24,7 @@ from manyarms.protocols import (
 from manyarms.rules.beliefs import Beliefs
 from manyarms.rules.front import even_directions, in_turn
 from manyarms.rules.objective import Ground, Judged
-from manyarms.rules.refining import refined, without
+from manyarms.rules.refining import refined, without, worth_of_doubt
 from manyarms.rules.rule import Request, Search
 from manyarms.tuning import GOAL_TUNING
 
@@ -143,17 +143,9 @@ def _kept(beliefs: Beliefs, n: int) -> int:
     return 1 if others else max(round(share * n), 1)
 
 
-def _trust(beliefs: Beliefs, rows: Rows) -> Floats | float:
-    """The share of each row's gain that counts.
-
-    On ranges it falls towards the corners, where the doubt is largest and the best seldom lies.
-    """
-    numbers = beliefs.survey.numbers
-    varies = np.ptp(numbers, axis=0) > 0
-    if not beliefs.space.continuous or not varies.any():
-        return 1.0
-    apart = (rows.numbers - numbers.mean(axis=0))[:, varies] / numbers.std(axis=0)[varies]
-    return np.asarray(np.exp(-GOAL_TUNING.edge * np.square(apart).mean(axis=1).clip(max=4)))
+def _trust(beliefs: Beliefs, rows: Rows) -> Floats:
+    """What each row's gain is multiplied by. On ranges it falls towards the corners."""
+    return worth_of_doubt(beliefs.space.schema, rows) ** GOAL_TUNING.edge_power
 
 
 def _finalists(
