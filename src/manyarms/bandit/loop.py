@@ -14,7 +14,7 @@ from manyarms.bandit.advice import Setting, advise
 from manyarms.bandit.bounds import bounds_by_outcome
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.goals import read_goals
-from manyarms.bandit.marks import Marks
+from manyarms.bandit.marks import UNMARKED, Marks
 from manyarms.bandit.measured import advise_on_goals
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, probability, whole_number
@@ -293,9 +293,7 @@ class Bandit:
                         engine.settled = True
                         return
             slots = None if slot is None else [slot]
-            marks = Marks(
-                None if plate is None else [plate], None, None if task is None else [task]
-            )
+            marks = UNMARKED if plate is task is None else Marks([plate], None, [task])
             given = [action], reward, context, slots, trials
             outcomes.observe(engine, "reward", *given, marks)
         finally:

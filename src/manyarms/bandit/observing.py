@@ -83,9 +83,11 @@ def observe(
     if not count:
         return
     means = totals if counts is None else totals / counts
-    plates, new_plates = engine.plates.coded("plates", marks.plates, count)
-    tasks, new_tasks = engine.tasks.coded("tasks", marks.tasks, count)
-    _check_marks(engine, name, marks := Marks(plates, censored, tasks), counts)
+    tasks = None
+    if marked := not (censored is marks.plates is marks.tasks is None):
+        plates, new_plates = engine.plates.coded("plates", marks.plates, count)
+        tasks, new_tasks = engine.tasks.coded("tasks", marks.tasks, count)
+        _check_marks(engine, name, marks := Marks(plates, censored, tasks), counts)
     if bounds := engine.bounds_of.get(outcome):
         bounds.check(name, means if tasks is None else np.where(tasks < 0, means, np.nan))
     if slots is not None:
@@ -105,7 +107,7 @@ def observe(
         if coded is not None and len(coded.numbers) != count:
             coded = coded[np.zeros(count, np.int64)]
         weights = _ONE.repeat(count) if counts is None else counts
-        batch = Observations(rows, means, weights, coded, *marks)
+        batch = Observations(rows, means, weights, coded, *(marks if marked else ()))
         learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
         grown = coder.has_more_than(before) if coder.flexible else bool(added)
@@ -142,10 +144,11 @@ def observe(
         engine.settle(before.having_read(reading), first)
     if record:
         own = engine.own_features(actions, rows)
-        engine.plates.add(new_plates)
-        engine.tasks.add(new_tasks)
         engine.log.many(log.OBSERVED, rows.index, own, reading, totals, counts, None, outcome)
-        engine.log.mark(marks, counts, outcome)
+        if marked:
+            engine.plates.add(new_plates)
+            engine.tasks.add(new_tasks)
+            engine.log.mark(marks, counts, outcome)
 
 
 def fail(engine: Engine, actions: Any) -> None:

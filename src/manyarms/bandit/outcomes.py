@@ -121,7 +121,7 @@ def observe(
 ) -> None:
     """Learn every outcome that is given, or none. `name` is "reward" for a single action."""
     goals = engine.goals
-    if goals is None and isinstance(results, Mapping):
+    if goals is None and isinstance(results, dict):
         raise InputError(f'{name} is by outcome, which needs goals, such as goals=["max yield"]')
     if goals is not None and name == "reward" and pandas_index(results) is not None:
         results = results.to_dict() if results.ndim == 1 else results  # a frame's row

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,6 @@ from manyarms.tables.conditions.naming import meant
 from manyarms.tables.table import listing
 
 _MOST_TRIES = 64
-
-Choose = Callable[[SpaceSearch, Request], Ints]
 
 
 def shared_columns(known: Known, same: Any) -> list[str]:
@@ -49,62 +47,61 @@ def choose_alike(
     A random rule makes one free choice, so that every value keeps its chance. Any other makes a
     batch of them. A value with too few eligible rows is passed over.
     """
-    choose = partial(rule.checked_choice, posterior)
     voters = 1 if rule.is_random(posterior, search, request) else request.n
     free = replace(request, n=voters, contexts=request.draws(0, voters)[2])
-    needed = request.n if request.distinct else 1
-    within = _in_catalogue if isinstance(known.space, Catalogue) else _in_grid
+    batch = _Batch(known, names, partial(rule.checked_choice, posterior), request, free)
+    within = batch.in_catalogue if isinstance(known.space, Catalogue) else batch.in_grid
     try:
-        return within(known, names, choose, search, request, free, needed)
+        return within(search)
     except ExhaustedError:
         raise ExhaustedError(
-            f"no value of {listing(names)} was found that has {needed:,} eligible actions. Ask "
-            "for a smaller batch"
+            f"no value of {listing(names)} was found that has {batch.needed:,} eligible actions. "
+            "Ask for a smaller batch"
         ) from None
 
 
-def _in_catalogue(
-    known: Known,
-    names: list[str],
-    choose: Choose,
-    search: SpaceSearch,
-    request: Request,
-    free: Request,
-    needed: int,
-) -> Ints:
-    size = known.space.schema.size or 0
-    eligible = known.space.allows(np.arange(size), search.among)
-    eligible = eligible & search.barred.others(size) if search.barred else eligible
-    frame = known.whole(names).rename({name: str(at) for at, name in enumerate(names)})
-    first = pl.col("row").first().over(frame.columns)
-    groups = frame.with_row_index("row").select(first).to_series().to_numpy()
-    eligible = eligible & (np.bincount(groups, eligible, size)[groups] >= needed)
-    votes = groups[choose(replace(search, among=eligible), free)]
-    group = Counter(votes.tolist()).most_common(1)[0][0]
-    return choose(replace(search, among=eligible & (groups == group)), request)
+@dataclass(frozen=True)
+class _Batch:
+    known: Known
+    names: list[str]
+    choose: Callable[[SpaceSearch, Request], Ints]
+    request: Request
+    free: Request
+    """For the choices that settle the value."""
 
+    @property
+    def needed(self) -> int:
+        return self.request.n if self.request.distinct else 1
 
-def _in_grid(
-    known: Known,
-    names: list[str],
-    choose: Choose,
-    search: SpaceSearch,
-    request: Request,
-    free: Request,
-    needed: int,
-) -> Ints:
-    """A grid may be too large to count, so values are tried until one is enough."""
-    tries = 0
-    while tries < _MOST_TRIES:
-        votes = known.frame(names, search.rows(choose(search, free))).rows()
-        for values, _ in Counter(votes).most_common():
-            equal = Node("and", tuple(map(_equals, names, values)))
-            try:
-                return choose(replace(search, among=known.narrowed(search.among, equal)), request)
-            except ExhaustedError:
-                search = replace(search, among=known.narrowed(search.among, Node("not", (equal,))))
-                tries += 1
-    raise ExhaustedError
+    def in_catalogue(self, search: SpaceSearch) -> Ints:
+        size = search.space.schema.size or 0
+        eligible = search.space.allows(np.arange(size), search.among)
+        eligible = eligible & search.barred.others(size) if search.barred else eligible
+        plain_names = {name: str(at) for at, name in enumerate(self.names)}
+        frame = self.known.whole(self.names).rename(plain_names)
+        first = pl.col("row").first().over(frame.columns)
+        groups = frame.with_row_index("row").select(first).to_series().to_numpy()
+        eligible = eligible & (np.bincount(groups, eligible, size)[groups] >= self.needed)
+        votes = groups[self.choose(replace(search, among=eligible), self.free)]
+        group = Counter(votes.tolist()).most_common(1)[0][0]
+        return self.choose(replace(search, among=eligible & (groups == group)), self.request)
+
+    def in_grid(self, search: SpaceSearch) -> Ints:
+        """A grid may be too large to count, so values are tried until one is enough."""
+
+        def narrowed(condition: Node) -> SpaceSearch:
+            return replace(search, among=self.known.narrowed(search.among, condition))
+
+        tries = 0
+        while tries < _MOST_TRIES:
+            votes = self.known.frame(self.names, search.rows(self.choose(search, self.free))).rows()
+            for values, _ in Counter(votes).most_common():
+                equal = Node("and", tuple(map(_equals, self.names, values)))
+                try:
+                    return self.choose(narrowed(equal), self.request)
+                except ExhaustedError:
+                    search, tries = narrowed(Node("not", (equal,))), tries + 1
+        raise ExhaustedError
 
 
 def _equals(name: str, value: Any) -> Node:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
 
 from manyarms.errors import UnsupportedError
 from manyarms.kernels.random import substream, uniforms
@@ -158,6 +157,8 @@ class Beliefs(Posterior):
         The default model's come from its quantiles, so that no luck tells two rows apart, and
         stray `spread` times as far as honest ones.
         """
+        from scipy.special import ndtri  # slow to import, and a plain bandit may not need it
+
         normal = spread * ndtri((np.arange(count) + 0.5) / count)[:, None]
         step = min(_VALUES_AT_ONCE // count, _ROWS_AT_ONCE)
         for start in range(0, len(rows) or 1, step):

@@ -6,7 +6,6 @@ mean, over directions, of the farthest that any of them reaches, to the power of
 """
 
 import numpy as np
-from scipy.special import ndtri
 
 from manyarms.protocols import Bools, Floats, Ints
 from manyarms.tuning import GOAL_TUNING
@@ -29,6 +28,8 @@ def directions(uniforms: Floats) -> Floats:
     if uniforms.shape[-1] == 2:  # one number then suffices, and keeps its even spacing
         angles = np.pi / 2 * uniforms[..., 0]
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], axis=-1).clip(1e-9))
+    from scipy.special import ndtri  # slow to import, and a plain bandit may not need it
+
     parts = np.maximum(ndtri((1 + uniforms.clip(0, 1 - 1e-9)) / 2), 1e-9)
     return np.asarray(parts / np.linalg.norm(parts, axis=-1, keepdims=True))
 
