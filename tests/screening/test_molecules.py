@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import manyarms as ma
 from manyarms.screening.opening import open_candidates
 from manyarms.screening.setup import Setup
 
@@ -172,3 +173,82 @@ def test_a_new_level_may_bring_its_own_molecule(bench):
     tested = candidates.actions(candidates.locate(*setup.read_results([Path("r.csv")])))
     assert tested == [{"ligand": "new", "ligand_smiles": "BrCCc1ccsc1", "temp": 20}]
     assert bench.suggest("--results r.csv")["results"] == 1
+
+
+@pytest.mark.parametrize("space", ["v.csv", f"--parent {PARENT} --sites 39,40"])
+def test_variants_that_are_mutated_elsewhere_teach_but_use_up_no_candidate(bench, space):
+    pairs = [(a, b) for a in "ACDEFGHIKW" for b in "ACEFGHIKLW"]
+    bench.write("v.csv", "mutant", "WT", *(f"V39{a}:D40{b}" for a, b in pairs))
+    worth = {a: 9 if a == "W" else n % 3 for n, a in enumerate("ACDEFGHIKW")}
+    rows = (f"K10R:V39{a}:D40{b},{worth[a] + ord(b) / 100}" for a, b in pairs[::2])
+    bench.write("r.csv", "mutant,fitness", *rows)
+    found = bench.run(f"suggest {space} --reward fitness --results r.csv --batch 4 --json --seed 0")
+    assert (found["results"], found["related"]) == (0, 50) and found["candidates"] in (101, 400)
+    assert sum("V39W" in str(row) for row in found["rows"]) >= 2
+
+
+def test_a_plate_whose_mutations_were_edited_is_not_read_by_its_sites(bench):
+    words = f"suggest --parent {PARENT} --sites 39,40 --reward fitness --results r.csv --json"
+    bench.write("r.csv", "mutations,V39,D40,fitness", "V39A,A,D,1", ",C,D,2", "V39E:K10R,E,D,3")
+    found = bench.run(words)
+    assert (found["results"], found["related"]) == (2, 1)
+    bench.write("r.csv", "mutations,V39,D40,fitness", ",C,D,2", "V39F,A,D,1")
+    assert "row 3, column 'mutations' is not the variant" in bench.run(words, status=2)
+
+
+def test_a_variant_that_is_no_candidate_is_shown_as_it_was_written(bench):
+    bench.write("v.csv", "mutant", "WT", "V39A", "D40G", "V54A")
+    bench.write("r.csv", "mutant,fitness", "V39A/D40G,3")
+    found = bench.run("suggest v.csv --reward fitness --results r.csv --json")
+    assert found["best"]["row"] == {"mutant": "V39A/D40G"}
+
+
+def test_a_vendors_table_needs_no_column_for_results_nor_their_header(bench):
+    rows = [f"Z{n},{smiles},{200.5 + n % 7}" for n, smiles in enumerate(SMILES)]
+    bench.write("v.csv", "id,Structure,weight", *rows)
+    assert bench.run("suggest v.csv --reward score --json")["candidates"] == 60
+    assert "slip for 'weight'" in bench.run("suggest v.csv --reward weigth", status=2)
+    bench.write("r.csv", "smiles,score", f"{respelt(SMILES[9])},4")
+    found = bench.run("suggest v.csv --reward score --results r.csv --json")
+    assert found["best"]["row"]["id"] == "Z9"
+    bench.write("v.csv", "id,Structure,weight,dock", f"{rows[0]},-7", *rows[1:])
+    assert "no column 'score'" in bench.run("suggest v.csv --reward score", status=2)
+
+
+@pytest.mark.parametrize(
+    ("rest", "name"),
+    [("Z{n} 31{n}.5 -2", "Z0"), ("amine {n}", "amine 0"), ("Z{n} salt", "Z0 salt")],
+)
+def test_numbers_after_a_name_are_no_part_of_it(bench, rest, name):
+    bench.write("l.smi", *(f"{it} {rest.format(n=n)}" for n, it in enumerate(SMILES)))
+    assert ma.Catalogue("l.smi").features.ids[0] == name
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "gap"), [("a.smi", [], " "), ("a.csv", ["SMILES,ID"], ",")]
+)
+def test_reagents_keep_their_names_where_some_repeat(bench, file, header, gap):
+    rows = [("CCN", "a"), ("CCN", "a"), ("CCCN", "b"), ("CC(C)N", "b"), ("CCCCN", "")]
+    bench.write(file, *header, *map(gap.join, rows))
+    assert [*ma.Grid({"amine": file}).factors["amine"]] == ["a", "b CCCN", "b CC(C)N", "CCCCN"]
+
+
+def test_a_bare_list_of_molecules_or_variants_is_learnt_from():
+    bandit = ma.Bandit(ma.Catalogue(SMILES[:-1]), once=True, seed=0)
+    bandit.add(SMILES[-1:])
+    bandit.observe_many(SMILES[::3], [*map(score, SMILES[::3])])
+    thiophene, benzene = bandit.predict([SMILES[31], SMILES[1]])["mean"]
+    assert thiophene > benzene + 5
+    assert ma.Catalogue(["WT", "V39A", "V39A:D40G"]).schema.levels == (2, 2)
+    assert not ma.Catalogue(["CO", "NO", "N2"]).schema.sparse
+
+
+@pytest.mark.parametrize("pair", [("C[C@H](N)CO", "C[C@@H](N)CO"), ("C/C=C/CO", "C/C=C\\CO")])
+@pytest.mark.parametrize("source", ["l.smi", "l.arms"])
+def test_a_result_for_one_stereoisomer_leaves_the_other_on_offer(bench, source, pair):
+    bench.write("l.smi", *pair, *SMILES[:8], respelt(SMILES[0]))
+    if source == "l.arms":
+        bench.run("index l.smi --out l.arms")
+    bench.write("r.csv", "smiles,score", f"{respelt(pair[1])},1")
+    found = bench.run(f"suggest {source} --reward score --results r.csv --json")
+    assert {*pair} & {row["smiles"] for row in found["rows"]} == {pair[0]}

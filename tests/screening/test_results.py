@@ -76,10 +76,17 @@ def test_remarks_and_outcomes_are_no_factors(bench, hand_in):
     assert hand_in(bench.write("r.csv", head, *rows)) == (6, "XPhos,KOAc,100")
 
 
-def test_a_result_at_another_value_of_a_constant_is_refused(bench, hand_in):
+@pytest.mark.parametrize("grid", ["", "--grid"])
+def test_a_result_at_another_value_of_a_constant_is_related_data(bench, grid):
     bench.table("ligand,base,temp,conc", (f"{row},0.1" for row in bench.rows))
     bench.write("r.csv", f"{HEAD},conc", "XPhos,KOAc,60,1,0.099", "XPhos,KOAc,80,2,0.2")
-    assert "r.csv, row 3, column 'conc'" in hand_in("r.csv", status=2)
+    found = bench.suggest(f"{grid} --results r.csv")
+    assert (found["results"], found["related"], found["candidates"]) == (1, 1, 23)
+    assert found["best"]["reward"] == 1 and "related data: conc = 0.2 (1)" in bench.err
+    assert bench.suggest(f"{grid} --results r.csv --ignore conc")["results"] == 2
+    bench.init(f"--once {grid}")
+    assert "1 recorded, 1 unlike every candidate" in bench.observe("r.csv")
+    assert "2 on file already" in bench.observe("r.csv")
 
 
 def test_a_plate_is_matched_by_the_columns_that_it_has(bench, hand_in):

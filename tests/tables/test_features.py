@@ -175,3 +175,21 @@ def test_a_published_screen_yields_its_four_factors(real_data):
     read = read_known(real_data / "buchwald_hartwig_raw.csv", "yield")[0].features
     assert read.category_names == ("base", "ligand", "aryl_halide", "additive")
     assert read.number_names == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("variant", "CTRL TEST DARK LITE"),
+        ("sequence", "first third fifth"),
+        ("mri_sequence", "FLAIR STIR SPAIR"),
+        (
+            "who",
+            "ALICE DAVID EMILY FRANK GRACE HENRY IRENE KAREN LINDA MARK NANCY PETER SARAH TINA",
+        ),
+        ("rating", "CCC+ CCC CCC- CC C"),
+    ],
+)
+def test_words_in_the_letters_of_proteins_or_molecules_stay_names(name, words):
+    read = read_features({name: words.split()})
+    assert read.ids.to_list() == words.split() and not read.descriptions and read.sparse is None

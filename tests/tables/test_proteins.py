@@ -68,9 +68,7 @@ def test_later_rows_may_come_in_any_form(form, later):
 
 def test_later_rows_that_do_not_fit_are_refused():
     read = read_features(FORMS["sequences"])
-    with pytest.raises(
-        InputError, match="row 1, column 'x' has A at 4, where every candidate has K"
-    ):
+    with pytest.raises(InputError, match="row 1, column 'x' has K4A, at a site where no candidate"):
         read_like({"x": ["V10A:D11G:V20A", "K4A"]}, read)
     with pytest.raises(InputError, match="the parent has K at 4, not V"):
         read_like({"x": ["V4A"]}, read)
@@ -82,7 +80,7 @@ def test_later_rows_that_do_not_fit_are_refused():
     assert np.array_equal(read_like({"x": ["WT"]}, known).codes, read.codes[1:2])
     assert read_like({"x": "V10-"}, known).descriptions[0].likeness[-1].sum() == 1
     columns = read_features({**FORMS["columns"], "pos30": ["G"] * len(VARIANTS)})
-    with pytest.raises(InputError, match="has A at 30"):
+    with pytest.raises(InputError, match="has G30A"):
         read_like(dict.fromkeys(columns.frame.columns, "A"), columns)
 
 

@@ -23,7 +23,7 @@ from manyarms.protocols import Ints
 from manyarms.screening.cells import meaning
 from manyarms.screening.copies import FILE, Marks, Pairing, Result, comparable
 from manyarms.screening.extras import check_extras, check_sheets
-from manyarms.screening.gathering import as_if_present
+from manyarms.screening.related import as_if_present, by_task
 from manyarms.screening.results import Home, ResultFile
 from manyarms.screening.tasks import Task
 from manyarms.storage import Entry, Report
@@ -78,19 +78,22 @@ class Observer:
         with self.session.transaction():
             task = self.present_task()
             reader = Reader(self.session, self.reward, [*self.ignore, *(task or ())[:1]], tables)
-            by_task = defaultdict[str | None, list[tuple[int, Table]]](list)
+            tasks = defaultdict[str | None, list[tuple[int, Table]]](list)
             for at, table in enumerate(tables):
-                is_one = task is None or related or rows is not None or not len(table)
-                parts = {related: table} if task is None or is_one else task.split(table)
+                is_one = related or rows is not None or not len(table)
+                parts = (
+                    {related: table} if is_one else by_task(table, reader.home, self.reward, task)
+                )
                 for name, part in parts.items():
-                    by_task[name].append(
-                        (at, part if name is None else _foreign(part, reader.home))
-                    )
-            for name, each in by_task.items():
+                    tasks[name].append((at, part if name is None else _foreign(part, reader.home)))
+            for name, each in tasks.items():
                 corrected = [_decisions(table) for _, table in each] if self.correct else []
                 read, scales = reader.read([table for _, table in each], name is None, corrected)
                 for (at, table), files in zip(each, read, strict=True):
-                    counts[at] += self._enter(self._sheet(table, files, rows, name), files, reader)
+                    count = self._enter(self._sheet(table, files, rows, name), files, reader)
+                    if name and not (task or related):  # the user did not ask for it, so say so
+                        count["related"] = count.pop("recorded", 0)
+                    counts[at] += count
                 reader.keep(scales, any(set(count) - {"repeat", "empty"} for count in counts))
         return counts
 

@@ -55,7 +55,7 @@ class Reader:
         features = [*space.schema.number_names, *space.schema.category_names]
         if isinstance(space, Grid):
             factors = of_grid(space, HOME)
-            features, kinds = [*factors.columns], factors.kinds
+            features, kinds, frame = [*factors.columns], factors.kinds, factors.constants
         elif isinstance(space, Catalogue) and space.features.frame.width:
             features, kinds = [*used_columns(space.features)], space.features.kinds
             sample = np.arange(min(_LIBRARY_SAMPLE, len(space)))

@@ -26,6 +26,7 @@ from manyarms.tables import Table
 
 _EFFECTS = {
     "recorded": "recorded",
+    "related": "unlike every candidate, so recorded as related data",
     "late": "in place of a default",
     "corrected": "corrected",
     "repeat": "on file already",

@@ -22,7 +22,7 @@ from manyarms.tables.columns import typed
 from manyarms.tables.kinds import Kinds
 from manyarms.tables.levels import LevelTable, described_lists, read_levels
 from manyarms.tables.numbers import check_numbers, read_numbers
-from manyarms.tables.proteins import Protein
+from manyarms.tables.proteins import WRITTEN, Protein
 from manyarms.tables.residues import by_position
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import UNNAMED, Table, as_text, first, listing
@@ -71,13 +71,20 @@ class Factors:
         return {*self.levels, *self.molecule_columns, *self.naming, *self._written}
 
     @property
+    def constants(self) -> pl.DataFrame:
+        """One row, of the factors that have only one level."""
+        return pl.DataFrame(
+            {name: it for name, it in self.levels.items() if isinstance(it, list) and len(it) == 1}
+        )
+
+    @property
     def naming(self) -> list[str]:
         """The columns of `cells` that tell a person which combination it is."""
         return ["mutations"] if self._written else [*self.levels]
 
     @property
     def _written(self) -> tuple[str, ...]:
-        return ("mutations", "sequence") if self.protein and self.protein.parent else ()
+        return WRITTEN if self.protein and self.protein.parent else ()
 
     def grid(self, where: str | None = None) -> Grid:
         if self.protein and self.protein.parent:

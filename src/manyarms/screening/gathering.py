@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import polars as pl
 
 from manyarms.bandit.bounds import Bounds
 from manyarms.bandit.gain import LARGEST_PLATE
 from manyarms.protocols import Floats, Ints
 from manyarms.screening.candidates import Candidates
 from manyarms.screening.history import History
+from manyarms.screening.related import as_if_present, by_task
 from manyarms.screening.results import Home, ResultFile, check_bounds, read_results
 from manyarms.screening.screen import CHANCE, prediction_names
 from manyarms.screening.seeking import Sought
-from manyarms.tables.table import Table, as_text, listing
+from manyarms.tables.table import Table, listing
 from manyarms.wording import counted
 
 
@@ -80,32 +80,21 @@ def gather(
     notes, task = candidates.notes, candidates.setup.task
     notes += (f"{table.name} has no rows." for table in tables if not len(table))
     notes += (note for table in tables for note in table.notes)
-    by_task = defaultdict[str | None, list[Table]](list)
-    by_task |= {name: [part] for name, part in candidates.related.items()}
-    for table in filter(len, tables):
-        parts = {None: table} if task is None else task.split(table, {*candidates.related})
-        for name, part in parts.items():
-            by_task[name].append(part)
     ignore = [*candidates.setup.ignore, *candidates.sought.aims.names, CHANCE, *(task or ())[:1]]
     home = replace(candidates.home, ignore=[*candidates.home.ignore, *ignore])
-    results = _add_up(candidates, [*candidates.own_results, *by_task.pop(None, [])], home, bounds)
-    for name, each in by_task.items():
+    parts = defaultdict[str | None, list[Table]](list)
+    parts |= {name: [part] for name, part in candidates.related.items()}
+    reward = candidates.sought.outcomes[0]
+    for table in filter(len, tables):
+        for name, part in by_task(table, home, reward, task, {*candidates.related}).items():
+            parts[name].append(part)
+    results = _add_up(candidates, [*candidates.own_results, *parts.pop(None, [])], home, bounds)
+    for name, each in parts.items():
         alike = [as_if_present(table, home) for table in each]
         if tests := _add_up(candidates, alike, home, bounds).tests:
             results.related[str(name)] = tests
     notes += _notes(candidates, results)
     return results
-
-
-def as_if_present(table: Table, home: Home) -> Table:
-    """Another task's rows, with the candidates' own cells in the columns that describe the task."""
-    same = (it for it in home.frame if not it.dtype.is_nested() and it.n_unique() == 1)
-    cells = {
-        own: pl.lit(as_text(column)[0], pl.String)
-        for column in same
-        if not column.has_nulls() and (own := table.find(column.name))
-    }
-    return replace(table, cells=table.cells.with_columns(**cells))
 
 
 def _add_up(
@@ -206,7 +195,9 @@ def _notes(candidates: Candidates, results: Results) -> list[str]:
             f"The results name {count:,} plates or days. The shift of each is learnt, and rewards "
             "are reported without it."
         )
+    related = listing((f"{name} ({len(its):,})" for name, its in results.related.items()), 6)
     if task is not None:
-        related = (f"{name} ({len(its):,})" for name, its in results.related.items())
-        notes.append(f"Results with another {task.column}: {listing(related, 6) or 'none'}.")
+        notes.append(f"Results with another {task.column}: {related or 'none'}.")
+    elif related:
+        notes.append(f"Unlike every candidate, so learnt from as related data: {related}.")
     return notes

@@ -45,7 +45,7 @@ class GridCandidates(Candidates):
         for name in {*sought.known} & {*self.space.schema.category_names}:
             raise not_numbers(name)
         self.notes += describe_useless(self.space.schema)
-        self.home = Home.of(self.table.name, pl.DataFrame(), factors.columns, factors.kinds)
+        self.home = Home.of(self.table.name, factors.constants, factors.columns, factors.kinds)
 
     @property
     def decimal_comma(self) -> bool:

@@ -26,5 +26,6 @@ def describe_useless(schema: Schema, id_name: str | None = None) -> list[str]:
         if levels >= _LEVELS_PER_ROW * (schema.size or 0) and at not in schema.descriptions
     ]
     names += [id_name] if id_name and is_blind(schema) else []
+    names = [*dict.fromkeys(names)]
     note = f"{listing(names)} can teach nothing about untested rows: nearly all rows differ in it."
     return [note] if names else []

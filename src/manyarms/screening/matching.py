@@ -14,9 +14,11 @@ from manyarms.screening.replicates import row_keys
 from manyarms.screening.screen import used_columns
 from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
+from manyarms.tables.molecules import SMILES_TITLE, holds_smiles
+from manyarms.tables.protein_signs import is_named
 from manyarms.tables.selection import is_bookkeeping
 from manyarms.tables.spelling import near_miss
-from manyarms.tables.table import Table, as_text, listing
+from manyarms.tables.table import Table, as_text, folded, listing
 
 _NAMED_ROWS = 10
 
@@ -55,17 +57,6 @@ def match(results: Table, known: Features, home: str) -> tuple[Ints, dict[int, S
     return actions, strays
 
 
-def match_rows(results: Table, known: Features, home: str) -> Ints:
-    """As `match`, where every row must be a candidate."""
-    actions, strays = match(results, known, home)
-    if strays:
-        rows = sorted(strays)
-        cells = (listing(f"{k} = {v!r}" for k, v in strays[row].cells.items()) for row in rows)
-        faults = [f"no row has {each}" for each in cells][:_NAMED_ROWS]
-        raise unmatched(results, np.array(rows), faults, home)
-    return actions
-
-
 def check_features(results: Table, known: Features, actions: Ints, home: str) -> dict[int, Stray]:
     """Refuse a row whose filled cells contradict the action that it names. Return the weighings."""
     return _weighings(respelled(results, known), known, actions, home)
@@ -75,7 +66,14 @@ def respelled(results: Table, known: Features) -> Table:
     """With a protein in any form as its sites, and each level's molecule as that level."""
     sites = known.kinds.site_names
     others = [*known.category_names, *known.number_names, *known.kinds.libraries]
-    return known.kinds.respelled(results, [name for name in others if name not in sites])
+    results = known.kinds.respelled(results, [name for name in others if name not in sites])
+    # One program says `Structure` where another says `smiles`.
+    if len(lacking := [name for name in known.kinds.libraries if not results.find(name)]) == 1:
+        taken = {*map(results.find, known.frame.columns)}
+        spare = [it for it in results.cells if it.name not in taken and holds_smiles(it)]
+        if len(spare) == 1 and SMILES_TITLE.fullmatch(folded(spare[0].name)):
+            results = replace(results, cells=results.cells.with_columns(spare[0].alias(*lacking)))
+    return results
 
 
 def _weighings(results: Table, known: Features, actions: Ints, home: str) -> dict[int, Stray]:
@@ -94,6 +92,12 @@ def _stray(cells: Cells, row: int, known: Features, meant: int) -> Stray:
     action, typed, given = cells.values(row), cells.typed(row), cells.results.cells
     if known.id_name and (own := cells.results.find(known.id_name)) and given[own][row] is not None:
         typed = {known.id_name: given[own][row]} | typed
+    for protein in known.kinds.proteins:  # as it was written, and not site by site
+        written = [*filter(cells.results.find, protein.columns), *filter(is_named, given.columns)]
+        if written and protein.site_names[0] not in protein.columns:
+            own = cells.results.column(written[0])
+            typed = {k: v for k, v in typed.items() if k not in protein.site_names}
+            typed[own] = given[own][row]
     if meant >= 0:
         coded = zip(known.category_names, known.levels, known.codes[meant], strict=True)
         usual: dict[str, Any] = {name: levels[code] for name, levels, code in coded}

@@ -62,6 +62,8 @@ def open_candidates(
         for name in sought.outcomes
         if not table.find(name) and (_is_bare(table) or any(column_for(it, name) for it in results))
     }
+    if empty and not any(column_for(it, name) for it in results for name in empty):
+        _check_spelling(sought, [*filter(table.find, sought.outcomes)], table.cells.columns)
     table = replace(table, cells=table.cells.with_columns(**empty))
     screen = read_screen(
         table, sought.outcomes, parent=setup.parent, **keywords(setup, table, results)
@@ -101,12 +103,12 @@ def _check_listed(table: Table, setup: Setup) -> None:
 
 
 def _is_bare(table: Table) -> bool:
-    """Whether it only lists molecules or variants, so that no column could be meant for results."""
+    """Whether it lists molecules or variants, and has no column that awaits results."""
     if not any(holds_smiles(it) or is_named(it.name) for it in table.cells):
         return False
-    frame = typed(table)[0].drop(filter(None, [table.id_column]))
-    is_text = all(it.dtype == pl.String and it.count() for it in frame)
-    return is_text or ".smi" in Path(table.name).suffixes
+    frame, mixed = typed(table)
+    numbers = (it for it in frame if it.dtype.is_numeric() or not it.count())
+    return not mixed and not any(it.has_nulls() for it in numbers)
 
 
 def _grid(

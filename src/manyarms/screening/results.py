@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,6 @@ import polars as pl
 from manyarms.bandit.bounds import Bounds
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, Ints
-from manyarms.screening.cells import WEIGHED, close
 from manyarms.screening.copies import (
     Marks,
     Result,
@@ -22,7 +21,7 @@ from manyarms.screening.copies import (
 from manyarms.screening.extras import may_be_a_factor
 from manyarms.tables import Rewards, Table, protein_signs, read_rewards_together
 from manyarms.tables.kinds import Kinds
-from manyarms.tables.numbers import MISSING, parse_numbers
+from manyarms.tables.numbers import MISSING
 from manyarms.tables.scales import Scale
 from manyarms.tables.selection import some_values
 from manyarms.tables.table import as_text, folded, without_unit
@@ -41,14 +40,13 @@ class Home:
     """The columns that are learnt from."""
     ignore: Collection[str] = ()
     """Columns that are known to be no factors."""
-    has_protein: bool = False
-    """Whether results may give a variant in any form, under any name."""
+    kinds: Kinds = field(default_factory=Kinds)
 
     @classmethod
     def of(cls, name: str, frame: pl.DataFrame, features: Collection[str], kinds: Kinds) -> Self:
         """Columns that describe a level are no factors, if results have them too."""
         describing = [name for table in kinds.tables.values() for name in table.frame.columns]
-        return cls(name, frame, features, describing, bool(kinds.proteins))
+        return cls(name, frame, features, describing, kinds)
 
     @property
     def fixed_marks(self) -> set[str]:
@@ -122,17 +120,13 @@ def _read(whole: Table, rewards: Rewards, reward: str, home: Home) -> ResultFile
     filled = np.flatnonzero(~rewards.pending)
     table, reward = whole.take(filled), whole.column(reward)
     marks = mark_columns(table, {*map(folded, home.features)})
-    known = {_bare(name): name for name in (*home.features, *home.frame.columns)}
-    skipped = {*map(_bare, (*home.ignore, *home.features))}
-    skipped |= {*map(_bare, _variant_columns(table))} if home.has_protein else set()
+    skipped = {*map(bare_name, (*home.ignore, *home.features, *home.frame.columns))}
+    skipped |= {*map(bare_name, _variant_columns(table))} if home.kinds.proteins else set()
     extras: dict[str, str] = {}
     for column in table.cells.drop(reward, *marks):
         name, is_plain = column.name, not (column.dtype.is_nested() or column.dtype.is_object())
-        if is_plain and _bare(name) not in skipped and may_be_a_factor(name, reward):
-            if _bare(name) in known:
-                _check_constant(table, name, home.frame[known[_bare(name)]], home.name)
-            else:
-                extras[name] = folded(name)
+        if is_plain and bare_name(name) not in skipped and may_be_a_factor(name, reward):
+            extras[name] = folded(name)
     return ResultFile(whole, rewards, filled, table, _cells(table, marks), _cells(table, extras))
 
 
@@ -142,7 +136,7 @@ def _variant_columns(table: Table) -> list[str]:
     return [*whole, *protein_signs.site_columns(values, expected=True)]
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     return without_unit(folded(name))
 
 
@@ -159,15 +153,3 @@ def _cells(table: Table, columns: dict[str, str]) -> list[Marks]:
         }
         for row in zip(*texts, strict=True)
     ]
-
-
-def _check_constant(table: Table, name: str, column: pl.Series, home: str) -> None:
-    """A number that all candidates share is no feature, but a result at another is not theirs."""
-    if not column.dtype.is_numeric() or column.has_nulls() or column.min() != column.max():
-        return
-    shown = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
-    for row in np.flatnonzero(~close(column[0], shown, within=WEIGHED) & ~np.isnan(shown))[:1]:
-        raise InputError(
-            f"{table.place(row, name)} is {shown[row]:g}, but every row of {home} has "
-            f'{column[0]:g}. Delete the row, or add --ignore "{name}" if that does not matter.'
-        )

@@ -18,6 +18,7 @@ from manyarms.tables.numbers import MISSING
 from manyarms.tables.rewards import FAILED, PENDING, Rewards, read_rewards
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, folded, listing
+from manyarms.wording import counted
 
 PREDICTIONS = ("predicted", "predicted_low", "predicted_high")
 """The columns that `suggest` adds for a lone outcome."""
@@ -273,7 +274,9 @@ def describe_features(read: Features) -> str:
     written = [it for it in read.kinds.proteins if it.site_names[0] not in it.columns]
     used += [f"{protein.columns[0]} (protein)" for protein in written]
     sites = {name for protein in written for name in protein.site_names}
-    used += [f"{name} ({len(levels):,} levels)" for name, levels in sized if name not in sites]
+    used += [
+        f"{name} ({counted(len(levels), 'level')})" for name, levels in sized if name not in sites
+    ]
     used += [f"{name} (numeric)" for name in read.number_names]
     ids = f" Ids: {read.id_name}." if read.id_name else ""
     return f"Features: {listing(used, 20) or 'none, so each row is learnt on its own'}.{ids}"

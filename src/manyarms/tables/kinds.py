@@ -1,6 +1,6 @@
 """Which columns are molecules, proteins and described levels, and the features that they give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -74,18 +74,18 @@ class Kinds:
                 found[at] = description
         return found
 
+    def each_protein(self, others: Iterable[str]) -> list[tuple[Protein, list[str]]]:
+        """Each protein, with the columns that cannot hold it: `others`, and other proteins'."""
+        owned = [*others, *(it for p in self.proteins for it in (*p.columns, *p.site_names))]
+        return [(p, [it for it in owned if it not in p.columns]) for p in self.proteins]
+
     def respelled(self, table: Table, others: Sequence[str] = ()) -> Table:
         """With each protein as its sites, and each level that a molecule gives under its name.
 
         `others` names the columns that hold neither.
         """
-        owned = [
-            name for protein in self.proteins for name in (*protein.columns, *protein.site_names)
-        ]
-        for protein in self.proteins:
-            table = protein.with_sites(
-                table, [*others, *(it for it in owned if it not in protein.columns)]
-            )
+        for protein, rest in self.each_protein(others):
+            table = protein.with_sites(table, rest)
         for name, known in self.tables.items():
             own = table.find(name)
             given = None if known.molecule is None else own or table.find(known.molecule)

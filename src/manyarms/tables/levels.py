@@ -141,8 +141,8 @@ def described_lists(factors: Mapping[str, Sequence[Any]]) -> dict[str, LevelTabl
 def read_levels(source: Any, factor: str, known: LevelTable | None = None) -> LevelTable:
     """Read a frame or file with a row for each level of a factor.
 
-    The first column names the levels, or a SMILES file's names do. If the levels are `known`
-    already, it is whichever column matches them, by name or by molecule.
+    The first column names the levels, unless it is a file's SMILES with names beside them. If the
+    levels are `known` already, it is whichever column matches them, by name or by molecule.
     """
     if isinstance(source, LevelTable):
         return source
@@ -223,6 +223,14 @@ def _listed(table: Table) -> tuple[str, pl.Series]:
     start = table.cells.to_series()
     is_count = as_text(start).str.contains(r"^\d+$").all()
     key = table.index or (titled[0] if titled and is_count else start.name)
+    label = next(filter(selection.names_a_label, table.cells.columns[1:]), None)
+    if key == start.name and label and table.lines is not None and holds_smiles(start):
+        # A name that is missing, or that several molecules have, is completed by the SMILES.
+        name, smiles = pl.first().cast(pl.String), pl.last()
+        is_own = name.is_not_null() & (smiles.n_unique().over(name) == 1)
+        both = pl.concat_str(name, smiles, separator=" ", ignore_nulls=True)
+        named = table.cells.select(label, key).select(pl.when(is_own).then(name).otherwise(both))
+        return label, named.to_series()
     names = as_text(table.cells[key])
     if names.has_nulls():
         raise InputError(f"{table.place(first(names.is_null()), key)} is empty. Name the level.")

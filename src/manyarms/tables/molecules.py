@@ -22,6 +22,10 @@ _ATOM = r"Cl|Br|[BCNOPSFIbcnops*]"
 _GRAMMAR = re.compile(rf"(?:{_ATOM})(?:{_ATOM}|->|[-=#$:/\\.()<%\d])*(?<=[\w*)])")
 # What names such as CO, N2 and B12 lack: a branch, a bond, a ring, a chain or a charge.
 _TELLING = re.compile(r"[(=#]|(\d)\D\d*\D.*\1|CC[CNO]|[NO]CC|ClC|CCl|CBr|.\[|\].|[-+]\d?\]")
+SMILES_TITLE = re.compile(
+    r"((canonical|isomeric|rdkit|std)_?)?(cx)?smiles|smi|structure|mol(ecule)?", re.IGNORECASE
+)
+"""A header that says that a column holds molecules, and not which role they have."""
 
 
 def is_smiles(text: str) -> bool:
@@ -51,7 +55,8 @@ def are_smiles(texts: Sequence[str], name: str = "") -> bool:
     sure = sum(map(is_surely_smiles, likely))
     if "smiles" in folded(name):
         return 4 * len(likely) >= len(texts) if sure else len(likely) == len(texts)
-    return 5 * len(likely) >= 3 * len(texts) and 3 * sure >= len(likely)
+    slips = len(texts) - len(likely)
+    return 5 * slips <= 2 * len(texts) and slips <= sure and 3 * sure >= len(likely)
 
 
 def holds_smiles(column: pl.Series) -> bool:
@@ -92,6 +97,6 @@ def not_a_molecule(place: str, text: str, others: int = 0) -> InputError:
         fault = f"is past the limit of {limits.SMILES_LENGTH:,} characters"
     more = f" The same goes for {others:,} more." if others else ""
     return InputError(
-        f"{place}: {text[:120]!r} {fault}.{more} Correct it, empty it, or give the column the kind "
-        "'category'."
+        f"{place}: {text[:120]!r} {fault}.{more} Correct it, or delete the row. If the column "
+        "holds names, give it the kind 'category'."
     )

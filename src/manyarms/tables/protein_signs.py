@@ -57,21 +57,25 @@ def are_sequences(texts: Sequence[str], name: str, *, expected: bool = False) ->
     kinds, length = set(letters) & set(AMINO_ACIDS), len(letters) / len(found)
     if kinds <= _NUCLEOTIDES:
         return False
-    is_even = Counter(map(len, found)).most_common(1)[0][1] > len(found) / 2
+    usual = Counter(map(len, found)).most_common(1)[0][1] / len(found)  # the share of one length
+    places = [it for it in zip_longest(*found, fillvalue="") if {*it} != {GAP}]
+    # The letters that all share, as in `ligand-a` and `ligand-c`, count once.
+    count = sum(len("".join(it)) if len({*it}) > 1 else 1 for it in places)
+    # Variants have residues in common at each site. A few words, such as TEST and DARK, do not.
+    are_alike = usual > 0.5 and (
+        2 * count >= _TELLING_LETTERS or all(len({*it}) < len(it) for it in places)
+    )
     if _SEQUENCE.search(folded(name)):
-        return is_even or length >= _PEPTIDE
+        return are_alike or length >= _PEPTIDE
     is_plain = all(text.isupper() and " " not in text for text in texts)  # unlike a phrase
     if length >= _PROTEIN and len(kinds) >= 12 and (is_plain or is_named(name)):
         return True
     # A word with a B or an O among short ones shows that they are words, unless it is rare.
     if 50 * (len(strings) - len(found)) > len(strings) and not is_named(name):
         return False
-    if _VARIANT.search(folded(name)) and is_even and len(found) >= 4 and is_plain:
+    if _VARIANT.search(folded(name)) and are_alike and len(found) >= 4 and is_plain:
         return True
-    # The letters that all share, as in `ligand-a` and `ligand-c`, count once.
-    places = [it for it in zip_longest(*found, fillvalue="") if {*it} != {GAP}]
-    count = sum(len("".join(it)) if len({*it}) > 1 else 1 for it in places)
-    enough = _TELLING_LETTERS * (1 if is_even else 3)
+    enough = _TELLING_LETTERS * (1 if usual >= _MOST else 3)
     return len(found) >= _MOST * len(strings) and count >= enough and len(kinds) >= 5
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.features.proteins import AMINO_ACIDS
+from manyarms.protocols import Bools
 from manyarms.tables import protein_signs as signs
 from manyarms.tables.columns import is_category
 from manyarms.tables.residues import (
@@ -29,6 +30,19 @@ from manyarms.tables.table import Table, listing
 
 # A residue that this share of the variants have is taken for the parent's.
 _CONSENSUS = 2 / 3
+WRITTEN = ("mutations", "sequence")
+"""The columns in which a plate spells out the variants of a parent."""
+
+
+class _Variants(NamedTuple):
+    """A table's rows, placed on a protein's varied sites."""
+
+    column: str
+    """Where they are written, or the first such column."""
+    letters: NDArray[np.uint8]
+    """varied sites × rows"""
+    elsewhere: dict[int, str]
+    """For each row that is mutated at another site, one such mutation."""
 
 
 @dataclass(frozen=True)
@@ -110,16 +124,62 @@ class Protein:
     def with_sites(self, table: Table, others: Iterable[str] = ()) -> Table:
         """The table with a column for each varied site, from variants in any form.
 
-        It is unchanged if it holds none. `others` names columns that mean something else.
+        It is unchanged if it holds none. `others` names columns that mean something else. A
+        mutation at any other site would be lost, so it is refused.
         """
-        letters = (
-            self._read(table, {*filter(None, map(table.find, others))}) if len(table) else None
-        )
-        if letters is None:
+        forms = self._forms(table, others)
+        for name, _, elsewhere in forms:
+            for row in sorted(elsewhere)[:1]:
+                raise InputError(
+                    f"{table.place(row, name)} has {elsewhere[row]}, at a site where no candidate "
+                    "varies. Add that site or this variant to the candidates; or leave that "
+                    "mutation out, and give the result as one of a related task."
+                )
+        return self._as_sites(table, forms)
+
+    def mutated_elsewhere(self, table: Table, others: Iterable[str] = ()) -> Bools:
+        """Which rows have a mutation at a site where no candidate varies."""
+        rows = [row for form in self._forms(table, others) for row in form.elsewhere]
+        return np.isin(np.arange(len(table)), rows)
+
+    def only_sites(self, table: Table, others: Iterable[str] = ()) -> Table:
+        """The table with its variants cut down to the varied sites."""
+        forms = self._forms(table, others)
+        whole = [form.column for form in forms if not self._is_site(table, form.column)]
+        return self._as_sites(replace(table, cells=table.cells.drop(whole)), forms)
+
+    def _is_site(self, table: Table, column: str) -> bool:
+        return column in map(table.find, self.site_names)
+
+    def _as_sites(self, table: Table, forms: Sequence[_Variants]) -> Table:
+        if not forms:
             return table
         names = [table.find(name) or name for name in self.site_names]
-        sites = [site_column(*pair).cast(pl.String) for pair in zip(names, letters, strict=True)]
+        sites = [it.cast(pl.String) for it in map(site_column, names, forms[0].letters)]
         return replace(table, cells=table.cells.with_columns(sites))
+
+    def _forms(self, table: Table, others: Iterable[str]) -> list[_Variants]:
+        """The best form that the table has, then a plate's others, which must agree with it."""
+        best = self._read(table, {*filter(None, map(table.find, others))}) if len(table) else None
+        if best is None:
+            return []
+        forms, is_plate = (
+            [best],
+            self._is_site(table, best.column) and self.columns == self.site_names,
+        )
+        for name in filter(None, map(table.find, WRITTEN if is_plate and self.fixed else ())):
+            rows = np.flatnonzero(table.cells[name].is_not_null())
+            alone = replace(table, cells=table.cells.select(name)).take(rows)
+            for _, letters, elsewhere in self._forms(alone, ()):
+                for row in rows[(letters != best.letters[:, rows]).any(axis=0)][:1]:
+                    raise InputError(
+                        f"{table.place(row, name)} is not the variant that this row has under "
+                        f"{listing(self.site_names, 4)}. Correct one of the two."
+                    )
+                forms.append(
+                    _Variants(name, letters, {int(rows[at]): it for at, it in elsewhere.items()})
+                )
+        return forms
 
     def written(self, sites: pl.DataFrame) -> pl.DataFrame:
         """The `mutations` and `sequence` of variants given by their sites. It needs the parent."""
@@ -143,8 +203,7 @@ class Protein:
     def _places(self) -> tuple[int, ...]:
         return tuple(sorted([*self.positions, *self.fixed]))
 
-    def _read(self, table: Table, others: set[str]) -> NDArray[np.uint8] | None:
-        """sites × rows, from the best form that the table has."""
+    def _read(self, table: Table, others: set[str]) -> _Variants | None:
         named = [*filter(None, map(table.find, self.site_names))]
         own = [*filter(None, map(table.find, self.columns))]
         if len(named) == len(self.site_names) and any(table.cells[it].count() for it in named):
@@ -187,7 +246,7 @@ class Protein:
                 return self._placed(table, names[0], read_sites(table, names, numbers))
         return None
 
-    def _of_mutations(self, table: Table, name: str) -> NDArray[np.uint8]:
+    def _of_mutations(self, table: Table, name: str) -> _Variants:
         read, places = read_mutations(table, name), self._places
         moved = read.positions
         if not self.numbered and not set(moved) <= set(places):
@@ -210,9 +269,9 @@ class Protein:
             )
         unchanged = np.array([ord(whole[at]) for at in rest], np.uint8)[:, None]
         letters = np.vstack([read.letters, unchanged.repeat(len(table), axis=1)])
-        return self._varied(table, name, (*moved, *rest), letters, {**parent, **self.fixed})
+        return self._varied(name, (*moved, *rest), letters, {**parent, **self.fixed})
 
-    def _placed(self, table: Table, name: str, read: Residues) -> NDArray[np.uint8]:
+    def _placed(self, table: Table, name: str, read: Residues) -> _Variants:
         """Strings or columns, whose positions follow from their number."""
         count, places, letters = len(read.positions), self._places, read.letters
         if count in (len(self.positions), len(places)) or count < places[-1]:
@@ -226,7 +285,7 @@ class Protein:
         usual = {
             at: chr(np.bincount(it).argmax()) for at, it in zip(positions, letters, strict=True)
         }
-        return self._varied(table, name, positions, letters, {**usual, **self.fixed})
+        return self._varied(name, positions, letters, {**usual, **self.fixed})
 
     def _in_order(self, table: Table, name: str, count: int) -> tuple[int, ...]:
         for positions in (self.positions, self._places):
@@ -240,22 +299,18 @@ class Protein:
 
     def _varied(
         self,
-        table: Table,
         name: str,
         positions: Sequence[int],
         letters: NDArray[np.uint8],
         fixed: Mapping[int, str],
-    ) -> NDArray[np.uint8]:
-        """The varied sites alone. A change at any other would be lost, so it is refused."""
+    ) -> _Variants:
         sites = dict(zip(positions, letters, strict=True))
-        for at in sorted(sites.keys() - {*self.positions}):
-            for row in np.flatnonzero(sites[at] != ord(fixed[at]))[:1]:
-                raise InputError(
-                    f"{table.place(row, name)} has {chr(sites[at][row])} at {at}, where every "
-                    f"candidate has {fixed[at]}. Add that site or this variant to the candidates, "
-                    "or delete the row."
-                )
-        return np.array([sites[at] for at in self.positions])
+        elsewhere = {
+            row: f"{fixed[at]}{at}{chr(sites[at][row])}"
+            for at in sorted(sites.keys() - {*self.positions})
+            for row in np.flatnonzero(sites[at] != ord(fixed[at])).tolist()
+        }
+        return _Variants(name, np.array([sites[at] for at in self.positions]), elsewhere)
 
 
 def site_column(name: str, letters: NDArray[np.uint8]) -> pl.Series:

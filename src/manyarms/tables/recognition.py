@@ -319,6 +319,15 @@ def _form(read: Residues, own: Sequence[str], names: Sequence[str]) -> Iterator[
         yield _Form(Protein.of_residues(read, own, names), read.letters[varied])
 
 
+def title_of(names: pl.Series) -> str | None:
+    """A header for a bare list of molecules or of variants. None if they are only names."""
+    texts = selection.some_values(names) if names.dtype == pl.String else []
+    if are_smiles(texts):
+        return "smiles"
+    is_protein = protein_signs.are_mutations(texts, "") or protein_signs.are_sequences(texts, "")
+    return "variant" if is_protein else None
+
+
 def stated_kinds(table: Table, kinds: Mapping[str, str] | None) -> dict[str, str]:
     """The kinds that the user gave, by the table's own names for the columns."""
     if not isinstance(kinds, Mapping | None):

@@ -10,11 +10,11 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.tables.layout import SPACES
-from manyarms.tables.molecules import are_smiles, is_smiles, is_surely_smiles
+from manyarms.tables.molecules import SMILES_TITLE, are_smiles, is_smiles, is_surely_smiles
 from manyarms.tables.table import UNNAMED, Table, check_size, folded
 
 _SMILES_FILE = re.compile(r"\.(smi|smiles|ism|cxsmiles)(\.gz)?$", re.IGNORECASE)
-_SMILES_TITLE = re.compile(r"\w*smiles\w*|smi|structure|mol(ecule)?", re.IGNORECASE)
+_SMILES_TITLE = re.compile(rf"\w*smiles\w*|{SMILES_TITLE.pattern}", re.IGNORECASE)
 _FASTA = re.compile(r"\s*>.*\n\s*[A-Za-z*\- \t]+\n")
 _TOP_LINES = 100
 _REMARK = "#"
@@ -80,7 +80,7 @@ def layout(text: str, name: str) -> Layout | None:
             and all(titles)
         )
         return Layout(tuple(titles), separator, at + 1) if is_plain else None
-    width = 2 if split is None else max(len(line.split(split)) for line in body)
+    width = _width(body) if split is None else max(len(line.split(split)) for line in body)
     titles = remarks[-1].lstrip(_REMARK).split(split) if remarks else []
     if len(set(titles)) == len(titles) >= 2 and folded(titles[0]) == "smiles":
         return Layout(tuple(title.strip() for title in titles), separator, at)
@@ -101,6 +101,14 @@ def read_records(text: str, name: str) -> Table | None:
         cells.columns[0], *(c.name for c in cells[:, 1:] if c.count())
     )
     return _with_names(Table(cells, name, lines, untyped=True))
+
+
+def _width(lines: list[str]) -> int:
+    """The columns between spaces. `Z1 312.4` is a name and a number, and `amine 1` is one name."""
+    rows = [re.sub(r" \|[^|]*\|", "", line).split() for line in lines]
+    has_names = len({tuple(row[1:2]) for row in rows}) == len(rows) > 1
+    has_numbers = all(re.fullmatch(r"[-+]?[\d.]+", it) for row in rows for it in row[2:])
+    return max(2, min(map(len, rows))) if has_names and has_numbers else 2
 
 
 def _may_be_smiles(word: str) -> bool:

@@ -23,7 +23,7 @@ _BETWEEN = r"(?:P\.|[\s:,;/+_|&()\[\]'-])"
 MUTATIONS = rf"^{_BETWEEN}*(?:{_MUTATION}{_BETWEEN}*)+$"
 PARENT = r"^_?(WT|WILD[\s_-]?TYPE|PARENT|NONE|(P\.)?=|-|\[\]|)$"
 _TITLED = [code.title() for code in (*_THREE, "TER")]
-_REMEDY = "Correct it, or give the column the kind 'category'."
+_REMEDY = "Correct it, or delete the row. If the column holds names, give it the kind 'category'."
 
 
 class Residues(NamedTuple):

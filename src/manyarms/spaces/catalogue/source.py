@@ -13,6 +13,7 @@ from manyarms.checks import check_finite, finite_array
 from manyarms.errors import InputError
 from manyarms.protocols import Floats, SparseBlock
 from manyarms.tables import Features, read_features, read_like
+from manyarms.tables.recognition import title_of
 
 # An entry of a sparse matrix takes as much memory as this many cells of a full one.
 _FULL_CELLS = 2
@@ -160,7 +161,10 @@ def read_source(source: Any, **options: Any) -> Features:
             f"source must have shape (actions, features), not {source.shape}; "
             "for a single feature, use source.reshape(-1, 1)"
         )
-    return _named("source", source)
+    named = _named("source", source)
+    assert named.ids is not None
+    title = title_of(named.ids)
+    return named if title is None else read_features(pl.DataFrame({title: named.ids}))
 
 
 def read_more(name: str, source: Any, like: Features) -> Features:
@@ -174,6 +178,8 @@ def read_more(name: str, source: Any, like: Features) -> Features:
         raise InputError(
             f"{name} must be {'rows of numbers' if dim or width else 'names'}, as the catalogue is"
         )
+    if like.frame.columns == [like.id_name] and not is_matrix(source):
+        return read_like(pl.DataFrame({like.frame.columns[0]: _named(name, source).ids}), like)
     if width and like.frame.width:
         needed = dict.fromkeys(block.name for block in like.sparse_blocks)
         raise InputError(f"{name} must be a table or dicts, with {', '.join(needed)}")
