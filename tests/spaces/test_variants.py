@@ -18,7 +18,7 @@ def test_every_form_names_the_same_variant():
         assert space.encode(actions).index == expected
     assert space.written(["AGV", "VDV"]).rows() == [("V10A:D11G", whole), ("WT", PARENT)]
     assert ma.Variants(PARENT, [10, 11]).written(["WT"])["sequence"][0] == PARENT
-    for variant, message in [("K4A", "has A at 4"), ("A10C", "has V at 10"), ("7", "must give")]:
+    for variant, message in [("K4A", "has K4A"), ("A10C", "has V at 10"), ("7", "must give")]:
         with pytest.raises(InputError, match=message):
             space.encode([variant])
 
