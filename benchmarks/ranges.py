@@ -22,8 +22,9 @@ action tested, as a percentage of that gap. manyarms has `once=True` and no othe
 suggestions are rounded. Optuna's samplers have their defaults, and are asked for a whole batch
 before they are told its results; TPE has `constant_liar`, as its manual advises for that. They get
 a mixture as that manual does, as −log of uniform numbers, scaled to 100. The ratio is to the
-better sampler. Seeds count up from 1,000, and constants were chosen on seeds below 100. Optuna's
-GP sampler takes nearly all the time: set `MANYARMS_BENCH_CACHE` to a folder to keep its results.
+better sampler. Seeds count up from 1,000, and constants were chosen on the same families with seeds
+below 100. Optuna's GP sampler takes nearly all the time, so each family gets 4 seeds; or 20, if
+`MANYARMS_BENCH_CACHE` names a folder in which to keep Optuna's results.
 
 A target lies above 80 to 99% of random actions; Optuna minimises the distance to it. A limit is on
 a second generated outcome, which 30 to 80% of random actions meet, and goes to Optuna through
@@ -108,7 +109,8 @@ def compared(work, families, seeds, our_play=ours, their_play=theirs):
     rivals = {name: [kept(their_play, *run, name) for run in runs] for name in ("TPE", "GP")}
     text = "; ".join(summary(regrets, 2) for regrets in rivals.values())
     ratio = np.mean(own) / min(map(np.mean, rivals.values()))
-    return Line(f"{work}: regret", summary(own, 2), "Optuna TPE; GP", text, ratio, 0.7, True)
+    title = f"{work}: regret in {len(runs)} runs"
+    return Line(title, summary(own, 2), "Optuna TPE; GP", text, ratio, 0.7, True)
 
 
 def measure(data, seeds=range(1000, 1020)):

@@ -186,8 +186,11 @@ def test_few_rows_under_two_wide_conditions_are_all_found():
 
 
 def test_a_row_number_that_a_huge_grid_never_met_is_refused():
+    grid = Grid(TWENTY)
+    sample = grid.schema.sample()
+    assert np.array_equal(grid.rows(sample.index).numbers, sample.numbers)
     with pytest.raises(UnknownError, match="give the action as a dict"):
-        Grid(TWENTY).decode(np.array([12345]))
+        grid.decode(np.array([12345]))
 
 
 def test_once_uses_up_a_range_and_then_stops():

@@ -178,7 +178,7 @@ class Grid(Space):
             narrowed = layout.fine & (np.ptp(allowed, axis=0) > 0)
             digits[:, narrowed] = allowed[:, narrowed]
         digits[0], digits[1] = 0, layout.counts - 1
-        return layout.rows_of(digits, layout.numbering.index(digits))
+        return layout.rows_of(digits, layout.numbering.keep(digits))
 
     def levels_of(self, name: str) -> list[Level]:
         """A factor's levels in the order of their codes: its own, then those of results alone."""
