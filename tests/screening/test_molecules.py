@@ -243,7 +243,14 @@ def test_a_bare_list_of_molecules_or_variants_is_learnt_from():
     assert not ma.Catalogue(["CO", "NO", "N2"]).schema.sparse
 
 
-@pytest.mark.parametrize("pair", [("C[C@H](N)CO", "C[C@@H](N)CO"), ("C/C=C/CO", "C/C=C\\CO")])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("C[C@H](N)CO", "C[C@@H](N)CO"),
+        ("C/C=C/CO", "C/C=C\\CO"),
+        ("C[C@H](N)CO |&1:1|", "C[C@H](N)CO"),
+    ],
+)
 @pytest.mark.parametrize("source", ["l.smi", "l.arms"])
 def test_a_result_for_one_stereoisomer_leaves_the_other_on_offer(bench, source, pair):
     bench.write("l.smi", *pair, *SMILES[:8], respelt(SMILES[0]))
@@ -252,3 +259,17 @@ def test_a_result_for_one_stereoisomer_leaves_the_other_on_offer(bench, source, 
     bench.write("r.csv", "smiles,score", f"{respelt(pair[1])},1")
     found = bench.run(f"suggest {source} --reward score --results r.csv --json")
     assert {*pair} & {row["smiles"] for row in found["rows"]} == {pair[0]}
+
+
+@pytest.mark.parametrize("source", ["l.smi", "--levels smiles=l.smi"])
+def test_a_result_may_leave_off_stereo_groups(bench, source):
+    bench.write("l.smi", "C[C@H](N)CO |&1:1|", *SMILES[:8])
+    bench.write("r.csv", "smiles,score", "C[C@H](N)CO,1")
+    assert bench.run(f"suggest {source} --reward score --results r.csv --json")["candidates"] == 8
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("*", ""), ("", "*")])
+def test_the_stop_that_ends_a_translation_is_no_site(bench, ours, theirs):
+    bench.write("r.csv", "sequence,fitness", f"A{PARENT[1:]}{theirs},1", f"C{PARENT[1:]},2")
+    words = f"suggest --parent {PARENT}{ours} --sites 1 --reward fitness --results r.csv --json"
+    assert bench.run(words)["candidates"] == 18

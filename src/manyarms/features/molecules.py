@@ -1,6 +1,7 @@
 """SMILES to count fingerprints, through RDKit."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -87,17 +88,27 @@ def canonical(smiles: Texts) -> list[str | None]:
     return [key for part in _on_all_cores(_canonical, smiles) for key in part]
 
 
+def spellings(keys: Iterable[str | None]) -> dict[str, str]:
+    """The canonical SMILES that may stand for these: each itself, and without its stereo groups.
+
+    Many programs drop those, so the short form serves wherever only one molecule has it.
+    """
+    whole = {key: key for key in keys if key}
+    short = {key: key.partition(" |")[0] for key in whole}
+    counts = Counter(short.values())
+    return {it: key for key, it in short.items() if counts[it] == 1} | whole
+
+
 class _RDKit:
     def __init__(self) -> None:
         from rdkit import Chem, rdBase
         from rdkit.Chem import rdFingerprintGenerator
 
-        self.silence, self.write, self._read = (
-            rdBase.BlockLogs,
-            Chem.MolToSmiles,
-            Chem.MolFromSmiles,
-        )
+        self.silence, self._read = rdBase.BlockLogs, Chem.MolFromSmiles
         self._sanitize = Chem.SanitizeMol
+        # Stereo groups tell a racemate from one enantiomer. Other extensions are only labels.
+        how = Chem.SmilesWriteParams(), Chem.CXSmilesFields.CX_ENHANCEDSTEREO
+        self.write: Callable[[Any], str] = lambda molecule: Chem.MolToCXSmiles(molecule, *how)
         self._full, self._bare = Chem.SmilesParserParams(), Chem.SmilesParserParams()
         self._full.parseName = self._bare.parseName = False  # or `CC O` would be ethane, named O
         self._bare.sanitize = self._bare.removeHs = False

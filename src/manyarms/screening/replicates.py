@@ -41,6 +41,9 @@ def molecule_codes(read: Features, name: str, more: Table | None = None) -> Code
     rows = pl.DataFrame({"text": text, "sums": np.vstack(sums).view(np.int64)[:, 0]})
     alike = rows.filter(pl.col("text").n_unique().over("sums") > 1)["text"].unique().to_list()
     names = text.replace(alike, molecules.canonical(alike)) if alike else text
+    if more is not None:
+        own = names.head(len(read))
+        names = names.replace(molecules.spellings(own.filter(text.head(len(read)).is_in(alike))))
     return names.fill_null("").rank("dense").to_numpy().astype(np.int32)
 
 

@@ -108,7 +108,9 @@ class LevelTable:
 
     @cached_property
     def _by_key(self) -> dict[str | None, int]:
-        return _unique_places(molecules.canonical(self.smiles or ()))
+        keys = molecules.canonical(self.smiles or ())
+        places = _unique_places(keys)
+        return {it: places[key] for it, key in molecules.spellings(keys).items() if key in places}
 
     @cached_property
     def _fingerprints(self) -> SparseRows:

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import polars as pl
 
 from manyarms.features.proteins import AMINO_ACIDS, GAP, RESIDUES, UNKNOWN
-from manyarms.tables.residues import LETTERS, MUTATIONS, PARENT, sequence_letters
+from manyarms.tables.residues import LETTERS, MUTATIONS, PARENT, WHOLE, sequence_letters
 from manyarms.tables.table import folded
 
 _SEQUENCE = re.compile(r"(^|_|aa|protein)seq(uence)?s?($|_)|peptide|cdr|(^|_)aas?($|_)|residues")
@@ -19,7 +19,7 @@ _NUCLEOTIDES = set("ACGTUN")
 _TELLING_LETTERS = 64
 _TELLING_VALUES = 8
 _MOST = 0.9
-_PEPTIDE, _PROTEIN = 8, 15  # residues
+_PEPTIDE = 8  # residues
 
 
 def are_mutations(texts: Sequence[str], name: str, *, expected: bool = False) -> bool:
@@ -68,7 +68,7 @@ def are_sequences(texts: Sequence[str], name: str, *, expected: bool = False) ->
     if _SEQUENCE.search(folded(name)):
         return are_alike or length >= _PEPTIDE
     is_plain = all(text.isupper() and " " not in text for text in texts)  # unlike a phrase
-    if length >= _PROTEIN and len(kinds) >= 12 and (is_plain or is_named(name)):
+    if length >= WHOLE and len(kinds) >= 12 and (is_plain or is_named(name)):
         return True
     # A word with a B or an O among short ones shows that they are words, unless it is rare.
     if 50 * (len(strings) - len(found)) > len(strings) and not is_named(name):

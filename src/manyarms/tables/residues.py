@@ -22,6 +22,8 @@ _MUTATION = rf"({'|'.join(_THREE)}|[{AMINO_ACIDS}*])(\d{{1,6}})({_RESIDUE}|=)"
 _BETWEEN = r"(?:P\.|[\s:,;/+_|&()\[\]'-])"
 MUTATIONS = rf"^{_BETWEEN}*(?:{_MUTATION}{_BETWEEN}*)+$"
 PARENT = r"^_?(WT|WILD[\s_-]?TYPE|PARENT|NONE|(P\.)?=|-|\[\]|)$"
+WHOLE = 15
+"""A string of this many residues is taken for a protein, and not for some of its sites."""
 _TITLED = [code.title() for code in (*_THREE, "TER")]
 _REMEDY = "Correct it, or delete the row. If the column holds names, give it the kind 'category'."
 
@@ -74,6 +76,10 @@ def read_sequences(table: Table, name: str) -> Residues:
             f"{table.place(row, name)}: {foreign[row]!r} in {cells[row][:60]!r} is not an amino "
             f"acid. {_REMEDY}"
         )
+    # The stop that ends a translation is no site, and some programs leave it off.
+    ended = cells.str.strip_suffix(STOP)
+    if ended.str.len_bytes().n_unique() == 1 and len(ended[0]) >= WHOLE:
+        cells = ended
     lengths = cells.str.len_bytes()
     length = int(lengths.mode().max())  # type: ignore[arg-type]
     if (lengths != length).any():
