@@ -354,5 +354,6 @@ def _positions(sites: str | Iterable[int | str], parent: Mapping[int, str]) -> t
         positions.update(range(ends[0][1], ends[1][1] + 1))
     if not positions:
         raise InputError("sites is empty. Give the positions to vary, such as 39,40.")
-    limits.check_limit("sites", len(positions), limits.COLUMNS)
+    remedy = "To scan more, list the variants in a table."
+    limits.check_limit("sites", len(positions), limits.FACTORS, remedy)
     return tuple(sorted(positions))

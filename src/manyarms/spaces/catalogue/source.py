@@ -178,19 +178,17 @@ def read_more(name: str, source: Any, like: Features) -> Features:
         raise InputError(
             f"{name} must be {'rows of numbers' if dim or width else 'names'}, as the catalogue is"
         )
-    if like.frame.columns == [like.id_name] and not is_matrix(source):
-        return read_like(pl.DataFrame({like.frame.columns[0]: _named(name, source).ids}), like)
+    has_features = dim or width or like.category_names
+    if like.ids is not None and (like.frame.columns == [like.id_name] or not has_features):
+        more = _named(name, source)
+        return (
+            read_like(pl.DataFrame({like.ids.name: more.ids}), like) if like.frame.width else more
+        )
     if width and like.frame.width:
         needed = dict.fromkeys(block.name for block in like.sparse_blocks)
         raise InputError(f"{name} must be a table or dicts, with {', '.join(needed)}")
     if width:
         return _sparse(name, source if is_matrix(source) else [source], width)
-    if not dim and not like.category_names and like.ids is not None:
-        more = _named(name, source)
-        assert more.ids is not None
-        if not like.frame.width:
-            return more
-        return read_like(pl.DataFrame(more.ids.alias(like.ids.name)), like)
     if like.category_names:
         raise InputError(f"{name} must be a table or dicts, with {', '.join(like.category_names)}")
     bare = _bare(_matrix(name, source if is_matrix(source) else [source], dim))
