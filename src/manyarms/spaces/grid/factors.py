@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from manyarms.errors import InputError
-from manyarms.limits import check_limit
+from manyarms.limits import FACTORS, check_limit
 from manyarms.spaces.grid.ranges import Range, read_range
 from manyarms.tables.levels import LevelTable, described_lists, read_levels
 
-FACTORS = 100
 LEVELS = 100_000
 
 Level = str | float | bool | None
