@@ -111,8 +111,10 @@ TUNING = Tuning()
 
 @dataclass(frozen=True)
 class ExperimentTuning:
-    """Those of the terms for described levels, plates and related tasks."""
+    """Those of the terms for sparse columns, described levels, plates and related tasks."""
 
+    sparse: float = 0.15
+    """As `Tuning.main_effects`. A line in fingerprints explains little more than it leaves."""
     described: float = 0.3
     """The share of a level's effect that its description explains, until results say more."""
     few_molecules: float = 24.0

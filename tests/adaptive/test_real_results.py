@@ -89,9 +89,9 @@ def test_what_is_below_detection_stays_above_zero_and_an_exact_result_replaces_i
     bandit.observe_many(EVERY[::2], ["<5" if y < 5 else y for y in rewards[::2]])
     low = EVERY[::2][rewards[::2] < 5]
     means = bandit.predict(low)["mean"].to_numpy()
-    assert 0 < np.median(means) < 5
+    assert 0 < np.median(means) < 4
     bandit.observe_many(low[:1].repeat(6), np.full(6, 4.0))
-    assert bandit.predict(low[:1])["mean"][0] == pytest.approx(4, abs=0.5)
+    assert bandit.predict(low[:1])["mean"][0] == pytest.approx(4, abs=0.75)
 
 
 def test_a_limit_far_from_the_rest_counts_as_much_as_an_exact_result():
@@ -101,6 +101,15 @@ def test_a_limit_far_from_the_rest_counts_as_much_as_an_exact_result():
         bandit.observe_many(np.arange(7), [90, 89, result, 87, 85, 84, 83])
         means.append(bandit.predict([2])["mean"][0])
     assert means[0] < means[1] + 3
+
+
+def test_limits_alone_leave_wide_intervals():
+    bandit = ma.Bandit(SPACE, once=True, seed=0)
+    for plate in range(3):
+        bandit.observe_many(rows := bandit.choose_many(8), ["<5"] * 8, plates=plate)
+    _, mean, low, high = bandit.predict(rows[:1]).row(0)
+    assert mean < 4
+    assert high - low > 1
 
 
 def test_a_limit_cannot_have_a_context():

@@ -1,6 +1,7 @@
 """Rewards that are known only to lie beyond a limit, by expectation propagation."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import erfcx
 from manyarms.kernels.adaptive.pool import DOUBT, MEAN, TARGET, WEIGHT
 from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.fitting import SAMPLE
+from manyarms.models.adaptive.likelihood import Likelihood
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dual, Problem
 from manyarms.protocols import Floats, Ints
@@ -45,12 +47,12 @@ def likeliest_rewards(shared: SharedEffects, results: Limits) -> tuple[Floats, F
     typical = total(limits) / np.maximum(weight, 1e-300)
     rewards, doubts = np.where(exact, means, typical), np.zeros(len(pool))
     if len(open_ := np.flatnonzero(~exact & (weight > 0) & (np.abs(leaning) == weight))):
-
-        def rein(wanted: Floats) -> Floats:
-            return _reined(wanted, rewards[exact], limits)
-
         ends, directions = typical[open_], np.sign(leaning[open_])
-        rewards[open_], doubts[open_] = _sites(shared, open_, ends, directions, rein)
+        if exact.any():
+            to_reward = partial(_rewards_of, shared.likelihood, rewards[exact], limits)
+            rewards[open_], doubts[open_] = _sites(shared, open_, ends, directions, to_reward)
+        else:  # nothing shows the rewards' scale but the limits themselves
+            rewards[open_] = ends + directions * np.where(ends == 0, 1, np.abs(ends)) / 2
     allowed = np.maximum(sides * rewards[slots], sides * limits)
     return np.asarray(sides * allowed, np.float64), doubts[slots]
 
@@ -60,7 +62,7 @@ def _sites(
     slots: Ints,
     limits: Floats,
     sides: Floats,
-    rein: Callable[[Floats], Floats],
+    to_reward: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats]:
     """The reward and added variance of a Gaussian result that says as much as each limit does."""
     pool, prior = shared.pool, shared.prior
@@ -80,7 +82,7 @@ def _sites(
         )
         lead = (sides * (mean - edges) / sd).clip(-100, 8)
         hazard = (2 / np.pi) ** 0.5 / erfcx(-lead / 2**0.5)
-        rewards = rein(shared.likelihood.reward(offsets + mean + sides * sd / (hazard + lead)))
+        rewards = to_reward(offsets + mean + sides * sd / (hazard + lead))
         targets[slots] = shared.likelihood.score(rewards) - offsets
         # The variance at which that reward moves the mean as far as the limit does.
         moves = sides * (targets[slots] - mean) / (sd * hazard)
@@ -89,15 +91,22 @@ def _sites(
     return rewards, doubts
 
 
-def _reined(rewards: Floats, exact: Floats, limits: Floats) -> Floats:
-    """Keep their order, but stay near what was measured, and above 0 if all of that is."""
-    seen = np.concatenate([exact, limits])
-    low, high, middle = seen.min(), seen.max(), np.median(seen)
-    reach = np.ptp(seen) / 2 or abs(middle) or 1.0
-    for end, room in (
-        (low, -min(reach, low if low >= 0 and limits.min() > 0 else reach)),
-        (high, reach),
-    ):
+def _rewards_of(likelihood: Likelihood, exact: Floats, limits: Floats, scores: Floats) -> Floats:
+    """Through the warp as far as exact results reach, and beyond at its slope among them.
+
+    Rewards keep their order, but stay near what was measured, and above 0 if all of that is.
+    """
+    ends, seen = likelihood.score(np.array([exact.min(), exact.max()])), np.append(exact, limits)
+    reach = np.ptp(seen) / 2 or abs(seen[0]) or 1.0
+    inner = likelihood.reward(np.clip(ends + np.array([1, -1]), *ends))
+    slopes = np.abs(inner - likelihood.reward(ends)) / (min(np.ptp(ends), 1) or 1)
+    past = scores - scores.clip(*ends)
+    rewards = (
+        likelihood.reward(scores - past) + past * np.where(slopes, slopes, reach)[1 * (past > 0)]
+    )
+    low, high = seen.min(), seen.max()
+    below = min(reach, low) if low >= 0 and limits.min() > 0 else reach
+    for end, room in ((low, -below), (high, reach)):
         past = (rewards - end) / (room or -1e-150)
         rewards = np.where(past > 0, end + room * past / (1 + np.abs(past)), rewards)
-    return rewards
+    return np.asarray(rewards)

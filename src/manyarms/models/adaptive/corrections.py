@@ -28,9 +28,13 @@ class Corrections:
     """Of each plate, in the reward's units."""
 
     @property
+    def has_limits(self) -> bool:
+        return bool(self.labels[:, _SIDE].any())
+
+    @property
     def needed(self) -> bool:
         """Whether any result is at a limit, or there are plates to tell apart."""
-        return len(self.shifts) > 1 or bool(self.labels[:, _SIDE].any())
+        return len(self.shifts) > 1 or self.has_limits
 
     def shifts_of(self, codes: Ints) -> Floats:
         """0 for no plate, and for one that is new."""
@@ -58,15 +62,6 @@ class Corrections:
         """Estimate the shifts and the rewards beyond limits afresh, and tell the pool."""
         pool, slots = shared.pool, self._slots(shared)
         (given, pooled, weights), (_, plate, side) = self.values.T, self.labels.T
-        if len(self.shifts) > 1 and len(slots):
-            moves = (plate >= 0) & ~plates.at_shared_limit(given, plate, side)
-            taken = np.where(side == 0, given - pooled, self.shifts_of(plate))
-            marked = plates.Marked(slots, plate, weights, pooled, taken)[moves]
-            self.shifts, sd = plates.likeliest_shifts(shared, marked, self.shifts)
-            # Shifts are only estimated, and the warp magnifies their errors among the best rewards.
-            pool[PLATE][marked.slots] = marked.plates
-            pool[PLATE_SD][marked.slots] = sd * marked.weights / pool[WEIGHT][marked.slots]
-            self._repool(shared, slots, pooled + taken - moves * self.shifts_of(plate))
         if (beyond := side != 0).any():
             limits = (given - self.shifts_of(plate))[beyond]
             marked_limits = censoring.Limits(
@@ -80,6 +75,15 @@ class Corrections:
             unmeasured = slots[beyond][doubts > 0]
             pool[REPEATS][unmeasured] = pool[SCATTER][unmeasured] = 0
             shared.likelihood.apply(pool)
+        if len(self.shifts) > 1 and len(slots):
+            moves = (plate >= 0) & ~plates.at_shared_limit(given, plate, side)
+            taken = np.where(side == 0, given - pooled, self.shifts_of(plate))
+            marked = plates.Marked(slots, plate, weights, pooled, taken)[moves]
+            self.shifts, sd = plates.likeliest_shifts(shared, marked, self.shifts)
+            # Shifts are only estimated, and the warp magnifies their errors among the best rewards.
+            pool[PLATE][marked.slots] = marked.plates
+            pool[PLATE_SD][marked.slots] = sd * marked.weights / pool[WEIGHT][marked.slots]
+            self._repool(shared, slots, pooled + taken - moves * self.shifts_of(plate))
 
     def _slots(self, shared: SharedEffects) -> Ints:
         """Of the kept results, after letting go of those that the pool has dropped."""

@@ -147,6 +147,9 @@ class Knowledge:
             shared.refit(columns, self.rate, noise, self.related)
             if self._correct():
                 shared.refit(columns, self.rate, noise, self.related)
+                if self.corrections.has_limits:  # what stands for them depends on the warp
+                    self._correct()
+                    shared.solve()
             self.edited = False
             has_columns = schema.listed and columns.relate_actions
             if has_columns and shared.pool[REPEATS].any() and shared.prior.terms.own:

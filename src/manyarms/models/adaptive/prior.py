@@ -115,7 +115,9 @@ class PriorTerms:
         # The curve gives way smoothly as columns grow too many to learn it.
         curve = t.curve / (1 + (4 * count / MOST_CURVED) ** 2)
         tables = t.main_effects, t.pairs, t.triples
-        medians = np.array([t.residual, t.polynomial, t.polynomial, curve, *tables, t.main_effects])
+        medians = np.array(
+            [t.residual, t.polynomial, t.polynomial, curve, *tables, EXPERIMENT_TUNING.sparse]
+        )
         present = [columns.size > 0, count > 0, *[columns.can_bend] * 2, *(self.factors.counts > 0)]
         medians /= medians @ [*present, self.blocks > 0] or 1.0
         relevances = columns.can_bend * (len(columns.scale) + len(columns.category_levels))
