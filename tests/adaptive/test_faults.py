@@ -197,3 +197,12 @@ def test_the_state_levels_off(kind):
         sizes.append(sum(array.nbytes for array in bandit.state().values()))
     # A full pool grows and is cut back in turn, by up to a quarter of its capacity.
     assert max(sizes) <= 1.3 * sizes[0] < (1e7 if problem.listed else 3e7)
+
+
+@pytest.mark.filterwarnings("error")
+def test_results_in_two_tight_clusters_are_learnt():
+    doses = [10.0, 10.1, 10.2, 10.3, 50.0, 50.1, 50.2, 50.3]
+    bandit = ma.Bandit(ma.Grid({"dose": ma.Range(0, 60)}))
+    bandit.observe_many([{"dose": dose} for dose in doses], doses)
+    means = bandit.predict([{"dose": 10.1}, {"dose": 50.2}])["mean"].to_list()
+    assert means == pytest.approx([10, 50], abs=5)

@@ -29,7 +29,9 @@ def tame_range(ordered: Floats, share: float) -> Floats:
         wild = (gaps > TUNING.wild * body) & (body > 0)
         wild[-1] = True
         ends.append(np.take_along_axis(outer, wild.argmax(axis=0)[None], 0)[0])
-    return np.array([-ends[0], ends[1]], np.float64)
+    low, high = -ends[0], ends[1]
+    # Of two tight clusters each is wild beside the other, so neither is.
+    return np.where(low <= high, [low, high], ordered[[0, -1]]).astype(np.float64)
 
 
 @dataclass(frozen=True)
