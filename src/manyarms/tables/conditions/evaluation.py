@@ -10,6 +10,7 @@ import polars as pl
 from manyarms.errors import InputError, ManyarmsError, UnknownError
 from manyarms.protocols import Bools, Floats
 from manyarms.tables.conditions.functions import CASTS, FUNCTIONS, arithmetic
+from manyarms.tables.conditions.naming import meant, names_in
 from manyarms.tables.conditions.parsing import Node, parse
 from manyarms.tables.conditions.values import (
     Numbers,
@@ -47,10 +48,10 @@ def numbers_of(expression: str | Node, frame: pl.DataFrame) -> Floats:
 
 
 def columns_read(tree: Node, frame: pl.DataFrame) -> dict[str, str]:
-    """Each name in the tree, and the column that it means, in whatever letter case."""
+    """Each name in the tree, and the column that it means: in any case, or without its unit."""
     table, columns = Table(frame), {}
-    for name in dict.fromkeys(node.detail for node in tree.walk() if node.kind == "column"):
-        if (found := table.find(name)) is None:
+    for name in names_in(tree):
+        if (found := table.find(name) or meant(name, frame.columns)) is None:
             raise UnknownError(
                 f"{name!r:.60} is not one of the columns {listing(frame.columns, 30)}. "
                 "Text goes in 'single quotes'"

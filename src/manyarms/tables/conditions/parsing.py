@@ -141,7 +141,8 @@ def _settle_word(before: Token, token: Token, after: Token) -> None:
         # sqlglot gives the functions that it knows a grammar each, and leaves others as written.
         token.token_type, token.text = TokenType.VAR, f"_{word.lower()}"
     elif word not in ("CAST", "TRY_CAST"):
-        raise _lacking(f"the function {token.text}", f"These are: {', '.join(FUNCTIONS)}")
+        hint = 'A name with a unit goes in "double quotes", or without its unit'
+        raise _lacking(f"the function {token.text}", f"{hint}. Functions: {', '.join(FUNCTIONS)}")
 
 
 def _node(tree: Any, room: int) -> Node:
@@ -205,7 +206,8 @@ def _node(tree: Any, room: int) -> Node:
             return made("matches", subject, detail=flags + _text(pattern))
         case exp.Anonymous() if isinstance(first, str) and first[1:] in FUNCTIONS:
             if len(tree.expressions) not in FUNCTIONS[first[1:]].counts:
-                raise InputError(f"{first[1:]} is given the wrong number of arguments")
+                hint = ". Write ln(x), log10(x) or log(x, base)" * (first == "_log")
+                raise InputError(f"{first[1:]} is given the wrong number of arguments{hint}")
             return made("call", *tree.expressions, detail=first[1:])
         case exp.Cast() if tree.to.this.name in CASTS:
             cast = made("cast", first, detail=(tree.to.this.name, kind is not exp.TryCast))
