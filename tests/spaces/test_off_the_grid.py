@@ -93,3 +93,35 @@ def test_a_weighing_ends_the_wait_for_its_action():
     first, second = bandit.choose_many(2)
     bandit.observe(first | {"temp": first["temp"] + 0.3, "conc": 0.99 * first["conc"]}, 1.0)
     assert bandit.space.decode(bandit.state()["pending"]) == [second]
+
+
+@pytest.mark.parametrize("weighed", [(33.42, 33.41, 33.38), (33.4, 33.4, 33.4)])
+@pytest.mark.parametrize("others", [0, 9])
+def test_a_mixture_whose_weighed_parts_miss_the_total_can_be_the_best_found(weighed, others):
+    rest = {f"x{at}": 0.5 for at in range(others)}
+    factors = dict.fromkeys("abc", Range(0, 60)) | dict.fromkeys(rest, Range(0, 1))
+    bandit = Bandit(Grid(factors, where="a + b + c = 100"), once=True, bounds=(0, 100))
+    bandit.observe({"a": 10, "b": 40, "c": 50} | rest, 40)
+    bandit.observe({"a": 50, "b": 50, "c": 50} | rest, 100)  # no weighing of any mixture
+    bandit.observe(dict(zip("abc", weighed, strict=True)) | rest, 98)
+    progress = bandit.progress(5)
+    amounts = [progress.recommendation[name] for name in "abc"]
+    assert (progress.stop, progress.gap.value) == (True, 2)
+    assert sum(amounts) == pytest.approx(100) and amounts == pytest.approx(weighed, abs=0.3)
+
+
+@pytest.mark.parametrize(("equiv", "meant"), [(2.06, True), (2.3, False)])
+def test_a_pending_action_on_a_range_may_be_missed_by_a_few_percent(equiv, meant):
+    grid = Grid({"equiv": Range(1, 3)})
+    (row,) = grid.encode([{"equiv": 2}]).index.tolist()
+    assert (row in grid.used_up(grid.encode([{"equiv": equiv}]), [row])) == meant
+
+
+def test_a_condition_may_leave_off_a_unit():
+    parts = {"Oil (%)": Range(10, 60), "Water [%]": Range(30, 80)}
+    mix = Bandit(Grid(parts, where="oil + water = 100")).choose(among="oil > 50")
+    assert mix["Oil (%)"] > 50 and sum(mix.values()) == pytest.approx(100)
+    with pytest.raises(ValueError, match="double quotes"):
+        Grid(parts, where="Oil (%) > 20")
+    with pytest.raises(ValueError, match="could be any of"):
+        Grid({"oil (g)": [1, 2], "oil (mL)": [1, 2]}, where="oil > 1")

@@ -35,14 +35,15 @@ class Setting(NamedTuple):
 
 def with_weighings(groups: list[Observations], space: Space) -> list[Observations]:
     """With each result that is a weighing of an action counted, in the first group, as its own."""
-    if not groups or groups[-1].rows.index.min() >= 0:
-        return groups
-    *first, last = groups
-    index = space.nominal(last.rows)
-    if not (weighed := index > last.rows.index).any():
-        return groups
-    joined = Observations.joined([*first, replace(last[weighed], rows=space.rows(index[weighed]))])
-    return [joined] if weighed.all() else [joined, last[~weighed]]
+    own, others = list[Observations](), list[Observations]()
+    for group in groups:
+        index = space.nominal(group.rows)
+        if (index == group.rows.index).all():
+            (others if own or index.min() < 0 else own).append(group)
+            continue
+        own.append(replace(group[index >= 0], rows=space.rows(index[index >= 0])))
+        others += [group[index < 0]] * bool(index.min() < 0)
+    return [Observations.joined(own), *others] if len(own) > 1 else [*own, *others]
 
 
 def _comparable(
@@ -197,7 +198,14 @@ def advise(
         stop = None if tolerance is None else gap.value <= tolerance
         regret = Bound.unknown(regret_name(log))
         progress = Progress(log.trials, action, gap, regret, None, tolerance, stop)
-    if tolerance is None:
+    return with_chance(progress, evidence, batch, last_batch, setting)
+
+
+def with_chance(
+    progress: Progress, evidence: Evidence | None, batch: int, last_batch: int, setting: Setting
+) -> Progress:
+    """With the chance that `batch` more tests gain more than its tolerance, if it has one."""
+    if (tolerance := progress.tolerance) is None:
         return replace(progress, batch=batch)
     chance = None
     if progress.stop and not setting.exact:

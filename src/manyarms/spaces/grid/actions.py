@@ -12,7 +12,7 @@ import numpy as np
 from manyarms.errors import InputError, UnknownError
 from manyarms.features import molecules
 from manyarms.limits import MAGNITUDE
-from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
+from manyarms.protocols import Bools, Codes, Floats, Ints
 from manyarms.spaces.grid.factors import Level
 from manyarms.spaces.grid.layout import Layout
 from manyarms.spaces.grid.rounding import equal_level
@@ -21,9 +21,6 @@ from manyarms.tables.spelling import near_miss
 
 Strangers = dict[int, dict[Level, int]]
 """For each category, the code of each level that only results have had."""
-
-# A number is a weighing of a level if it is within these shares of a gap, or of the span.
-_SHARE_OF_GAP, _SHARE_OF_SPAN = 0.1, 0.01
 
 
 def to_text(strangers: Strangers) -> str:
@@ -80,7 +77,7 @@ class Reader:
             numbers[:, column] = levels[digits[:, factor]]
             off = np.flatnonzero(digits[:, factor] < 0).tolist() if between else []
             numbers[off, column] = [between[place, factor] for place in off]
-        return Reading(numbers, digits, _on_grid(layout, digits), known)
+        return Reading(numbers, digits, is_on_grid(layout, digits), known)
 
     def plain_digits(self, action: Any) -> list[int]:
         """The code of each value that is a level to the letter, and otherwise -1."""
@@ -117,7 +114,7 @@ class Reader:
         if not _is_number(value):
             return -1
         levels = layout.numbers[factor]
-        level = levels[code := int(_nearest(levels, np.array([value], float))[0])]
+        level = levels[code := int(nearest(levels, np.array([value], float))[0])]
         with np.errstate(over="ignore"):
             single = float(np.float32(level))
         return code if value == single or abs(value - level) < 1e-9 * np.ptp(levels[:2]) else -1
@@ -157,7 +154,7 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= MAGNITUDE
 
 
-def _on_grid(layout: Layout, digits: Codes) -> Bools:
+def is_on_grid(layout: Layout, digits: Codes) -> Bools:
     return np.asarray(((digits >= 0) & (digits < layout.counts)).all(axis=1))
 
 
@@ -165,34 +162,6 @@ def _spelt(level: Level) -> str:
     return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
-def _nearest(levels: Floats, values: Floats) -> Ints:
+def nearest(levels: Floats, values: Floats) -> Ints:
     """The position of the level that is nearest to each value, in sorted levels."""
     return np.asarray(((levels[1:] + levels[:-1]) / 2).searchsorted(values))
-
-
-def weighed(layout: Layout, rows: Rows, pending: Rows) -> Ints:
-    """For each of `rows`, the action that it is a weighing of, or -1. Pending ones come first."""
-    digits = np.empty((len(rows), len(layout.names)), np.int32)
-    digits[:, layout.categorical] = rows.codes
-    slack, close = np.empty(rows.numbers.shape), np.ones(len(rows), np.bool_)
-    for column, (factor, levels) in enumerate(layout.numbers.items()):
-        order, values = np.argsort(levels), rows.numbers[:, column]
-        digits[:, factor] = order[at := _nearest(levels[order], values)]
-        gaps = np.diff(levels[order], prepend=-np.inf, append=np.inf)
-        slack[:, column] = _SHARE_OF_GAP * np.minimum(gaps[at], gaps[at + 1])
-        if len(levels) == 1:
-            slack[:, column] = _SHARE_OF_GAP**2 * 2 * abs(levels[0])
-        elif layout.fine[factor]:
-            slack[:, column] = max(_SHARE_OF_SPAN * np.ptp(levels), gaps[1] / 2)
-        close &= np.abs(values - levels[digits[:, factor]]) <= slack[:, column]
-    close &= _on_grid(layout, digits)
-    index = np.full(len(rows), -1)
-    index[close] = layout.numbering.found(digits[close])
-    free = ~np.isin(pending.index, index)
-    for place in np.flatnonzero(close & ~np.isin(index, pending.index)) if free.any() else ():
-        apart = np.abs(pending.numbers - rows.numbers[place]) / (slack[place] + 1e-300)
-        apart = apart.max(axis=1, initial=0)
-        apart[~free | (pending.codes != rows.codes[place]).any(axis=1)] = np.inf
-        if apart[best := apart.argmin()] <= 1:
-            index[place], free[best] = pending.index[best], False
-    return index

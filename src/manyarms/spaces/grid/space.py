@@ -27,13 +27,14 @@ from manyarms.protocols import (
 from manyarms.protocols.overrides import trusted
 from manyarms.scores.lookups import Lookups
 from manyarms.scores.weights import Weights
-from manyarms.spaces.grid.actions import Reader, Strangers, from_text, to_text, weighed
+from manyarms.spaces.grid.actions import Reader, Strangers, from_text, to_text
 from manyarms.spaces.grid.condition import Clause, clauses_of
 from manyarms.spaces.grid.factors import Factor, Level, read_factors
 from manyarms.spaces.grid.layout import Layout
 from manyarms.spaces.grid.ranges import Range
 from manyarms.spaces.grid.region import Count, Region
 from manyarms.spaces.grid.steps import with_steps
+from manyarms.spaces.grid.weighings import meant_within, weighed
 from manyarms.spaces.masks import as_mask
 from manyarms.spaces.norms import as_root
 from manyarms.spaces.searches import GridRows, MaskedRows, top
@@ -256,7 +257,9 @@ class Grid(Space):
         self._strangers = strangers
 
     def nominal(self, rows: Rows) -> Ints:
-        return np.where(rows.index < 0, weighed(self._layout, rows, rows[:0]), rows.index)
+        if rows.index.min(initial=0) >= 0 and self.where is None:
+            return rows.index
+        return meant_within(self._region, rows)
 
     def used_up(self, rows: Rows, pending: Iterable[int]) -> Ints:
         """A number that is very near a level, as 0.198 is to 0.2, counts as that level."""
