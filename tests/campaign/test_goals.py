@@ -12,6 +12,7 @@ import pytest
 
 import manyarms as ma
 from manyarms.campaign import ConflictError
+from manyarms.campaign.predictions import predicted_rows
 
 GOALS = {"goals": ["max yield", "min cost"], "limits": ["impurity <= 3"]}
 ROWS = [{"ligand": ligand, "temp": temp} for ligand in "abcd" for temp in (20, 40, 60, 80)]
@@ -185,3 +186,16 @@ def test_a_goal_is_the_reward_that_is_evaluated(path):
     decisions = campaign.choose_many(400)
     campaign.observe_many(decisions, [2] * 400)
     assert ma.evaluate(campaign, "uniform").self_normalised.value == pytest.approx(4, abs=0.1)
+
+
+def test_a_weighing_is_refused_by_its_own_column_and_otherwise_is_among_the_predictions(path):
+    space = ma.Grid({"base": ma.Range(1, 3), "acid": ma.Range(1, 3)})
+    campaign = ma.Campaign.create(path, space, seed=1, once=True)
+    planned = campaign.choose().action
+    sheet = {"decision": [1], "reward": [7]} | {name: [1.03 * it] for name, it in planned.items()}
+    with pytest.raises(ValueError, match="is not the acid"):
+        campaign.observe_table(sheet | {"acid": [5]})
+    assert campaign.observe_table(sheet) == {"recorded": 1}
+    assert not ma.load(path).engine.pending
+    first = next(predicted_rows(campaign.snapshot(), None))
+    assert first.select("base", "reward").row(0) == pytest.approx((sheet["base"][0], 7))

@@ -155,12 +155,16 @@ def _weighings_on_grid(grid: Grid, table: Table, rows: Ints) -> dict[int, Stray]
         if differ := [name for name in tested if tested[name] != planned[at][name]]:
             for name in (name for name in differ if name not in grid.schema.number_names):
                 raise contradiction(table, at, name, HOME)
-            if None in map(tested.get, differ) or rows[at] not in grid.used_up(
-                grid.encode([tested]), [int(rows[at])]
-            ):
-                raise contradiction(table, at, differ[0], HOME)
+            for name in differ:
+                off = planned[at] | {name: tested[name]}
+                if tested[name] is None or not _is_weighing(grid, off, int(rows[at])):
+                    raise contradiction(table, at, name, HOME)
             strays[at] = Stray(tested, tested, int(rows[at]))
     return strays
+
+
+def _is_weighing(grid: Grid, tested: dict[str, Any], row: int) -> bool:
+    return row in grid.used_up(grid.encode([tested]), [row])
 
 
 def _own_columns(space: Space, table: Table) -> Table:

@@ -23,6 +23,7 @@ _BEST_OF_A_GRID = 1000
 def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
     """The actions with their mean results and their predictions, a part at a time.
 
+    Results off a grid come first.
     Of a grid that cannot be listed, it gives those that were tested and the best.
     """
     if bandit.space.schema.size is None:
@@ -34,18 +35,28 @@ def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
     listed = [at for at, action in enumerate(given) if not isinstance(action, off)]
     tested = space.encode([given[at] for at in listed]).index if listed else np.arange(0)
     means = {name: results[name].gather(listed).filter(tested >= 0) for name in bandit.outcomes}
+    if isinstance(space, Grid) and (strays := np.flatnonzero(tested < 0).tolist()):
+        own = results[strays].select(bandit.outcomes)
+        yield _part(bandit, [given[at] for at in strays], own.to_dict(), context)
     for rows in _parts(bandit, context, tested := tested[tested >= 0]):
-        actions = space.decode(rows)
-        columns = [action_series(actions)]
-        for outcome, names in prediction_names(bandit.outcomes).items():
-            measured = pl.Series(outcome_column(outcome), rows).replace_strict(
-                tested, means[outcome], default=None, return_dtype=pl.Float64
-            )
-            predicted = bandit.predict(actions, context=context, outcome=outcome)
-            columns += [measured, *map(pl.Series.alias, predicted["mean", "low", "high"], names)]
-        if bandit.limits and CHANCE in (joint := bandit.predict(actions, context=context)):
-            columns.append(joint[CHANCE])
-        yield described(space, pl.DataFrame(columns), bandit.outcomes)
+        measured = {
+            name: pl.Series(rows).replace_strict(tested, it, default=None, return_dtype=pl.Float64)
+            for name, it in means.items()
+        }
+        yield _part(bandit, space.decode(rows), measured, context)
+
+
+def _part(
+    bandit: Bandit, actions: list[Any], measured: dict[str, pl.Series], context: Any
+) -> pl.DataFrame:
+    columns = [action_series(actions)]
+    for outcome, names in prediction_names(bandit.outcomes).items():
+        predicted = bandit.predict(actions, context=context, outcome=outcome)
+        columns.append(measured[outcome].alias(outcome_column(outcome)))
+        columns += map(pl.Series.alias, predicted["mean", "low", "high"], names)
+    if bandit.limits and CHANCE in (joint := bandit.predict(actions, context=context)):
+        columns.append(joint[CHANCE])
+    return described(bandit.space, pl.DataFrame(columns), bandit.outcomes)
 
 
 def _parts(bandit: Bandit, context: Any, tested: Ints) -> Iterator[Ints]:

@@ -120,7 +120,8 @@ def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
     if not usable.any():
         raise InputError(
             f"{campaign.path} has no decision with a propensity. They are logged when actions "
-            "can repeat, in a catalogue or a grid"
+            "can repeat, in a catalogue or a grid, and are drawn at random. A batch on ranges or "
+            "for several goals is planned instead, unless the rule is Thompson()"
         )
     notes = []
     if (window := campaign.settings.window) is not None:
