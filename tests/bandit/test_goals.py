@@ -228,3 +228,59 @@ def test_the_shared_value_is_the_one_that_the_rule_prefers():
     assert FRAME["temp"][bandit.choose_many(2, same="temp")[0]] in (60, 70, 80)
     with pytest.raises(LookupError, match="oven"):
         bandit.choose_many(2, same="oven")
+
+
+def test_a_target_is_reached_by_weighed_amounts_and_a_result_below_detection():
+    parts = {name: ma.Range(0, 60) for name in "abc"}
+    mixture = ma.Grid(parts, where="a + b + c = 100")
+    bandit = ma.Bandit(mixture, goals="target pH 7", limits="haze < 1", once=True)
+    bandit.observe({"a": 10, "b": 40, "c": 50}, {"pH": 7.0, "haze": ">0.5"})  # may break the limit
+    bandit.observe({"a": 50, "b": 40, "c": 10}, {"pH": "<7", "haze": 0})
+    assert not bandit.progress(0.3).stop
+    bandit.observe({"a": 33.42, "b": 33.41, "c": 33.38}, {"pH": 7.25, "haze": "<0.5"})
+    progress = bandit.progress(0.3)
+    assert (progress.stop, progress.gap.value) == (True, 0.25)
+    assert [*progress.recommendation.values()] == pytest.approx([33.4] * 3, abs=0.3)
+    assert sum(progress.recommendation.values()) == pytest.approx(100)
+
+
+def test_arithmetic_gets_the_advice_of_the_reward_that_it_works_out():
+    rng = np.random.default_rng(0)
+    rows, made = rng.permutation(len(FRAME))[:30], rng.uniform(0, 100, 30)
+    aimed, plain = (
+        ma.Bandit(SPACE, goals="max yield - cost", once=True),
+        ma.Bandit(SPACE, once=True),
+    )
+    aimed.observe_many(rows, made)
+    plain.observe_many(rows, made - FRAME["cost"].to_numpy()[rows])
+    assert 0 < aimed.progress(5).chance_of_gain == pytest.approx(plain.progress(5).chance_of_gain)
+
+
+def test_a_test_that_broke_a_limit_is_not_the_best_found():
+    def chance(haze):
+        bandit = ma.Bandit(SPACE, goals="max yield", limits="haze < 1", once=True)
+        rows = np.random.default_rng(0).permutation(len(FRAME))[:30]
+        bandit.observe_many(rows, {"yield": np.linspace(0, 100, 30) ** 0.3, "haze": haze})
+        return bandit.progress(0.5).chance_of_gain
+
+    assert chance([2] * 30) is None
+    assert chance([0] * 30) < chance([0] * 4 + [2] * 26)
+
+
+def test_an_outcome_with_no_results_is_not_predicted():
+    bandit = ma.Bandit(SPACE, goals=["max yield", "max 2 * ee", "min 2 * cost"])
+    bandit.observe_many([0, 5, 9], {"yield": [10, 50, 30]})
+    front = bandit.best()
+    assert {it.name for it in front if it.has_nulls()} == {
+        f"{name}{end}" for name in ("ee", "2 * ee") for end in ("", "_low", "_high")
+    }
+    assert (front["2 * cost"] == 2 * front["cost"]).all() and "2 * cost_low" not in front.columns
+
+
+def test_the_front_on_a_range_is_listed_from_end_to_end():
+    bandit = ma.Bandit(ma.Grid({"dose": ma.Range(0, 60)}), goals=["max effect", "min dose"])
+    doses = np.linspace(0, 60, 13)
+    bandit.observe_many([{"dose": dose} for dose in doses], np.sqrt(doses + 5))
+    for n, widest in ((5, 20), (None, 3)):
+        listed = bandit.best(n)["dose"].sort().to_numpy()
+        assert np.diff(listed, prepend=0, append=60).max() < widest

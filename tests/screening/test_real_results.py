@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from manyarms.screening.standing import Leader
+
 HEAD = "ligand,base,temp,yield"
 THREE = ["XPhos,KOAc,60,41", "SPhos,CsF,80,62", "dppf,KOAc,100,12"]
 LEVELS = ["ligand,base,temp", "XPhos,KOAc,60", "SPhos,CsF,80", "dppf,,100", "PPh3,,"]
@@ -201,3 +203,8 @@ def test_a_list_of_all_plates_so_far_is_not_taken_for_one_plate(bench):
     pasted = (f"{line},{'' if n < 30 else 1}" for n, line in enumerate(lines[::2]))
     bench.write("r.csv", "a,b,yield,predicted", *pasted)
     assert bench.suggest("--tolerance 10 --results r.csv")["progress"]["batch"] == 30
+
+
+def test_a_shifted_result_at_a_limit_is_shown_as_one():
+    leader = Leader({}, {"yield": 3.5}, {"yield": "<"}, {"yield": 5})
+    assert str(leader) == "yield <3.5 (measured <5)"

@@ -189,8 +189,7 @@ class Engine:
             if key in self.bounds_of:
                 bounds[name] = self.bounds_of[key]
         objective, tested = self.weighed.objective.without_limits_on(blind), self.weighed.tested
-        given = posteriors, bounds, len(blind) == len(posteriors)
-        return Beliefs(objective, *given, self.space, tested, stream, contexts)
+        return Beliefs(objective, posteriors, bounds, blind, self.space, tested, stream, contexts)
 
     def settle(self, coder: ContextCoder, learner: Learner) -> None:
         if coder is not self.coder:

@@ -17,6 +17,7 @@ from manyarms.rules import front
 from manyarms.rules.beliefs import Beliefs, summarised
 from manyarms.rules.gains import leading, shortlist
 from manyarms.rules.refining import refined
+from manyarms.tables.conditions.naming import names_in
 
 _FRONT_LISTED = 100  # by default; the front of a continuous space has no end
 _DIRECTIONS = 1024
@@ -50,12 +51,13 @@ class GoalOutlook:
 
     def frame(self, actions: list[Any], rows: Rows, level: float) -> pl.DataFrame:
         """Each goal's and each outcome's mean and interval, the known columns, and the chance that
-        the limits hold."""
-        goals, parts, chances = self.goals, [], []
+        the limits hold. What depends on an outcome of unknown scale is null."""
+        goals, unmeasured, parts, chances = self.goals, self.beliefs.unmeasured, [], []
         for judged in self.beliefs.marginals(rows, self.beliefs.contexts):
             parts.append([summarised(values, level) for values in judged.values])
             chances.append(judged.met.mean(axis=0))
         outcomes = {name: self._outcome(name, rows, level) for name in goals.outcomes}
+        outcomes |= dict.fromkeys(unmeasured, np.full((3, len(rows)), np.nan))
         columns: dict[str, Any] = {"action": action_column(actions)}
 
         def add(names: tuple[str, ...] | str, values: Floats) -> None:
@@ -64,10 +66,14 @@ class GoalOutlook:
                 columns.setdefault(name, pl.Series(column, dtype=pl.Float64, nan_to_null=True))
 
         for goal, values in zip(goals.aims.goals, np.concatenate(parts, axis=2), strict=True):
-            is_column = goal.tree.kind == "column"
+            is_column, read = goal.tree.kind == "column", {*names_in(goal.tree)}
+            if read & unmeasured:
+                values[:] = np.nan
             if len(goals.aims.goals) == 1:
                 own = outcomes.get(goal.tree.detail, values) if is_column else values
                 add(("mean", "low", "high"), own)
+            elif read.isdisjoint(outcomes) and not is_column:
+                add((goal.label,), values[1:2])
             elif not is_column:
                 add(goal.label, values)
         for name, values in outcomes.items():
@@ -119,6 +125,8 @@ class GoalOutlook:
         for at, goal in enumerate(self.goals.aims.goals):
             if goal.kind != "target" and goal.tree.detail in beliefs.posteriors:
                 merits[:, at] = goal.merit(self._outcome(goal.tree.detail, rows, 0.9)[0])
+            if beliefs.unmeasured.intersection(names_in(goal.tree)):
+                merits[:, at] = beliefs.ground.worst[at] + beliefs.ground.span[at]  # all alike
         merits[np.concatenate(chances) < _LIKELY] = np.nan
         if not len(places := np.flatnonzero(front.on_front(merits))):
             return np.argsort(-beliefs.predict(rows, beliefs.contexts, 0.5).mean)[:1]

@@ -84,7 +84,7 @@ def results_of(bandit: Bandit) -> pl.DataFrame:
     """
     with bandit.lock:
         engine = bandit.engine
-        rows, means, _, _ = measured(engine)
+        rows, means, *_ = measured(engine)
         own = rows.index < 0
         actions = np.empty(len(rows), object)
         for part in (own, ~own):

@@ -452,7 +452,7 @@ class Bandit:
         the gap exceeds `tolerance` with probability at most 1 − `confidence`. With any other, the
         gap is known only from `bounds` or once every eligible action has been tried; go by
         `stalled`, which says that `batch` more tests are unlikely to gain more than `tolerance`.
-        Goals other than the most or the least of one outcome get neither that nor a certificate.
+        A target, arithmetic or a limit on an outcome has no certificate; several goals, no advice.
 
         Args:
             batch: by default, the larger of the last batch and a third of the results.

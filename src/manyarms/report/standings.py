@@ -11,7 +11,6 @@ from manyarms.bandit.known import Known
 from manyarms.bandit.loop import Bandit
 from manyarms.features.actions import keys_of
 from manyarms.protocols import Bools, Floats, Ints
-from manyarms.report.history import History
 from manyarms.report.naming import Names, Setting
 from manyarms.screening.standing import Standing
 from manyarms.tables.conditions.aims import Aims
@@ -41,9 +40,9 @@ class Standings:
     """For `ranked`, or for an even spread of a long front."""
 
     @classmethod
-    def of(cls, bandit: Bandit, histories: list[History], names: Names) -> Self:
+    def of(cls, bandit: Bandit, names: Names) -> Self:
         space, aims = bandit.space, aims_of(bandit)
-        rows, means, _, _ = measured_by(bandit)
+        rows, means, _, every_side, _ = measured_by(bandit)
         columns: dict[str, Any] = {}
         for name in aims.names:
             if name not in means:
@@ -54,7 +53,7 @@ class Standings:
                     means[name].clip(*ends) if bandit.plate_shifts(name) else means[name]
                 )
         frame, keys = pl.DataFrame(columns, nan_to_null=True), keys_of(rows)
-        sides = {it.outcome: _sides(it, keys) for it in histories if it.outcome in columns}
+        sides = {name: it for name, it in every_side.items() if name in columns}
         standing, values = Standing(keys, columns, sides), aims.values(frame)
         ranked = standing.ranked(aims)[: None if aims.goals[1:] else _BEST]
         spread = np.linspace(0, len(ranked) - 1, min(len(ranked), _OF_THE_FRONT))
@@ -77,12 +76,6 @@ class Standings:
 def aims_of(bandit: Bandit) -> Aims:
     """Its own, or those that `minimize` stands for."""
     return bandit.aims or Aims.read(f"{'min' if bandit.minimize else 'max'} {bandit.outcomes[0]}")
-
-
-def _sides(history: History, keys: Any) -> Ints:
-    """For each of these sorted keys, which way its results are only limits."""
-    places = keys.searchsorted(keys_of(history.results.rows)).clip(max=len(keys) - 1)
-    return np.sign(np.bincount(places, history.censored, len(keys))).astype(np.int64)
 
 
 def _text(value: Any) -> str:

@@ -72,7 +72,7 @@ class Study:
     def standings(self) -> Standings | None:
         if not any(history.is_graded for history in self.histories):
             return None
-        return Standings.of(self.bandit, self.histories, self.names)
+        return Standings.of(self.bandit, self.names)
 
     @property
     def can_predict(self) -> bool:

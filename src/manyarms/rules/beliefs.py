@@ -66,8 +66,8 @@ class Beliefs(Posterior):
     objective: Objective
     posteriors: Mapping[str, Posterior]
     bounds: Mapping[str, tuple[float, float]]
-    blind: bool
-    """Whether the scale of every outcome is still unknown."""
+    unmeasured: set[str]
+    """The outcomes whose scale is still unknown."""
     space: Space
     tested: Callable[[], Rows]
     """Gives the actions that have a result for any outcome."""

@@ -8,7 +8,6 @@ mean, over directions, of the farthest that any of them reaches, to the power of
 import numpy as np
 
 from manyarms.protocols import Bools, Floats, Ints
-from manyarms.tuning import GOAL_TUNING
 
 
 def on_front(merits: Floats) -> Bools:
@@ -61,12 +60,20 @@ def volumes(heights: Floats, ways: Floats) -> Floats:
     return np.asarray(np.maximum(reached, 0) ** heights.shape[1])
 
 
-def in_turn(worth: Floats, held: Floats, n: int, fill: bool, weights: Floats | float = 1.0) -> Ints:
+def in_turn(
+    worth: Floats,
+    held: Floats,
+    n: int,
+    fill: bool,
+    weights: Floats | float = 1.0,
+    spent: float = 0.0,
+) -> Ints:
     """n columns of `worth`. Each adds most to the total of the few best values in every row.
 
     Those start as the rows of `held`. Without `fill` it stops when no column adds anything. With
-    it, when little is left to add, the next places are planned as if they were the first; or else
-    go to the columns with the best means. What each column adds is multiplied by its weight.
+    it, when no column adds more than `spent` times what one would alone, the next places are
+    planned as if they were the first; or else go to the columns with the best means. What each
+    column adds is multiplied by its weight.
     """
     alone = weights * np.maximum(worth - held.min(axis=1, keepdims=True), 0).sum(axis=0)
     places: list[int] = []
@@ -76,7 +83,7 @@ def in_turn(worth: Floats, held: Floats, n: int, fill: bool, weights: Floats | f
         gains[places] = alone[places] = means[places] = -np.inf
         if not fill and gains.max() <= 0:
             break
-        if fill and gains.max() <= GOAL_TUNING.spent * alone.max():
+        if fill and gains.max() <= spent * alone.max():
             best, gains = held.copy(), alone if alone.max() > 0 else means
         places.append(place := int(gains.argmax()))
         last = each, best.argmin(axis=1)

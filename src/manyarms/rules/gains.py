@@ -190,7 +190,7 @@ def _places(
     found = shortlist(beliefs, search, request.stream, n, taken)[0]
     if len(found) < (n if fill else 1):
         raise ExhaustedError.of(n + len(taken or ()), len(found) + len(taken or ()))
-    if beliefs.blind:
+    if len(beliefs.unmeasured) == len(beliefs.posteriors):
         return rng.permutation(found)[:n]
     final, ground = _finalists(beliefs, search.rows(found), rivals[0], n, rng)
     worlds, turn = _worlds(beliefs, int(rng.integers(2**62))), rng.random()
@@ -199,14 +199,8 @@ def _places(
         rows = Rows.joined([search.rows(found), *rivals])
         judged = Judged.joined([beliefs.judge(part, rows) for part in worlds], axis=1)
         worth = _worth(ground, judged, turn)
-        return found[
-            in_turn(
-                worth[:, : len(found)],
-                _held(worth, len(found), _kept(beliefs, n)),
-                n,
-                fill,
-                _trust(beliefs, rows[: len(found)]),
-            )
-        ]
+        count = len(found)
+        held, trust = _held(worth, count, _kept(beliefs, n)), _trust(beliefs, rows[:count])
+        return found[in_turn(worth[:, :count], held, n, fill, trust, GOAL_TUNING.spent)]
 
     return refined(search, pick, found[final], rng, taken)

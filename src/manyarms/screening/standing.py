@@ -29,9 +29,12 @@ class Leader(NamedTuple):
     """The outcomes as they were measured, where a plate's shift has changed them."""
 
     def __str__(self) -> str:
+        def shown(name: str, value: float) -> str:
+            return f"{self.signs.get(name, '')}{value:.6g}"
+
         values = (
-            f"{name} {self.signs.get(name, '')}{value:.6g}"
-            + (f" (measured {self.measured[name]:.6g})" if name in self.measured else "")
+            f"{name} {shown(name, value)}"
+            + (f" (measured {shown(name, self.measured[name])})" if name in self.measured else "")
             for name, value in self.values.items()
         )
         rest = {name: cell for name, cell in self.row.items() if name not in self.values}
