@@ -257,3 +257,15 @@ def test_evaluate_reads_a_campaign_and_its_export_alike(cli, name):
     assert result["doubly_robust"] == json.loads(cli("evaluate c --json").out)["doubly_robust"]
     assert "No estimate" in cli(f"evaluate {name} --actions 1000", status=1).out
     assert "--context" in cli("campaign status c").err
+
+
+@pytest.mark.parametrize("sought", [("--reward", "y"), ("--goal", "max y")])
+@pytest.mark.parametrize("filled", ["reward", "y"])
+def test_results_may_stand_under_either_name_of_the_reward(cli, sought, filled):
+    TABLE.with_columns(y=None).write_csv("table.csv")
+    cli("campaign init c table.csv --once", *sought)
+    sheet = read(io.StringIO(cli("campaign choose c --batch 2").out))
+    sheet.with_columns(reward=1, y=2).write_csv("plate.csv")
+    assert "has results in both" in cli("campaign observe c plate.csv", status=2).err
+    sheet.with_columns(reward=None, y=None).with_columns(**{filled: 7}).write_csv("plate.csv")
+    assert "2 recorded" in cli("campaign observe c plate.csv").err

@@ -128,3 +128,23 @@ def test_options_that_come_too_late_are_refused(command, molecules):
     assert "no candidate is left" in command("suggest a.arms --reward score", status=2)
     assert "--cluster" in command("suggest a.csv --reward y --cluster tcp://127.0.0.1:1", status=2)
     assert "no library" in command("suggest b.arms --reward y", status=2)
+
+
+def test_a_campaign_offers_a_repeated_row_once(command):
+    pl.DataFrame({"dose": [1, 5, 2, 5, 1, 7], "salt": [*"KNKNKK"]}).write_csv("a.csv")
+    command("index a.csv --out a.arms")
+    command("campaign init c a.arms --once")
+    command("campaign choose c --batch 4 --out plate.csv")
+    assert sorted(pl.read_csv("plate.csv")["dose"]) == [1, 2, 5, 7]
+    command("campaign choose c", status=2)
+
+
+def test_a_campaign_does_not_take_a_sorted_column_for_a_constant(command):
+    rng = np.random.default_rng(0)
+    conc = np.repeat([1.5, 2.5], [2000, 100])
+    stock = pl.DataFrame({"x": rng.random(2100), "conc": conc}).with_row_index("id")
+    stock.write_csv("a.csv")
+    command("index a.csv --out a.arms --ignore conc")
+    command("campaign init c a.arms --once")
+    stock.tail(3).with_columns(reward=pl.Series([3, 1, 2])).write_csv("results.csv")
+    assert command("campaign observe c results.csv") == "results.csv: 3 recorded.\n"

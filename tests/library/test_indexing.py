@@ -313,3 +313,18 @@ def test_a_file_without_rows_is_refused_and_leaves_nothing(data, tmp_path):
     with pytest.raises(ma.InputError, match=r"a\.csv"):
         index(tmp_path / "a.csv", tmp_path / "a.arms")
     assert len([*tmp_path.iterdir()]) == 1
+
+
+def test_a_row_repeats_another_whatever_kind_of_file_holds_it(tmp_path):
+    frame = pl.DataFrame({"id": ["a", "b", "c"], "dose": [1, 5, 2], "salt": ["K", "Na", "K"]})
+    frame.write_csv(tmp_path / "one.csv")
+    frame.cast({"dose": pl.Float64}).write_parquet(tmp_path / "two.parquet")
+    files = [tmp_path / "one.csv", tmp_path / "two.parquet"]
+    assert len(index(files, tmp_path / "a.arms")) == 3
+    assert index(files, tmp_path / "b.arms", ignore="id").distinct.tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def test_a_repeated_id_does_not_lose_its_result(tmp_path):
+    (tmp_path / "t.csv").write_text("id,dose,y\na,1,\nb,5,2\nc,2,\na,1,9\n")
+    with pytest.raises(ma.InputError, match=r"row 5.*differs in y\. Keep one row"):
+        index(tmp_path / "t.csv", tmp_path / "a.arms", reward="Y")

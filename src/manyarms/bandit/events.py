@@ -9,6 +9,7 @@ from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.contexts import LISTED_LEVELS
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.marks import Marks
+from manyarms.bandit.outcomes import with_tasks
 from manyarms.errors import InputError
 
 Kind = Literal["chose", "observed", "failed", "added", "edited", "removed"]
@@ -80,6 +81,11 @@ def listed_contexts(bandit: Bandit, given: Any, count: int) -> Any:
     if keys.flexible:
         keys.read("context", records)
     return records
+
+
+def as_observed(bandit: Bandit, actions: Any, tasks: Any) -> tuple[Any, Any]:
+    """Results' actions and tasks, as `observe` takes them in."""
+    return with_tasks(bandit.engine, actions, tasks)
 
 
 def row_numbers(bandit: Bandit, actions: Any, purpose: str) -> list[int]:

@@ -10,13 +10,14 @@ from manyarms.bandit.context_keys import as_column, is_missing
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.goals import Goals
 from manyarms.bandit.log import REWARD
-from manyarms.bandit.marks import Marks
+from manyarms.bandit.marks import Marks, label_text
 from manyarms.bandit.rewards import written_results
 from manyarms.checks import finite_array
-from manyarms.errors import InputError, UnknownError
+from manyarms.errors import InputError, UnknownError, UnsupportedError
 from manyarms.protocols import Floats, Ints
 from manyarms.spaces.masks import check_aligned, pandas_index
 from manyarms.tables.conditions.naming import meant
+from manyarms.tables.proteins import ELSEWHERE
 from manyarms.tables.spelling import near_miss
 from manyarms.tables.table import listing
 
@@ -109,6 +110,22 @@ def _some(name: str, given: Any, count: int, which: Ints) -> Any:
     return given.take(which) if hasattr(given, "to_pydict") else given[which]
 
 
+def with_tasks(engine: Engine, actions: Any, tasks: Any) -> tuple[Any, Any]:
+    """Results' actions and tasks, once those that `Space.as_observed` sets apart have their own."""
+    read, apart = engine.space.as_observed(actions)
+    if apart is None or not apart.any():
+        return read, tasks
+    if not engine.model.flexible_results:
+        model = type(engine.model).__name__
+        raise UnsupportedError(f"{model} cannot learn from {ELSEWHERE}; use the default model")
+    if isinstance(tasks, str) or not np.iterable(tasks):
+        tasks = [tasks] * len(apart)
+    if len(tasks := [*tasks]) != len(apart):
+        raise InputError(f"tasks has {len(tasks)} entries, but there are {len(apart)} actions")
+    pairs = zip(tasks, apart, strict=True)
+    return read, [ELSEWHERE if is_apart and not label_text(it) else it for it, is_apart in pairs]
+
+
 def observe(
     engine: Engine,
     name: str,
@@ -121,6 +138,8 @@ def observe(
 ) -> None:
     """Learn every outcome that is given, or none. `name` is "reward" for a single action."""
     goals = engine.goals
+    actions, tasks = with_tasks(engine, actions, marks.tasks)
+    marks = marks if tasks is marks.tasks else marks._replace(tasks=tasks)
     if goals is None and isinstance(results, dict):
         raise InputError(f'{name} is by outcome, which needs goals, such as goals=["max yield"]')
     if goals is not None and name == "reward" and pandas_index(results) is not None:

@@ -14,6 +14,7 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.bandit import events
+from manyarms.bandit.events import as_observed
 from manyarms.bandit.inspecting import outcome_meant
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
@@ -267,8 +268,9 @@ class Campaign:
             if not any(report for (report,) in reported.values()):
                 raise InputError("reward has no outcome, so there is nothing to record")
             texts = entries.context_texts(bandit, context, 1)
-            played = entries.make_entries(bandit.space, [action], texts, slots)
-            played = [played[0]._replace(task=results.labels("task", [task], 1)[0])]
+            actions, tasks = as_observed(bandit, [action], [task])
+            played = entries.make_entries(bandit.space, actions, texts, slots)
+            played = [played[0]._replace(task=results.labels("task", tasks, 1)[0])]
             ids = results.decisions_for(session, played, [key])
             results.learn(session, ids, reported)
         return ids[0]

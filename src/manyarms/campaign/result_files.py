@@ -28,11 +28,12 @@ from manyarms.tables.conditions.naming import meant
 from manyarms.tables.kinds import Kinds
 from manyarms.tables.scales import Scale
 from manyarms.tables.spelling import near_miss
-from manyarms.tables.table import listing
+from manyarms.tables.table import as_text, listing
 
 Files = dict[str, ResultFile]
 """A table's results, for each outcome that it has a column of."""
-_LIBRARY_SAMPLE = 1024
+REWARD_TITLE = "reward_title"
+"""The key under which a file keeps the user's own name for the column `reward`."""
 
 
 class Reader:
@@ -47,7 +48,9 @@ class Reader:
                 "this campaign has several outcomes, so leave the reward out, and name the "
                 f"columns {listing(self._outcomes)}"
             )
-        self.home = self._home(tables, ignore)
+        title = session.store.metadata().get(REWARD_TITLE)
+        self._titles: list[str] = [title] if title else []
+        self.home = self._home(tables, [*ignore, *self._titles])
 
     def _home(self, tables: Sequence[Table], ignore: Sequence[str]) -> Home:
         bandit = self._session.replica.bandit
@@ -58,8 +61,8 @@ class Reader:
             features, kinds, frame = [*factors.columns], factors.kinds, factors.constants
         elif isinstance(space, Catalogue) and space.features.frame.width:
             features, kinds = [*used_columns(space.features)], space.features.kinds
-            sample = np.arange(min(_LIBRARY_SAMPLE, len(space)))
-            frame = space.library.frame(sample) if space.library else space.table()
+            library = space.library
+            frame = library.typed(library.some_cells()) if library else space.table()
         features += [*map(sheet_name, features), *shape.numbers, *shape.categories]
         names = (name for table in tables for name in table.cells.columns)
         features += (name for name in names if name.lower().startswith(export.CONTEXT))
@@ -78,9 +81,11 @@ class Reader:
         for outcome in self._outcomes:
             names = [export.outcome_column(outcome), outcome]
             names += (it for it in table.cells.columns if meant(it, self._outcomes) == outcome)
+            names = [name for name in names if column_for(table, name)][:1]
             if len(self._outcomes) == 1:
-                names = [*names, REWARD] if self._reward == REWARD else [self._reward]
-            if name := next((name for name in names if column_for(table, name)), None):
+                is_open = self._reward == REWARD
+                names = [*names, *self._titles, REWARD] if is_open else [self._reward]
+            if name := self._filled(table, names):
                 found[outcome] = name
         if not found:
             table.column(self._outcomes[0] if self._reward == REWARD else self._reward)
@@ -89,6 +94,20 @@ class Reader:
             if slip := near_miss(outcome, sorted(spare - {*self.home.features})):
                 raise UnknownError(f"{table.name} has a column {slip!r}. Call it {outcome!r}.")
         return found
+
+    def _filled(self, table: Table, names: Sequence[str]) -> str | None:
+        """The name under which the table has an outcome: a user may add a column beside ours."""
+        columns = {it: name for name in names if (it := column_for(table, name))}
+        present = [*columns]
+        if len(present) > 1:  # the candidates may have a column of such a name too
+            present = [it for it in present if sheet_name(it) not in self.home.frame] or present
+        first, *others = [it for it in present if table.cells[it].count()] or present[:1] or [""]
+        for other in others:
+            if not as_text(table.cells[other]).equals(as_text(table.cells[first])):
+                raise InputError(
+                    f"{table.name} has results in both {first!r} and {other!r}. Keep them in one."
+                )
+        return columns.get(first)
 
     def read(
         self, tables: Sequence[Table], own_task: bool, corrected: Sequence[Ints]

@@ -11,6 +11,7 @@ import polars as pl
 from manyarms.bandit.log import REWARD
 from manyarms.campaign import Campaign
 from manyarms.campaign.observing import Observer
+from manyarms.campaign.result_files import REWARD_TITLE
 from manyarms.cli.campaign_steps import counted_effects, new_campaign
 from manyarms.cli.console import note
 from manyarms.cli.options import Columns, Reading, Sites, outcome_bounds, pairs
@@ -62,7 +63,14 @@ def start(
         if default_reward or (options["window"] and len(sought.outcomes) > 1 and not binary):
             options["default_reward"] = _defaults(default_reward, sought.outcomes)
         with Campaign.create(draft, space, Adaptive(binary), **options) as campaign:
-            _take_earlier(campaign, candidates, sought.outcomes[0] if is_plain else REWARD)
+            reward = sought.outcomes[0] if is_plain else REWARD
+            if reward != REWARD:
+                with campaign.transaction():
+                    campaign.session.store.set_metadata(REWARD_TITLE, reward)
+                note(f"Sheets will have a column {REWARD!r} for {reward}. Either name is read.")
+            _take_earlier(campaign, candidates, reward)
+            if isinstance(candidates, LibraryCandidates) and candidates.among is not None:
+                campaign.remove(np.flatnonzero(~candidates.among))  # rows that repeat another
     note(f"Created {path}.")
 
 

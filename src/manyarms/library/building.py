@@ -30,7 +30,7 @@ from manyarms.library.library import REPEATS, Library
 from manyarms.library.site import building_site, check_target
 from manyarms.library.survey import repeats, survey
 from manyarms.protocols import Bools
-from manyarms.tables import Features, read_like
+from manyarms.tables import Features, Table, read_like
 from manyarms.threads import on_one_core, thread_count
 from manyarms.wording import counted
 
@@ -51,6 +51,7 @@ def index(
     id: str | None = None,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
+    reward: str | None = None,
     kinds: Mapping[str, str] | None = None,
     levels: Mapping[str, Any] | None = None,
     sheet: str | None = None,
@@ -62,14 +63,17 @@ def index(
 ) -> Library:
     """Make the library `out` from files with the same columns, or finish one that was stopped.
 
-    The options on columns are those of `Catalogue`. `force` replaces another library. An
-    `executor`'s workers must see `out` at the same path; by default, each core has a process.
-    `progress(description, total)` opens each stage, and `tell` is given notes.
+    The options on columns are those of `Catalogue`. `reward` names a column of results, which is
+    no feature. `force` replaces another library. An `executor`'s workers must see `out` at the
+    same path; by default, each core has a process. `progress(description, total)` opens each
+    stage, and `tell` is given notes.
     """
     paths = [*map(Path, [tables] if isinstance(tables, str | os.PathLike) else tables)]
     if not paths:
         raise InputError("give at least one table to index")
     features, ignore = ([it] if isinstance(it, str) else it for it in (features, ignore))  # type: ignore[assignment]
+    results = [reward] if reward else []
+    ignore = [*ignore, *results]
     options = {"id": id, "features": features, "ignore": ignore, "kinds": kinds, "levels": levels}
     target = Path(out).resolve()
     is_taken = check_target(target, paths)
@@ -82,7 +86,7 @@ def index(
             read = cut(
                 paths, site, [*filter(None, [id]), *(features or ())], sheet, encoding, advance
             )
-        header, mark, again = _surveyed(read, site, options)
+        header, mark, again = _surveyed(read, site, options, results)
         notes = [*read.notes, *header.notes]
         if header.id_name is not None and again.any():
             _drop(read, site, again)
@@ -117,19 +121,26 @@ def _warm_up() -> None:
     folder.seal_of(bytes(9))
 
 
-def _surveyed(read: Cut, site: Path, options: dict[str, Any]) -> tuple[Features, str | None, Bools]:
+def _surveyed(
+    read: Cut, site: Path, options: dict[str, Any], results: list[str]
+) -> tuple[Features, str | None, Bools]:
     """The header, the decimal mark, and the rows that repeat."""
     cells = read.cells(site)
     header, mark = survey(cells, read.index, options)
+    results = Table(header.frame).columns(results)
     if options["id"] or header.id_name is None or header.id_name != read.index:
-        return header, mark, repeats(cells, header, site)
+        return header, mark, repeats(cells, header, mark, results, site)
     # Names in a SMILES file, or a frame's index, are ids only if each row has its own.
     with suppress(InputError):
-        if not (again := repeats(cells, header, site)).any():
+        if not (again := repeats(cells, header, mark, results, site)).any():
             return header, mark, again
     header, mark = survey(cells, None, options | {"ignore": [*options["ignore"], read.index]})
     note = f"{read.index} is empty or repeats in some rows, so it does not serve as the ids."
-    return replace(header, notes=(*header.notes, note)), mark, repeats(cells, header, site)
+    return (
+        replace(header, notes=(*header.notes, note)),
+        mark,
+        repeats(cells, header, mark, results, site),
+    )
 
 
 def _drop(read: Cut, site: Path, rows: Bools) -> None:

@@ -26,6 +26,7 @@ from manyarms.tables.features import as_type
 from manyarms.tables.table import as_text
 
 REPEATS = "repeats.bits"
+_SAMPLED_SHARDS, _SAMPLED_ROWS = 8, 1024
 
 
 class Library(Shards):
@@ -165,6 +166,12 @@ class Library(Shards):
     def cells(self, rows: Ints, columns: Sequence[str] | None = None) -> Table:
         """Some rows as the file had them."""
         return replace(self._cells.take(rows, columns), usual_mark=self._mark)
+
+    def some_cells(self) -> Table:
+        """Rows from its first to its last, that show what its columns hold."""
+        shards = np.linspace(0, len(self.starts) - 2, _SAMPLED_SHARDS).astype(np.int64)
+        rows = np.linspace(self.starts[shards], self.starts[shards + 1] - 1, _SAMPLED_ROWS)
+        return self.cells(np.unique(rows.astype(np.int64)))
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Table]:
         """Every row as the file had it, shard by shard."""

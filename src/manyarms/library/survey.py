@@ -1,5 +1,6 @@
 """What a library's columns are, and which of its rows repeat, from its cells."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from manyarms.library.keys import sorted_runs, text_hashes
 from manyarms.protocols import Bools, Ints
 from manyarms.tables import Features, Table, read_features, read_like
 from manyarms.tables.features import filled_ids
+from manyarms.tables.numbers import parse_numbers
 from manyarms.tables.streams import row_width
 from manyarms.tables.table import as_text, listing
 
@@ -79,21 +81,39 @@ def _with_levels(header: Features, cells: Cells, at: int, mark: str | None) -> F
     return replace(header, levels=read.levels, kinds=kinds)
 
 
-def repeats(cells: Cells, header: Features, scratch: Path) -> Bools:
-    """Which rows have the id of an earlier row or, where there are no ids, its features' cells.
+def _values(table: Table, header: Features, columns: Sequence[str]) -> pl.DataFrame:
+    """Columns in a form that is the same for 1 and 1.0, and in every kind of file."""
 
-    An id that is empty, or that comes again with other features, is refused.
+    def value(column: pl.Series) -> pl.Series:
+        if column.name in numeric:
+            return parse_numbers(table, column.name).values.cast(pl.Float64)
+        return column if column.dtype.is_nested() else as_text(column)
+
+    numeric = {*header.number_names}
+    return pl.DataFrame({name: value(table.cells[name]) for name in columns})
+
+
+def feature_hashes(table: Table, header: Features, others: Sequence[str] = ()) -> list[Hashes]:
+    """Two hashes of each row's features and `others`. Polars may change them, so store neither."""
+    values = _values(table, header, [*feature_columns(header), *others])
+    values = values if values.width else pl.DataFrame(np.zeros(len(table)))
+    return [values.hash_rows(seed).to_numpy() for seed in (1, 2)]
+
+
+def repeats(
+    cells: Cells, header: Features, mark: str | None, results: Sequence[str], scratch: Path
+) -> Bools:
+    """Which rows have the id of an earlier row or, where there are no ids, its features.
+
+    An id that is empty, or that comes again with other features or `results`, is refused.
     """
-    id_name, columns = header.id_name, feature_columns(header)
+    id_name = header.id_name
+    results = results if id_name else ()
+    columns = [*feature_columns(header), *results]
 
     def hashes(table: Table) -> tuple[Hashes, Hashes]:
-        # Polars's hashes change between its releases, but these are not stored.
-        own = table.cells.select(*columns, pl.lit(0).alias(" "))
-        if id_name is None:
-            return own.hash_rows(1).to_numpy(), own.hash_rows(2).to_numpy()
-        filled_ids(table, id_name)
-        contents = np.broadcast_to(own.hash_rows(2).to_numpy(), len(table))
-        return text_hashes(table.cells[id_name]), contents
+        one, other = feature_hashes(replace(table, usual_mark=mark), header, results)
+        return one if id_name is None else text_hashes(filled_ids(table, id_name)), other
 
     again = np.zeros(len(cells), np.bool_)
     tables = cells.tables([*dict.fromkeys([*columns, *filter(None, [id_name])])])
@@ -103,18 +123,21 @@ def repeats(cells: Cells, header: Features, scratch: Path) -> Bools:
         same = run["other"] == firsts["other"]
         again[run["row"][is_later & same]] = True
         for at in np.flatnonzero(~same)[np.argsort(run["row"][~same])] if id_name else ():
-            _check_different(cells, np.array([firsts["row"][at], run["row"][at]]), header)
+            pair = cells.take(np.array([firsts["row"][at], run["row"][at]], np.int64))
+            _check_different(replace(pair, usual_mark=mark), header, results)
     return again
 
 
-def _check_different(cells: Cells, rows: Ints, header: Features) -> None:
+def _check_different(pair: Table, header: Features, results: Sequence[str]) -> None:
     """Two ids may share a hash by chance."""
     assert header.id_name is not None
-    pair = cells.take(rows.astype(np.int64))
     if (ids := as_text(pair.cells[header.id_name])).n_unique() == 1:
-        differ = [it for it in feature_columns(header) if pair.cells[it].n_unique() > 1]
+        values = _values(pair, header, [*feature_columns(header), *results])
+        differ = [column.name for column in values if column.n_unique() > 1]
+        remedy = "Give each its own id, or leave one of these columns out with --ignore."
+        if {*differ} <= {*results}:
+            remedy = "Keep one row for each id, and give its other results in a file of results."
         raise InputError(
             f"{pair.place(1, header.id_name)}: the id {ids[1]!r} is also that of {pair.place(0)}, "
-            f"which differs in {listing(differ)}. Give each its own id, or leave one of these "
-            "columns out with --ignore."
+            f"which differs in {listing(differ)}. {remedy}"
         )

@@ -85,6 +85,13 @@ class Space(ABC):
             raise UnsupportedError(f"a {type(self).__name__} knows only its own actions")
         return self.decode(rows.numbers)
 
+    def as_observed(self, actions: Any) -> tuple[Any, Bools | None]:
+        """Results' actions as `encode` takes them, and which differ where no action varies.
+
+        The features cannot show such a difference, so those results belong to a related task.
+        """
+        return actions, None
+
     def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
         """Give codes to the new levels of observed actions, unless `resize` refuses the schema."""
         raise UnsupportedError(f"a {type(self).__name__} cannot take a new category")

@@ -10,6 +10,7 @@ import polars as pl
 from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.library import Library
+from manyarms.library.survey import feature_hashes
 from manyarms.protocols import Bools, Ints
 from manyarms.screening.candidates import Candidates, row_label
 from manyarms.screening.finding import match_in_library
@@ -29,8 +30,6 @@ from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.on_disk import open_library
 from manyarms.tables import Table, read_numbers, selection
 
-_SAMPLED_SHARDS, _SAMPLED_ROWS = 8, 1024
-
 
 def open_for(path: Path, setup: Setup) -> tuple[Library, Table]:
     """The library, and rows from all through it that show what its columns hold."""
@@ -38,10 +37,7 @@ def open_for(path: Path, setup: Setup) -> tuple[Library, Table]:
     library = open_library(path, setup.id, None, **given)
     if setup.grid:
         raise InputError(f"{path} is a library of rows, and no sheet of levels. Leave out --grid.")
-    starts = library.starts
-    shards = np.unique(np.linspace(0, len(starts) - 2, _SAMPLED_SHARDS).astype(int)).tolist()
-    runs = (np.arange(starts[at], starts[at + 1])[:_SAMPLED_ROWS] for at in shards)
-    sample = library.cells(np.concatenate([*runs]))
+    sample = library.some_cells()
     if setup.task is not None and sample.find(setup.task.column):
         raise InputError(
             f"{path} has a column {setup.task.column!r}. Index the present task's rows without it, "
@@ -93,10 +89,10 @@ class LibraryCandidates(Candidates):
 
     def _distinct(self) -> Bools | None:
         """Rows that differed only in a column that is no feature now are one action."""
-        tables = self.library.tables(self.library.feature_columns)
+        library = self.library
         keys = pl.concat(
-            pl.DataFrame({"one": it.cells.hash_rows(1), "two": it.cells.hash_rows(2)})
-            for it in tables
+            pl.DataFrame(feature_hashes(table, library.features))
+            for table in library.tables(library.feature_columns)
         )
         firsts = keys.to_struct().is_first_distinct()
         return None if firsts.all() else firsts.to_numpy(writable=True)

@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from manyarms.protocols import Bools
 from manyarms.screening.cells import WEIGHED, close
 from manyarms.screening.extras import may_be_a_factor
 from manyarms.screening.results import Home, bare_name
 from manyarms.screening.tasks import Task
 from manyarms.tables.numbers import parse_numbers
-from manyarms.tables.proteins import WRITTEN, Protein
+from manyarms.tables.proteins import ELSEWHERE, WRITTEN
 from manyarms.tables.table import Table, as_text
-
-_ELSEWHERE = "mutations at other sites"
 
 
 def by_task(
@@ -35,8 +34,7 @@ def by_task(
 
 def as_if_present(table: Table, home: Home) -> Table:
     """Another task's rows, made like the candidates in all that those have in common."""
-    for protein, rest in _proteins(home):
-        table = protein.only_sites(table, rest)
+    table, _ = _cut_to_sites(table, home)
     cells = {name: pl.lit(as_text(it)[0], pl.String) for name, it in _shared(table, home).items()}
     return replace(table, cells=table.cells.with_columns(**cells))
 
@@ -53,11 +51,8 @@ def _settings(table: Table, home: Home, reward: str) -> pl.Series:
             differs = ~close(shared[0], shown, within=WEIGHED) & ~np.isnan(shown)
             words = pl.Series([f"{shared.name} = {number:g}" for number in shown], dtype=pl.String)
             differences.append(words.set(pl.Series(~differs), None))
-    for protein, rest in _proteins(home):
-        differs = protein.mutated_elsewhere(table, rest)
-        differences.append(
-            pl.Series([_ELSEWHERE if it else None for it in differs], dtype=pl.String)
-        )
+    if (elsewhere := _cut_to_sites(table, home)[1]).any():
+        differences.append(pl.Series([ELSEWHERE if it else None for it in elsewhere]))
     joined = pl.concat_str(differences, separator=" and ", ignore_nulls=True)
     return pl.select(joined.replace("", None)).to_series()
 
@@ -73,5 +68,5 @@ def _shared(table: Table, home: Home) -> dict[str, pl.Series]:
     }
 
 
-def _proteins(home: Home) -> list[tuple[Protein, list[str]]]:
-    return home.kinds.each_protein(name for name in home.features if name not in WRITTEN)
+def _cut_to_sites(table: Table, home: Home) -> tuple[Table, Bools]:
+    return home.kinds.cut_to_sites(table, (it for it in home.features if it not in WRITTEN))

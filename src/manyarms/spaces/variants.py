@@ -9,9 +9,9 @@ import polars as pl
 from manyarms.checks import whole_number
 from manyarms.errors import InputError
 from manyarms.features.proteins import AMINO_ACIDS
-from manyarms.protocols import Rows, Schema
+from manyarms.protocols import Bools, Rows, Schema
 from manyarms.spaces.grid import Grid
-from manyarms.tables import read_table
+from manyarms.tables import Table, read_table
 from manyarms.tables.proteins import Protein
 
 
@@ -50,22 +50,41 @@ class Variants(Grid):
         schema = dict.fromkeys(self._protein.site_names, pl.String)
         return self._protein.written(pl.DataFrame(self._as_sites(actions, "actions"), schema))
 
+    def as_observed(self, actions: Any) -> tuple[Any, Bools | None]:
+        if (table := self._table(actions := self._listed(actions, "actions"))) is None:
+            return actions, None
+        elsewhere = self._protein.mutated_elsewhere(table)
+        if not elsewhere.any():
+            return actions, None
+        return self._protein.only_sites(table).cells, elsewhere
+
     def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
         super().widen(self._as_sites(source, "actions"), resize)
 
     def _encoded(self, actions: Any, label: str) -> Rows:
         return super()._encoded(self._as_sites(actions, label), label)
 
+    def _listed(self, actions: Any, label: str) -> Any:
+        """A frame, or a list with a dict in place of each text."""
+        if hasattr(actions, "columns"):
+            return actions
+        if isinstance(actions, str | Mapping) or not isinstance(actions, Iterable):
+            raise InputError(f"{label} must be a list of variants or a frame, not {actions!r}")
+        return [{"variant": it} if isinstance(it, str) else it for it in actions]
+
+    def _table(self, listed: Any) -> Table | None:
+        """None for a list of the grid's own actions."""
+        site = self._protein.site_names[0]
+        if isinstance(listed, list) and all(site in it for it in listed if isinstance(it, Mapping)):
+            return None
+        return read_table(listed)
+
     def _as_sites(self, actions: Any, label: str) -> Any:
         """Variants in any form, as dicts of their sites."""
         names = self._protein.site_names
-        if not hasattr(actions, "columns"):
-            if isinstance(actions, str | Mapping) or not isinstance(actions, Iterable):
-                raise InputError(f"{label} must be a list of variants or a frame, not {actions!r}")
-            actions = [{"variant": it} if isinstance(it, str) else it for it in actions]
-            if all(not isinstance(it, Mapping) or names[0] in it for it in actions):
-                return actions
-        table = self._protein.with_sites(read_table(actions))
+        if (table := self._table(actions := self._listed(actions, label))) is None:
+            return actions
+        table = self._protein.with_sites(table)
         if len(table) and not all(map(table.find, names)):
             raise InputError(
                 f"{label} must give mutations such as {names[0]}A, the whole sequence, or the "

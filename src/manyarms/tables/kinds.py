@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from manyarms.features import molecules
 from manyarms.features.proteins import likeness
-from manyarms.protocols import Description, SparseBlock, SparseRows
+from manyarms.protocols import Bools, Description, SparseBlock, SparseRows
 from manyarms.tables.levels import LevelTable
 from manyarms.tables.molecules import read_fingerprints
 from manyarms.tables.proteins import Protein
@@ -78,6 +79,14 @@ class Kinds:
         """Each protein, with the columns that cannot hold it: `others`, and other proteins'."""
         owned = [*others, *(it for p in self.proteins for it in (*p.columns, *p.site_names))]
         return [(p, [it for it in owned if it not in p.columns]) for p in self.proteins]
+
+    def cut_to_sites(self, table: Table, others: Iterable[str] = ()) -> tuple[Table, Bools]:
+        """With each protein as its varied sites alone, and which rows lost a mutation by that."""
+        elsewhere = np.zeros(len(table), np.bool_)
+        for protein, rest in self.each_protein(others):
+            elsewhere |= protein.mutated_elsewhere(table, rest)
+            table = protein.only_sites(table, rest)
+        return table, elsewhere
 
     def respelled(self, table: Table, others: Sequence[str] = ()) -> Table:
         """With each protein as its sites, and each level that a molecule gives under its name.

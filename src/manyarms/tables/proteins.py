@@ -30,6 +30,8 @@ from manyarms.tables.table import Table, listing
 
 # A residue that this share of the variants have is taken for the parent's.
 _CONSENSUS = 2 / 3
+ELSEWHERE = "mutations at other sites"
+"""The related task of variants that are mutated where no candidate varies."""
 WRITTEN = ("mutations", "sequence")
 """The columns in which a plate spells out the variants of a parent."""
 

@@ -34,6 +34,7 @@ from manyarms.spaces.catalogue.eligibility import eligible, sql_mask
 from manyarms.spaces.catalogue.on_disk import LibraryStore, open_library
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
+from manyarms.spaces.catalogue.spellings import as_observed, rows_alike, rows_named
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
 from manyarms.spaces.searches import ListedRows, PackedRows, ShardedRows, top, top_of_list
@@ -173,7 +174,7 @@ class Catalogue(Space):
     def table(self, actions: Any = None) -> pl.DataFrame:
         """The columns of these actions, or of every row. An array's are x0, x1 and so on."""
         store = self._store
-        return store.table(None if actions is None else store.names.rows("actions", actions))
+        return store.table(None if actions is None else rows_named(store, "actions", actions))
 
     def column(self, name: str) -> pl.Series:
         """One column of `table()`. A library reads no other."""
@@ -198,18 +199,32 @@ class Catalogue(Space):
     def encode(self, actions: Any) -> Rows:
         """The features of actions, given by name or as rows of features of their own."""
         if isinstance(actions, str) or not (is_table(actions) or is_matrix(actions)):
-            return self._store.take(self._store.names.rows("actions", actions))
+            return self._store.take(rows_named(self._store, "actions", actions))
         more = read_more("actions", actions, self.features)
         known = np.array([*map(len, self.features.levels)], np.int32)
-        return replace(self._found(more), codes=np.where(more.codes < known, more.codes, -1))
+        rows = self._found(more, unnamed=True)
+        return replace(rows, codes=np.where(more.codes < known, more.codes, -1))
 
-    def _found(self, more: Features) -> Rows:
-        """Rows that were read from outside, with the row number of each known id."""
-        find = self._store.names.find_all
-        index = [-1] * len(more.numbers) if more.ids is None else find(more.ids.to_list())
-        columns = [*self.features.kinds.libraries]
+    def as_observed(self, actions: Any) -> tuple[Any, Bools | None]:
+        has_protein = self.features.kinds.proteins
+        return as_observed(self._store, actions) if has_protein else (actions, None)
+
+    def _found(self, more: Features, *, unnamed: bool = False) -> Rows:
+        """Rows that were read from outside, with the row number of each known id.
+
+        A molecule or variant is known in any spelling if it is the id or, with `unnamed`, has none.
+        """
+        find, kinds = self._store.names.find_all, self.features.kinds
+        index = np.full(len(more), -1)
+        if more.ids is not None:
+            index[:] = find(more.ids.to_list())
+        columns = [*kinds.libraries]
+        written = [*columns, *(name for protein in kinds.proteins for name in protein.columns)]
+        may_be_listed = unnamed if more.ids is None else more.id_name in written
+        if written and may_be_listed and len(unknown := np.flatnonzero(index < 0)):
+            index[unknown] = rows_alike(self._store, more.take(unknown))
         molecules = more.frame[columns].to_numpy() if columns else None
-        return Rows(more.numbers, more.codes, np.array(index, np.int64), more.sparse, molecules)
+        return Rows(more.numbers, more.codes, index, more.sparse, molecules)
 
     def decode(self, found: Any) -> list[Any]:
         return self._store.names.actions(found)
@@ -384,7 +399,7 @@ class Catalogue(Space):
     def edit(self, actions: Any, source: Any, resize: Callable[[Schema], None]) -> Ints:
         """Give actions new features. A dict may hold only the columns that change."""
         store = self._store
-        index = store.names.rows("actions", actions)
+        index = rows_named(store, "actions", actions)
         if len(np.unique(index)) < len(index):
             raise InputError("actions holds a repeat; edit each action once")
         given = [source] if isinstance(source, Mapping) else source
@@ -421,7 +436,7 @@ class Catalogue(Space):
 
     def remove(self, actions: Any) -> Ints:
         """Stop offering actions. They keep their row numbers, and can still be observed."""
-        index = self._store.names.rows("actions", actions)
+        index = rows_named(self._store, "actions", actions)
         self._store.removed.add(index)
         return index
 

@@ -93,6 +93,9 @@ class LibraryStore(Store):
     def _tables(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         return map(self.shards.typed, self.shards.tables(columns or self.shards.columns[:1]))
 
+    def rows_with_molecules(self, fingerprints: Any) -> Ints:
+        return self.shards.rows_with_molecules(fingerprints)
+
     def column(self, name: str) -> pl.Series:
         return pl.concat(self._tables([name]), how="vertical_relaxed").to_series()
 

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from manyarms import limits
 from manyarms.features.shards import Shards, SparseShards
+from manyarms.kernels.hashing import Hashes
+from manyarms.library.keys import molecule_hashes
 from manyarms.protocols import Bools, Codes, FeatureSource, Floats, Ints, Rows, RowSet, State
 from manyarms.protocols.data import sparse_from, sparse_state
 from manyarms.spaces.catalogue.names import ListedIds, Names
@@ -76,6 +78,7 @@ class Store(FeatureSource):
         self.removed = RowSet()
         self._room: tuple[NDArray[Any], NDArray[Any]] | None = None
         self._all: Rows | None = None
+        self._molecules: Hashes | None = None
         self.masks: dict[str, Bools] = {}
         """The rows that met recent SQL conditions, until a row changes."""
         self._frame = features.frame
@@ -158,6 +161,13 @@ class Store(FeatureSource):
         places[[*self._changed]] = [*self._changed.values()]
         return self._frame[places]
 
+    def rows_with_molecules(self, fingerprints: Any) -> Ints:
+        """The sorted rows whose first molecule has the same fingerprints as one of these."""
+        if self._molecules is None:
+            own: Any = self.all_rows().sparse
+            self._molecules = molecule_hashes(own)
+        return np.flatnonzero(np.isin(self._molecules, molecule_hashes(fingerprints)))
+
     def column(self, name: str) -> pl.Series:
         return self.table().get_column(name)
 
@@ -194,7 +204,7 @@ class Store(FeatureSource):
             self.shards = self.shards.written(self.numbers, self.codes, index, rows.sparse)
         self.names.append(new_ids, size - used)
         self._changed.update(zip(index.tolist(), range(height, height + len(index)), strict=True))
-        self._all, self.masks = None, {}
+        self._all, self._molecules, self.masks = None, None, {}
 
     @contextmanager
     def undone_on_error(self, index: Ints) -> Iterator[None]:
