@@ -47,6 +47,6 @@ $(FLOORS)/.dev: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
 	$(FLOORS)/bin/pip install -q uv
 	$(FLOORS)/bin/uv pip compile -q pyproject.toml --extra chem --extra dask --extra serve \
-		--python $(FLOORS)/bin/python --resolution lowest-direct --upgrade -o $(FLOORS)/floors.txt
+		--extra postgres --python $(FLOORS)/bin/python --resolution lowest-direct --upgrade -o $(FLOORS)/floors.txt
 	$(FLOORS)/bin/uv pip install -q --python $(FLOORS)/bin/python -r $(FLOORS)/floors.txt -e '.[dev]'
 	touch $@

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import stores
+
 # Seeded and quick. The first example may compile a kernel, so there is no deadline.
 settings.register_profile(
     "seeded",
@@ -22,3 +24,22 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A PostgreSQL server in a temporary folder."""
+    pytest.importorskip("psycopg")
+    if not stores.programs():
+        pytest.skip("PostgreSQL is not installed")
+    running = stores.Server()
+    yield running
+    running.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, tmp_path):
+    """Where a new campaign may go, in each store."""
+    if request.param == "sqlite":
+        return tmp_path / "trial.campaign"
+    return request.getfixturevalue("server").address()

@@ -1,6 +1,4 @@
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
@@ -10,11 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import manyarms as ma
+from manyarms.addresses import place_of
 from manyarms.campaign import ConflictError, checkpoints, replica, session
 from manyarms.errors import ExhaustedError
+from manyarms.storage import is_taken
+from tests.stores import query
 
 ALL = [*range(30)]
 SHOP = {"id": ["007", "7", "x", "y"], "colour": [*"rrgb"], "price": [1.0, 2.0, 3.5, 4.0]}
+
+
+@pytest.fixture
+def path(place):
+    return place
 
 
 def means(bandit, **options):
@@ -39,8 +45,7 @@ def test_it_chooses_as_a_bandit_does(create, space):
 
 def test_a_decision_is_on_disk_when_it_is_returned(create, path):
     decision = create().choose()
-    with closing(sqlite3.connect(path)) as sql:
-        assert sql.execute("SELECT id, row FROM decisions").fetchall() == [(1, decision.action)]
+    assert query(path, "SELECT id, row FROM decisions") == [(1, decision.action)]
 
 
 def test_rewards_come_in_any_order_and_a_repeat_is_harmless(create, space):
@@ -184,12 +189,13 @@ def test_a_binary_campaign_must_say_what_silence_means(create, path):
         create(model=ma.Logistic())
     with pytest.raises(ValueError, match="0 or 1"):
         create(model=ma.Logistic(), window=5, default_reward=0.5)
-    assert not path.exists()
+    assert not is_taken(place_of(path))
     campaign = create(model=ma.Logistic(), window=None)
     with pytest.raises(ValueError, match="0 or 1"):
         campaign.observe(campaign.choose(), 0.5)
 
 
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 def test_a_late_reward_costs_no_more_in_a_long_log(create, wait, monkeypatch):
     monkeypatch.setattr(replica, "_SPACING", 100)
     campaign, replayed = create(window=1, propensity_draws=0), []
@@ -205,8 +211,7 @@ def test_a_late_reward_costs_no_more_in_a_long_log(create, wait, monkeypatch):
     assert campaign.observe(late, 9) == "late"
     campaign.settle()
     assert 40 <= len(replayed) <= 100
-    with closing(sqlite3.connect(campaign.path)) as sql:
-        assert sql.execute("SELECT count(*) FROM checkpoints").fetchone()[0] < 20
+    assert query(campaign.path, "SELECT count(*) FROM checkpoints")[0][0] < 20
 
 
 def test_a_long_replay_is_spread_over_choices(create, space, wait, monkeypatch):
@@ -326,6 +331,7 @@ def step(campaign, name, number):
 
 
 @pytest.mark.parametrize("model", [ma.Linear(), ma.Adaptive()], ids=["Linear", "Adaptive"])
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 def test_resumed_shared_and_rebuilt_campaigns_match_an_unbroken_one(
     model, create, tmp_path_factory, wait, monkeypatch
 ):
@@ -341,8 +347,7 @@ def test_resumed_shared_and_rebuilt_campaigns_match_an_unbroken_one(
         for name, number in [*steps, ("choose", 2)]:
             wait(6 * (name == "wait"))
             if number % 7 == 0:
-                with closing(sqlite3.connect(folder / "broken")) as sql, sql:
-                    sql.execute("UPDATE checkpoints SET stamp = 'another release'")
+                query(folder / "broken", "UPDATE checkpoints SET stamp = 'another release'")
             if number % 3 == 0:
                 pair[0] = ma.Campaign.open(folder / "broken")
             broken = pair[number % 2]

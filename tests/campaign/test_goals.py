@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +11,15 @@ import pytest
 import manyarms as ma
 from manyarms.campaign import ConflictError
 from manyarms.campaign.predictions import predicted_rows
+from tests.stores import query
 
 GOALS = {"goals": ["max yield", "min cost"], "limits": ["impurity <= 3"]}
 ROWS = [{"ligand": ligand, "temp": temp} for ligand in "abcd" for temp in (20, 40, 60, 80)]
+
+
+@pytest.fixture
+def path(place):
+    return place
 
 
 def table():
@@ -27,8 +31,7 @@ def grid():
 
 
 def without_checkpoints(path):
-    with closing(sqlite3.connect(path)) as sql, sql:
-        sql.execute("UPDATE checkpoints SET stamp = 'another release'")
+    query(path, "UPDATE checkpoints SET stamp = 'another release'")
 
 
 def means(subject, actions):
@@ -41,7 +44,7 @@ def campaign(path):
 
 
 @pytest.mark.parametrize("make", [table, grid])
-def test_a_campaign_and_its_files_choose_as_an_unbroken_bandit(make, path):
+def test_a_campaign_and_its_files_choose_as_an_unbroken_bandit(make, path, tmp_path):
     bandit = ma.Bandit(make(), seed=1, once=True, **GOALS)
     ma.Campaign.create(path, make(), seed=1, once=True, **GOALS).close()
     stray = {"ligand": "new one", "temp": 95.5, "cost": 2}
@@ -58,7 +61,7 @@ def test_a_campaign_and_its_files_choose_as_an_unbroken_bandit(make, path):
             for action, task in ((stray | {"temp": 90 + day}, None), (actions[0], "bromide")):
                 campaign.record(action, {"yield": 60, "impurity": 1}, task=task)
                 bandit.observe(action, {"yield": 60, "impurity": 1}, task=task)
-    ma.save(bandit, saved := path.with_name("saved"))
+    ma.save(bandit, saved := tmp_path / "saved")
     probes, expected = actions, bandit.choose_many(3)
     for file in (path, saved):
         kept = ma.load(file)
@@ -75,9 +78,9 @@ def test_a_campaign_and_its_files_choose_as_an_unbroken_bandit(make, path):
         assert log["task"].drop_nulls().to_list() == ["bromide"] * 2
 
 
-def test_outcomes_are_corrected_and_retracted_one_by_one(campaign, path):
+def test_outcomes_are_corrected_and_retracted_one_by_one(campaign, path, tmp_path):
     decisions = campaign.choose_many(4)
-    twin = ma.Campaign.create(path.with_name("twin"), table(), seed=1, once=True, **GOALS)
+    twin = ma.Campaign.create(tmp_path / "twin", table(), seed=1, once=True, **GOALS)
     twin.observe_many(twin.choose_many(4), {"yield": [1, 9, 3, None], "impurity": [4, 3, None, 1]})
     campaign.observe_many(decisions, {"yield": [1, 2, 3, 4], "impurity": ["<4", 3, 2, 1]})
     with pytest.raises(ConflictError, match="with impurity <4, not with impurity 4"):
@@ -170,6 +173,7 @@ def test_a_grid_of_many_ranges_is_stored_by_its_actions(path):
     assert ma.load(path).choose() == campaign.choose().action
 
 
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 def test_format_1_refuses_what_it_cannot_hold(path):
     shutil.copy(Path(__file__).with_name("version1") / "linear.campaign", path)
     campaign = ma.Campaign.open(path)

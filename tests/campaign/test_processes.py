@@ -8,15 +8,6 @@ import manyarms as ma
 from benchmarks import durability
 
 
-def test_kill_9_loses_nothing_that_was_acknowledged(path):
-    writes, faults = durability.kills(path, 25)
-    assert writes >= 42 + 2 * 25 and faults == 0
-
-
-def test_processes_share_a_file(path):
-    assert durability.shared(path, 3, 100) == (300, 0)
-
-
 def one_round(path):
     with ma.Campaign.open(path) as campaign:
         campaign.observe(campaign.choose(), 1)

@@ -1,18 +1,17 @@
 """A bandit whose every decision and reward is on disk."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self
 
 import polars as pl
 
 from manyarms import limits
+from manyarms.addresses import Named, place_of
 from manyarms.bandit import events
 from manyarms.bandit.events import as_observed
 from manyarms.bandit.inspecting import outcome_meant
@@ -35,7 +34,9 @@ from manyarms.tables import read_table
 class Campaign:
     """A bandit in a file, which threads and processes may share. Use `create` or `open`.
 
-    When a call returns, what it did is on disk. When it raises, it did nothing.
+    In place of a file, "postgresql://user@host/database#name" lets any number of hosts share it.
+    When a call returns, what it did is on disk. When it raises, it did nothing, unless the error
+    says that a connection was lost during the commit.
     """
 
     def __init__(self, session: Session) -> None:
@@ -47,7 +48,7 @@ class Campaign:
     @classmethod
     def create(
         cls,
-        path: str | os.PathLike[str],
+        path: Named,
         space: Space,
         model: Model | None = None,
         *,
@@ -66,13 +67,13 @@ class Campaign:
             options: those of `Bandit`, such as goals, limits, rule, seed and once.
         """
         bandit = Bandit(space, model, **options)
-        saving.create(Path(path), bandit, window, default_reward, propensity_draws)
+        saving.create(place_of(path), bandit, window, default_reward, propensity_draws)
         return cls.open(path, space=space, model=bandit.model, rule=bandit.rule)
 
     @classmethod
     def open(
         cls,
-        path: str | os.PathLike[str],
+        path: Named,
         *,
         space: Space | None = None,
         model: Model | None = None,
@@ -85,7 +86,7 @@ class Campaign:
         For a library that has moved, pass a `Catalogue` of its new place as `space`, once.
         """
         return cls(
-            Session(Path(path), {"space": space, "model": model, "rule": rule, "link": link})
+            Session(place_of(path), {"space": space, "model": model, "rule": rule, "link": link})
         )
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.addresses import Place
 from manyarms.errors import InputError
 from manyarms.library import Library
 from manyarms.protocols import SparseBlock
@@ -22,12 +23,13 @@ _FIELDS = ("number_names", "numbers", "category_names", "levels", "codes", "id_n
 KEYS = (*_FIELDS, "sparse", "sparse_blocks", "kinds", "fingerprints")
 
 
-def to_plain(catalogue: Catalogue, path: Path) -> dict[str, Any]:
+def to_plain(catalogue: Catalogue, path: Place) -> dict[str, Any]:
     """For a campaign's file at this path."""
     if (library := catalogue.library) is not None:
         places = [str(library.path)]
-        with suppress(ValueError):  # another drive
-            places.append(os.path.relpath(library.path, path.resolve().parent))
+        if isinstance(path, Path):
+            with suppress(ValueError):  # another drive
+                places.append(os.path.relpath(library.path, path.resolve().parent))
         choice = library.choice
         return {"kind": "Library", "paths": places, "digest": library.digest, "choice": choice}
     features, ids = catalogue.features, catalogue.features.ids
@@ -74,7 +76,9 @@ def on_disk(recipe: dict[str, Any], store: Store, own: Any) -> Catalogue:
     """The caller's `own` library, or else the one that is where it was, or moved with the file."""
     library = own.library if isinstance(own, Catalogue) else None
     if library is None:
-        beside = (store.path.resolve().parent / path for path in recipe["paths"])
+        beside = [Path(recipe["paths"][0])]
+        if isinstance(store.path, Path):
+            beside = [store.path.resolve().parent / path for path in recipe["paths"]]
         places = [*map(Path, filter(None, [store.library_path()])), *beside]
         if not (found := [path for path in places if path.exists()]):
             raise InputError(

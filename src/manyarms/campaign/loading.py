@@ -1,12 +1,11 @@
 """Reading a file into an ordinary `Bandit`, which does not write back to it."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
+from manyarms.addresses import Named, place_of
 from manyarms.bandit import events
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.replica import Replica
@@ -22,7 +21,7 @@ _PAGE = 4000
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: Named,
     *,
     space: Space | None = None,
     model: Model | None = None,
@@ -33,7 +32,7 @@ def load(
 
     The file is only read. A `space`, `model`, `rule` or `link` of your own is passed again.
     """
-    with closing(open_store(Path(path))) as store, store.decoding():
+    with closing(open_store(place_of(path))) as store, store.decoding():
         settings = Settings.read(
             store, {"space": space, "model": model, "rule": rule, "link": link}
         )

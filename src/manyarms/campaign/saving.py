@@ -1,14 +1,13 @@
 """Writing a new file: an empty campaign, or a bandit with its whole log."""
 
-import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
-from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
+from manyarms.addresses import Named, Place, place_of
 from manyarms.bandit import events
 from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.inspecting import bounds_of, outcome_meant
@@ -26,14 +25,14 @@ from manyarms.packing import pack
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
-from manyarms.storage import Entry, Report, Store, creating, is_campaign, open_store
+from manyarms.storage import Entry, Report, Store, creating, is_campaign, is_taken, open_store
 
 PROPENSITY_DRAWS = 100_000
 _PENDING = Report("pending")
 
 
 def create(
-    path: Path,
+    path: Place,
     bandit: Bandit,
     window: float | timedelta | EllipsisType | None,
     default_reward: Any,
@@ -83,7 +82,7 @@ def _defaults(bandit: Bandit, given: Any) -> float | dict[str, float | None]:
     return {name: values.get(name) for name in names}
 
 
-def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
+def save(bandit: Bandit, path: Named) -> None:
     """Write a bandit and its log, for `load` or `Campaign.open`.
 
     An earlier save is replaced atomically, unless a `Campaign` has changed it since. Any other
@@ -94,7 +93,7 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
             f"save takes a Bandit and then a path, not a {type(bandit).__name__}. "
             "A Campaign is always on disk"
         )
-    _check_replaceable(path := Path(path))
+    _check_replaceable(path := place_of(path))
     with bandit.lock, creating(path, Settings.of(bandit).plain(path), replace=True) as store:
         _Transcript(bandit, store).write()
         with suppress(UnsupportedError):  # a user's model with no state: `load` replays the log
@@ -103,8 +102,8 @@ def save(bandit: Bandit, path: str | os.PathLike[str]) -> None:
         _check_replaceable(path)  # a campaign may have written to it meanwhile
 
 
-def _check_replaceable(path: Path) -> None:
-    if not path.is_file() or not path.stat().st_size:
+def _check_replaceable(path: Place) -> None:
+    if not is_taken(path):
         return
     if not is_campaign(path):
         raise InputError(f"{path} is not a saved bandit. Save under another name, or delete it")

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from manyarms.addresses import Place
 from manyarms.campaign import catalogues, checkpoints
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.settings import Settings
@@ -34,12 +34,13 @@ class _Rebuild:
 class Session:
     """One open file. `replica` is current inside a transaction."""
 
-    def __init__(self, path: Path, own: dict[str, Any]) -> None:
+    def __init__(self, path: Place, own: dict[str, Any]) -> None:
         self.store = open_store(path)
         self.lock = threading.RLock()
         self._replica: Replica | None = None
         self._rebuild: _Rebuild | None = None
         self._rest_until, self._closed = 0.0, False
+        self._connections = self.store.database.connections
         try:
             self.settings = Settings.read(self.store, own)
             with self.transaction(write=False):
@@ -95,8 +96,12 @@ class Session:
                 raise
 
     def _catch_up(self) -> None:
+        last, connections = self.store.last("events"), self.store.database.connections
+        if connections != self._connections:  # the database may have been restored meanwhile
+            self._connections = connections
+            self.forget()
         replica = self._replica
-        if replica is None or replica.event == self.store.last("events"):
+        if replica is None or replica.event == last:
             return
         self._replica = None
         if replica.revisions == self.store.revisions_applied():

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from manyarms.addresses import Place
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
@@ -110,7 +110,7 @@ class Settings:
         """A bandit with no history."""
         return Bandit(self.space, self.model, rule=self.rule, **self.options)
 
-    def plain(self, path: Path) -> dict[str, Any]:
+    def plain(self, path: Place) -> dict[str, Any]:
         """For a file at this path."""
         space = self.space
         return {

@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import reduce
 from types import MethodType
 
+from manyarms.addresses import without_passwords
 from manyarms.errors import ManyarmsError
 
 BAD_INPUT = 2
@@ -31,15 +33,18 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         raise
     except CycloptsError as error:
-        note(f"error: {error}\nAdd --help to see the options.")
+        message = f"{error}\nAdd --help to see the options."
     except ManyarmsError as error:
-        note(f"error: {error}")
+        message = str(error)
     except OSError as error:
-        note(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError:
-        note("error: there is not enough memory for this input")
+        message = "there is not enough memory for this input"
     else:
         return status if isinstance(status, int) else 0
+    # An address in the wrong place is repeated as an unknown word or a missing file.
+    words = sys.argv[1:] if arguments is None else arguments
+    note(f"error: {reduce(without_passwords, words, message)}")
     return BAD_INPUT
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from manyarms.addresses import files_among, place_of
 from manyarms.cli.options import (
     COLUMNS,
     READING,
@@ -26,7 +27,9 @@ from manyarms.cli.options import (
 
 app = App(name="campaign")
 
-CampaignPath = Annotated[Path, Parameter(help="The campaign's file.")]
+CampaignPath = Annotated[
+    str, Parameter(help="The campaign's file, or postgresql://user@host/database#name.")
+]
 _Context = Annotated[str | None, Parameter(help="The context as JSON, such as '{\"hour\": 9}'.")]
 _Separator = Annotated[str, Parameter(help="With ';', numbers get decimal commas too.")]
 
@@ -89,9 +92,9 @@ def init(
             "unanswered for so long as a 0, and --no-window waits for every 0 to be reported"
         )
     start(
-        campaign, table, columns, variants, reading, grid=grid, where=where, bounds=bounds,
-        default_reward=default_reward, binary=binary, force=force, once=once, window=window,
-        horizon=horizon, half_life=half_life, propensity_draws=propensity_draws, seed=seed,
+        place_of(campaign), table, columns, variants, reading, grid=grid, where=where, seed=seed,
+        bounds=bounds, default_reward=default_reward, binary=binary, force=force, once=once,
+        window=window, horizon=horizon, half_life=half_life, propensity_draws=propensity_draws,
     )  # fmt: skip
 
 
@@ -167,7 +170,7 @@ def observe(
 
     tasks = pairs("--task", filter(None, [task]), "substrate=new").items()
     take_in(
-        campaign,
+        place_of(campaign),
         expanded(results),
         reading,
         retract,
@@ -209,7 +212,8 @@ def status(
     from manyarms.cli.campaign_status import show
     from manyarms.cli.campaign_steps import read_context
 
-    show(campaign, best, tolerance, batch, read_context(context), report, predictions, force, json)
+    place, given = place_of(campaign), read_context(context)
+    show(place, best, tolerance, batch, given, report, predictions, force, json)
 
 
 @app.command(sort_key=4)
@@ -240,19 +244,25 @@ def export(
 
 
 @app.command(sort_key=5)
-def copy(campaign: CampaignPath, destination: Path, /, *, force: Force = False) -> None:
+def copy(campaign: CampaignPath, destination: str, /, *, force: Force = False) -> None:
     """Make a consistent copy of a campaign, even while it is in use.
 
     Args:
-        destination: The new file. An earlier copy that has not been used since is replaced.
+        destination: A new file or PostgreSQL address. A file's earlier copy is replaced if it has
+            not been used since. A campaign in PostgreSQL is never replaced.
     """
     from manyarms.campaign import copy as copy_campaign
     from manyarms.cli.campaign_steps import new_campaign
     from manyarms.cli.console import note
 
-    with new_campaign(destination, f"copy of {campaign.name}", force, campaign) as draft:
-        copy_campaign(campaign, draft)
-    note(f"Copied {campaign} to {destination}.")
+    old, new = place_of(campaign), place_of(destination)
+    if isinstance(new, Path):
+        kind = f"copy of {old.name}" if isinstance(old, Path) else None
+        with new_campaign(new, kind, force, *files_among(old)) as draft:
+            copy_campaign(old, draft)
+    else:
+        copy_campaign(old, new)
+    note(f"Copied {old} to {new}.")
 
 
 @app.command(sort_key=6)
@@ -270,5 +280,5 @@ def locate(campaign: CampaignPath, library: Path, /) -> None:
 
     with Campaign.open(campaign, space=Catalogue(Library(library))) as opened:
         if getattr(opened.space, "library", None) is None:
-            raise InputError(f"{campaign} holds its own candidates, and needs no library")
-    note(f"{campaign} now uses {library}.")
+            raise InputError(f"{opened.path} holds its own candidates, and needs no library")
+    note(f"{opened.path} now uses {library}.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.addresses import Place
 from manyarms.bandit.log import REWARD
 from manyarms.campaign import Campaign
 from manyarms.campaign.observing import Observer
@@ -29,7 +30,7 @@ from manyarms.tables import Table
 
 
 def start(
-    path: Path,
+    path: Place,
     source: Path | None,
     columns: Columns,
     variants: Sites,

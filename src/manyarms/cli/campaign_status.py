@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from manyarms.addresses import Place, files_among
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.inspecting import best_few
 from manyarms.bandit.loop import Bandit
@@ -23,7 +24,7 @@ _WIDEST_CELL = 100
 
 
 def show(
-    path: Path,
+    path: Place,
     count: int | None,
     tolerance: float | None,
     batch: int | None,
@@ -35,8 +36,8 @@ def show(
 ) -> None:
     count = None if count is None else whole_number("--best", count, 1, _MOST_SHOWN)
     batch = None if batch is None else whole_number("--batch", batch)
-    page = None if report is None else Report(report, force, [path])
-    inputs = [path, *filter(None, [report])]
+    page = None if report is None else Report(report, force, files_among(path))
+    inputs = files_among(path, *filter(None, [report]))
     every_row = predictions and LongTable(predictions, "table of predictions", force, inputs)
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]

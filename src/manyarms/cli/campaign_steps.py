@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import polars as pl
 
+from manyarms.addresses import Address, Place, files_among
 from manyarms.campaign import Campaign, ConflictError, Decision
 from manyarms.campaign.export import action_series, outcome_column
 from manyarms.campaign.locating import whole_numbers
@@ -21,7 +23,8 @@ from manyarms.cli.outputs import Destination, RowsKind, RowsOutput
 from manyarms.errors import InputError
 from manyarms.screening.learnable import RANDOM, is_blind
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.storage import is_campaign
+from manyarms.storage import copy, is_campaign, is_taken
+from manyarms.storage.errors import exists
 from manyarms.tables import Table
 
 _EFFECTS = {
@@ -35,8 +38,15 @@ _EFFECTS = {
 
 
 @contextmanager
-def new_campaign(path: Path, kind: str | None, force: bool, *sources: Path) -> Iterator[Path]:
+def new_campaign(path: Place, kind: str | None, force: bool, *sources: Path) -> Iterator[Path]:
     """Yield a path at which to make a campaign, which then appears at `path` whole."""
+    if isinstance(path, Address):
+        if is_taken(path):
+            raise exists(path)
+        with TemporaryDirectory() as folder:
+            yield (draft := Path(folder, "draft.campaign"))
+            copy(draft, path)
+        return
     with Destination(path, kind, force, sources).writing() as draft:
         yield draft
         # A journal that a crash left under this name would be played into the new file.
@@ -44,7 +54,7 @@ def new_campaign(path: Path, kind: str | None, force: bool, *sources: Path) -> I
 
 
 def take_in(
-    path: Path,
+    path: Place,
     files: Sequence[Path],
     reading: Reading,
     retract: Sequence[int],
@@ -144,7 +154,7 @@ class Output:
         kind = RowsKind("export", [*columns, "status"], (), rewritten)
         if to_fill_in:
             kind = RowsKind("sheet of decisions", columns, outcomes, rewritten)
-        self.file = RowsOutput(path, kind, force, [campaign.path])
+        self.file = RowsOutput(path, kind, force, files_among(campaign.path))
         self._separator, self._json = separator, json
 
     def save(self, rows: pl.DataFrame) -> bool:

@@ -1,7 +1,6 @@
 """`manyarms evaluate`: what another policy would have earned."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Literal
 
 from manyarms.cli.options import Flag, Names
@@ -10,7 +9,7 @@ NO_ESTIMATE = 1
 
 
 def evaluate(
-    log: Path,
+    log: str,
     /,
     *,
     policy: str = "uniform",

@@ -35,7 +35,7 @@ def serve(
     from manyarms.cli.console import note
 
     def announce(address: str) -> None:
-        note(f"Serving {campaign} at {address}")
+        note(f"Serving {opened.path} at {address}")
 
     with Campaign.open(campaign) as opened:
         service.serve(

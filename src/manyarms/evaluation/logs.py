@@ -4,12 +4,12 @@ import os
 import re
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from manyarms.addresses import Address
 from manyarms.bandit.inspecting import known_column
 from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.export import CONTEXT, outcome_column
@@ -78,7 +78,7 @@ class Log:
 
 def read_log(source: Any, reading: Reading) -> Log:
     missing.check_meaning(reading.empty_reward)
-    if isinstance(source, str | os.PathLike) and is_campaign(Path(source)):
+    if isinstance(source, str | os.PathLike | Address) and is_campaign(source):
         with Campaign.open(source) as campaign:
             return _of_campaign(campaign, reading)
     if isinstance(source, Campaign):

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from manyarms import limits
+from manyarms.addresses import Address, place_of
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.campaign import Campaign
 from manyarms.campaign.export import CONTEXT
@@ -36,8 +37,8 @@ def read_policy(
         return _uniform(log, actions)
     if actions is not None:
         raise InputError("actions says what the uniform policy chooses from; leave it out")
-    if isinstance(policy, str | os.PathLike):
-        if not Path(policy).is_file():
+    if isinstance(policy, str | os.PathLike | Address):
+        if isinstance(place := place_of(policy), Path) and not place.is_file():
             raise InputError(f"policy must be 'uniform' or a campaign's file, not {str(policy)!r}")
         with Campaign.open(policy) as campaign:
             return read_policy(campaign, log, None, first_slot)

@@ -1,7 +1,7 @@
 """Where a campaign's log is kept: a `Store` for each format, over any `Database`."""
 
 from manyarms.storage.errors import FormatError, StorageError
-from manyarms.storage.opening import copy, creating, is_campaign, open_store
+from manyarms.storage.opening import copy, creating, is_campaign, is_taken, open_store
 from manyarms.storage.store import Entry, Report, Result, Store, StoredEvent, overall
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "copy",
     "creating",
     "is_campaign",
+    "is_taken",
     "open_store",
     "overall",
 ]

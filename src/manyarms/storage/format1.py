@@ -1,7 +1,7 @@
 """The reader of format 1, which release 0.1 wrote. Such a file stays in its format."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ _KINDS: dict[str, Kind] = {
     "rebuild": "rebuilt",
 }
 _OPTIONS = ("seed", "refresh", "once", "minimize", "horizon", "half_life")
+_ADDED_COLUMNS = {"decisions": 4, "results": 4, "revisions": 3}
 _OTHER_KEYS = ("space", "model", "shape", "window", "default_reward", "propensity_draws")
 
 
@@ -59,6 +60,11 @@ class Format1Store(Store):
                 "at a limit, related tasks or amounts as weighed. Give plain numbers, or carry on "
                 "in a new file: manyarms.save(manyarms.load(OLD), NEW)"
             )
+
+    def _rows(self, table: str) -> Generator[Any, None, None]:
+        added = (None,) * _ADDED_COLUMNS.get(table, 0)
+        for row in () if table == "other_outcomes" else super()._rows(table):
+            yield self._event(*row) if table == "events" else (*row, *added)
 
     def related(self) -> int:
         return 0

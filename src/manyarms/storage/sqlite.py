@@ -3,18 +3,19 @@
 Only SQLite may open a file here. Closing any other descriptor would drop the process's locks.
 """
 
+import json
 import os
 import random
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
-from manyarms.errors import InputError, ManyarmsError
 from manyarms.files import replacing
+from manyarms.storage import errors
 from manyarms.storage.errors import StorageError, damaged
 
 APPLICATION_ID = int.from_bytes(b"mARM")
@@ -35,9 +36,13 @@ _NAPS = random.SystemRandom()
 class SQLite:
     """One connection. `Database` describes its methods."""
 
+    AMONG: ClassVar[str] = "IN (SELECT value FROM json_each(?))"
+    INDEXABLE: ClassVar[str] = "{}"
+
     def __init__(self, path: Path, name: Path | None = None) -> None:
         self.path = name or path
-        self.depth = 0
+        self.depth, self.connections = 0, 1
+        self.known: dict[str, int] = {}
         with self._explained():
             self.sql = _connect(path, "mode=rw")
             self.sql.execute("PRAGMA trusted_schema = OFF")
@@ -82,7 +87,7 @@ class SQLite:
     def _new(cls, path: Path, *, replace: bool, mode: int = 0o666) -> Iterator["SQLite"]:
         """An empty database, which appears at `path` whole or not at all."""
         if path.exists() and not replace:
-            raise _exists(path)
+            raise errors.exists(path)
         with ExitStack() as undo, replacing(path) as draft:
             draft.touch(mode)
             with closing(cls(draft, path)) as database, database._explained():
@@ -92,7 +97,7 @@ class SQLite:
                 try:
                     path.touch(mode, exist_ok=False)  # of two that create at once, one wins
                 except FileExistsError:
-                    raise _exists(path) from None
+                    raise errors.exists(path) from None
                 undo.push(lambda failure, *_: path.unlink() if failure else None)
             # A journal that a crash left under this name would be played into the new file.
             Path(f"{path.resolve()}-journal").unlink(missing_ok=True)
@@ -116,6 +121,18 @@ class SQLite:
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self.sql.executemany(statement, rows)
 
+    def listed(self, values: Iterable[Any]) -> object:
+        return json.dumps([*values])
+
+    def stream(self, query: str) -> Generator[Any, None, None]:
+        with self._explained():
+            yield from self.sql.execute(query)
+
+    def load(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        with self._explained():  # a copy is inside its source's transaction too
+            width = len(self.sql.execute(f"SELECT * FROM {table} LIMIT 0").description)
+            self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
+
     def close(self) -> None:
         self.sql.close()
 
@@ -134,26 +151,23 @@ class SQLite:
                 self._check_alive()
                 self._patiently("RELEASE part" if nested else "COMMIT")
             except BaseException:
+                self.known.clear()
                 if self.sql.in_transaction:
                     for step in ("ROLLBACK TO part", "RELEASE part") if nested else ("ROLLBACK",):
                         self.sql.execute(step)
                 raise
             finally:
                 self.depth -= 1
+                if not nested:
+                    self.known.clear()
 
     def _check_alive(self) -> None:
         """A full disk ends the whole transaction by itself."""
         if not self.sql.in_transaction:
-            raise StorageError(f"cannot use {self.path}: an earlier error undid this transaction")
+            raise errors.undone(self.path)
 
-    @contextmanager
-    def decoding(self) -> Iterator[None]:
-        try:
-            yield
-        except (ManyarmsError, sqlite3.Error, MemoryError):
-            raise
-        except Exception as error:
-            raise damaged(self.path, f"{type(error).__name__}: {error}") from error
+    def decoding(self) -> AbstractContextManager[None]:
+        return errors.decoding(self.path, sqlite3.Error)
 
     def _patiently(self, statement: str) -> None:
         """Wait for a lock in short naps. SQLite's grow long, starve a writer and miss Ctrl-C."""
@@ -176,9 +190,9 @@ class SQLite:
             yield
         except sqlite3.Error as error:
             if _code(error) in _STORAGE_FAULTS:
-                raise StorageError(
-                    f"cannot use {self.path}: {error}. Nothing was recorded"
-                ) from error
+                raise errors.unusable(self.path, error) from error
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_UNIQUE:
+                raise errors.used_twice(self.path) from error
             raise damaged(self.path, error) from error
 
 
@@ -210,7 +224,3 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
 
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _exists(path: Path) -> InputError:
-    return InputError(f"{path} exists already, and is never overwritten. Choose another name")

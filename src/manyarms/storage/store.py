@@ -2,9 +2,11 @@
 
 import json
 import math
+import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any, ClassVar, Literal, NamedTuple, cast
 
 from manyarms.bandit import events
@@ -25,7 +27,7 @@ CREATE TABLE decisions (
     censored INTEGER, plate TEXT, weighed TEXT, task TEXT
 );
 CREATE INDEX related ON decisions (status) WHERE task NOTNULL;
-CREATE INDEX pending ON decisions (time) WHERE status = 'pending';
+CREATE INDEX pending ON decisions (time, id) WHERE status = 'pending';
 CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL,
@@ -55,7 +57,8 @@ Kind = events.Kind | Literal["stocked", "rebuilt"]
 STATUSES = ("pending", "observed", "defaulted", "failed", "retracted")
 # SQLite holds no value above 1 GB.
 _PART_BYTES = 1 << 26
-_LISTED = "(SELECT value FROM json_each(?))"
+_NUMBERED = {"events": "number", "decisions": "id", "results": "number", "revisions": "number"}
+_IN_USE = "in use"
 
 
 def overall(statuses: Iterable[str]) -> str:
@@ -113,9 +116,16 @@ _PLAIN = (None, None, None)
 _DECISION = "id, time, row, features, context, slot, propensity, suggested"
 
 
+def _equal(column: str, value: object, kind: str = "TEXT") -> str:
+    """A condition that takes this value, and that an index serves even if the value is None."""
+    return f"{column} ISNULL AND CAST(? AS {kind}) ISNULL" if value is None else f"{column} = ?"
+
+
 def _holder(outcome: str | None) -> tuple[str, str]:
     """The table of an outcome's reports, and a condition on it that takes the outcome."""
-    return ("decisions", "? ISNULL") if outcome is None else ("other_outcomes", "outcome = ?")
+    if outcome is None:
+        return "decisions", "CAST(? AS TEXT) ISNULL"
+    return "other_outcomes", "outcome = ?"
 
 
 class Store:
@@ -134,15 +144,32 @@ class Store:
         self.database, self.path, self.close = database, database.path, database.close
         self.transaction, self.decoding = database.transaction, database.decoding
         self._execute, self._execute_many = database.execute, database.execute_many
+        self._among, self._listed = database.AMONG, database.listed
+        highest = (f"(SELECT max({key}) FROM {table})" for table, key in _NUMBERED.items())
+        marked = f"(SELECT count(*) FROM {self._VALUES} WHERE name = '{_IN_USE}')"
+        self._heads_query = f"SELECT {', '.join(highest)}, {marked}"
 
     def _one(self, query: str, *values: object) -> Any:
         """The first value of the first row, or None."""
         rows = self._execute(query, *values)
         return rows[0][0] if rows else None
 
+    def _heads(self) -> dict[str, int]:
+        """Each table's highest number, and the mark of use. A transaction reads them once."""
+        if not (known := self.database.known):
+            found = (it or 0 for it in self._execute(self._heads_query)[0])
+            known.update(zip((*_NUMBERED, _IN_USE), found, strict=True))
+        return known
+
+    def _numbers(self, table: str, count: int) -> int:
+        """Take a table's next numbers for rows that are about to be added, and return the first."""
+        heads = self._heads()
+        heads[table] += count
+        return heads[table] - count + 1
+
     def last(self, table: Literal["events", "decisions", "results", "revisions"]) -> int:
         """The highest number in a table, or 0."""
-        return self._one(f"SELECT max(rowid) FROM {table}") or 0
+        return self._heads()[table]
 
     # Named values
 
@@ -165,8 +192,28 @@ class Store:
     def start(self, settings: dict[str, Any]) -> None:
         """Write a new campaign's settings."""
         self._put("settings", pack(settings))
-        if settings["once"]:  # for `decision_of`
-            self._execute("CREATE INDEX actions ON decisions (row)")
+        if settings["once"]:
+            self._execute("CREATE INDEX actions ON decisions (row)")  # for `decision_of`
+            # Replicates and related results are not suggested, and may repeat an action.
+            for column, key in ("row", "{}"), ("features", self.database.INDEXABLE):
+                self._execute(
+                    f"CREATE UNIQUE INDEX once_{column} ON decisions ({key.format(column)}) "
+                    f"WHERE suggested = 1 AND {column} NOTNULL"
+                )
+
+    def copy_into(self, new: "Store") -> None:
+        """Fill a store that has only empty tables with all that this one holds."""
+        with self.decoding():
+            new.start(self.settings())
+        for table in re.findall(r"CREATE TABLE (\w+)", TABLES):
+            with closing(self._rows(table)) as rows:
+                new.database.load(table, rows)
+        new.database.known.clear()
+
+    def _rows(self, table: str) -> Generator[Any, None, None]:
+        """A table's rows as the newest format has them, without the settings."""
+        held = {"blobs": f"{self._VALUES} WHERE name != 'settings'", "counts": self._COUNTS}
+        return self.database.stream(f"SELECT * FROM {held.get(table, table)}")
 
     def settings(self) -> dict[str, Any]:
         """The settings, with the keys of the newest format."""
@@ -194,7 +241,7 @@ class Store:
         return StoredEvent(number, cast(Kind, kind), first, size)
 
     def append(self, kind: Kind, first: int = 0, size: int = 0) -> StoredEvent:
-        number, stored = self.last("events") + 1, self._STORED_KINDS.get(kind, kind)
+        number, stored = self._numbers("events", 1), self._STORED_KINDS.get(kind, kind)
         self._execute("INSERT INTO events VALUES (?, ?, ?, ?)", number, stored, first, size)
         return StoredEvent(number, kind, first, size)
 
@@ -207,6 +254,8 @@ class Store:
         return self._get(f"change {event}")
 
     def events(self, after: int, most: int) -> list[StoredEvent]:
+        if after >= self.last("events"):
+            return []
         query = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?"
         return [self._event(*row) for row in self._execute(query, after, most)]
 
@@ -246,22 +295,20 @@ class Store:
             (id, None, *entry[:5], suggested, *report, entry.task)
             for id, (entry, suggested, report) in enumerate(decisions, 1)
         )
-        self._execute_many(f"INSERT INTO decisions VALUES (?{', ?' * 15})", rows)
-        self._execute_many(
-            f"INSERT INTO other_outcomes VALUES (?{', ?' * 8})",
-            ((id, outcome, *report) for id, outcome, report in others),
-        )
-        self._execute_many(
-            f"INSERT INTO results VALUES (?{', ?' * 8})",
+        self.database.load("decisions", rows)
+        self.database.load("other_outcomes", ((id, name, *report) for id, name, report in others))
+        self.database.load(
+            "results",
             ((it.result, event, id, *it[1:3], name, *it[4:]) for event, id, name, it in results),
         )
         self._count(Counter(report.status for _, _, report in decisions))
+        self.database.known.clear()
 
     def add_decisions(
         self, entries: Sequence[Entry], others: Iterable[str], *, suggested: bool
     ) -> int:
         """Add decisions whose outcomes are pending, and return the id of the first."""
-        first, now = self.last("decisions") + 1, time.time()
+        first, now = self._numbers("decisions", len(entries)), time.time()
         numbered = [*enumerate(entries, first)]
         self._execute_many(
             f"INSERT INTO decisions ({_DECISION}, status) VALUES ({'?, ' * 8}'pending')",
@@ -296,13 +343,14 @@ class Store:
 
     def played(self, ids: Iterable[int]) -> dict[int, Entry]:
         """The action of each of these decisions that exists."""
-        query = f"SELECT id, row, features FROM decisions WHERE id IN {_LISTED}"
-        return {id: Entry(*it) for id, *it in self._execute(query, json.dumps(list(ids)))}
+        query = f"SELECT id, row, features FROM decisions WHERE id {self._among}"
+        return {id: Entry(*it) for id, *it in self._execute(query, self._listed(ids))}
 
     def decision_of(self, entry: Entry, skip: int) -> int | None:
         """The id of an action's decision after `skip` earlier ones. It is indexed under `once`."""
         query = (
-            f"SELECT id FROM decisions WHERE row IS ? AND features IS ? AND {self._TASK} IS ? "
+            f"SELECT id FROM decisions WHERE {_equal('row', entry.row, 'BIGINT')} "
+            f"AND {_equal('features', entry.features)} AND {_equal(self._TASK, entry.task)} "
             "ORDER BY id LIMIT 1 OFFSET ?"
         )
         id: int | None = self._one(query, *entry[:2], entry.task, skip)
@@ -312,15 +360,16 @@ class Store:
         """When the first and the last of these decisions were made. A batch has one time."""
         query = (
             "SELECT min(coalesce(time, id)), max(coalesce(time, id)) FROM decisions "
-            f"WHERE id IN {_LISTED}"
+            f"WHERE id {self._among}"
         )
-        first, last = self._execute(query, json.dumps(list(ids)))[0]
+        first, last = self._execute(query, self._listed(ids))[0]
         return None if first is None else (first, last)
 
     def set_sources(self, sources: dict[int, Any]) -> None:
         """Keep, as JSON, where the results of these decisions came from."""
         self._execute_many(
-            f"INSERT OR REPLACE INTO {self._VALUES} VALUES (?, 0, ?)",
+            f"INSERT INTO {self._VALUES} VALUES (?, 0, ?) "
+            "ON CONFLICT (name, part) DO UPDATE SET data = excluded.data",
             ((f"source {id}", json.dumps(it).encode()) for id, it in sources.items()),
         )
 
@@ -328,7 +377,7 @@ class Store:
         """The sources of the results among the last so many decisions."""
         query = (
             f"SELECT id, data FROM decisions JOIN {self._VALUES} ON name = 'source ' || id "
-            "WHERE id > ? AND +status = 'observed' ORDER BY id"
+            "WHERE id > ? AND status || '' = 'observed' ORDER BY id"
         )
         rows = self._execute(query, self.last("decisions") - decisions)
         return {id: json.loads(data) for id, data in rows}
@@ -346,10 +395,10 @@ class Store:
                 query = (
                     "SELECT id, row, features, context, slot, data "
                     f"FROM decisions LEFT JOIN {self._VALUES} ON name = 'source ' || id "
-                    f"WHERE {column} IN {_LISTED} AND (? OR NOT suggested OR data IS NOT NULL) "
-                    f"AND {self._TASK} IS ? ORDER BY id"
+                    f"WHERE {column} {self._among} AND (? = 1 OR suggested = 0 OR data NOTNULL) "
+                    f"AND {_equal(self._TASK, like[0].task)} ORDER BY id"
                 )
-                rows = self._execute(query, json.dumps([*wanted]), everything, like[0].task)
+                rows = self._execute(query, self._listed(wanted), everything, like[0].task)
                 reports = self.reports((row[0] for row in rows), outcome)
                 for id, *entry, data in rows:
                     found[id] = Entry(*entry), reports[id], data and json.loads(data)
@@ -359,9 +408,9 @@ class Store:
         """These decisions' rows, in order, with the reports of their first outcomes."""
         query = (
             f"SELECT {_DECISION}, {self._TASK}, status, reward, trials, "
-            f"{self._DETAILS.format('decisions')} FROM decisions WHERE id IN {_LISTED} ORDER BY id"
+            f"{self._DETAILS.format('decisions')} FROM decisions WHERE id {self._among} ORDER BY id"
         )
-        return self._execute(query, json.dumps(list(ids)))
+        return self._execute(query, self._listed(ids))
 
     def pending(self, outcome: str | None) -> list[int]:
         """The decisions that await this outcome."""
@@ -372,12 +421,13 @@ class Store:
     def mixed(self) -> list[tuple[str, str]]:
         """The first outcome's status, and the decision's own, wherever its outcomes differ."""
         query = (
-            "SELECT decisions.status, group_concat(DISTINCT others.status) FROM decisions "
-            "JOIN other_outcomes AS others USING (id) GROUP BY id "
-            "HAVING max(others.status != decisions.status)"
+            "SELECT id, decisions.status, others.status FROM decisions JOIN other_outcomes AS "
+            "others USING (id) WHERE others.status != decisions.status"
         )
-        rows = self._execute(query)
-        return [(first, overall([first, *others.split(",")])) for first, others in rows]
+        found: dict[int, list[str]] = {}
+        for id, first, other in self._execute(query):
+            found.setdefault(id, [first]).append(other)
+        return [(statuses[0], overall(statuses)) for statuses in found.values()]
 
     def related(self) -> int:
         """How many decisions are from related tasks."""
@@ -386,14 +436,15 @@ class Store:
     def are_plain(self, first: int, count: int) -> bool:
         """Whether none of these decisions has a context or a slot."""
         query = (
-            "SELECT 1 FROM decisions WHERE id >= ? AND id < ? AND coalesce(context, slot) NOTNULL"
+            "SELECT 1 FROM decisions WHERE id >= ? AND id < ? AND (context NOTNULL OR slot NOTNULL)"
         )
         return not self._one(f"{query} LIMIT 1", first, first + count)
 
     def mark_in_use(self) -> None:
         """Note that a campaign has made or changed the file."""
-        if not self._has("in use"):
-            self._put("in use", pack({}))
+        if not self._heads()[_IN_USE]:
+            self._put(_IN_USE, pack({}))
+            self._heads()[_IN_USE] = 1
 
     def in_use(self) -> bool:
         """Whether a campaign has made or changed the file.
@@ -403,16 +454,16 @@ class Store:
         """
         dated = self._one("SELECT time FROM decisions ORDER BY id DESC LIMIT 1") is not None
         saved = self._one("SELECT max(event) FROM checkpoints")
-        return self._has("in use") or dated or saved not in (None, self.last("events"))
+        return self._has(_IN_USE) or dated or saved not in (None, self.last("events"))
 
     def reports(self, ids: Iterable[int], outcome: str | None) -> dict[int, Report]:
         """The reports of those of these decisions that exist."""
         table, its = _holder(outcome)
         query = (
             f"SELECT id, status, reward, trials, result, {self._DETAILS.format(table)} "
-            f"FROM {table} WHERE id IN {_LISTED} AND {its}"
+            f"FROM {table} WHERE id {self._among} AND {its} ORDER BY id"
         )
-        rows = self._execute(query, json.dumps(list(ids)), outcome)
+        rows = self._execute(query, self._listed(ids), outcome)
         return {row[0]: Report._make(row[1:]) for row in rows}
 
     def set_reports(
@@ -435,7 +486,7 @@ class Store:
         """Log these decisions' results as one batch, and return them numbered."""
         if not reports:
             return {}
-        event = self.append("observed", self.last("results") + 1, len(reports))
+        event = self.append("observed", self._numbers("results", len(reports)), len(reports))
         numbered = {
             id: Report(*report[:3], number, *report[4:])
             for number, (id, report) in enumerate(reports.items(), event.first)
@@ -451,10 +502,11 @@ class Store:
         return numbered
 
     def add_revisions(self, reports: Sequence[Report]) -> None:
-        now, numbered = time.time(), enumerate(reports, self.last("revisions") + 1)
+        now, numbered = time.time(), [*enumerate(reports, self._numbers("revisions", len(reports)))]
         self._execute_many(
-            "INSERT INTO revisions (time, status, reward, trials, result) VALUES (?, ?, ?, ?, ?)",
-            ((now, *report[:4]) for report in reports),
+            "INSERT INTO revisions (number, time, status, reward, trials, result) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            ((number, now, *report[:4]) for number, report in numbered),
         )
         details = [(*it[4:], number) for number, it in numbered if it[4:] != _PLAIN]
         self._set_details("revisions", "number = ?", details)
@@ -493,9 +545,9 @@ class Store:
             return [id for (id,) in self._execute(f"{query} LIMIT ?", since, most)]
         # The oldest is looked at alone first, since this is asked before every choice.
         query = (
-            "SELECT id FROM (SELECT id, time FROM other_outcomes AS others CROSS JOIN decisions "
-            "USING (id) WHERE others.status = 'pending' AND outcome = ? "
-            "ORDER BY others.id LIMIT ?) WHERE time <= ?"
+            "SELECT id FROM (SELECT id FROM other_outcomes WHERE status = 'pending' "
+            "AND outcome = ? ORDER BY id LIMIT ?) AS oldest "
+            "WHERE (SELECT time FROM decisions WHERE decisions.id = oldest.id) <= ? ORDER BY id"
         )
         due = self._one(query, outcome, 1, since)
         return [id for (id,) in self._execute(query, outcome, most, since)] if due else []
@@ -525,10 +577,10 @@ class Store:
 
     def unavailable(self) -> list[int]:
         with self.decoding():
-            return [int(row) for (row,) in self._execute("SELECT row FROM unavailable")]
+            return [int(row) for (row,) in self._execute("SELECT row FROM unavailable ORDER BY 1")]
 
     def set_available(self, rows: Iterable[int], available: bool) -> None:
-        query = "INSERT OR IGNORE INTO unavailable VALUES (?)"
+        query = "INSERT INTO unavailable VALUES (?) ON CONFLICT DO NOTHING"
         query = "DELETE FROM unavailable WHERE row = ?" if available else query
         self._execute_many(query, ((row,) for row in rows))
         self.append("stocked")
@@ -542,7 +594,7 @@ class Store:
     def _count(self, moves: dict[str, int]) -> None:
         self._execute_many(
             f"INSERT INTO {self._COUNTS} VALUES (?, ?) "
-            "ON CONFLICT (status) DO UPDATE SET count = count + excluded.count",
+            f"ON CONFLICT (status) DO UPDATE SET count = {self._COUNTS}.count + excluded.count",
             moves.items(),
         )
 
@@ -562,7 +614,7 @@ class Store:
 
     def keep_checkpoints(self, kept: Iterable[int]) -> None:
         """Delete every checkpoint but those of these events."""
-        query = f"SELECT event FROM checkpoints WHERE event NOT IN {_LISTED}"
-        for (event,) in self._execute(query, json.dumps(list(kept))):
+        query = f"SELECT event FROM checkpoints WHERE NOT event {self._among}"
+        for (event,) in self._execute(query, self._listed(kept)):
             self._execute("DELETE FROM checkpoints WHERE event = ?", event)
             self._delete(f"checkpoint {event}")
