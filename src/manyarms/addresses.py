@@ -87,8 +87,8 @@ def without_passwords(message: str, given: str) -> str:
     if not (start := re.search(_LIKE_ONE, given, re.IGNORECASE)):
         return message
     address = given[start.start() :]
-    secrets = [f":{it}@" for it in _PASSWORD.findall(address)]
-    secrets += [it[0] for it in re.finditer(r"[^?&]*=[^&]*", address) if _is_secret(it[0])]
+    secrets = [pair for pair in re.findall(r"[^?&]*=[^&]*", address) if _is_secret(pair)]
+    secrets += [f":{it}@" for it in _PASSWORD.findall(address)]
     for secret in secrets:
         for form in (secret, str(Path(secret)), repr(secret)[1:-1]):
             message = message.replace(form, "@" if secret.startswith(":") else "")
