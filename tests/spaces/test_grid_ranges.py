@@ -231,3 +231,9 @@ def test_a_limit_on_mutations_is_counted_and_searched(sites, most):
     assert effects[np.arange(sites), best].sum() == pytest.approx(effects[:, 0].sum() + gains)
     plate = Bandit(grid, seed=0, once=True).choose_many(24)
     assert (grid.encode(plate).codes > 0).sum(axis=1).max() == most
+
+
+def test_a_first_batch_varies_a_range_beside_many_levels():
+    grid = Grid({"ligand": [*"ABCDEFGH"], "base": [*"xyz"], "temp": Range(20, 80)})
+    plate = Bandit(grid, seed=0, once=True).choose_many(8)
+    assert np.ptp([it["temp"] for it in plate]) > 25 and len({it["ligand"] for it in plate}) == 8

@@ -19,16 +19,20 @@ def without(index: Ints, taken: RowSet | None) -> Ints:
     return np.setdiff1d(index, np.append(-1, (taken or RowSet()).array()))
 
 
-def worth_of_doubt(schema: Schema, rows: Rows) -> Floats:
+def worth_of_doubt(schema: Schema, rows: Rows, first: bool = False) -> Floats:
     """What to multiply each row's standard deviation by: more in the middle of ranges.
 
-    Doubt is greatest at the corners, where a result says least about other rows.
+    Doubt is greatest at the corners, where a result says least about other rows. A `first` batch
+    that can vary other factors would then hold every range at its middle, and learn nothing of
+    it. So there, all rows within one standard deviation of the middle count alike.
     """
     if not (columns := [*schema.ranged]):
         return np.ones(len(rows))
     typical = schema.source.whole().numbers[:, columns]
     distances = np.square(rows.numbers[:, columns] - typical.mean(axis=0)) / typical.var(axis=0)
-    return np.asarray((1 + TUNING.edge_cost) / (1 + TUNING.edge_cost * distances.mean(axis=1)))
+    has_others = len(columns) < schema.dim + len(schema.levels)
+    remoteness = distances.sum(axis=1).clip(float(first and has_others)) / len(columns)
+    return np.asarray((1 + TUNING.edge_cost) / (1 + TUNING.edge_cost * remoteness))
 
 
 def refined(

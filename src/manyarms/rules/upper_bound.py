@@ -221,7 +221,7 @@ def _plan_part(
         rows = search.rows(short := np.setdiff1d(index, np.append(chosen, -1)))
         mean = request.sign * means.values(rows)[0]
         joint = posterior.joint(Rows.joined([pending, rows]) if first else rows, contexts)
-        worth = worth_of_doubt(search.space.schema, rows)
+        worth = worth_of_doubt(search.space.schema, rows, first=not experience.results)
         bounds = mean + width * worth * np.sqrt(joint.variance[first:])
         final = np.argsort(-bounds, kind="stable")[:finalists]
         if continuous:
