@@ -203,3 +203,9 @@ def test_a_weighing_is_refused_by_its_own_column_and_otherwise_is_among_the_pred
     assert not ma.load(path).engine.pending
     first = next(predicted_rows(campaign.snapshot(), None))
     assert first.select("base", "reward").row(0) == pytest.approx((sheet["base"][0], 7))
+
+
+def test_an_outcome_with_no_results_has_no_predictions(campaign):
+    campaign.observe(campaign.choose().id, {"yield": 50})
+    (rows,) = predicted_rows(campaign.snapshot(), None)
+    assert (rows["predicted_yield"].count(), rows["predicted_impurity"].count()) == (16, 0)

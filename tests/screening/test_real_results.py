@@ -208,3 +208,25 @@ def test_a_list_of_all_plates_so_far_is_not_taken_for_one_plate(bench):
 def test_a_shifted_result_at_a_limit_is_shown_as_one():
     leader = Leader({}, {"yield": 3.5}, {"yield": "<"}, {"yield": 5})
     assert str(leader) == "yield <3.5 (measured <5)"
+
+
+def cream(bench, *arguments):
+    bench.write("t.csv", "oil,water,wax", "10..60,30..80,0..20")
+    return "--grid", "--where", "oil + water + wax = 100", *arguments
+
+
+def test_a_late_outcome_at_the_planned_amounts_completes_the_test_as_weighed(bench):
+    first = bench.write("a.csv", "oil,water,wax,yield", "30.25,60.1,9.87,60", "20.03,69.9,10.1,50")
+    late = bench.write("b.csv", "oil,water,wax,yield,haze", "20,70,10,,0.2", "30,60,10,,0.8")
+    bench.suggest(*cream(bench, "--limit", "haze < 1", "--results", first))
+    assert "No test yet has a result for haze" in bench.err
+    found = bench.suggest(*cream(bench, "--limit", "haze < 1", "--results", first, late))
+    assert (found["results"], found["pending"]) == (2, 0)
+    assert found["best"]["values"] == {"yield": 60, "haze": 0.8}
+    assert "Learnt as weighed" in bench.err and "Not among" not in bench.err
+
+
+def test_a_mixture_in_fractions_is_refused_where_it_adds_up_to_100(bench):
+    results = bench.write("a.csv", "oil,water,wax,yield", "30,60,10,60", "0.2,0.7,0.1,50")
+    bench.suggest(*cream(bench, "--results", results), status=2)
+    assert "row 3: the parts add up to 1," in bench.err

@@ -31,13 +31,6 @@ def best_few(
         return bandit.best(count, level=level, **scope) if count else None
 
 
-def posterior_of(bandit: Bandit, outcome: str | None = None) -> Posterior:
-    """An outcome's posterior on all its results. The default is the first. Do not update it."""
-    with bandit.lock:
-        engine = bandit.engine
-        return engine.informed(engine.learner_of(engine.key_of(outcome), engine.coder))
-
-
 def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:
     """What `explain` makes its frames of. Hold the bandit's lock while you use it."""
     return Explanation.of(bandit.engine, outcome, context)

@@ -35,23 +35,32 @@ def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
     listed = [at for at, action in enumerate(given) if not isinstance(action, off)]
     tested = space.encode([given[at] for at in listed]).index if listed else np.arange(0)
     means = {name: results[name].gather(listed).filter(tested >= 0) for name in bandit.outcomes}
+    # The default model knows no outcome's scale before its first result.
+    unknown = {
+        it for it in bandit.outcomes if bandit.model.learns_prior and not results[it].count()
+    }
     if isinstance(space, Grid) and (strays := np.flatnonzero(tested < 0).tolist()):
         own = results[strays].select(bandit.outcomes)
-        yield _part(bandit, [given[at] for at in strays], own.to_dict(), context)
+        yield _part(bandit, [given[at] for at in strays], own.to_dict(), unknown, context)
     for rows in _parts(bandit, context, tested := tested[tested >= 0]):
         measured = {
             name: pl.Series(rows).replace_strict(tested, it, default=None, return_dtype=pl.Float64)
             for name, it in means.items()
         }
-        yield _part(bandit, space.decode(rows), measured, context)
+        yield _part(bandit, space.decode(rows), measured, unknown, context)
 
 
 def _part(
-    bandit: Bandit, actions: list[Any], measured: dict[str, pl.Series], context: Any
+    bandit: Bandit,
+    actions: list[Any],
+    measured: dict[str, pl.Series],
+    unknown: set[str],
+    context: Any,
 ) -> pl.DataFrame:
     columns = [action_series(actions)]
     for outcome, names in prediction_names(bandit.outcomes).items():
         predicted = bandit.predict(actions, context=context, outcome=outcome)
+        predicted = predicted.clear(len(actions)) if outcome in unknown else predicted
         columns.append(measured[outcome].alias(outcome_column(outcome)))
         columns += map(pl.Series.alias, predicted["mean", "low", "high"], names)
     if bandit.limits and CHANCE in (joint := bandit.predict(actions, context=context)):

@@ -113,6 +113,13 @@ class Candidates(ABC):
         rows = (it if it >= 0 else self.stray(it).meant for it in numbers)
         return sorted({*rows} - {-1})
 
+    def meant_among(self, number: int, rows: set[int]) -> set[int]:
+        """Those of these candidates of which a stray may be a weighing."""
+        stray = self.stray(number)
+        if not self.space.continuous:
+            return rows & {stray.meant}
+        return rows & {*self.space.used_up(self.space.encode([stray.action]), rows).tolist()}
+
     def described(self, number: int) -> dict[str, Any]:
         """The `label` of a tested action."""
         if number < 0:

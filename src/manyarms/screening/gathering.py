@@ -135,11 +135,17 @@ def _add_up(
                     place, Test(int(actions[place]), at, plates[row], batches[row])
                 )
                 test.values[outcome], test.censored[outcome] = values[row], censored[row]
+        # A late outcome may come with the amounts as planned, and the first with them as weighed.
+        planned = {test.action for test in new.values() if test.action >= 0}
+        for test in results.tests if planned else ():
+            if test.action < 0 and len(test.values) < len(sought.outcomes):
+                for row in candidates.meant_among(test.action, planned):
+                    earlier[row].append(test)
         fresh = [new[row] for row in sorted(new) if not _completes(new[row], earlier)]
         for test in fresh:
             earlier[test.action].append(test)
         results.tests += fresh
-    tested = {test.action for test in results.tests}
+    tested = {action for action, tests in earlier.items() if tests}
     results.failed -= tested
     results.pending -= tested | results.failed
     return results
@@ -180,12 +186,13 @@ def _notes(candidates: Candidates, results: Results) -> list[str]:
     notes, tests, task = [], results.tests, candidates.setup.task
     if results.copies:
         notes.append(f"Counted once: {results.copies:,} results that are in more than one file.")
-    if strays := [candidates.stray(test.action) for test in tests if test.action < 0]:
-        # One that is no weighing could be a slip, so it is the one to point at.
-        place = min(strays, key=lambda stray: stray.meant >= 0).place
+    strays = [candidates.stray(test.action) for test in tests if test.action < 0]
+    if weighed := sum(stray.meant >= 0 for stray in strays):
+        notes.append(f"Learnt as weighed, a little off a candidate: {counted(weighed, 'result')}.")
+    if strays := [stray for stray in strays if stray.meant < 0]:
         notes.append(
             f"Not among the candidates, so learnt from but never offered: "
-            f"{counted(len(strays), 'result')} (see {place})."
+            f"{counted(len(strays), 'result')} (see {strays[0].place})."
         )
     if limited := sum(any(test.censored.values()) for test in tests):
         notes.append(f"Learnt as limits, written with < or >: {counted(limited, 'result')}.")

@@ -9,6 +9,7 @@ import polars as pl
 from manyarms.errors import InputError
 from manyarms.protocols import Ints
 from manyarms.screening.candidates import BLOCK, Candidates
+from manyarms.screening.cells import WEIGHED, close
 from manyarms.screening.factors import Factors
 from manyarms.screening.learnable import describe_useless
 from manyarms.screening.matching import Stray
@@ -24,11 +25,22 @@ def match_in_grid(results: Table, factors: Factors, grid: Grid) -> tuple[Ints, d
     combinations, typed = factors.match(results)
     rows = grid.encode(combinations)
     strays = {}
-    for row in np.flatnonzero(rows.index < 0).tolist():
-        meant = grid.used_up(rows[row : row + 1], ())
-        cells = typed.row(row, named=True)
-        strays[row] = Stray(combinations[row], cells, int(meant.max(initial=-1)))
+    for names, total in grid.mixtures:
+        _check_total(results, [sum(it[name] for name in names) for it in combinations], total)
+    off = np.flatnonzero(rows.index < 0)
+    for row, meant in zip(off.tolist(), grid.nominal(rows[off]).tolist(), strict=True):
+        strays[row] = Stray(combinations[row], typed.row(row, named=True), meant)
     return rows.index.copy(), strays
+
+
+def _check_total(results: Table, sums: list[float], total: float) -> None:
+    """Refuse a mixture's parts as fractions where they should be percentages, or the reverse."""
+    rescaled = close(total * np.array([[0.01], [100]]), sums, within=WEIGHED).any(axis=0)
+    for row in np.flatnonzero(rescaled & (total != 0))[:1]:
+        raise InputError(
+            f"{results.place(row)}: the parts add up to {sums[row]:g}, where the condition has "
+            f"{total:g}. Write them all as percentages or all as fractions, as the levels are."
+        )
 
 
 class GridCandidates(Candidates):

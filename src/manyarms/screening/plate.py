@@ -22,6 +22,7 @@ from manyarms.screening.predictions import Predictor
 from manyarms.screening.screen import CHANCE, prediction_names
 from manyarms.screening.standing import Leader, Standing, words
 from manyarms.tables import Table, read_numbers
+from manyarms.tables.table import listing
 from manyarms.wording import share
 
 DEFAULT_BATCH = 10
@@ -133,6 +134,9 @@ class Plate:
     def _so_far(self) -> list[str]:
         leaders, has_limits = self.leaders, bool(self.candidates.sought.aims.limits)
         if not leaders:
+            given = {name for test in self.results.tests for name in test.values}
+            if lacking := [it for it in self.candidates.sought.outcomes if it not in given]:
+                return [f"No test yet has a result for {listing(lacking)}."]
             return [f"No test yet has every outcome{' and meets the limits' * has_limits}."]
         how = " within the limits" * has_limits + ", without plate shifts" * self.results.has_plates
         if not self._has_front:

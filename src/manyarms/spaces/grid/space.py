@@ -181,6 +181,17 @@ class Grid(Space):
         digits[0], digits[1] = 0, layout.counts - 1
         return layout.rows_of(digits, layout.numbering.keep(digits))
 
+    @property
+    def mixtures(self) -> list[tuple[list[str], float]]:
+        """The factors that `where` makes add up to a fixed total, and that total."""
+        layout, found = self._layout, []
+        for each in (it for clause in self._region.clauses for it in clause.required):
+            terms = each.terms.items()
+            plain = (f in layout.numbers and np.allclose(it, layout.numbers[f]) for f, it in terms)
+            if each.is_equality and all(plain):
+                found.append(([layout.names[factor] for factor in each.terms], each.total))
+        return found
+
     def levels_of(self, name: str) -> list[Level]:
         """A factor's levels in the order of their codes: its own, then those of results alone."""
         factor = self._layout.names.index(name)

@@ -185,7 +185,9 @@ def _split(text: str) -> tuple[str, str, float]:
         return "max" if match["max"] else "min", rest, 0.0
     aimed = re.fullmatch(_TARGET, rest)
     if aimed is None or aimed[2].count(".") > 1 or not np.isfinite(target := _number(aimed[2])):
-        raise InputError('a target ends in its value, as in "target pH 7"')
+        raise InputError(
+            'a target ends in its value, with a decimal point and no unit, as in "target pH 7.4"'
+        )
     return "target", aimed[1], target
 
 
