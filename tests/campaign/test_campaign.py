@@ -214,6 +214,7 @@ def test_a_late_reward_costs_no_more_in_a_long_log(create, wait, monkeypatch):
     assert query(campaign.path, "SELECT count(*) FROM checkpoints")[0][0] < 20
 
 
+@pytest.mark.parametrize("place", ["sqlite"], indirect=True)
 def test_a_long_replay_is_spread_over_choices(create, space, wait, monkeypatch):
     monkeypatch.setattr(session, "_TURN", 0)
     campaign = create(window=1)

@@ -1,6 +1,7 @@
 """What every store must do. The tests of campaigns and of goals run on each store too."""
 
 import math
+from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -91,3 +92,35 @@ def test_kill_9_loses_nothing_that_was_acknowledged(path):
 
 def test_processes_share_a_campaign(path):
     assert durability.shared(path, 3, 100) == (300, 0)
+
+
+def test_the_counts_follow_every_change_to_several_outcomes(create, path, tmp_path):
+    rng, names = np.random.default_rng(0), ["a", "b", "c"]
+    campaign = create(goals=[f"max {name}" for name in names], propensity_draws=0)
+    campaign.choose_many(8)
+    for _ in range(40):
+        id, name, kind = int(rng.integers(1, 9)), names[rng.integers(3)], rng.integers(4)
+        if kind == 0:
+            campaign.retract(id, outcome=name)
+        elif kind == 1:
+            campaign.fail(id, outcome=name, correct=True)
+        else:
+            campaign.observe(id, {name: rng.random()}, correct=True)
+    ma.save(ma.load(path), tmp_path / "saved")
+    for each in (campaign, ma.Campaign.open(tmp_path / "saved")):
+        counted = Counter(statuses := each.export()["status"]) + Counter(decisions=len(statuses))
+        assert len(counted) > 2 and +Counter(each.status()) == counted
+
+
+def test_rows_with_no_decision_count_once(path, tmp_path):
+    campaign = ma.Campaign.create(path, ma.Grid({"ligand": ["a", "b"], "temp": [20, 40]}))
+    rows = ["ligand,temp,reward,plate,operator", "a,20,1,1,Ann", "b,95,2,1,Ann"]
+    (file := tmp_path / "results.csv").write_text("\n".join(rows))
+    assert campaign.observe_table(file) == {"recorded": 2}
+    assert campaign.observe_table(file) == {"repeat": 2}
+
+
+def test_a_log_is_evaluated_where_it_is_kept(create, path):
+    campaign = create(space=ma.Catalogue(np.eye(2)))
+    campaign.observe_many(campaign.choose_many(400), [0, 1] * 200)
+    assert ma.evaluate(str(path), str(path)) == ma.evaluate(campaign, campaign)

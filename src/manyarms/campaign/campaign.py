@@ -428,12 +428,7 @@ class Campaign:
         self._close_windows()
         with self._session.transaction(write=False):
             store = self._session.store
-            counts, related = store.counts(), store.related()
-            if len(self.settings.outcomes) > 1:
-                counts["partial"] = 0
-                for first, own in store.mixed():
-                    counts[first] -= 1
-                    counts[own] += 1
+            counts, related = store.counts(partial=len(self.settings.outcomes) > 1), store.related()
         return {"decisions": sum(counts.values()), **counts} | (
             {"related": related} if related else {}
         )

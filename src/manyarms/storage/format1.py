@@ -26,7 +26,7 @@ class Format1Store(Store):
 
     VERSION = 1
     _VALUES, _COUNTS, _OUTCOME, _TASK = "parcels", "tally", "NULL", "NULL"
-    _DETAILS = "NULL, NULL, NULL"
+    _DETAILS, _ANY_OTHER = "NULL, NULL, NULL", "NULL"
     _STORED_KINDS: ClassVar[dict[str, str]] = {kind: name for name, kind in _KINDS.items()}
     _STORED_KINDS |= dict.fromkeys(("added", "edited", "removed"), "change")
 

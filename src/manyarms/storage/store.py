@@ -58,7 +58,7 @@ STATUSES = ("pending", "observed", "defaulted", "failed", "retracted")
 # SQLite holds no value above 1 GB.
 _PART_BYTES = 1 << 26
 _NUMBERED = {"events": "number", "decisions": "id", "results": "number", "revisions": "number"}
-_IN_USE = "in use"
+_IN_USE, _OTHERS = "in use", "other outcomes"
 
 
 def overall(statuses: Iterable[str]) -> str:
@@ -138,6 +138,7 @@ class Store:
     VERSION = 2
     _VALUES, _COUNTS, _OUTCOME, _TASK = "blobs", "counts", "outcome", "task"
     _DETAILS = "{0}.censored, {0}.plate, {0}.weighed"
+    _ANY_OTHER = "(SELECT min(id) FROM other_outcomes)"
     _STORED_KINDS: ClassVar[dict[str, str]] = {}
 
     def __init__(self, database: Database) -> None:
@@ -147,7 +148,7 @@ class Store:
         self._among, self._listed = database.AMONG, database.listed
         highest = (f"(SELECT max({key}) FROM {table})" for table, key in _NUMBERED.items())
         marked = f"(SELECT count(*) FROM {self._VALUES} WHERE name = '{_IN_USE}')"
-        self._heads_query = f"SELECT {', '.join(highest)}, {marked}"
+        self._heads_query = f"SELECT {', '.join(highest)}, {marked}, {self._ANY_OTHER}"
 
     def _one(self, query: str, *values: object) -> Any:
         """The first value of the first row, or None."""
@@ -155,10 +156,10 @@ class Store:
         return rows[0][0] if rows else None
 
     def _heads(self) -> dict[str, int]:
-        """Each table's highest number, and the mark of use. A transaction reads them once."""
+        """Each table's highest number, and two flags. A transaction reads them once."""
         if not (known := self.database.known):
             found = (it or 0 for it in self._execute(self._heads_query)[0])
-            known.update(zip((*_NUMBERED, _IN_USE), found, strict=True))
+            known.update(zip((*_NUMBERED, _IN_USE, _OTHERS), found, strict=True))
         return known
 
     def _numbers(self, table: str, count: int) -> int:
@@ -301,11 +302,12 @@ class Store:
             "results",
             ((it.result, event, id, *it[1:3], name, *it[4:]) for event, id, name, it in results),
         )
-        self._count(Counter(report.status for _, _, report in decisions))
         self.database.known.clear()
+        self._count(Counter(report.status for _, _, report in decisions))
+        self._count(self._mixes(range(1, len(decisions) + 1)))
 
     def add_decisions(
-        self, entries: Sequence[Entry], others: Iterable[str], *, suggested: bool
+        self, entries: Sequence[Entry], others: Sequence[str], *, suggested: bool
     ) -> int:
         """Add decisions whose outcomes are pending, and return the id of the first."""
         first, now = self._numbers("decisions", len(entries)), time.time()
@@ -322,6 +324,7 @@ class Store:
             "INSERT INTO other_outcomes (id, outcome, status) VALUES (?, ?, 'pending')",
             [(id, outcome) for outcome in others for id, _ in numbered],
         )
+        self._heads()[_OTHERS] |= bool(others)
         self._count({"pending": len(entries)})
         return first
 
@@ -418,16 +421,21 @@ class Store:
         query = f"SELECT id FROM {table} WHERE status = 'pending' AND {its}"
         return [id for (id,) in self._execute(query, outcome)]
 
-    def mixed(self) -> list[tuple[str, str]]:
-        """The first outcome's status, and the decision's own, wherever its outcomes differ."""
+    def _mixes(self, ids: Iterable[int]) -> Counter[str]:
+        """How many of these decisions have outcomes that differ in status.
+
+        A key is the first outcome's status, a space, and the decision's own.
+        """
+        if not self._heads()[_OTHERS]:
+            return Counter()
         query = (
             "SELECT id, decisions.status, others.status FROM decisions JOIN other_outcomes AS "
-            "others USING (id) WHERE others.status != decisions.status"
+            f"others USING (id) WHERE id {self._among} AND others.status != decisions.status"
         )
         found: dict[int, list[str]] = {}
-        for id, first, other in self._execute(query):
+        for id, first, other in self._execute(query, self._listed(ids)):
             found.setdefault(id, [first]).append(other)
-        return [(statuses[0], overall(statuses)) for statuses in found.values()]
+        return Counter(f"{each[0]} {overall(each)}" for each in found.values())
 
     def related(self) -> int:
         """How many decisions are from related tasks."""
@@ -470,17 +478,19 @@ class Store:
         self, before: dict[int, Report], after: dict[int, Report], outcome: str | None
     ) -> None:
         table, its = _holder(outcome)
-        where = f"id = ? AND {its}"
+        where, mixed = f"id = ? AND {its}", self._mixes(after)
         self._execute_many(
             f"UPDATE {table} SET status = ?, reward = ?, trials = ?, result = ? WHERE {where}",
             ((*report[:4], id, outcome) for id, report in after.items()),
         )
         changed = [(*it[4:], id, outcome) for id, it in after.items() if it[4:] != before[id][4:]]
         self._set_details(table, where, changed)
+        moves = self._mixes(after)
+        moves.subtract(mixed)
         if outcome is None:
-            moves = Counter(report.status for report in after.values())
+            moves.update(report.status for report in after.values())
             moves.subtract(before[id].status for id in after)
-            self._count(moves)
+        self._count(moves)
 
     def add_results(self, reports: dict[int, Report], outcome: str | None) -> dict[int, Report]:
         """Log these decisions' results as one batch, and return them numbered."""
@@ -585,11 +595,16 @@ class Store:
         self._execute_many(query, ((row,) for row in rows))
         self.append("stocked")
 
-    def counts(self) -> dict[str, int]:
-        """How many decisions have each status."""
+    def counts(self, *, partial: bool) -> dict[str, int]:
+        """How many decisions have each status. With several outcomes, some may be `partial`."""
+        counts = dict.fromkeys([*STATUSES, *["partial"] * partial], 0)
         with self.decoding():
-            held = dict(self._execute(f"SELECT * FROM {self._COUNTS}"))
-            return {status: int(held.get(status, 0)) for status in STATUSES}
+            for key, count in self._execute(f"SELECT * FROM {self._COUNTS}"):
+                *first, own = key.split()
+                counts[own] += count
+                for status in first:  # a mix is counted under its first outcome's status too
+                    counts[status] -= count
+        return counts
 
     def _count(self, moves: dict[str, int]) -> None:
         self._execute_many(
