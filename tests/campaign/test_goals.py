@@ -209,3 +209,13 @@ def test_an_outcome_with_no_results_has_no_predictions(campaign):
     campaign.observe(campaign.choose().id, {"yield": 50})
     (rows,) = predicted_rows(campaign.snapshot(), None)
     assert (rows["predicted_yield"].count(), rows["predicted_impurity"].count()) == (16, 0)
+
+
+@pytest.mark.parametrize("make", [table, grid])
+def test_a_late_outcome_is_of_the_amounts_that_were_weighed(make, path):
+    campaign = ma.Campaign.create(path, make(), seed=1, once=True, **GOALS)
+    decision = campaign.choose()
+    temp = (decision.action if make is grid else ROWS[decision.action])["temp"]
+    campaign.observe_table({"decision": [1], "temp": [temp + 0.25], "yield": [50]})
+    assert [campaign.observe(1, {"impurity": 1}) for _ in "12"] == ["recorded", "repeat"]
+    assert campaign.progress().trials == ma.load(path).progress().trials == 1

@@ -117,6 +117,15 @@ def _enter(
     replica, store, wait = session.replica, session.store, session.in_order
     outcome, places, reported = session.settings.stored_name(name), [*given], [*given.values()]
     ids = [every_id[at] for at in places]
+    # A later outcome is of the same test, so of the amounts that were weighed for an earlier one.
+    for other in (it for it in replica.bandit.outcomes if it != name):
+        held = store.reports(ids, session.settings.stored_name(other))
+        reported = [
+            it._replace(weighed=it.weighed or held.get(id, it).weighed)
+            if it.status == "observed"
+            else it
+            for id, it in zip(ids, reported, strict=True)
+        ]
     effects = reports.enter(
         store, ids, reported, outcome,
         name=name, correct=correct, wait=wait, place=lambda at: place(places[at]),
