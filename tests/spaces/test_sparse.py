@@ -213,3 +213,20 @@ def test_a_campaign_keeps_a_sparse_catalogue(tmp_path):
     with ma.Campaign.open(tmp_path / "run.db") as campaign:
         assert campaign.space.schema.sparse_width == 12
         assert campaign.predict([2, 4, 50]).equals(before)
+
+
+def test_results_for_rows_of_their_own_are_saved_sparse(tmp_path):
+    rng = np.random.default_rng(0)
+    matrix = sparse.random_array((60, 20_000), density=2e-4, rng=rng, format="csr")
+    bandit = ma.Bandit(ma.Catalogue(matrix), seed=0)
+    bandit.observe_many(matrix[:40] * 2, rng.normal(size=40))
+    bandit.observe({"columns": [], "values": []}, 0.0)
+    ma.save(bandit, tmp_path / "run.db")
+    with ma.Campaign.open(tmp_path / "run.db") as campaign:
+        assert campaign.export()["features"].str.len_bytes().max() < 1000
+        assert campaign.predict(range(60)).equals(bandit.predict(range(60)))
+    own = {"columns": [9, 3], "values": [1, 2]}
+    assert bandit.space.encode([own]).sparse[:, [3, 9]].toarray().tolist() == [[2, 1]]
+    for wrong in ({"columns": [20_000]}, {"columns": [1.5]}, {"values": []}, {"values": [np.nan]}):
+        with pytest.raises(ma.InputError):
+            bandit.observe({"columns": [1], "values": [1]} | wrong, 1.0)

@@ -116,7 +116,7 @@ def plain_actions(space: Space, actions: Any, rows: Rows) -> list[Any]:
         return [*map(dict, actions)]
     if isinstance(space, Catalogue) and is_table(actions) and not _is_numeric(space):
         return _records(actions)
-    return [*rows.dense()]
+    return [*rows.numbers] if rows.sparse is None else space.describe(rows)
 
 
 def _is_numeric(space: Space) -> bool:

@@ -33,7 +33,13 @@ from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible, sql_mask
 from manyarms.spaces.catalogue.on_disk import LibraryStore, open_library
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
-from manyarms.spaces.catalogue.source import is_matrix, is_table, read_more, read_source
+from manyarms.spaces.catalogue.source import (
+    is_matrix,
+    is_table,
+    read_more,
+    read_source,
+    sparse_records,
+)
 from manyarms.spaces.catalogue.spellings import as_observed, rows_alike, rows_named
 from manyarms.spaces.catalogue.store import Store
 from manyarms.spaces.masks import pandas_index
@@ -238,7 +244,7 @@ class Catalogue(Space):
         id_name = features.id_name if rows.index.min(initial=0) >= 0 else None
         libraries = [*features.kinds.libraries]
         if not features.category_names and not libraries and id_name is None:
-            return [*rows.dense()]
+            return [*rows.numbers] if rows.sparse is None else sparse_records(rows.sparse)
         molecules = rows.molecules
         if libraries:
             blank = np.full((len(rows), len(libraries)), None)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise, starmap
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import polars as pl
 from manyarms import limits
 from manyarms.checks import check_finite, finite_array
 from manyarms.errors import InputError
-from manyarms.protocols import Floats, SparseBlock
+from manyarms.protocols import Floats, SparseBlock, SparseRows
 from manyarms.tables import Features, read_features, read_like
 from manyarms.tables.recognition import title_of
 
@@ -76,6 +78,30 @@ def _matrix(name: str, source: Any, dim: int | None) -> Floats:
     numbers = np.array(source, np.float32, order="C")
     check_finite(name, numbers)
     return numbers
+
+
+def sparse_records(matrix: SparseRows) -> list[dict[str, list[Any]]]:
+    """Each row's `columns` and `values`: plain data, which `read_more` takes."""
+    columns, values = matrix.indices.tolist(), matrix.data.tolist()
+    spans = starmap(slice, pairwise(matrix.indptr.tolist()))
+    return [{"columns": columns[span], "values": values[span]} for span in spans]
+
+
+def _is_sparse_records(source: Any) -> bool:
+    return isinstance(source, list) and all(
+        isinstance(it, Mapping) and it.keys() == {"columns", "values"} for it in source
+    )
+
+
+def _of_sparse_records(name: str, records: list[Any], width: int) -> Any:
+    from scipy.sparse import csr_array
+
+    try:
+        rows = [at for at, it in enumerate(records) for _ in zip(*it.values(), strict=True)]
+        columns, values = ([x for it in records for x in it[key]] for key in ("columns", "values"))
+        return csr_array((values, (rows, [*map(index, columns)])), (len(records), width))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} needs a value for each of its columns: {error}") from None
 
 
 def _sparse(name: str, source: Any, width: int | None) -> Features:
@@ -170,6 +196,8 @@ def read_source(source: Any, **options: Any) -> Features:
 def read_more(name: str, source: Any, like: Features) -> Features:
     """Further rows with the columns of `like`."""
     dim, width = len(like.number_names), sum(block.width for block in like.sparse_blocks)
+    if width and not like.frame.width and _is_sparse_records(source):
+        source = _of_sparse_records(name, source, width)
     if (is_table(source) and not isinstance(source, str)) or (
         isinstance(source, str) and like.frame.width
     ):
