@@ -102,8 +102,11 @@ def _serve() -> None:
             outcome = work(*arguments), None
         except Exception as error:
             outcome = None, error
-        answers.write(pickle.dumps(outcome))
-        answers.flush()
+        try:
+            answers.write(pickle.dumps(outcome))
+            answers.flush()
+        except BrokenPipeError:  # the parent was killed, and a plain exit would flush again
+            os._exit(1)
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import manyarms as ma
-from manyarms.library import Library, building, cutting, index, keys, survey
+from manyarms.library import Library, building, cutting, index, keys, repeats, survey
 from manyarms.library.site import building_site
 from manyarms.tables import read_features, read_table, streams
 
@@ -160,7 +160,7 @@ def test_ids_that_share_a_hash_are_told_apart(molecules, tmp_path, monkeypatch):
         return real(column.str.replace("Z00007", "Z00003"))
 
     monkeypatch.setattr(keys, "text_hashes", weak)
-    monkeypatch.setattr(survey, "text_hashes", weak)
+    monkeypatch.setattr(repeats, "text_hashes", weak)
     molecules(20).write_csv(tmp_path / "a.csv")
     library = index(tmp_path / "a.csv", tmp_path / "a.arms")
     assert library.rows_with_ids(pl.Series(["Z00007", "Z00003", "Z9"])).tolist() == [7, 3, -1]
@@ -328,3 +328,12 @@ def test_a_repeated_id_does_not_lose_its_result(tmp_path):
     (tmp_path / "t.csv").write_text("id,dose,y\na,1,\nb,5,2\nc,2,\na,1,9\n")
     with pytest.raises(ma.InputError, match=r"row 5.*differs in y\. Keep one row"):
         index(tmp_path / "t.csv", tmp_path / "a.arms", reward="Y")
+
+
+def test_without_ids_another_spelling_is_a_repeat_and_a_mirror_image_is_not(tmp_path, molecules):
+    first = ["C[C@H](N)CCO", "OCc1ccccc1", *molecules(300)["smiles"]]
+    later = ["C[C@@H](N)CCO", "N[C@@H](C)CCO", "c1ccccc1CO", "OCc1ccccc1", "C1=CC=CC=C1CO"]
+    dose = [1] * (len(first) + 4) + [2]
+    pl.DataFrame({"smiles": first + later, "dose": dose}).write_csv(tmp_path / "a.csv")
+    library = index(tmp_path / "a.csv", tmp_path / "a.arms")
+    assert (np.flatnonzero(~library.distinct) - len(first)).tolist() == [1, 2, 3]

@@ -7,7 +7,7 @@ that the first one finished, and cannot mistake those of other input for its own
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
@@ -27,8 +27,9 @@ from manyarms.library.cutting import Cut, cut
 from manyarms.library.folder import HEADER, MANIFEST, Folder, Seal
 from manyarms.library.header import header_bytes, read_header
 from manyarms.library.library import REPEATS, Library
+from manyarms.library.repeats import repeats, respellings
 from manyarms.library.site import building_site, check_target
-from manyarms.library.survey import repeats, survey
+from manyarms.library.survey import survey
 from manyarms.protocols import Bools
 from manyarms.tables import Features, Table, read_like
 from manyarms.threads import on_one_core, thread_count
@@ -92,10 +93,6 @@ def index(
             _drop(read, site, again)
             count = counted(int(again.sum()), "row")
             notes.append(f"Left out {count} with the id and features of an earlier one.")
-        elif again.any():
-            read.files[REPEATS] = folder.write(
-                site / REPEATS, folder.to_bytes({"bits": np.packbits(again)})
-            )
         read.files[HEADER] = folder.write(site / HEADER, header_bytes(header))
         names = [_features_name(read.files, part, mark) for part in read.parts]
         for note in notes:
@@ -103,7 +100,7 @@ def index(
         if is_taken and not force:
             return _unchanged(target, names, tell)
         receipts = _make_features(read, names, site, mark, pool, progress, tell)
-        content = _finished(read, names, receipts, header, site) | {"mark": mark}
+        content = _finished(read, names, receipts, header, mark, again, site)
         origin = {"sources": [Path(part.source).name for part in read.parts], "notes": header.notes}
         folder.write(site / MANIFEST, folder.manifest_bytes(content, origin))
     return Library(target)
@@ -254,9 +251,15 @@ def _make_shard(site: Folder, part: Part, name: str, mark: str | None) -> dict[s
 
 
 def _finished(
-    read: Cut, names: list[str], receipts: list[dict[str, Any]], header: Features, site: Path
+    read: Cut,
+    names: list[str],
+    receipts: list[dict[str, Any]],
+    header: Features,
+    mark: str | None,
+    again: Bools,
+    site: Path,
 ) -> dict[str, Any]:
-    """Write the keys, and return the manifest's content."""
+    """Write the keys and the repeats, and return the manifest's content."""
     cells = read.cells(site)
     files = read.files | {name: it["seal"] for name, it in zip(names, receipts, strict=True)}
     if (id_name := header.id_name) is not None:
@@ -264,12 +267,20 @@ def _finished(
         files |= keys.write_keys(keys.ID, ids, len(cells), site)
     if header.kinds.libraries:
         made = Folder(site, files)
-        molecules = (made.arrays(name, check=False)["molecules"] for name in names)
-        files |= keys.write_keys(keys.MOLECULE, molecules, len(cells), site)
+
+        def molecules() -> Iterator[Any]:
+            return (made.arrays(name, check=False)["molecules"] for name in names)
+
+        files |= keys.write_keys(keys.MOLECULE, molecules(), len(cells), site)
+        if id_name is None:
+            again[respellings(cells, header, mark, molecules(), again, site)] = True
+    if id_name is None and again.any():
+        files[REPEATS] = folder.write(site / REPEATS, folder.to_bytes({"bits": np.packbits(again)}))
     ends = np.array([receipt["ranges"] for receipt in receipts])
     return {
         "columns": read.columns,
         "shards": [[*part[:-1], name] for part, name in zip(read.parts, names, strict=True)],
         "ranges": [ends[:, 0].min(axis=0).tolist(), ends[:, 1].max(axis=0).tolist()],
         "files": files,
+        "mark": mark,
     }

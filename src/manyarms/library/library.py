@@ -153,7 +153,7 @@ class Library(Shards):
 
     @cached_property
     def distinct(self) -> Bools | None:
-        """False where a row's features are written as an earlier row's are. None if none is.
+        """False where a row's features and molecules are an earlier row's. None if none is.
 
         A library with ids has no such rows, since each id is an action.
         """

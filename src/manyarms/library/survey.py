@@ -1,8 +1,6 @@
-"""What a library's columns are, and which of its rows repeat, from its cells."""
+"""What a library's columns are, from its cells."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +8,11 @@ import polars as pl
 
 from manyarms import limits
 from manyarms.errors import InputError
-from manyarms.kernels.hashing import Hashes
 from manyarms.library.cells import Cells
 from manyarms.library.header import NO_ROWS, feature_columns
-from manyarms.library.keys import sorted_runs, text_hashes
-from manyarms.protocols import Bools, Ints
+from manyarms.protocols import Ints
 from manyarms.tables import Features, Table, read_features, read_like
-from manyarms.tables.features import filled_ids
-from manyarms.tables.numbers import parse_numbers
 from manyarms.tables.streams import row_width
-from manyarms.tables.table import as_text, listing
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 1 << 22
 
@@ -79,65 +72,3 @@ def _with_levels(header: Features, cells: Cells, at: int, mark: str | None) -> F
         limits.check_limit(f"levels of {name!r}", len(levels), limits.LEVELS, "Leave it out.")
     kinds = replace(read.kinds, libraries=header.kinds.libraries)
     return replace(header, levels=read.levels, kinds=kinds)
-
-
-def _values(table: Table, header: Features, columns: Sequence[str]) -> pl.DataFrame:
-    """Columns in a form that is the same for 1 and 1.0, and in every kind of file."""
-
-    def value(column: pl.Series) -> pl.Series:
-        if column.name in numeric:
-            return parse_numbers(table, column.name).values.cast(pl.Float64)
-        return column if column.dtype.is_nested() else as_text(column)
-
-    numeric = {*header.number_names}
-    return pl.DataFrame({name: value(table.cells[name]) for name in columns})
-
-
-def feature_hashes(table: Table, header: Features, others: Sequence[str] = ()) -> list[Hashes]:
-    """Two hashes of each row's features and `others`. Polars may change them, so store neither."""
-    values = _values(table, header, [*feature_columns(header), *others])
-    values = values if values.width else pl.DataFrame(np.zeros(len(table)))
-    return [values.hash_rows(seed).to_numpy() for seed in (1, 2)]
-
-
-def repeats(
-    cells: Cells, header: Features, mark: str | None, results: Sequence[str], scratch: Path
-) -> Bools:
-    """Which rows have the id of an earlier row or, where there are no ids, its features.
-
-    An id that is empty, or that comes again with other features or `results`, is refused.
-    """
-    id_name = header.id_name
-    results = results if id_name else ()
-    columns = [*feature_columns(header), *results]
-
-    def hashes(table: Table) -> tuple[Hashes, Hashes]:
-        one, other = feature_hashes(replace(table, usual_mark=mark), header, results)
-        return one if id_name is None else text_hashes(filled_ids(table, id_name)), other
-
-    again = np.zeros(len(cells), np.bool_)
-    tables = cells.tables([*dict.fromkeys([*columns, *filter(None, [id_name])])])
-    for run in sorted_runs(map(hashes, tables), len(cells), scratch):
-        is_later = np.append(False, run["hash"][1:] == run["hash"][:-1])[: len(run)]
-        firsts = run[np.maximum.accumulate(np.where(is_later, 0, np.arange(len(run))))]
-        same = run["other"] == firsts["other"]
-        again[run["row"][is_later & same]] = True
-        for at in np.flatnonzero(~same)[np.argsort(run["row"][~same])] if id_name else ():
-            pair = cells.take(np.array([firsts["row"][at], run["row"][at]], np.int64))
-            _check_different(replace(pair, usual_mark=mark), header, results)
-    return again
-
-
-def _check_different(pair: Table, header: Features, results: Sequence[str]) -> None:
-    """Two ids may share a hash by chance."""
-    assert header.id_name is not None
-    if (ids := as_text(pair.cells[header.id_name])).n_unique() == 1:
-        values = _values(pair, header, [*feature_columns(header), *results])
-        differ = [column.name for column in values if column.n_unique() > 1]
-        remedy = "Give each its own id, or leave one of these columns out with --ignore."
-        if {*differ} <= {*results}:
-            remedy = "Keep one row for each id, and give its other results in a file of results."
-        raise InputError(
-            f"{pair.place(1, header.id_name)}: the id {ids[1]!r} is also that of {pair.place(0)}, "
-            f"which differs in {listing(differ)}. {remedy}"
-        )

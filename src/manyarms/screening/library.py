@@ -10,7 +10,7 @@ import polars as pl
 from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.library import Library
-from manyarms.library.survey import feature_hashes
+from manyarms.library.repeats import feature_hashes
 from manyarms.protocols import Bools, Ints
 from manyarms.screening.candidates import Candidates, row_label
 from manyarms.screening.finding import match_in_library
@@ -82,20 +82,22 @@ class LibraryCandidates(Candidates):
         self._own_rows, self._twins = np.arange(0), dict[int, list[int]]()
         self.among = library.distinct
         if header.id_name is None and self.library.feature_columns != library.feature_columns:
-            self.among = self._distinct()
+            self.among = self._distinct(library.distinct)
         for table in library.tables(sought.known) if sought.known else ():
             for name in sought.known:
                 read_numbers(table, name)
 
-    def _distinct(self) -> Bools | None:
+    def _distinct(self, known: Bools | None) -> Bools | None:
         """Rows that differed only in a column that is no feature now are one action."""
         library = self.library
         keys = pl.concat(
             pl.DataFrame(feature_hashes(table, library.features))
             for table in library.tables(library.feature_columns)
         )
-        firsts = keys.to_struct().is_first_distinct()
-        return None if firsts.all() else firsts.to_numpy(writable=True)
+        firsts = keys.to_struct().is_first_distinct().to_numpy() & (
+            True if known is None else known
+        )
+        return None if firsts.all() else firsts
 
     def narrow(self, where: str | None) -> None:
         """Offer only the rows that meet a condition, and find the library's own results."""
