@@ -30,12 +30,13 @@ SPACES = {
     "names": lambda: ma.Catalogue(["ash", "beech", "cedar", "damson"]),
     "number grid": lambda: ma.Grid(dict.fromkeys("xyz", LEVELS)),
     "mixed grid": lambda: ma.Grid({"dose": LEVELS, "kind": ["a", "b"], "dry": [True, False]}),
+    "variants": lambda: ma.Variants("MKVLA", [3]),
     "ball": lambda: ma.Ball(3, 1.5),
     "box": lambda: ma.Box([-1, -1, -1], 1),
     "polytope": lambda: ma.Polytope(list(itertools.product([-1, 1], repeat=3)), np.full(8, 2.0)),
 }
 POINTS = {"ball", "box", "polytope"}
-CATEGORIES = {"table", "names", "mixed grid"}
+CATEGORIES = {"table", "names", "mixed grid", "variants"}
 
 
 def finite_table(space, contextual):
@@ -78,7 +79,7 @@ def refusal(model, space, contextual):
 def scores_of(rows):
     if not rows.numbers.size and not rows.codes.size:
         return rows.index - 1.5
-    effects = (rows.codes - 0.5).sum(axis=1)
+    effects = (rows.codes % 2 - 0.5).sum(axis=1)
     return rows.numbers @ THETA[: rows.numbers.shape[1]] + effects
 
 

@@ -257,14 +257,19 @@ def test_arithmetic_gets_the_advice_of_the_reward_that_it_works_out():
 
 
 def test_a_test_that_broke_a_limit_is_not_the_best_found():
-    def chance(haze):
+    def advice(haze):
         bandit = ma.Bandit(SPACE, goals="max yield", limits="haze < 1", once=True)
-        rows = np.random.default_rng(0).permutation(len(FRAME))[:30]
-        bandit.observe_many(rows, {"yield": np.linspace(0, 100, 30) ** 0.3, "haze": haze})
-        return bandit.progress(0.5).chance_of_gain
+        rows = np.random.default_rng(0).permutation(len(FRAME))[:60]
+        for part in np.split(np.arange(60), 4):
+            yields = np.linspace(0, 100, 60)[part] ** 0.3
+            bandit.observe_many(rows[part], {"yield": yields, "haze": np.array(haze)[part]})
+        return bandit.progress(0.5)
 
-    assert chance([2] * 30) is None
-    assert chance([0] * 30) < chance([0] * 4 + [2] * 26)
+    assert advice([0] * 60).stalled
+    assert advice([0] * 60).chance_of_gain < 0.05
+    for haze in ([2] * 60, [0] * 4 + [2] * 56):
+        assert not advice(haze).stalled
+        assert advice(haze).chance_of_gain is None
 
 
 def test_an_outcome_with_no_results_is_not_predicted():

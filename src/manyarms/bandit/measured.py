@@ -89,7 +89,10 @@ def advise_on_goals(
             action = engine.space.decode(outlook.leaders(1)[0])[0]
     stop = None if tolerance is None else gap.value <= tolerance
     progress = Progress(trials, action, gap, Bound.unknown(regret_name(log)), None, tolerance, stop)
-    return with_chance(progress, evidence, batch, log.last_batch, setting._replace(exact=False))
+    progress = with_chance(progress, evidence, batch, log.last_batch, setting._replace(exact=False))
+    # The formula was fitted to plain rewards. Under limits, only its lowest chances hold.
+    holds = progress.stalled or not outlook.goals.objective.aims.limits
+    return progress if holds else replace(progress, chance_of_gain=None)
 
 
 def _evidence(engine: Engine, outlook: GoalOutlook, results: Measured) -> Evidence | None:

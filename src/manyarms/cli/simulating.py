@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -70,7 +70,7 @@ class Generated:
 class Output:
     """Where the work is done, and where its result goes."""
 
-    scheduler: str | None = None
+    scheduler: Annotated[str | None, Parameter(name=["--scheduler", "--cluster"])] = None
     """The address of a Dask scheduler to run on. By default, this machine's threads."""
     report: Path | None = None
     """Write a report to this HTML file."""

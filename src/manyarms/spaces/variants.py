@@ -42,6 +42,11 @@ class Variants(Grid):
             where = f"{changes} <= {self.most}"
         super().__init__({name: [*AMINO_ACIDS] for name in protein.site_names}, where)
 
+    @property
+    def exact_when_linear(self) -> bool:
+        """As any grid's: it only reads more spellings of the same actions."""
+        return super().exact_when_linear
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.parent, self.sites, self.most), self.state()
 
