@@ -12,7 +12,7 @@ from manyarms.features import likeness
 from manyarms.features.columns import Columns
 from manyarms.features.likeness import Likeness
 from manyarms.features.sparse import SparseScale
-from manyarms.models.adaptive import solvers
+from manyarms.models.adaptive import factors, solvers
 from manyarms.models.adaptive.basis import Basis
 from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.prior import Prior, PriorTerms
@@ -29,6 +29,7 @@ def counts(rng, rows, width, density=0.2):
 def problem(request, monkeypatch):
     """A prior with two sparse blocks, two described factors and a plain one, and 40 results."""
     monkeypatch.setattr(likeness, "_MOST_EXACT", request.param)
+    monkeypatch.setattr(factors, "_FEW_LEVELS", request.param)
     rng = np.random.default_rng(0)
     codes = rng.integers(0, [6, 5, 3], (60, 3)).astype(np.int32)
     rows = Rows(np.empty((60, 0)), codes, np.arange(60), counts(rng, 60, 30))
@@ -85,7 +86,9 @@ def test_a_thin_root_squares_its_entries(monkeypatch, transposed):
     alike = Likeness.of(Description(None, counts(rng, 9, 30)))
     root, blocks = alike.root(0.7), rng.normal(size=(2, 9, 3))
     matrix = root.times(np.eye(9)[None], transposed=False, power=1)[0]
-    np.testing.assert_allclose(matrix @ matrix.T, alike.among(np.arange(9), 0.7), atol=1e-9)
+    np.testing.assert_allclose(
+        matrix @ matrix.T, 0.7 * alike.among(np.arange(9)) + 0.3 * np.eye(9), atol=1e-9
+    )
     squared = (matrix.T if transposed else matrix) ** 2
     np.testing.assert_allclose(root.times(blocks, transposed=transposed, power=2), squared @ blocks)
 

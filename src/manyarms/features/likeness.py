@@ -62,21 +62,20 @@ class Likeness:
         np.fill_diagonal(matrix, 1)
         return matrix
 
-    def among(self, levels: Ints, share: float) -> Floats:
-        """The correlations of some different levels, if only a `share` of an effect is alike."""
-        few = len(self) <= _MOST_EXACT
-        matrix = share * (
-            self._matrix[np.ix_(levels, levels)] if few else Likeness(self.loadings[levels])._matrix
+    def among(self, levels: Ints) -> Floats:
+        """The correlations of some different levels."""
+        return (
+            Likeness(self.loadings[levels])._matrix
+            if len(self) > _MOST_EXACT
+            else self._matrix[np.ix_(levels, levels)]
         )
-        np.fill_diagonal(matrix, 1)
-        return matrix
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:
         return np.linalg.eigh(self._matrix)
 
     def root(self, share: float) -> "Root":
-        """Of the correlations of all levels, likewise."""
+        """Of the correlations of all levels, if only a `share` of each effect is alike."""
         if len(self) <= _MOST_EXACT:
             strengths, directions = self._spectrum
             return Root(directions * np.sqrt(np.maximum(share * strengths + 1 - share, 0)))

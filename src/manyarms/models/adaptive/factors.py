@@ -11,11 +11,12 @@ from manyarms.features.columns import Columns
 from manyarms.features.likeness import Root
 from manyarms.kernels.adaptive import anova
 from manyarms.models.adaptive.evidence import Slopes
-from manyarms.protocols import Codes, Floats
+from manyarms.protocols import Codes, Floats, Ints
 from manyarms.scores.lookups import Term, Terms, shared_terms
 
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
 _BUDGETS = {2: (1 << 22, 28, 300, 1 << 16), 3: (1 << 24, 56, 600, 1 << 20)}
+_FEW_LEVELS = 64  # copying a table of so many takes less time than finding which are needed
 MOST_DENSE = 1024
 """The most weights that get a full covariance."""
 
@@ -117,24 +118,44 @@ class Factors:
             if factor in likeness
         ]
 
+    @cached_property
+    def _alike(self) -> tuple[Ints, list[int]]:
+        """In `order`: each factor's place among those whose levels are alike, or -1; and those."""
+        has = np.array([factor in self.columns.likeness for factor in self.order], np.bool_)
+        return np.where(has, np.cumsum(has) - 1, -1), np.array(self.order)[has].tolist()
+
+    def _tables(self, levels_of: list[Ints]) -> Floats:
+        """The likeness of some levels of each of those, after a first that is like none."""
+        side = 1 + max(map(len, levels_of), default=0)
+        tables = np.zeros((len(levels_of), side, side))
+        for table, factor, levels in zip(tables, self._alike[1], levels_of, strict=True):
+            table[1:, 1:][: len(levels), : len(levels)] = self.columns.likeness[factor].among(
+                levels
+            )
+        return tables
+
+    @cached_property
+    def _small_tables(self) -> Floats | None:
+        counts = [self.columns.levels[factor] for factor in self._alike[1]]
+        few = max(counts, default=0) <= _FEW_LEVELS
+        return self._tables([*map(np.arange, counts)]) if few else None
+
     def _arguments(self, codes: Codes, variances: Floats) -> tuple[anova.Design, Floats, Floats]:
         order, levels = [*self.order], np.array(self.columns.levels, np.int32)
         ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
-        # A table of likeness holds only the levels in these rows. Its code 0 is an unmet level.
-        places, shares = np.full(len(order), -1), self._shares(variances)
-        tables: list[Floats] = []
-        for place, factor in enumerate(order):
-            if (likeness := self.columns.likeness.get(factor)) is not None:
-                present = np.bincount(ordered[place] + 1, minlength=1) > 0
-                present[0] = True
-                ordered[place] = (np.cumsum(present) - 1)[ordered[place] + 1]
-                places[place] = len(tables)
-                tables.append(likeness.among(np.flatnonzero(present[1:]), shares[factor]))
-        side = 1 + max(map(len, tables), default=0)
-        stacked = np.zeros((len(tables), side, side))
-        for padded, table in zip(stacked, tables, strict=True):
-            padded[1 : 1 + len(table), 1 : 1 + len(table)] = table
-        design = anova.Design(ordered, self.paired, self.tripled, places, stacked)
+        places, alike = self._alike
+        tables = self._small_tables
+        if tables is None:  # they then hold only the levels in these rows
+            levels_of: list[Ints] = []
+            for place in np.flatnonzero(places >= 0):
+                levels_of.append(np.setdiff1d(ordered[place], -1))
+                ordered[place] = np.searchsorted(levels_of[-1], ordered[place], "right") - 1
+            tables = self._tables(levels_of)
+        if alike:
+            ordered[places >= 0] += 1
+            tables = tables * self._shares(variances)[alike, None, None]
+            tables.reshape(len(tables), -1)[:, tables.shape[1] + 1 :: tables.shape[1] + 1] = 1
+        design = anova.Design(ordered, self.paired, self.tripled, places, tables)
         return design, variances[:3].copy(), variances[3:][order]
 
     def covariance(self, codes: Codes, others: Codes, variances: Floats) -> Floats:
