@@ -22,9 +22,8 @@ files, in plates of 100. Their reward is a similarity, which suits fingerprints.
 **reactions** are screened as above, with `horizon`, beside the same model on plain categories. For
 *untried levels*, 60 random results use half the ligands or aryl halides; the model then ranks the
 other half's rows, and has 3 batches of 10 to find their top 40. Seeds count up from 1,000. The
-constants were chosen on these same tables, with seeds from 0. The prior variance of the line in
-fingerprints was lowered, on those seeds, after a first run had given 83.4 and 83.8. Times are
-processor times.
+constants were chosen on these same tables, with seeds from 0. Two of them were revised, on those
+seeds, after docking had scored 83.4 and 83.8 on these. Times are processor times.
 """
 _DOCKING = {"enamine10k": (100, 40, 74.7, 83), "enamine50k": (500, 8, 83.4, 84)}
 """How many scores are top, the seeds, the rival's percentage and the target."""

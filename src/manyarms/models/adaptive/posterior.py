@@ -217,7 +217,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
 
     def joint(self, rows: Rows, contexts: Contexts | None) -> Joint:
         with one_blas_thread():
-            variance, covariance = self._known.shared.local().joint(rows)
+            variance, covariance = self._known.shared.joint(rows)
             in_context = draws.context_variance(self._known, rows, contexts)
             return Joint(variance + in_context, covariance)
 

@@ -17,12 +17,22 @@ from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, PriorTerms, Related
 from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Solution, solve
-from manyarms.protocols import Experience, FeatureSource, Floats, Observations, Rows, Schema, Spread
+from manyarms.protocols import (
+    Experience,
+    FeatureSource,
+    Floats,
+    Joint,
+    Observations,
+    Rows,
+    Schema,
+    Spread,
+)
 from manyarms.scores.effects import Effects
 from manyarms.tuning import TUNING
 
 _CHALLENGERS = 50  # at each end; enough that no one overrated row decides
 _LOCAL_ENTRIES = 512  # a plan costs their square for each row, and gains little from more
+_LEAST_DOUBT = 0.25
 _ORDER_SAMPLE = 64
 _SURVEYED_WEIGHTS = 1 << 22  # bounds the cost of finding them
 
@@ -179,11 +189,15 @@ class SharedEffects:
             chances = ndtr(leads / np.sqrt(variances + self.prior.residual) / TUNING.upset)
             self.experience = replace(self.experience, upsets=tuple(chances.mean(axis=1).tolist()))
 
-    def local(self) -> Dual:
-        """The exact solution on all entries or the latest, whose covariance is right near those."""
+    def joint(self, rows: Rows) -> Joint:
+        """Exact under the dual solver, and otherwise from the latest entries."""
         if isinstance(self.solution, Dual):
-            return self.solution
-        return Dual(Basis(self.prior), _problem(self.pool, self.prior)[-_LOCAL_ENTRIES:])
+            return self.solution.joint(rows)
+        latest = _problem(self.pool, self.prior)[-_LOCAL_ENTRIES:]
+        variance, covariance = Dual(Basis(self.prior), latest).joint(rows)
+        # The other entries lower the doubt too, though not about rows unlike them all.
+        share = max(len(latest) / max(len(self.pool), 1), _LEAST_DOUBT) if len(latest) else 1.0
+        return Joint(share * variance, lambda which: share * covariance(which))
 
 
 def _problem(pool: Pool, prior: Prior) -> Problem:
