@@ -162,3 +162,15 @@ def test_a_large_plate_takes_one_search(monkeypatch):
     monkeypatch.setattr(ma.Catalogue, "top", lambda *given: searches.append(0) or top(*given))
     assert len({*bandit.choose_many(900), *range(20)}) == 920
     assert len(searches) == 1
+
+
+def test_a_grid_too_large_to_list_goes_on_trying_new_levels():
+    rng, names = np.random.default_rng(0), [f"L{n}" for n in range(400)]
+    effects = {factor: dict(zip(names, rng.normal(size=400), strict=True)) for factor in "abc"}
+    bandit, seen = ma.Bandit(ma.Grid(dict.fromkeys("abc", names)), once=True, seed=0), set()
+    for _ in range(5):
+        plate = bandit.choose_many(60)
+        bandit.observe_many(plate, [sum(effects[f][it[f]] for f in it) for it in plate])
+        new = {level for action in plate for level in action.items()} - seen
+        seen |= new
+    assert len(new) > 40

@@ -156,7 +156,8 @@ def farthest_point(centre: Floats, shape: Floats) -> Floats:
 def can_plan(search: Search, request: Request) -> bool:
     """Whether the request is for distinct rows in one context, which can be planned together."""
     one_context = request.contexts is None or len(request.contexts) == 1
-    has_rows = search.listed or search.space.schema.size is not None
+    # On a grid too large to list, no shortlist tries as many new levels as draws do.
+    has_rows = search.listed or (search.space.continuous and search.space.schema.size is not None)
     distinct = request.once or request.distinct or is_plate_on_ranges(search, request)
     return distinct and one_context and has_rows
 
