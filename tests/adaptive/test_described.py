@@ -173,4 +173,4 @@ def test_a_grid_too_large_to_list_goes_on_trying_new_levels():
         bandit.observe_many(plate, [sum(effects[f][it[f]] for f in it) for it in plate])
         new = {level for action in plate for level in action.items()} - seen
         seen |= new
-    assert len(new) > 40
+    assert len(new) > 78  # a plan from a shortlist tries 60
