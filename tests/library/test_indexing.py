@@ -306,7 +306,7 @@ def test_quoted_line_ends_and_stray_quotes_survive_the_cuts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"smiles,id\n", gzip.compress(b"x\n1\n" * 99)[:-9], b"PAR1\x15"]
+    "data", [b"", b"smiles,id\n", gzip.compress(b"x\n1\n" * 99, mtime=0)[:-9], b"PAR1\x15"]
 )
 def test_a_file_without_rows_is_refused_and_leaves_nothing(data, tmp_path):
     (tmp_path / "a.csv").write_bytes(data)

@@ -125,7 +125,7 @@ def test_kinds_overrule():
 def test_without_rdkit(without_rdkit):
     read = read_features(crossed(x=SOLVENTS.values(), t=[1, 2]))
     assert (read.category_names, read.descriptions) == (("x",), {})
-    with pytest.raises(InputError, match=r"pip install 'manyarms\[chem\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[chem\]'"):
         read_features({"x": LIBRARY})
 
 

@@ -24,7 +24,7 @@ FINGERPRINTS: tuple[tuple[str, dict[str, Any]], ...] = (
 """Each kind, as a function of RDKit's `rdFingerprintGenerator` and its arguments."""
 BINS = 2048
 WIDTH = BINS * len(FINGERPRINTS)
-INSTALL = "pip install 'manyarms[chem]'"
+INSTALL = "pip install '.[chem]' in a clone of manyarms"
 _ROOTS = np.sqrt(np.arange(256, dtype=np.float32))
 _AT_ONCE = 1000
 # Starting a process takes about as long as 2,000 molecules do.
