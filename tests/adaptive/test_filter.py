@@ -10,7 +10,7 @@ from manyarms.features.contexts import ContextFeatures, common_levels
 from manyarms.features.scale import Scale
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KIND_SHIFT, KINDS
-from manyarms.kernels.adaptive.index import key_count
+from manyarms.kernels.adaptive.index import key_count, new_index
 from manyarms.models.adaptive import interactions
 from manyarms.models.adaptive.contextual import Contextual
 from manyarms.models.adaptive.interactions import Interactions
@@ -167,3 +167,10 @@ def test_all_can_be_forgotten_even_of_a_weight_that_was_known_exactly():
     posterior._known.contextual.table.covariance[:] = 0
     posterior.fade(0.0)
     assert np.isfinite(bandit.predict([0, 1], context=[3.0])[:, 1:].to_numpy()).all()
+
+
+def test_numbers_that_are_newer_than_the_features_change_nothing():
+    numbers, codes = np.random.default_rng(0).normal(size=(20, 6)), np.empty((20, 0), np.int32)
+    features = ContextFeatures.linear(Scale.of(numbers[:, :2]), new_index(np.empty(0, np.int64), 0))
+    known, widened = (features.encode(Contexts(numbers[:, :n], codes))[0] for n in (2, 6))
+    np.testing.assert_array_equal(widened, known)

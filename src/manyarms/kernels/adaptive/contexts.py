@@ -62,7 +62,8 @@ class Encoder(NamedTuple):
 def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Ints, Floats]:
     """Each context's features, rare levels and coordinates.
 
-    A level's key is its column << 32, plus its code.
+    A level's key is its column << 32, plus its code. Numbers that are newer than the encoder
+    are left out.
     """
     units, ranks, levels, stretch, knots, lengths, projection, centre = encoder
     count, dim, width = len(codes), units.shape[1], len(stretch)
@@ -70,7 +71,7 @@ def encode(encoder: Encoder, numbers: Floats, codes: Codes) -> tuple[Floats, Int
     rare, near = np.empty(codes.shape, np.int64), np.empty(knots.shape[1])
     for row in range(count):
         own, bumps = features[row], features[row, width:]
-        standardise(numbers[row], units, own)
+        standardise(numbers[row, :dim], units, own)
         for column in range(dim):
             places[row, column] = position(own[column], ranks, column) * stretch[column]
         for column in range(codes.shape[1]):
