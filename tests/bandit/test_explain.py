@@ -111,7 +111,7 @@ def test_hundreds_of_columns():
 
 
 def test_sparse_columns_are_one_factor():
-    matrix = sparse.random_array((100, 30), density=0.2, rng=0, format="csr")
+    matrix = sparse.random_array((100, 30), density=0.2, random_state=0, format="csr")
     bandit = taught(ma.Catalogue(matrix), matrix.sum(axis=1).__getitem__, 50, EXACT)
     assert [*shares(bandit).values()] == [1]
     assert bandit.explain("level").is_empty()

@@ -217,7 +217,7 @@ def test_a_campaign_keeps_a_sparse_catalogue(tmp_path):
 
 def test_results_for_rows_of_their_own_are_saved_sparse(tmp_path):
     rng = np.random.default_rng(0)
-    matrix = sparse.random_array((60, 20_000), density=2e-4, rng=rng, format="csr")
+    matrix = sparse.random_array((60, 20_000), density=2e-4, random_state=rng, format="csr")
     bandit = ma.Bandit(ma.Catalogue(matrix), seed=0)
     bandit.observe_many(matrix[:40] * 2, rng.normal(size=40))
     bandit.observe({"columns": [], "values": []}, 0.0)
