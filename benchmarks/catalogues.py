@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 import manyarms as ma
+from benchmarks.harness import Line
 from manyarms.protocols import Rows
 from manyarms.scores.lookups import Lookups
 
@@ -170,6 +171,12 @@ def summary(values, digits):
     """The mean and its standard error."""
     error = np.std(values, ddof=1) / len(values) ** 0.5
     return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
+
+
+def beside(work, ours, against, theirs, target=None, digits=1):
+    """A line for two sets of runs, with the ratio of their means."""
+    ratio = np.mean(ours) / np.mean(theirs)
+    return Line(work, summary(ours, digits), against, summary(theirs, digits), ratio, target)
 
 
 def geometric_mean(pairs):

@@ -86,10 +86,7 @@ def _proteins(data, seeds):
 
 
 def _beside(work, ours, plain, digits, target=None):
-    ratio = np.mean(ours) / np.mean(plain)
-    return Line(
-        work, summary(ours, digits), "plain categories", summary(plain, digits), ratio, target
-    )
+    return catalogues.beside(work, ours, "plain categories", plain, target, digits)
 
 
 def _untried(space, rewards, levels, seed):

@@ -5,8 +5,7 @@ import polars as pl
 
 import manyarms as ma
 from benchmarks import catalogues
-from benchmarks.catalogues import summary
-from benchmarks.harness import Line
+from benchmarks.catalogues import beside
 
 TITLE = "Plates, limits and related tasks"
 METHOD = """
@@ -45,11 +44,6 @@ def transfer(frame, seed):
         yield (yields[first + bandit.choose_many(10)] >= np.quantile(yields, 0.9)).sum()
 
 
-def _beside(work, ours, against, theirs, target=None):
-    ratio = np.mean(ours) / np.mean(theirs)
-    return Line(work, summary(ours, 1), against, summary(theirs, 1), ratio, target)
-
-
 def measure(data, seeds=range(1000, 1300)):
     if not data:
         return
@@ -63,8 +57,8 @@ def measure(data, seeds=range(1000, 1300)):
             ("a limit of detection", {"limit": 5}, None),
         ):
             hits = [screened(table, seed, **options) for seed in seeds]
-            yield _beside(f"{name}, {case}: hits", hits, "plain results", clean, target)
+            yield beside(f"{name}, {case}: hits", hits, "plain results", clean, target)
     frame = pl.read_csv(data / "buchwald_hartwig.csv").fill_null("none")
     alone, related, shuffled = zip(*(transfer(frame, seed) for seed in seeds[:200]), strict=True)
-    yield _beside("another aryl halide: hits", related, "without it", alone, 1.5)
-    yield _beside("the same, shuffled", shuffled, "without it", alone)
+    yield beside("another aryl halide: hits", related, "without it", alone, 1.5)
+    yield beside("the same, shuffled", shuffled, "without it", alone)

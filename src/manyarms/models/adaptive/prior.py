@@ -86,10 +86,13 @@ class PriorTerms:
         return [task.expected() for task in self.related]
 
     @cached_property
+    def _orderly(self) -> Floats:
+        return np.array([task.orderly for task in self.related])
+
+    @cached_property
     def usual_slopes(self) -> Floats:
         """The prior mean of the slope on each of `borrowed`. Results that look like noise get 0."""
-        shares = np.array([task.orderly for task in self.related])
-        return np.asarray(EXPERIMENT_TUNING.borrowed * shares / max(len(shares), 1))
+        return np.asarray(EXPERIMENT_TUNING.borrowed * self._orderly / max(len(self.related), 1))
 
     def mean(self, rows: Encoded) -> Floats:
         """Of each row's score."""
@@ -146,8 +149,8 @@ class PriorTerms:
         parts: list[tuple[float, int, Ints | list[int]]]
         parts = [(1.0, UNSEEN, none), (self.own, RESIDUAL, none), (1.0, _NONE, none)]
         parts += [(1 / spread, term, relevance) for term in (LINE, SQUARES)[: 1 + self.bent]]
-        for task in self.related:  # with no columns, nothing could have shown order
-            trust = task.orderly if columns.relate_actions else 1.0
+        for share in self._orderly.tolist():  # with no columns, nothing could have shown order
+            trust = share if columns.relate_actions else 1.0
             parts.append((trust / len(self.related), BORROWING, none))
         if self.curved:
             reach = columns.scale.variances.sum() + len(columns.category_levels)
