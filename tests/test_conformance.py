@@ -63,6 +63,7 @@ MODELS = {
 }
 
 RULES = [ma.rules.Thompson(0.5), ma.rules.UpperBound(), ma.rules.Greedy(), ma.rules.Auto()]
+RULES += [ma.rules.InformationDirected(), ma.rules.Satisficing(0.01), ma.rules.TopTwo()]
 
 
 def refusal(model, space, contextual):

@@ -57,6 +57,9 @@ _CLASSES = {
     ),
     "Auto": ("rules", _keys("")),
     "Greedy": ("rules", _keys("")),
+    "InformationDirected": ("rules", _keys("draws")),
+    "Satisficing": ("rules", _keys("tolerance draws")),
+    "TopTwo": ("rules", _keys("draws")),
     "Thompson": ("rules", _keys("scale")),
     "UpperBound": ("rules", _keys("width")),
 }

@@ -60,6 +60,10 @@ class Posterior(ABC):
         """`draw`, with those constants. One stream gives the same n worlds in any context."""
         return self.draw(stream, n, contexts)
 
+    def support(self, contexts: Contexts | None) -> tuple[Scores, Floats] | None:
+        """Every score that `belief` can give, and its probability, if there are only a few."""
+        return None
+
     def to_reward(self, values: Floats) -> Floats:
         """The mean rewards that go with the values of `belief`'s scores. Must not decrease."""
         return values

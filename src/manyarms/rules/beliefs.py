@@ -73,6 +73,8 @@ class Beliefs(Posterior):
     """Gives the actions that have a result for any outcome."""
     stream: Stream
     contexts: Contexts | None
+    one_way: bool = False
+    """Whether draws too share the direction of `expected`."""
 
     @property
     def draws_at_once(self) -> int:  # type: ignore[override]
@@ -139,7 +141,8 @@ class Beliefs(Posterior):
         contexts: Contexts | None,
         scorers: Mapping[str, Scorer] | None = None,
     ) -> Scores:
-        return GoalScores(self, self.worlds(stream, n, contexts, scorers), self._ways(stream, n))
+        ways = self._ways(self.stream, 1).repeat(n, 0) if self.one_way else self._ways(stream, n)
+        return GoalScores(self, self.worlds(stream, n, contexts, scorers), ways)
 
     def at_means(self, contexts: Contexts | None, ways: Floats) -> Scores:
         """A score for each direction, as if each outcome had its posterior's central value."""

@@ -162,7 +162,8 @@ class Rule:
         """`times` × `request.n` row numbers: what `choose` gives with successive randomness."""
         size = request.n
         step = min(posterior.draws_at_once, _DISTINCT_AT_ONCE if size > 1 else times) // size * size
-        if not (step and is_trusted(self.choose) and self.is_random(posterior, search, request)):
+        scored = is_trusted(self.choose) and type(self).scorer is not Rule.scorer
+        if not (step and scored and self.is_random(posterior, search, request)):
             streams = (request.draws(turn * size, size)[0] for turn in range(times))
             again = (replace(request, stream=stream) for stream in streams)
             return np.array([self.checked_choice(posterior, search, each) for each in again])

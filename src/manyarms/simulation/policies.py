@@ -10,6 +10,7 @@ from manyarms.errors import InputError
 from manyarms.protocols import Model, Space
 from manyarms.rules.auto import default_rule
 from manyarms.rules.identity import check_rule, is_thompson
+from manyarms.rules.names import names_a_rule, parse_rule
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def _read(policy: Any) -> Policy:
         return policy
     if isinstance(policy, str) and policy in NAMED:
         return NAMED[policy]
+    if isinstance(policy, str) and names_a_rule(policy):
+        return ByRule(parse_rule(policy))
     if isinstance(policy, rules.Rule):
         return ByRule(policy)
     if policy in (Thompson, Uniform, Greedy, LinUCB, IndependentArms):

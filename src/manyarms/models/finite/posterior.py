@@ -177,6 +177,9 @@ class FinitePosterior(Posterior):
         possible = np.flatnonzero(masses)
         return self.worlds(possible, contexts), masses[possible]
 
+    def support(self, contexts: Contexts | None) -> tuple[Scores, Floats] | None:
+        return self._possible(contexts) if len(self.evidence) <= self.draws_at_once else None
+
     def mean_draw(self, contexts: Contexts | None) -> Scores:
         worlds, masses = self._possible(contexts)
         if isinstance(worlds, Values):
