@@ -5,13 +5,23 @@ import pytest
 from scipy import stats
 
 import manyarms as ma
+import manyarms.simulation
 from manyarms.errors import LimitError, UnsupportedError
-from manyarms.simulation import result as result_module
+from manyarms.simulation import claims
 from manyarms.simulation.betting import betting_bound
 
 ROWS = ma.Catalogue(np.random.default_rng(0).standard_normal((30, 3), np.float32))
 LINEAR = ma.Linear(1.0, 1.0)
 ALPHA = 1e-3
+
+
+class Disguised(ma.simulation.Thompson):
+    rule = ma.rules.Greedy()
+
+
+class Timid(ma.rules.Thompson):
+    def scorer(self, posterior, search, request):
+        return ma.rules.Thompson(0.1).scorer(posterior, search, request)
 
 
 def test_reference_bounds():
@@ -34,7 +44,7 @@ def normal_bound(samples, cap, risk):
 
 @pytest.mark.parametrize(("bound", "sound"), [(betting_bound, True), (normal_bound, False)])
 def test_the_certificate_keeps_its_level_while_runs_are_added(monkeypatch, bound, sound):
-    monkeypatch.setattr(result_module, "betting_bound", bound)
+    monkeypatch.setattr(claims, "betting_bound", bound)
     model = ma.Finite([[0.9, 0.1], [0.1, 0.9]], [0.95, 0.05])
     space, exact = ma.Catalogue(["a", "b"]), ma.theory.bayes_regret(model, 2)
     repetitions, risk, failures = 60, 0.2, 0
@@ -80,20 +90,29 @@ def test_runs_are_added_until_the_ratio_is_met():
     ("options", "reason"),
     [
         ({"truth": ma.Linear(2.0, 1.0)}, "not drawn from the model's prior"),
-        ({"truth": lambda rng: rng.random(3)}, "give it as max_gap"),
         ({"noise": 2.0}, "noise is not the model's"),
         ({"batch": 2, "shared_noise": 0.1}, "shares noise"),
-        ({"policy": "greedy"}, "not Thompson sampling"),
+        ({"policy": "greedy"}, "proved for TS"),
+        ({"policy": Disguised()}, "proved for TS"),
+        ({"rule": ma.rules.Thompson(0.5)}, "proved for TS"),
+        ({"rule": Timid()}, "proved for TS"),
     ],
 )
-def test_refusals_give_their_reason(options, reason):
+def test_only_exact_ts_in_its_own_world_has_a_guarantee_or_bets_on_optimism(options, reason):
     result = ma.simulate(ROWS, LINEAR, rounds=10, runs=2, seed=0, **options)
-    with pytest.raises(UnsupportedError, match=reason):
-        result.certificate()
-    with pytest.raises(UnsupportedError, match="no guarantee"):
+    with pytest.raises(UnsupportedError, match=f"no guarantee.*{reason}"):
         result.guarantee()
+    assert "guarantee" not in str(result)
+    assert "Gaussian tail" in result.certificate().name
+
+
+def test_a_truth_with_no_known_tail_has_no_certificate():
+    options = {"truth": lambda rng: rng.random(3), "baselines": "uniform"}
+    result = ma.simulate(ROWS, LINEAR, rounds=10, runs=2, seed=0, **options)
+    with pytest.raises(UnsupportedError, match="give it as max_gap"):
+        result.certificate()
     assert "certificate" not in str(result)
-    assert result.estimate().kind == "estimate"
+    assert result.comparisons() == {}
 
 
 def test_bounded_gaps_certify_any_policy():

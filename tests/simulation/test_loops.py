@@ -30,6 +30,7 @@ def assert_loops_agree(monkeypatch, play):
     plain = play()
     assert compiled.regret.min() > 0
     np.testing.assert_allclose(compiled.curve.to_numpy(), plain.curve.to_numpy(), 1e-8, 1e-10)
+    np.testing.assert_allclose(compiled.simple_regret, plain.simple_regret, 1e-6, 1e-9)
     if compiled.problem.scores_optimism(compiled.entry.policy):
         np.testing.assert_allclose(compiled.tally.optimisms, plain.tally.optimisms, 1e-8)
 

@@ -121,7 +121,6 @@ def rehearsal(
     made: int = 0,
 ) -> tuple[Posterior, SpaceSearch, Request]:
     """What the rule needs to rehearse distinct batches of `size`, with draws from `first` on."""
-    engine.require_rows("rehearse")
     slots = [*range(size)] if slate else None
     coder, learner = engine.shaped("context", context, slots)
     contexts = coder.code(coder.read("context", context, size, slots))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from manyarms.bandit import deciding
 from manyarms.bandit.bounds import Bounds
@@ -14,8 +15,8 @@ from manyarms.bandit.marks import Labels
 from manyarms.bandit.measured import Measured, measured
 from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.summary import action_column
-from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Stream
-from manyarms.rules import Request, Search
+from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Space, Stream
+from manyarms.rules import Request, Rule, Search
 
 
 def best_few(
@@ -29,6 +30,12 @@ def best_few(
             count = int((outlook.top(outlook.posterior.expected(contexts), most).index >= 0).sum())
         scope = {"context": context, "among": among, "exclude": exclude}
         return bandit.best(count, level=level, **scope) if count else None
+
+
+def belief_of(bandit: Bandit, context: Any) -> tuple[Posterior, Contexts | None, Space]:
+    """The posterior on all results, a context as it takes one, and the bandit's own space."""
+    outlook, contexts = bandit.engine.outlook(context)
+    return outlook.posterior, contexts, bandit.engine.space
 
 
 def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:
@@ -122,6 +129,22 @@ class LastCall:
     def rehearse(self, n: int, size: int, first: int, context: Any) -> Ints:
         """As `Bandit.rehearse`, with the rounds that were left at that call."""
         return self.bandit.engine.rule.rehearse(*self._asked(size, first, context), n)
+
+
+def next_request(bandit: Bandit, context: Any) -> tuple[Posterior, Search, Request]:
+    """What the rule would be given for one more choice, with randomness that no decision uses."""
+    return deciding.rehearsal(bandit.engine, 1, bandit.decisions << 24, context, False, None, None)
+
+
+def likely_choices(
+    rule: Rule, posterior: Posterior, search: Search, request: Request, times: int
+) -> NDArray[Any]:
+    """The rule's answers to a request for one row or point: `times` of them, if it is random."""
+    times = times if rule.is_random(posterior, search, request) else 1
+    if search.space.schema.size is not None:
+        return rule.rehearse(posterior, search, request, times)[:, 0]
+    again = (replace(request, stream=request.draws(turn, 1)[0]) for turn in range(times))
+    return np.concatenate([rule.checked_choice(posterior, search, each) for each in again])
 
 
 def optimism(bandit: Bandit, first: int, rows: Rows, contexts: Contexts | None) -> float:

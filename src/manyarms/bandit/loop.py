@@ -242,6 +242,7 @@ class Bandit:
         n, size = whole_number("n", n, 1, limits.BATCH), whole_number("size", size, 1, limits.BATCH)
         first = None if first is None else whole_number("first", first, 0, 2**62)
         with self.lock:
+            self.engine.require_rows("rehearse")
             first = self.decisions * n * size if first is None else first
             asked = deciding.rehearsal(self.engine, size, first, context, slate, among, exclude)
             return self.engine.rule.rehearse(*asked, n)

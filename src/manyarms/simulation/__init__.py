@@ -1,5 +1,6 @@
 """Simulated runs, baselines and certificates."""
 
+from manyarms.simulation.fresh import OnSphere
 from manyarms.simulation.policies import Custom, Greedy, IndependentArms, LinUCB, Thompson, Uniform
 from manyarms.simulation.result import Result
 from manyarms.simulation.starting import backtest, simulate
@@ -10,6 +11,7 @@ __all__ = [
     "Greedy",
     "IndependentArms",
     "LinUCB",
+    "OnSphere",
     "Result",
     "Sweep",
     "Thompson",

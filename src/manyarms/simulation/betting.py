@@ -1,4 +1,14 @@
-"""An upper confidence bound on a mean that stays valid however many samples are added."""
+"""Upper confidence bounds on means that stay valid however many samples are added.
+
+Six gamblers bet that a mean lies below u, each staking a fixed part of their wealth on every
+sample. If it does not, their total is a non-negative supermartingale, so by Ville's inequality it
+ever reaches 1/`risk` with probability at most `risk`. A bound is the least u at which it has.
+
+`caps` is one number or one for each sample. It must not depend on the samples.
+"""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -6,29 +16,50 @@ from manyarms.protocols import Floats
 
 _STAKES = 0.5 ** np.arange(6)
 _SHARES = np.array([0.9, 0.02, 0.02, 0.02, 0.02, 0.02])
-_HALVINGS = 60
+_HALVINGS = 80
+_LARGEST_RATIO = 1e12
 
 
-def betting_bound(samples: Floats, cap: float, risk: float) -> float:
-    """Bound the mean of min(sample, `cap`), failing with probability at most `risk`.
+def _wins(odds: Floats, risk: float) -> bool:
+    """Whether the wealth reaches 1/`risk`, when each sample multiplies a stake by its `odds`."""
+    with np.errstate(divide="ignore"):
+        wealth = [np.log(1 - stake + stake * odds).sum() for stake in _STAKES]
+    return bool(np.logaddexp.reduce(np.log(_SHARES) + wealth) >= -np.log(risk))
 
-    Six gamblers bet that the mean lies below u, each staking a fixed part of their wealth. At the
-    true mean their total is a non-negative martingale, so by Ville's inequality it ever reaches
-    1/`risk` with probability at most `risk`. The bound is the least u at which it has.
-    """
-    room = cap - np.minimum(samples, cap)
 
-    def rejected(mean: float) -> bool:
-        with np.errstate(divide="ignore"):
-            odds = room / (cap - mean)
-            wealth = [np.log(1 - stake + stake * odds).sum() for stake in _STAKES]
-        return bool(np.logaddexp.reduce(np.log(_SHARES) + wealth) >= -np.log(risk))
-
-    if cap == 0 or rejected(0.0):
-        return 0.0
-    low, high = 0.0, cap
+def _least(rejected: Callable[[float], bool], low: float, high: float) -> float:
+    """The least value from `low` on that is rejected, or else `high`."""
+    if low >= high or rejected(low):
+        return min(low, high)
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         if middle < high:
             low, high = (low, middle) if rejected(middle) else (middle, high)
     return high
+
+
+def betting_bound(
+    samples: Floats, caps: Floats | float, risk: float, *, signed: bool = False
+) -> float:
+    """Bound a number that is at most the mean of each min(sample, cap).
+
+    Unless it is `signed`, the bound is not taken below 0.
+    """
+    clipped = np.minimum(samples, caps)
+    room, lowest = caps - clipped, float(clipped.min()) if signed else 0.0
+    return _least(lambda mean: _wins(room / (caps - mean), risk), lowest, float(np.min(caps)))
+
+
+def betting_ratio_bound(samples: Floats, others: Floats, caps: Floats, risk: float) -> float:
+    """`betting_bound`'s number over the mean of `others`, which are paired and never negative.
+
+    The bet on a ratio r is that the mean of sample − r × other lies below 0.
+    """
+    if not caps.any():
+        return 0.0
+    room = caps - np.minimum(samples, caps)
+
+    def rejected(ratio: float) -> bool:
+        return _wins((room + ratio * others) / caps, risk)
+
+    return _least(rejected, 0.0, _LARGEST_RATIO) if rejected(_LARGEST_RATIO) else math.inf

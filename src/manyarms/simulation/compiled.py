@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from manyarms.errors import InputError
 from manyarms.kernels.simulation import loop as kernels
 from manyarms.protocols import Observations, Rows
 from manyarms.simulation.players import CompiledPlayer
+from manyarms.simulation.recommending import by_posterior
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, as_contexts
 
@@ -33,14 +35,16 @@ def _truth(run: Run, playable: Rows | None) -> tuple[kernels.Truth, kernels.Outc
     return truth, kernels.Outcomes(values, world.laws)
 
 
-def _results(run: Run, pending: kernels.Pending, first: int, end: int) -> Observations:
+def _results(
+    run: Run, player: CompiledPlayer, pending: kernels.Pending, first: int, end: int
+) -> Observations:
     slots = np.arange(first, end) % len(pending.rows)
-    listed = run.problem.schema.listed
-    rows = (
-        run.problem.rows.take(pending.rows[slots])
-        if listed
-        else Rows.of_points(pending.points[slots])
-    )
+    if player.playable is not None:
+        rows = player.playable.take(pending.rows[slots])
+    elif run.problem.schema.listed:
+        rows = run.problem.rows.take(pending.rows[slots])
+    else:
+        rows = Rows.of_points(pending.points[slots])
     contexts = as_contexts(pending.contexts[slots])
     return Observations(rows, pending.rewards[slots], np.ones(len(slots)), contexts)
 
@@ -69,7 +73,7 @@ def play_compiled(run: Run, player: CompiledPlayer, tick: Callable[[int], None])
         start = first
         while start < last:
             if joint and (due := int(visible[start - first])) - known >= player.joint_rows:
-                player.teach(_results(run, pending, known, due))
+                player.teach(_results(run, player, pending, known, due))
                 known = due
             if start >= next_pruning:
                 next_pruning = player.prune(start, run.rounds)
@@ -88,3 +92,7 @@ def play_compiled(run: Run, player: CompiledPlayer, tick: Callable[[int], None])
             start, known = end, int(visible[end - 1 - first])
         rows = stretch.rows if player.playable is None else player.playable.index[stretch.rows]
         run.account(first, rows, means, float(optimism.sum()))
+    if run.problem.recommends and (posterior := player.posterior) is not None:
+        with suppress(InputError):  # a model that rules out the last results recommends nothing
+            posterior.update(_results(run, player, pending, known, run.rounds))
+            run.recommend(by_posterior(posterior, run.problem.space))

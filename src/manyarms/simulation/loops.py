@@ -4,15 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from manyarms.errors import UnsupportedError
-from manyarms.protocols import Floats, WeightPosterior
+from manyarms.errors import InputError, UnsupportedError
+from manyarms.kernels.simulation.loop import respond
+from manyarms.protocols import Floats, Observations, Rows, WeightPosterior
 from manyarms.simulation.compiled import STRETCH, play_compiled
 from manyarms.simulation.plain import PlainLoop
 from manyarms.simulation.players import compiled_player
 from manyarms.simulation.policies import Custom, Greedy, IndependentArms, LinUCB, Policy, Uniform
 from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.recommending import by_posterior
 from manyarms.simulation.run import Run
-from manyarms.simulation.world import ScoreWorld, TableWorld
+from manyarms.simulation.world import ScoreWorld, TableWorld, as_contexts
 from manyarms.spaces.ball import Ball
 
 
@@ -46,9 +48,21 @@ def check_playable(problem: Problem, policy: Policy) -> None:
         raise UnsupportedError(f"{policy} cannot play here: {reason}")
 
 
+def _observed(run: Run, first: int, rows: Rows, means: Floats) -> Observations:
+    """The results of playing these rows from round `first` on."""
+    end, values, laws = first + len(rows), run.problem.truth.noise.outcomes, run.world.laws
+    noise = run.noise(first, end)
+    rewards = means + noise
+    if len(values):
+        rounds = zip(rows.index.tolist(), means.tolist(), noise.tolist(), strict=True)
+        rewards = np.array([respond(values, laws, *each) for each in rounds])
+    return Observations(rows, rewards, np.ones(len(rows)), as_contexts(run.contexts(first, end)))
+
+
 def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
-    """Uniform play learns nothing, so many rounds are played in one array operation."""
+    """Its choices need no results, so many rounds are played in one array operation."""
     rows, world = run.problem.rows, run.world
+    posterior = run.problem.prior(run.rounds) if run.problem.recommends else None
     if once := run.problem.once:
         order = np.random.default_rng(run.seed).choice(
             run.problem.playable, run.rounds, replace=False
@@ -61,7 +75,14 @@ def _play_uniform(run: Run, tick: Callable[[int], None]) -> None:
         else:
             means = world.means(rows.take(picks), run.contexts(first, end))
         run.account(first, run.problem.row_numbers[picks], means)
+        if posterior is not None:
+            try:
+                posterior.update(_observed(run, first, rows.take(picks), means))
+            except InputError:  # a model that rules out these results recommends nothing
+                posterior = None
         tick(end - first)
+    if posterior is not None:
+        run.recommend(by_posterior(posterior, run.problem.space))
 
 
 def play(problem: Problem, entry: Entry, number: int, tick: Callable[[int], None]) -> Floats:
@@ -72,5 +93,6 @@ def play(problem: Problem, entry: Entry, number: int, tick: Callable[[int], None
     elif player := compiled_player(run):
         play_compiled(run, player, tick)
     else:
-        PlainLoop(run).play(tick)
+        (loop := PlainLoop(run)).play(tick)
+        loop.recommend()
     return run.record()

@@ -16,6 +16,7 @@ from manyarms.kernels.simulation.loop import respond
 from manyarms.protocols import Floats, Posterior, Rows
 from manyarms.simulation.goal_worlds import GoalTable, GoalTruth, GoalWorld
 from manyarms.simulation.policies import BanditPolicy, Custom, Greedy
+from manyarms.simulation.recommending import best_mean
 from manyarms.simulation.run import Run
 from manyarms.simulation.world import as_contexts
 
@@ -85,7 +86,10 @@ class PlainLoop:
         self._known = 0
         self._played: set[int] = set()
 
-    def play(self, tick: Callable[[int], None]) -> None:
+    def play(
+        self, tick: Callable[[int], None], watch: Callable[[int, Floats], None] | None = None
+    ) -> None:
+        """`watch` hears the rounds played and the next contexts, before each batch is chosen."""
         run, batch = self.run, self.run.schedule.batch
         length = max(1, _STRETCH // batch) * batch
         for first in range(0, run.rounds, length):
@@ -96,6 +100,8 @@ class PlainLoop:
             for start in range(0, end - first, batch):
                 part = slice(start, start + batch)
                 self.show(visible[start])
+                if watch:
+                    watch(first + start, contexts[part])
                 actions = self._choose(contexts[part])
                 rows = self._rows_of(actions, len(contexts[part]))
                 chosen[part], means[part] = rows.index, run.world.means(rows, contexts[part])
@@ -108,6 +114,25 @@ class PlainLoop:
                     self._pending.append((action, reward, contexts[step]))
                 tick(len(actions))
             run.account(first, chosen, means, optimism)
+
+    def recommend(self) -> None:
+        """After the last round, have the run measure what the agent recommends, if anything."""
+        run, agent = self.run, self.agent
+        by_bandit = isinstance(run.policy, BanditPolicy)
+        if not run.problem.recommends or not (by_bandit or hasattr(agent, "recommend")):
+            return
+
+        def recommended(context: Floats) -> Rows:
+            given = self._given("context", context)
+            if by_bandit:
+                return best_mean(*inspecting.belief_of(agent, given.get("context")))
+            return self._rows_of([agent.recommend(**given)], 1)
+
+        try:
+            self.show(run.rounds)
+        except InputError:  # a model that rules out the last results recommends nothing
+            return
+        run.recommend(recommended)
 
     def _results(self, first: int, end: int) -> Callable[[int, int, float], Any]:
         """From a step after `first`, its row and its mean, to a reward or a dict of outcomes."""

@@ -18,7 +18,7 @@ from manyarms.models.finite.posterior import FinitePosterior
 from manyarms.models.gaussian.arms import ArmsPosterior
 from manyarms.models.gaussian.dense import DensePosterior
 from manyarms.models.gaussian.design import Design
-from manyarms.protocols import Floats, Observations, Rows
+from manyarms.protocols import Floats, Observations, Posterior, Rows
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
 from manyarms.simulation.policies import BanditPolicy, Greedy, IndependentArms, Thompson
@@ -52,6 +52,8 @@ class CompiledPlayer:
     parts: Player
     playable: Rows | None = None
     """The actions that its row numbers index, if they are not the space's rows."""
+    posterior: Posterior | None = None
+    """What the kernels update in place, if the policy has a posterior under the model."""
     joint_rows = np.inf
     """This many results at once go to `teach`, which updates jointly as `Bandit` does."""
 
@@ -90,7 +92,7 @@ class _Gaussian(CompiledPlayer):
 
     def __init__(self, run: Run, space: Any, posterior: DensePosterior) -> None:
         self._problem, self._posterior = run.problem, posterior
-        self._space = space.private()
+        self._space, self.posterior = space.private(), posterior
         form, self.joint_rows = _LIKELIHOODS[type(posterior.likelihood)]
         self._eligible = np.ones(len(space), np.bool_) if run.problem.once else EVERY_ROW
         learner = form(posterior.array, posterior.bound)
@@ -174,7 +176,7 @@ class _Finite(CompiledPlayer):
     """Thompson sampling on finitely many parameters, whose best actions are all that it plays."""
 
     def __init__(self, run: Run, prior: FinitePosterior) -> None:
-        model = prior.model
+        model, self.posterior = prior.model, prior
         self.playable, best, tables = run.problem.prepare(
             "finite", lambda: _playable(run.problem, prior)
         )

@@ -24,6 +24,8 @@ from manyarms.protocols import (
 )
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
+from manyarms.rules.identity import is_thompson
+from manyarms.simulation.fresh import FreshActions
 from manyarms.simulation.goal_worlds import GoalTable, GoalTruth
 from manyarms.simulation.policies import ByRule, Policy, Thompson
 from manyarms.simulation.truths import PriorTruth, TableTruth, Truth, stated_noise
@@ -101,11 +103,13 @@ class Problem:
     same: tuple[str, ...] = ()
     earlier: tuple[Mapping[str, Any], ...] = ()
     """The arguments of calls to `observe_many` that each run starts with."""
+    fresh: FreshActions | None = None
+    """If each run draws its own actions. `space` is then one such set, which no run plays."""
     _prepared: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.contexts, self.shared_noise, self.once, self.minimize
-        more = self.goals, self.bounds, self.same, self.earlier
+        more = self.goals, self.bounds, self.same, self.earlier, self.fresh
         return Problem, (
             self.space,
             self.model,
@@ -115,6 +119,12 @@ class Problem:
             *settings,
             *more,
         )
+
+    def of_run(self, key: int) -> "Problem":
+        """The problem with the actions of the run that has this key."""
+        if self.fresh is None:
+            return self
+        return replace(self, space=self.fresh.draw(key, self.space.schema), fresh=None)
 
     @cached_property
     def schema(self) -> Schema:
@@ -146,6 +156,11 @@ class Problem:
     def weighs_goals(self) -> bool:
         """Whether it is more than the most or the least of one outcome, among all the rows."""
         return isinstance(self.truth, GoalTruth | GoalTable)
+
+    @property
+    def recommends(self) -> bool:
+        """Whether runs have a simple regret. Backtests and goals have measures of their own."""
+        return self.top is None and not self.weighs_goals
 
     @property
     def several_goals(self) -> bool:
@@ -203,12 +218,16 @@ class Problem:
             return "a batch shares noise, which the model takes to be independent"
         return None
 
+    def plays_thompson(self, policy: Policy) -> bool:
+        """Whether each choice is the best action under one honest draw."""
+        return isinstance(policy, Thompson) and is_thompson(policy.rule, self.model)
+
     def plays_linear_thompson(self, policy: Policy) -> bool:
         """Whether choices are exactly those of Thompson sampling under a `Linear` model."""
         plain = self.prepare(
             "plain", lambda: is_plain(self.model, Linear) and not replaced_search(self.space)
         )
-        return plain and isinstance(policy, Thompson)
+        return plain and self.plays_thompson(policy)
 
     def scores_optimism(self, policy: Policy) -> bool:
         """Whether the mean total optimism is the regret, as it is for exact Gaussian TS."""

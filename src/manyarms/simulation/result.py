@@ -14,23 +14,38 @@ from manyarms.bandit.loop import Bandit
 from manyarms.checks import positive, probability, whole_number
 from manyarms.errors import InputError, LimitError, UnsupportedError
 from manyarms.protocols import Bound, Floats
-from manyarms.simulation.betting import betting_bound
-from manyarms.simulation.bounds import CertificateTerms, certificate_terms, guarantee
+from manyarms.simulation.bounds import certificate_terms, guarantee
+from manyarms.simulation.claims import Claim
+from manyarms.simulation.information import information_ratios
 from manyarms.simulation.jobs import Job, Progress, Workers
 from manyarms.simulation.loops import check_playable, obstacle
 from manyarms.simulation.plain import PlainLoop
-from manyarms.simulation.policies import NAMED, BanditPolicy, Policy, Thompson, as_policies
+from manyarms.simulation.policies import (
+    NAMED,
+    BanditPolicy,
+    Policy,
+    Thompson,
+    as_policies,
+    as_policy,
+)
 from manyarms.simulation.problem import Entry, Problem
 from manyarms.simulation.run import Run
 from manyarms.simulation.tally import Tally
 from manyarms.simulation.wording import headline
 from manyarms.simulation.workers import hire
+from manyarms.theory.learning import checked_draws
+
+_RUNS_MEASURED = 20
 
 
 def checked_ratio(within: float) -> float:
     if positive("within", within) <= 1:
         raise InputError(f"within must be a ratio above 1, such as 1.25, not {within!r}")
     return float(within)
+
+
+def _standard_error(values: Floats) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
 class Result:
@@ -56,6 +71,12 @@ class Result:
         """Each run's total regret, from mean rewards. With several goals it is the share of the
         front's hypervolume that the run missed, in `curve` and `summary` too."""
         return np.array(self.tally.regrets)
+
+    @property
+    def simple_regret(self) -> Floats:
+        """How far below the best each run's final recommendation lies: the action of best
+        posterior mean, given all its results. NaN where a run recommends nothing."""
+        return np.array(self.tally.simple_regrets)
 
     @property
     def top(self) -> int | None:
@@ -87,6 +108,8 @@ class Result:
         self,
         confidence: float = 0.95,
         *,
+        against: Any = None,
+        ratio: bool = False,
         within: float | None = None,
         max_runs: int = 100_000,
         executor: Any = None,
@@ -99,44 +122,50 @@ class Result:
 
         Args:
             confidence: the chance that the bound holds.
-            within: add runs to this result until the bound is at most this many times the
-                estimate, such as 1.25.
+            against: a baseline, its name, or any policy, which is played if it has not been. The
+                bound is then on this policy's expected regret less the baseline's, on the same
+                worlds. Below 0, it certifies that this policy is the better.
+            ratio: with `against`, bound this policy's expected regret over the baseline's.
+            within: add runs until the bound is at most this many times the estimate, such as
+                1.25. For a difference, until it has as little slack as that would leave.
             max_runs: raise `LimitError` if `within` needs more runs than this in all.
         """
         confidence = probability("confidence", confidence)
         max_runs = whole_number("max_runs", max_runs, limit=limits.RUNS)
+        if ratio and against is None:
+            raise InputError("ratio needs a baseline to divide by, such as against='ts'")
         terms = certificate_terms(self.problem, self.entry)
+        rival = None if against is None else self._baseline(against, executor, progress)
+        claim = Claim(self.tally, rival and rival.tally, bool(ratio), terms, 1 - confidence)
         if within is not None:
-            within = checked_ratio(within)
+            within, played = checked_ratio(within), [self, rival] if rival else [self]
             with hire(executor, [self.problem]) as workers:
-                while more := self._runs_wanted(terms, confidence, within, max_runs):
-                    _play(workers, [self], self.runs + more, progress)
-        name = f"{terms.name}, {self.runs:,} runs"
-        return Bound(
-            self._bound(terms, confidence), "certificate", name, terms.assumptions, confidence
-        )
+                while more := claim.runs_wanted(within, max_runs):
+                    _play(workers, played, claim.runs + more, progress)
+        name = f"{terms.name}, {claim.runs:,} runs"
+        if rival:
+            name = f"regret {'over' if ratio else 'less'} that of {rival.policy}, by {name}"
+        return Bound(claim.bound(), "certificate", name, terms.assumptions, confidence)
 
-    def _bound(self, terms: CertificateTerms, confidence: float) -> float:
-        scores = np.array(self.tally.optimisms if terms.by_optimism else self.tally.regrets)
-        return betting_bound(scores, terms.cap, 1 - confidence) + terms.clipping_loss
+    def _baseline(self, given: Any, executor: Any, progress: Progress | None) -> "Result":
+        if isinstance(given, str) and given in self.baselines:
+            return self.baselines[given]
+        policy = given.entry.policy if isinstance(given, Result) else given
+        if not (rivals := self._rivals([as_policy(policy, self.problem.model)])):
+            raise InputError(f"against must be another policy than {self.policy} itself")
+        if (name := str(rivals[0])) not in self.baselines:
+            self.compare(rivals, executor=executor, progress=progress)
+        return self.baselines[name]
 
-    def _runs_wanted(
-        self, terms: CertificateTerms, confidence: float, within: float, max_runs: int
-    ) -> int:
-        bound, mean = self._bound(terms, confidence), self.estimate().value
-        if bound <= within * mean:
-            return 0
-        # Even on equal scores the bound lies about this much, divided by the runs, above them.
-        slack = -math.log(1 - confidence) * (terms.cap - mean)
-        needed = slack / ((within - 1) * mean) if mean > 0 else math.inf
-        if self.runs >= max_runs or (self.runs >= 100 and needed > 2 * max_runs):
-            raise LimitError(
-                f"after {self.runs:,} runs the certificate is {bound:.4g} against an estimate of "
-                f"{mean:.4g}, and {max_runs:,} runs will not bring it within {within:g}×; "
-                "raise within or max_runs"
-            )
-        more = max(min(needed - self.runs, 3 * self.runs), self.runs / 8, 4)
-        return min(math.ceil(more), max_runs - self.runs)
+    def comparisons(self, confidence: float = 0.95) -> dict[str, Bound]:
+        """For each baseline, a certificate on this policy's expected regret less the baseline's.
+
+        Each holds with that confidence on its own. There are none if `certificate` is refused.
+        """
+        try:
+            return {name: self.certificate(confidence, against=name) for name in self.baselines}
+        except (UnsupportedError, LimitError):
+            return {}
 
     def extend(self, runs: int, *, executor: Any = None, progress: Progress | None = None) -> Self:
         """Play `runs` more runs of this policy, as if they had been asked for at the start."""
@@ -185,16 +214,20 @@ class Result:
 
     def summary(self) -> pl.DataFrame:
         """A row for this policy and each baseline: its mean `regret`, and its `excess` over this
-        policy's on the runs that both played, each with a standard error."""
+        policy's on the runs that both played, each with a standard error. A simulation adds the
+        mean `simple_regret` and its `simple_error`."""
         rows = []
         for result in (self, *self.baselines.values()):
             shared = min(self.runs, result.runs)
             excess = result.regret[:shared] - self.regret[:shared]
-            spread = excess.std(ddof=1) / math.sqrt(shared) if shared > 1 else None
             last = result.curve.select(pl.exclude("round", "^.*(low|high)$")).row(-1, named=True)
             row = {"policy": result.policy, "runs": result.runs, **last}
-            rows.append(row | {"excess": excess.mean(), "excess_error": spread})
-        return pl.DataFrame(rows).with_columns(pl.col("^.*error$").cast(pl.Float64))
+            row |= {"excess": excess.mean(), "excess_error": _standard_error(excess)}
+            if self.problem.recommends:
+                simple = result.simple_regret
+                row |= {"simple_regret": simple.mean(), "simple_error": _standard_error(simple)}
+            rows.append(row)
+        return pl.DataFrame(rows).with_columns(pl.col("^.*error$").cast(pl.Float64)).fill_nan(None)
 
     def replay(self, run: int = 0) -> Bandit:
         """The bandit of one run, after it has observed every result."""
@@ -205,6 +238,21 @@ class Result:
         loop.show(self.rounds)
         bandit: Bandit = loop.agent
         return bandit
+
+    def information_ratios(self, *, runs: int | None = None, draws: int = 200) -> pl.DataFrame:
+        """Estimates of the information ratio under `Linear` or `Logistic`, at up to 16 rounds.
+
+        For each `round`: the `regret` that the posterior expects of it, its `gain` about θ in
+        nats, their `ratio` regret² / gain, and that ratio's standard `error`. `bound` is B²d/2
+        where that is proved, as in `theory.ratio_bound`, and otherwise null.
+
+        Args:
+            runs: how many of the runs to play again and average over. By default, up to 20.
+            draws: from the posterior, in each of those runs and rounds.
+        """
+        runs = min(self.runs, _RUNS_MEASURED) if runs is None else runs
+        runs = whole_number("runs", runs, limit=limits.RUNS)
+        return information_ratios(self.problem, self.entry, runs, checked_draws(draws))
 
     def bounds(self, confidence: float = 0.95) -> dict[str, Bound | str]:
         """The estimate, the certificate and the guarantee; or for each, why there is none."""

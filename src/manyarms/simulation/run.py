@@ -15,27 +15,31 @@ from manyarms.protocols import Floats, Ints, Posterior, Space, Stream
 from manyarms.simulation.goal_worlds import GoalWorld
 from manyarms.simulation.policies import Greedy, Uniform
 from manyarms.simulation.problem import Entry, Problem
+from manyarms.simulation.recommending import Recommender
 from manyarms.simulation.truths import Noise
 from manyarms.simulation.world import TableWorld, as_contexts
 
 _ROUNDING = 1e-9
 _ROWS_COMPARED = 256
+_CONTEXTS_RECOMMENDED_FOR = 8
 
 
 class Run:
-    """Its record is the total optimism, the regret at each mark, then the hits at each mark."""
+    """Its record is the total optimism, the simple regret or NaN, the regret at each mark, then
+    the hits at each mark."""
 
     def __init__(self, problem: Problem, entry: Entry, number: int) -> None:
-        self.problem, self.policy, self.rounds = problem, entry.policy, entry.rounds
+        self.policy, self.rounds = entry.policy, entry.rounds
         self.schedule = problem.schedule_of(entry.policy)
-        words = np.random.SeedSequence(problem.seed, spawn_key=(number,)).generate_state(7, "u8")
-        self.seed, world, self._noise, self._shared, self._context, self._coin, self._pick = (
-            words >> 1
-        ).tolist()
+        words = np.random.SeedSequence(problem.seed, spawn_key=(number,)).generate_state(8, "u8")
+        self.seed, world, self._noise, self._shared, self._context, *more = (words >> 1).tolist()
+        self._coin, self._pick, actions = more
+        self.problem = problem = problem.of_run(actions)
         self.world = problem.truth.world(problem.schema, world)
         self._marks = entry.marks()
         self._curves = np.zeros((1 if problem.top is None else 2, len(self._marks)))
         self._regret = self._optimism = 0.0
+        self._simple_regret = np.nan
         self._volumes: Floats = np.zeros(1)
         self._found: set[int] = set()
 
@@ -165,5 +169,12 @@ class Run:
                     f"which {truth.noise} cannot have"
                 )
 
+    def recommend(self, recommender: Recommender) -> None:
+        """Measure the simple regret: in the contexts of the next few rounds, if there are any."""
+        first = self.rounds
+        end = first + (1 if self.problem.contexts is None else _CONTEXTS_RECOMMENDED_FOR)
+        means = [self.world.means(recommender(it), it[None])[0] for it in self.contexts(first, end)]
+        self._simple_regret = float(np.maximum(self._best(first, end) - means, 0).mean())
+
     def record(self) -> Floats:
-        return np.concatenate([[self._optimism], self._curves.ravel()])
+        return np.concatenate([[self._optimism, self._simple_regret], self._curves.ravel()])

@@ -1,9 +1,9 @@
 """`simulate` and `backtest`: their arguments checked and made into a problem."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from manyarms.bandit.goals import Goals, read_goals
 from manyarms.bandit.known import Known
 from manyarms.bandit.log import REWARD
 from manyarms.bandit.same import shared_columns
-from manyarms.checks import finite_array, whole_number
+from manyarms.checks import finite_array, positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.limits import BATCH, ROUNDS, check_limit
 from manyarms.models.adaptive import Adaptive
@@ -20,6 +20,7 @@ from manyarms.protocols import Floats, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
 from manyarms.rules import Rule
+from manyarms.simulation.fresh import FreshActions
 from manyarms.simulation.goal_worlds import GoalTable, GoalTruth, GoalWorld
 from manyarms.simulation.hiding import hide, named_columns
 from manyarms.simulation.jobs import Progress
@@ -80,13 +81,14 @@ def _problem(
 
 
 def simulated_problem(
-    space: Space,
+    space: Space | Callable[[np.random.Generator], Any],
     model: Model,
     *,
     seed: int | None = None,
     truth: Any = None,
     noise: float | None = None,
     max_gap: float | None = None,
+    max_norm: float | None = None,
     refresh: int = 1,
     batch: int = 1,
     delay: int = 0,
@@ -97,6 +99,13 @@ def simulated_problem(
     known: Any = None,
 ) -> Problem:
     """The problem that these arguments of `simulate` describe."""
+    fresh = None
+    if callable(space) and not isinstance(space, Space | type):
+        fresh = FreshActions(space, None if max_norm is None else positive("max_norm", max_norm))
+        space = fresh.draw(0)
+    elif max_norm is not None:
+        raise InputError("max_norm is for a space that is a function, drawn afresh in each run")
+    space = cast(Space, space)
     _check_parts(space, model)
     if (
         contexts is not None
@@ -109,9 +118,11 @@ def simulated_problem(
     truths, noises = _each("truth", truth, names), _each("noise", noise, names)
     if read is None or (read.plain and not read.condition and read.aims.goals[0].kind == "max"):
         source = as_truth(truths[names[0]], model, noises[names[0]], max_gap)
-        return _problem(space, model, source, seed, timing, shared_noise, contexts=contexts)
-    if contexts is not None or max_gap is not None or not lists_all(space):
-        raise UnsupportedError("goals are simulated on a Catalogue, with no contexts or max_gap")
+        return _problem(
+            space, model, source, seed, timing, shared_noise, contexts=contexts, fresh=fresh
+        )
+    if contexts is not None or max_gap is not None or fresh or not lists_all(space):
+        raise UnsupportedError("goals are simulated on one Catalogue, with no contexts or max_gap")
     sources = {name: as_truth(truths[name], model, noises[name], None) for name in names}
     source = GoalTruth(read, sources, noise=sources[names[0]].noise)
     return _problem(space, model, source, seed, timing, shared_noise, goals=read)
@@ -128,7 +139,7 @@ def _each(name: str, given: Any, outcomes: Sequence[str]) -> dict[str, Any]:
 
 
 def simulate(
-    space: Space,
+    space: Space | Callable[[np.random.Generator], Any],
     model: Model,
     *,
     rounds: int,
@@ -140,6 +151,7 @@ def simulate(
     truth: Any = None,
     noise: Any = None,
     max_gap: float | None = None,
+    max_norm: float | None = None,
     batch: int = 1,
     delay: int = 0,
     contexts: Any = None,
@@ -154,7 +166,8 @@ def simulate(
     """Play a policy in simulated worlds, and measure its regret from their mean rewards.
 
     Args:
-        space: the actions.
+        space: the actions; or a function of a NumPy generator that gives each run its own, as a
+            space or a K × d array, of the same shape each time.
         model: what the policy believes.
         rounds: actions tried in each run.
         runs: independent runs, each with a world of its own.
@@ -169,6 +182,8 @@ def simulate(
         noise: the true standard deviation of Gaussian noise, if it is not the model's.
         max_gap: your promise that no action's mean is ever further than this below the best.
             It lets a `truth` of your own have a certificate.
+        max_norm: your promise that no action that `space` draws is longer than this. It lets
+            fresh actions have a certificate and a guarantee under a Gaussian prior.
         batch: actions chosen at once.
         delay: rounds by which each reward is late.
         contexts: a table of numbers, of which each round draws one row at random.
@@ -185,7 +200,7 @@ def simulate(
     problem = simulated_problem(
         space, model, seed=seed, truth=truth, noise=noise, max_gap=max_gap, refresh=refresh,
         batch=batch, delay=delay, contexts=contexts, shared_noise=shared_noise, goals=goals,
-        limits=limits, known=known,
+        limits=limits, known=known, max_norm=max_norm,
     )  # fmt: skip
     entry = Entry(studied(policy, rule, model), whole_number("rounds", rounds, limit=ROUNDS))
     runs = whole_number("runs", runs)

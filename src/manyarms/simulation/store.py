@@ -44,7 +44,7 @@ def _feed(digest: Any, value: Any, depth: int = _DEPTH) -> None:
 
 
 def problem_digest(problem: Problem) -> str:
-    """A function given as the truth is known by its name and by the first world that it makes."""
+    """A function that draws truths or actions is known by its name and by one of its draws."""
     digest, sample = hashlib.sha256(), problem.sample
     rows = sample[:_ROWS_PROBED]
     contexts = np.ones((len(rows), problem.schema.context_numbers))
@@ -52,7 +52,8 @@ def problem_digest(problem: Problem) -> str:
     columns = sample.numbers, sample.codes, *sparse_state(sample.sparse).values()
     space = type(problem.space).__qualname__, problem.schema.size, *columns
     settings = problem.seed, problem.schedule, problem.contexts, problem.shared_noise
-    for part in (__version__, space, problem.model, problem.truth, means, settings):
+    source = problem.fresh and problem.fresh.source
+    for part in (__version__, space, problem.model, problem.truth, means, settings, source):
         _feed(digest, part)
     return digest.hexdigest()
 

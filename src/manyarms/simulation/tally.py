@@ -1,4 +1,4 @@
-"""Runs added up in the order of their numbers, in two floats of memory each."""
+"""Runs added up in the order of their numbers, in three floats of memory each."""
 
 from array import array
 
@@ -12,7 +12,7 @@ class Tally:
 
     def __init__(self, marks: int) -> None:
         self._marks = marks
-        self.regrets, self.optimisms = array("d"), array("d")
+        self.regrets, self.optimisms, self.simple_regrets = array("d"), array("d"), array("d")
         self._mean = self._squares = np.zeros(1)
         self._early: dict[int, Floats] = {}
 
@@ -24,11 +24,12 @@ class Tally:
         self._early[first] = records
         while len(self) in self._early:
             for record in self._early.pop(len(self)):
-                curves, count = record[1:], len(self) + 1
+                curves, count = record[2:], len(self) + 1
                 step = curves - self._mean
                 self._mean = self._mean + step / count
                 self._squares = self._squares + step * (curves - self._mean)
                 self.optimisms.append(record[0])
+                self.simple_regrets.append(record[1])
                 self.regrets.append(curves[self._marks - 1])
 
     def drop_early(self) -> None:

@@ -17,7 +17,7 @@ from manyarms.models.linear import Linear
 from manyarms.models.links import Link, as_link
 from manyarms.protocols import Floats, Model, Plan, Schema, Stream
 from manyarms.protocols.overrides import is_plain
-from manyarms.simulation.world import NO_TABLE, NONE, Response, TableWorld, World, world_of
+from manyarms.simulation.world import NO_TABLE, NONE, PLAIN, Response, TableWorld, World, world_of
 
 GAUSSIAN_MODELS = (Linear, Logistic, Generalized)
 
@@ -55,7 +55,7 @@ class Truth(ABC):
         return 1
 
     def unbounded(self) -> bool:
-        """Whether gaps are known to have no limit."""
+        """Whether gaps have no limit, but the tail that a Gaussian prior gives them."""
         return False
 
     def mean_range(self) -> float:
@@ -71,7 +71,7 @@ class PriorTruth(Truth):
 
     def world(self, schema: Schema, key: int) -> World:
         prior = self.model.start(schema, Plan())
-        response = self._stated_response or Response(Link("custom", prior.to_reward))
+        response = self.stated_response or Response(Link("custom", prior.to_reward))
         return world_of(lambda seen: prior.belief(Stream(key, 0), 1, seen), response, schema)
 
     def mean_range(self) -> float:
@@ -81,13 +81,13 @@ class PriorTruth(Truth):
         return self._gaussian_link in ("identity", "exp")
 
     @property
-    def _stated_response(self) -> Response | None:
+    def stated_response(self) -> Response | None:
         """The link of a Gaussian model, unless a subclass may have changed it."""
         return _response(self.model) if is_plain(self.model, *GAUSSIAN_MODELS) else None
 
     @property
     def _gaussian_link(self) -> str | None:
-        return None if self._stated_response is None else self._stated_response.link.name
+        return None if self.stated_response is None else self.stated_response.link.name
 
     def __str__(self) -> str:
         return f"a new draw from the prior of {self.model!r} in each run"
@@ -166,7 +166,7 @@ def _response(model: Model) -> Response:
     if isinstance(model, GAUSSIAN_MODELS) and not is_plain(model, *GAUSSIAN_MODELS):
         return Response(Link("custom", model.likelihood().to_reward))
     if isinstance(model, Linear):
-        return Response(as_link("identity"))
+        return PLAIN
     link = getattr(model, "link", "logistic" if model.binary else "identity")
     return Response(as_link(link), float(getattr(model, "slope", 1.0)))
 

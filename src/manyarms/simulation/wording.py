@@ -37,6 +37,7 @@ def headline(
     where = repr(problem.space) if size is None else counted(size, "action")
     if size is None and (len(where) > 40 or where.startswith("<")):
         where = f"a {type(problem.space).__name__}"
+    where += ", drawn afresh for each run" * bool(problem.fresh)
     text = (
         f"Over {counted(rounds, 'round')} on {where}, {own['policy']} had a mean regret of "
         f"{with_error(own['regret'], own['error'])} ({runs})"
@@ -66,6 +67,7 @@ def _options(problem: Problem) -> dict[str, object]:
         "known": goals and [*goals.columns],
         "same": [*problem.same],
         "max_gap": problem.truth.max_gap,
+        "max_norm": problem.fresh and problem.fresh.max_norm,
     }
     defaults = {"batch": 1, "refresh": 1}
     return {name: value for name, value in given.items() if value and value != defaults.get(name)}
@@ -75,7 +77,7 @@ def settings(problem: Problem) -> dict[str, str]:
     """The problem, under headings."""
     truth = str(problem.truth).replace(repr(problem.model), "the model")
     lines = {
-        "Actions": repr(problem.space),
+        "Actions": "in each run, a new set like " * bool(problem.fresh) + repr(problem.space),
         "Model": repr(problem.model),
         "Truth": f"{truth}, with {problem.truth.noise}",
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from manyarms.errors import UnsupportedError
 from manyarms.kernels.simulation.loop import LINKS, score_rows
-from manyarms.models.links import Link
+from manyarms.models.links import Link, as_link
 from manyarms.protocols import Contexts, Floats, Rows, Schema, Scores, Space
 from manyarms.scores.weights import Weights
 
@@ -32,6 +32,9 @@ class Response(NamedTuple):
 
     def __call__(self, scores: Floats) -> Floats:
         return self.link(scores if self.slope == 1 else self.slope * scores)
+
+
+PLAIN = Response(as_link("identity"))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from manyarms.theory.formulas import GaussianSetting, bounded_linear_bound, logi
 from manyarms.theory.gaussian import gaussian_setting
 from manyarms.theory.guarantees import all_bounds, guarantee
 from manyarms.theory.histories import Estimate
+from manyarms.theory.learning import ratio_bound
 from manyarms.theory.logistic import logistic_ratios
 from manyarms.theory.nets import (
     covering_number,
@@ -98,6 +99,7 @@ __all__ = [
     "published",
     "published_chained_bound",
     "rate_distortion_curve",
+    "ratio_bound",
     "round_ratios",
     "smoothness",
     "two_point_reduction",

@@ -47,6 +47,7 @@ class Terms:
     fixed_set: bool
     context_dim: int
     context_norm: float
+    max_norm: float | None = None
 
     def require_fixed_set(self) -> None:
         require(self.fixed_set and not self.context_dim, "it needs one fixed set of actions")
@@ -58,6 +59,8 @@ class Terms:
         played = f"draws come from the exact posterior, with refresh={self.refresh}"
         if FIXED_SET not in assumptions:
             assumptions += ("eligible sets and contexts do not depend on the truth or the draw",)
+        if self.max_norm is not None:
+            assumptions += (f"no action is longer than {self.max_norm:.4g}",)
         return Bound(float(value), "guarantee", name, (*EXACT, played, *assumptions))
 
 

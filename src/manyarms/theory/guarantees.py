@@ -1,6 +1,7 @@
 """What is proved about Thompson sampling with a given space and model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from manyarms import limits
@@ -26,7 +27,11 @@ Evaluations = dict[str, Callable[[], Bound]]
 def _linear(space: Space, model: Linear, terms: Terms) -> Evaluations:
     rounds, refresh = terms.rounds, terms.refresh
     dim, norm = terms.context_dim, terms.context_norm
-    setting = cache(lambda: gaussian_setting(space, model, context_dim=dim, context_norm=norm))
+    setting = cache(
+        lambda: gaussian_setting(
+            space, model, context_dim=dim, context_norm=norm, max_norm=terms.max_norm
+        )
+    )
 
     def constants() -> str:
         return f"d = {setting().dim}, σ = {model.noise_sd:.4g} and v = {setting().variance:.4g}"
@@ -98,6 +103,8 @@ def _evaluations(
         return {}, str(error)
     if isinstance(model, Linear):
         return _linear(space, model, terms), "it needs a Finite model"
+    if terms.max_norm is not None:
+        return {}, "max_norm needs a Linear model"
     return _finite(space, model, terms), "it needs a Linear model"
 
 
@@ -122,6 +129,7 @@ def guarantee(
     fixed_set: bool = True,
     context_dim: int = 0,
     context_norm: float | None = None,
+    max_norm: float | None = None,
 ) -> Bound:
     """The smallest proved bound on a `Bandit`'s total regret, averaged over the model's prior.
 
@@ -134,11 +142,14 @@ def guarantee(
         rule: the bandit's. Only `Thompson()` is covered, and `Auto()`, which is then the same.
         fixed_set: False if the eligible actions change from round to round, as with `among`.
         context_dim, context_norm: how many numbers a context has, and their largest norm.
+        max_norm: under `Linear`, cover any actions up to this length, if as many as the space has.
 
     Raises:
         UnsupportedError: if none of G0 to G3 applies. It names the assumptions that failed.
     """
     terms, table = _terms(rounds, refresh, fixed_set, context_dim, context_norm), BoundTable()
+    if max_norm is not None:
+        terms = replace(terms, max_norm=positive("max_norm", max_norm))
     evaluations, otherwise = _evaluations(space, model, rule, terms)
     for name in filter(evaluations.__contains__, _OFFERED):
         table.add(name, evaluations[name])

@@ -42,7 +42,11 @@ class Problem:
 
     def __init__(self, model: Finite, best: Ints | None = None) -> None:
         if not isinstance(model, Finite):
-            raise InputError(f"finite must be a manyarms.Finite, not a {type(model).__name__}")
+            raise InputError(
+                f"finite must be a manyarms.Finite, not a {type(model).__name__}. Under Linear or "
+                "Logistic, use information_ratio(Bandit(space, model)) for one round, or "
+                "simulate(space, model, ...).information_ratios() for whole runs"
+            )
         require_model(model, Finite)
         if model.thetas is not None and model.actions is None:
             raise InputError("this Finite has no actions; pass finite.on(actions_or_space)")

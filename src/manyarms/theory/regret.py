@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from manyarms.bandit.loop import Bandit
+from manyarms.errors import UnsupportedError
 from manyarms.models.finite import Finite
 from manyarms.protocols import Floats, Ints
 from manyarms.theory.formulas import rate_distortion_bound
 from manyarms.theory.histories import Averages, Play, Policy
+from manyarms.theory.learning import ratio_now
 from manyarms.theory.problem import Problem, ratio_of
 
 
@@ -103,12 +106,22 @@ def round_ratios(
 
 
 def information_ratio(
-    finite: Finite, target: Any = "parameter", rounds: int = 1, **options: Any
+    finite: Finite | Bandit, target: Any = "parameter", rounds: int = 1, **options: Any
 ) -> float:
     """Squared regret per nat learnt about `target`: at the prior, or the largest in `rounds`.
 
     A bound needs the largest, never the prior's alone. `options` are those of `round_ratios`.
+
+    For a `Bandit` under `Linear` or `Logistic`, it is an `Estimate` for the next round, about θ*,
+    and `options` are `draws` and `context`. `Result.information_ratios` follows whole runs.
     """
+    if isinstance(finite, Bandit):
+        if not (isinstance(target, str) and target == "parameter" and rounds == 1):
+            raise UnsupportedError(
+                'a bandit\'s ratio is for its next round and the target "parameter"; for every '
+                "round, use simulate(...).information_ratios()"
+            )
+        return ratio_now(finite, **options)
     return max(round_ratios(finite, rounds, target, **options))
 
 

@@ -103,10 +103,14 @@ class ArmsPosterior(Posterior):
         return self.likelihood.to_reward(values)
 
     def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
+        return self.likelihood.summarise(*self.score_moments(rows, contexts), level)
+
+    def score_moments(self, rows: Rows, contexts: Contexts | None) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of each row's score, before any link."""
         terms = context_terms(contexts)
         centre = (self.means[rows.index] * terms).sum(axis=1)
         sd = np.linalg.norm((self.roots[rows.index] * terms[:, None]).sum(axis=2), axis=1)
-        return self.likelihood.summarise(centre, sd, level)
+        return centre, sd
 
     def fade(self, keep: float) -> None:
         means, roots = self._prior_moments(len(self.means))

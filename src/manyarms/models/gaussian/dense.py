@@ -121,6 +121,10 @@ class DensePosterior(Posterior):
         return self.likelihood.to_reward(values)
 
     def predict(self, rows: Rows, contexts: Contexts | None, level: float) -> Prediction:
+        return self.likelihood.summarise(*self.score_moments(rows, contexts), level)
+
+    def score_moments(self, rows: Rows, contexts: Contexts | None) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of each row's score, before any link."""
         mean, root = self.moments()
         centre, sd = np.empty((2, len(rows)))
         for part, matrix in Matrix(self.design, rows, contexts).parts():
@@ -132,7 +136,7 @@ class DensePosterior(Posterior):
             terms = context_terms(contexts)
             centre += unmet * prior_mean * terms.sum(axis=1)
             sd = np.hypot(sd, np.sqrt(unmet) * prior_sd * np.linalg.norm(terms, axis=1))
-        return self.likelihood.summarise(centre, sd, level)
+        return centre, sd
 
     def fade(self, keep: float) -> None:
         size = self.design.size
