@@ -28,6 +28,30 @@ def test_simulate_labels_its_figures_and_repeats_from_its_command(capsys):
     assert repeated(capsys, found) == found
 
 
+def test_a_rule_is_certified_against_ts_on_fresh_actions(capsys, tmp_path):
+    problem = ["--actions", 20, "--dim", 3, "--rounds", 30, "--runs", 12, "--fresh-actions"]
+    options = [*problem, "--rule", "ucb:1.5", "--baseline-runs", 2, "--information-ratio"]
+    found = answer(capsys, "simulate", *options)
+    runs = {row["policy"]: row["runs"] for row in found["policies"]}
+    assert (runs["UpperBound(width=1.5)"], runs["Thompson sampling"], runs["greedy"]) == (12, 12, 2)
+    assert (found["certificate"]["kind"], found["guarantee"]) == ("certificate", None)
+    assert found["comparisons"]["Thompson sampling"]["kind"] == "certificate"
+    assert found["policies"][0]["simple_regret"] >= 0
+    assert {row["bound"] for row in found["information_ratios"]} == {None}
+    assert repeated(capsys, found) == found
+    assert run(["simulate", *map(str, options), "--report", str(tmp_path / "r.html")]) == 0
+    assert "simple regret" in capsys.readouterr().out
+    assert "--rule ucb:1.5" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_sweep_compares_a_rule_with_ts(capsys, tmp_path):
+    sizes = ["--actions", 5, "--dim", 2, "--rounds", 9, "--runs", 2, "--fresh-actions"]
+    found = answer(capsys, "sweep", tmp_path / "s.db", *sizes, "--rule", "greedy")
+    assert [row["policy"] for row in found["results"]] == ["Greedy()", "Thompson sampling"]
+    assert found["bounds"][0]["guarantee"] is None
+    assert repeated(capsys, found) == found
+
+
 def test_logistic_has_a_certificate_but_no_guarantee(capsys, tmp_path):
     options = ["--model", "logistic", "--slope", "3", "--rounds", "50", "--baselines", "none"]
     assert run(["simulate", *options, "--runs", "3", "--report", str(tmp_path / "r.html")]) == 0
@@ -75,7 +99,9 @@ def test_sweep_plays_only_what_is_missing(capsys, tmp_path):
         ("--actions many", "--actions must be a whole number, or ball"),
         ("--actions 1e12", "past the limit"),
         ("--slope 2", "--slope with --model logistic"),
-        ("--baselines ucb", "must be one of"),
+        ("--baselines best", "must be one of"),
+        ("--rule best", "satisficing"),
+        ("--actions ball --fresh-actions", "number of actions"),
         ("--within 0.5", "within must be a ratio above 1"),
         ("--report no/such/folder.html", "does not exist"),
     ],

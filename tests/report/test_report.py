@@ -56,7 +56,7 @@ def test_it_opens_with_the_answer_and_ends_with_what_reproduces_it(simulated, tm
 def test_a_missing_bound_is_explained(tmp_path):
     result = ma.simulate(ROWS, LINEAR, rounds=1, runs=1, noise=3.0)
     cards = page(result, tmp_path / "a.html").select(".card.absent")
-    assert ["noise is not the model's" in card.text for card in cards] == [True, True]
+    assert ["noise is not the model's" in card.text for card in cards] == [True]
 
 
 def test_users_text_stays_text(backtested, tmp_path):

@@ -108,11 +108,11 @@ def test_a_subclass_is_not_passed_over_by_the_quick_or_compiled_loop():
 
 
 @pytest.mark.parametrize("rule", [Thompson(0.9), UpperBound(), Greedy(), Contrary()], ids=repr)
-def test_other_rules_have_neither_the_guarantee_nor_the_certificate(rule):
+def test_other_rules_have_no_guarantee_and_are_certified_by_their_gaps(rule):
     result = ma.simulate(ROWS, LINEAR, rule=rule, **SMALL)
-    for refused in (result.guarantee, result.certificate):
-        with pytest.raises(UnsupportedError, match=r"for TS|not Thompson"):
-            refused()
+    with pytest.raises(UnsupportedError, match="for TS"):
+        result.guarantee()
+    assert "Gaussian tail" in result.certificate().name
     with pytest.raises(UnsupportedError, match=r"for Thompson\(\) as it is"):
         ma.guarantee(ROWS, LINEAR, 30, rule=rule)
     assert not [*ma.theory.all_bounds(ROWS, LINEAR, 30, rule=rule)]

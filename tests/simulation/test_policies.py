@@ -149,7 +149,7 @@ def test_a_hit_counts_once():
     [
         ({"rounds": 0}, ma.InputError, "rounds must be"),
         ({"runs": 10**9}, ma.InputError, "past the limit"),
-        ({"policy": "ucb"}, ma.InputError, "must be one of ts"),
+        ({"policy": "best"}, ma.InputError, "must be one of ts"),
         ({"policy": lambda *_: 3}, ma.InputError, "no choose"),
         ({"truth": [1, 2]}, ma.InputError, r"must have shape \(3\)"),
         ({"shared_noise": 2}, ma.InputError, "from 0 to 1"),

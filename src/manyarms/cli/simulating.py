@@ -15,7 +15,7 @@ from manyarms.cli.outputs import Report
 from manyarms.errors import InputError
 
 if TYPE_CHECKING:
-    from manyarms.protocols import Model, Space
+    from manyarms.protocols import Model
     from manyarms.simulation import Result, Sweep
     from manyarms.simulation.jobs import Progress
 
@@ -35,6 +35,8 @@ class Generated:
     """The linear model's noise. By default, 1."""
     slope: float | None = None
     """The logistic model's slope. By default, 1."""
+    fresh_actions: Flag = False
+    """Draw new actions for each run."""
 
     def make_model(self) -> "Model":
         from manyarms.models.generalized import Logistic
@@ -46,23 +48,25 @@ class Generated:
             return Linear(self.prior_sd, 1.0 if self.noise is None else self.noise)
         return Logistic(self.prior_sd, 1.0 if self.slope is None else self.slope)
 
-    def make_space(self, actions: str) -> "Space":
-        """The unit ball, or points of its surface that depend on their number and length alone."""
+    def make_actions(self, actions: str) -> tuple[int | str, dict[str, Any]]:
+        """Their number or "ball", and the arguments of `simulate` that describe them."""
         import numpy as np
 
         from manyarms import limits
         from manyarms.checks import whole_number
+        from manyarms.simulation import OnSphere
         from manyarms.spaces.ball import Ball
-        from manyarms.spaces.catalogue import Catalogue
 
         dim = whole_number("--dim", self.dim, limit=limits.PARAMETERS)
         if actions.strip().lower() == "ball":
-            return Ball(dim)
+            if self.fresh_actions:
+                raise InputError("--fresh-actions needs a number of actions, not ball")
+            return "ball", {"space": Ball(dim)}
         count = read_count("--actions", actions, limits.ROWS, ", or ball")
         limits.check_limit("--actions × --dim", count * dim, limits.CELLS)
-        rows = np.random.default_rng(0).standard_normal((count, dim), np.float32)
-        rows /= np.sqrt(np.vecdot(rows, rows)).clip(1e-30)[:, None]
-        return Catalogue(rows)
+        if self.fresh_actions:
+            return count, {"space": OnSphere(count, dim), "max_norm": 1.0}
+        return count, {"space": OnSphere(count, dim)(np.random.default_rng(0))}
 
 
 @Parameter(name="*")
@@ -149,10 +153,12 @@ def bounds_of(result: "Result") -> dict[str, Any]:
     for kind, bound in result.bounds().items():
         refused = isinstance(bound, str)
         found |= {kind: None, f"no_{kind}": bound} if refused else {kind: asdict(bound)}  # type: ignore[arg-type]
-    return found
+    return found | {"comparisons": {name: asdict(it) for name, it in result.comparisons().items()}}
 
 
-def show(result: "Result", command: str, json: bool) -> None:
+def show(result: "Result", command: str, json: bool, **more: Any) -> None:
+    """Print the answer and a table of policies; or as JSON, with `more` entries."""
+    from manyarms.simulation.wording import certified_savings, simple_regret
     from manyarms.wording import with_error
 
     policies = result.summary().to_dicts()
@@ -160,15 +166,18 @@ def show(result: "Result", command: str, json: bool) -> None:
         facts = {"answer": str(result), "command": command, "seed": result.seed}
         sizes = {"rounds": result.rounds, "runs": result.runs, "top": result.top}
         curves = {"policies": policies, "curve": result.curve.to_dict(as_series=False)}
-        print_json(facts | sizes | bounds_of(result) | curves)
+        print_json(facts | sizes | bounds_of(result) | curves | more)
         return
     hits = [f"top {result.top} found"] if result.top else []
-    lines = [["policy", *hits, "regret", "extra regret", "runs"]]
+    simple = ["simple regret"] if result.problem.recommends else []
+    lines = [["policy", *hits, "regret", "extra regret", *simple, "runs"]]
     for row in policies:
         found = [with_error(row["hits"], row["hits_error"])] if hits else []
         extra = with_error(row["excess"], row["excess_error"]) if len(lines) > 1 else ""
         regret = with_error(row["regret"], row["error"])
-        lines.append([row["policy"], *found, regret, extra, f"{row['runs']:,}"])
-    print(result, aligned(lines), sep="\n\n", flush=True)
+        last = [simple_regret(row)] if simple else []
+        lines.append([row["policy"], *found, regret, extra, *last, f"{row['runs']:,}"])
+    savings = certified_savings(result.policy, result.comparisons())
+    print(*filter(None, [str(result), aligned(lines), savings]), sep="\n\n", flush=True)
     if not result.top:
         note(*(f"There is {why}" for why in result.bounds().values() if isinstance(why, str)))

@@ -29,7 +29,7 @@ from manyarms.report.naming import Names, drawer, goal_name
 from manyarms.report.study import Study
 from manyarms.screening.plate import Plate
 from manyarms.simulation import Result, Sweep
-from manyarms.simulation.wording import call, settings
+from manyarms.simulation.wording import call, certified_savings, settings, simple_regret
 
 _BESIDE_RESULTS = 5  # of the best by estimate, since most are among the best results too
 _INCHES = 4.6, 3.3
@@ -111,6 +111,7 @@ def _result(result: Result) -> dict[str, Any]:
         "answer": str(result),
         "result": result,
         "bounds": result.bounds(),
+        "savings": certified_savings(result.policy, result.comparisons()),
         "curves": [(title, _svg(draw)) for title, draw in plotting.curve_panels(result)],
         "policies": rows,
         "colours": figures.colours(result),
@@ -212,7 +213,7 @@ def write_report(
     )
     pages.tests["bound"] = lambda value: isinstance(value, Bound)
     pages.globals |= {"words": wording, "svg": _svg, "structure": drawer(), "heat": _heat}
-    pages.globals |= {"best_levels": BEST_LEVELS, "goal_name": goal_name}
+    pages.globals |= {"best_levels": BEST_LEVELS, "goal_name": goal_name, "simple": simple_regret}
     aims = parts.get("aims")
     reward = goal_name(aims.goals[0]) if aims and not aims.goals[1:] else reward
     parts |= {"reward": reward, "command": command or parts.get("command"), "level": LEVEL}

@@ -86,7 +86,7 @@ def _gap_tail(problem: Problem) -> GapTail:
         low, high = _extremes(problem, world_of(expected, PLAIN, schema))
         centres = float(low.min()), float(high.max())
     deviation = math.sqrt(prior.variance)
-    tail = GapTail.of(truth.stated_response, centres, deviation, prior.dim, prior.actions)
+    tail = GapTail.of(truth.stated_response.__call__, centres, deviation, prior.dim, prior.actions)
     if not tail.finite:
         raise UnsupportedError("the prior is so wide that the tail of its mean rewards overflows")
     return tail

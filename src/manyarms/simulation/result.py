@@ -136,7 +136,9 @@ class Result:
             raise InputError("ratio needs a baseline to divide by, such as against='ts'")
         terms = certificate_terms(self.problem, self.entry)
         rival = None if against is None else self._baseline(against, executor, progress)
-        claim = Claim(self.tally, rival and rival.tally, bool(ratio), terms, 1 - confidence)
+        claim = Claim(
+            self.tally, rival.tally if rival else None, bool(ratio), terms, 1 - confidence
+        )
         if within is not None:
             within, played = checked_ratio(within), [self, rival] if rival else [self]
             with hire(executor, [self.problem]) as workers:

@@ -59,7 +59,7 @@ class Sweep(Mapping[tuple[Any, int], Result]):
             )
             for (name, rounds), result in self.items()
         ]
-        return pl.concat(frames, how="vertical_relaxed")
+        return pl.concat(frames, how="diagonal_relaxed")
 
     def __str__(self) -> str:
         if len(self) == 1:

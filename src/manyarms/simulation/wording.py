@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -52,6 +53,22 @@ def headline(
         if limits
         else f"{text}."
     )
+
+
+def simple_regret(row: Mapping[str, Any]) -> str:
+    """That of a row of `Result.summary`, with its error."""
+    mean = row.get("simple_regret")
+    return figure(None) if mean is None else with_error(mean, row["simple_error"])
+
+
+def certified_savings(policy: str, comparisons: Mapping[str, Bound]) -> str:
+    """A sentence on the baselines that are certified to lose more, or "" if there are none."""
+    better = {name: bound for name, bound in comparisons.items() if bound.value < 0}
+    if not better:
+        return ""
+    savings = (f"{figure(it.value, up=True)[1:]} less than {name}" for name, it in better.items())
+    label = next(iter(better.values())).label
+    return f"In expectation, {policy} loses at least {'; '.join(savings)} (each a {label})."
 
 
 def _options(problem: Problem) -> dict[str, object]:

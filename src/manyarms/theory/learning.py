@@ -108,7 +108,7 @@ def next_round(bandit: Bandit, draws: int, context: object = None) -> Floats:
         played, leads = _best_and_lead(posterior, search, request, usual, draws)
         if not is_thompson(bandit.rule, bandit.model):
             played = inspecting.likely_choices(bandit.rule, posterior, search, request, draws)
-        rows = search.rows(np.concatenate([usual, played]))
+        rows = search.rows(cast(Any, np.concatenate([usual, played])))
         means, gains = _mean_and_gain(bandit.model, *posterior.score_moments(rows, contexts))
     regrets = request.sign * (leads + means[0] - means[1:])
     return np.column_stack(np.broadcast_arrays(regrets, gains[1:]))
