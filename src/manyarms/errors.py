@@ -16,10 +16,15 @@ class UnknownError(ManyarmsError, LookupError):
 class ExhaustedError(InputError):
     """Fewer actions are eligible than were asked for."""
 
+    left: int | None = None
+    """How many are, if that is known."""
+
     @classmethod
     def of(cls, wanted: int, left: int) -> "ExhaustedError":
         asked = "1 action was" if wanted == 1 else f"{wanted:,} actions were"
-        return cls(f"{asked} asked for, but {left:,} {'is' if left == 1 else 'are'} eligible")
+        error = cls(f"{asked} asked for, but {left:,} {'is' if left == 1 else 'are'} eligible")
+        error.left = left
+        return error
 
 
 class LimitError(InputError):

@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import manyarms as ma
-from manyarms.bandit.inspecting import LastCall
 from manyarms.rules import front
 
 TWO = ["max a", "max b"]
@@ -120,7 +119,7 @@ def test_clicks_times_price_follow_the_context_and_fill_slates():
     assert bandit.choose_many(2, context=[young, old]) == ["b", "c"]
     assert bandit.choose_slate(2, context=old) == ["c", "b"]
     assert bandit.best(context=old)["mean"][0] == pytest.approx(5, abs=1)
-    assert LastCall(bandit, 2, True, True, None, None).was_random(old)
+    assert bandit.decide(2, slate=True, context=old).propensities is not None
 
 
 def test_rehearsals_have_the_law_of_the_choices():

@@ -42,7 +42,7 @@ from manyarms.rules import Rule
 from manyarms.rules.beliefs import Beliefs
 from manyarms.rules.seeking import for_goals
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.spaces.catalogue.source import is_matrix, is_table
+from manyarms.spaces.catalogue.records import has_features
 from manyarms.tables.conditions.naming import meant
 from manyarms.tables.table import listing
 
@@ -323,7 +323,7 @@ class Engine:
 
     def own_features(self, actions: Any, rows: Rows) -> Rows | None:
         """`rows` if the log must keep their features, or None if their row numbers are enough."""
-        if isinstance(self.space, Catalogue) and (is_table(actions) or is_matrix(actions)):
+        if isinstance(self.space, Catalogue) and has_features(actions):
             return None if self.space.holds(rows) else rows
         return None if self.counted and rows.index.min(initial=0) >= 0 else rows
 

@@ -1,6 +1,6 @@
 """What campaigns, reports and the simulator may ask of a bandit, beyond its public methods."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from manyarms.bandit.marks import Labels
 from manyarms.bandit.measured import Measured, measured
 from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.summary import action_column
-from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Space, Stream
+from manyarms.protocols import Contexts, Observations, Posterior, Rows, Space, Stream
 from manyarms.rules import Request, Rule, Search
 
 
@@ -97,43 +97,9 @@ def results_of(bandit: Bandit) -> pl.DataFrame:
         return pl.DataFrame({"action": None} | columns | {"action": action_column([*actions])})
 
 
-@dataclass(frozen=True)
-class LastCall:
-    """The call in which a bandit without `once` has just made `size` choices."""
-
-    bandit: Bandit
-    size: int
-    distinct: bool
-    slate: bool
-    among: Any
-    exclude: Any
-
-    def _asked(self, size: int, first: int, context: Any) -> tuple[Posterior, Search, Request]:
-        return deciding.rehearsal(
-            self.bandit.engine,
-            size,
-            first,
-            context,
-            self.slate,
-            self.among,
-            self.exclude,
-            self.size,
-        )
-
-    def was_random(self, context: Any) -> bool:
-        """Whether the rule says that these choices have propensities."""
-        posterior, search, request = self._asked(self.size, 0, context)
-        request = replace(request, distinct=self.distinct and self.size > 1)
-        return self.bandit.engine.rule.is_random(posterior, search, request)
-
-    def rehearse(self, n: int, size: int, first: int, context: Any) -> Ints:
-        """As `Bandit.rehearse`, with the rounds that were left at that call."""
-        return self.bandit.engine.rule.rehearse(*self._asked(size, first, context), n)
-
-
 def next_request(bandit: Bandit, context: Any) -> tuple[Posterior, Search, Request]:
     """What the rule would be given for one more choice, with randomness that no decision uses."""
-    return deciding.rehearsal(bandit.engine, 1, bandit.decisions << 24, context, False, None, None)
+    return deciding.rehearsal(bandit.engine, 1, bandit.decisions << 24, context)
 
 
 def likely_choices(

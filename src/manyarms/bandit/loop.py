@@ -12,12 +12,15 @@ from manyarms import limits
 from manyarms.bandit import changing, deciding, explaining, log, observing, outcomes
 from manyarms.bandit.advice import Setting, advise
 from manyarms.bandit.bounds import bounds_by_outcome
+from manyarms.bandit.choices import Choices
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.goals import read_goals
 from manyarms.bandit.marks import UNMARKED, Marks
 from manyarms.bandit.measured import advise_on_goals
 from manyarms.bandit.progress import Progress
+from manyarms.bandit.searching import CandidateSearch
 from manyarms.checks import positive, probability, whole_number
+from manyarms.errors import InputError
 from manyarms.protocols import Floats, Ints, Model, Plan, Space, State
 from manyarms.protocols.model import check_model, is_exact
 from manyarms.protocols.space import check_space, replaced_search
@@ -149,6 +152,9 @@ class Bandit:
         Args:
             context: an array of numbers, or a dict of numbers and categories.
             among: the eligible actions: a boolean mask, a list, or a Polars or SQL condition.
+                For a catalogue made from a table, it may be a frame, and a list may hold dicts:
+                actions that it does not list, or ids with the columns that differ this time. One
+                that is chosen comes back as that dict, which `observe` takes.
             exclude: a list of actions that are not eligible.
             candidates: rows of features to choose from, in place of the catalogue's. The answer is
                 then a position in them; `observe` takes that row as the action.
@@ -178,7 +184,9 @@ class Bandit:
                         engine.log.one(found, numbers)
                         engine.decisions = number + 1
                         return action
-            return deciding.choose(engine, 1, False, context, None, among, exclude, candidates)[0]
+            return deciding.decide(
+                engine, 1, context, among, exclude, candidates=candidates
+            ).actions[0]
         finally:
             lock.release()
 
@@ -200,9 +208,10 @@ class Bandit:
         """
         n = whole_number("n", n, 0, limits.BATCH)
         with self.lock:
-            return deciding.choose(
-                self.engine, n, distinct, context, None, among, exclude, candidates, same
-            )
+            return deciding.decide(
+                self.engine, n, context, among, exclude,
+                distinct=distinct, candidates=candidates, same=same,
+            ).actions  # fmt: skip
 
     def choose_slate(
         self,
@@ -220,9 +229,44 @@ class Bandit:
         """
         k = whole_number("k", k, 0, limits.BATCH)
         with self.lock:
-            return deciding.choose(
-                self.engine, k, True, context, [*range(k)], among, exclude, candidates
-            )
+            return deciding.decide(
+                self.engine, k, context, among, exclude, slate=True, candidates=candidates
+            ).actions
+
+    def decide(
+        self,
+        n: int = 1,
+        *,
+        first: int | None = None,
+        slate: bool = False,
+        distinct: bool = False,
+        context: Any = None,
+        among: Any = None,
+        exclude: Any = None,
+        same: str | Sequence[str] | None = None,
+        draws: int = 100,
+        skip_unknown: bool = False,
+        allow_short: bool = False,
+    ) -> Choices:
+        """`choose_many` or `choose_slate`, with the propensities and the candidates to log.
+
+        Args:
+            first: the number of the first decision, from 0. With it the bandit is only read, and
+                the answer depends on nothing but the posterior, the seed and the arguments.
+            draws: how many are behind each propensity; 0 gives none. They change no choice.
+            skip_unknown: pass over ids in `among` that are unknown or removed, and name them.
+            allow_short: if too few actions are eligible, give those that are.
+        """
+        n = whole_number("n", n, 0, limits.BATCH)
+        first = None if first is None else whole_number("first", first, 0, 2**42)
+        if (draws := whole_number("draws", draws, 0, limits.PROPENSITY_DRAWS)) == 1:
+            raise InputError("draws must be at least 2, or 0 for no propensities")
+        with self.lock:
+            return deciding.decide(
+                self.engine, n, context, among, exclude,
+                slate=slate, distinct=distinct, same=same, first=first, draws=draws,
+                skip_unknown=skip_unknown, allow_short=allow_short,
+            )  # fmt: skip
 
     def rehearse(
         self,
@@ -245,7 +289,8 @@ class Bandit:
             self.engine.require_rows("rehearse")
             first = self.decisions * n * size if first is None else first
             asked = deciding.rehearsal(self.engine, size, first, context, slate, among, exclude)
-            return self.engine.rule.rehearse(*asked, n)
+            found, search = self.engine.rule.rehearse(*asked, n), asked[1]
+            return search.among.index[found] if isinstance(search, CandidateSearch) else found
 
     def observe(
         self,

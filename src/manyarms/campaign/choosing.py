@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit.events import context_shape
-from manyarms.bandit.inspecting import LastCall
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import entries
 from manyarms.campaign.errors import ConflictError
-from manyarms.campaign.propensities import propensities
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
@@ -132,21 +130,16 @@ def _choose(session: Session, texts: Sequence[str | None], request: Request) -> 
     bandit, draws = replica.bandit, session.settings.propensity_draws
     check_shape(session, request.slate or any(texts))
     context = entries.parsed(texts[:1] if len(set(texts)) == 1 else texts)
-    eligible = {"among": request.among, "exclude": excluded(session, request.exclude)}
-    if request.slate:
-        actions = bandit.choose_slate(n, context=context, **eligible)
-    else:
-        actions = bandit.choose_many(
-            n, distinct=request.distinct, context=context, same=request.same, **eligible
-        )
+    choices = bandit.decide(
+        n, slate=request.slate, distinct=request.distinct, context=context, among=request.among,
+        exclude=excluded(session, request.exclude), same=request.same, draws=draws,
+    )  # fmt: skip
+    actions = choices.actions
     event = store.append("chose", store.last("decisions") + 1, n)
     chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
-    if draws and not bandit.once and bandit.space.schema.size is not None and not request.same:
-        call = LastCall(bandit, n, request.distinct, request.slate, **eligible)
-        if call.was_random(context):
-            rows = bandit.space.encode(actions).index.tolist()
-            shares = zip(chosen, propensities(call, rows, texts, draws), strict=True)
-            chosen = [Entry(*entry[:4], share) for entry, share in shares]
+    if choices.propensities is not None:
+        shares = zip(chosen, choices.propensities, strict=True)
+        chosen = [Entry(*entry[:4], share) for entry, share in shares]
     session.add_decisions(chosen, suggested=True)
     replica.advance_to(event)
     return _decisions(bandit, event.first, chosen, actions)

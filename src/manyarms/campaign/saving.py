@@ -21,13 +21,13 @@ from manyarms.campaign.results import labels
 from manyarms.campaign.settings import Settings
 from manyarms.checks import positive, whole_number
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.limits import PROPENSITY_DRAWS
 from manyarms.packing import pack
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.storage import Entry, Report, Store, creating, is_campaign, is_taken, open_store
 
-PROPENSITY_DRAWS = 100_000
 _PENDING = Report("pending")
 
 

@@ -131,7 +131,7 @@ def _worth(known: Experience, sign: float, left: float, actions: float) -> float
     lately = np.average(freshness[ranking], weights=leads) / freshness.sum()
     cost = max(float(rewards[ranking[-1]] - rewards[-_RECENT:].mean()), excess)
     # Where the effects mislead, any action is as likely as another to be the best of all.
-    upset = max(known.upsets[sign > 0], 1 / actions)
+    upset = max(known.upsets[sign > 0], 1 / max(actions, 1))
     chance, tries = min(1 / len(rewards), float(lately), upset), 1 + noise / excess / excess
     return chance * left * excess / (cost * tries)
 

@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from manyarms.features.actions import keys_of
-from manyarms.kernels.adaptive.pool import UNTRIED_SCALE, add_own_effects
+from manyarms.kernels.adaptive.pool import UNTRIED_SCALE, Entries, add_own_effects, all_fitted_apart
+from manyarms.kernels.compiler import plain
 from manyarms.protocols import Floats, Ints, Rows, Scores, Stream
 from manyarms.scores.effects import Effects
 from manyarms.scores.weights import Weights
@@ -22,6 +23,9 @@ class Tried(Protocol):
 
     index: Ints
     statistics: Floats
+
+    @property
+    def entries(self) -> Entries: ...
 
     def rows(self) -> Rows: ...
 
@@ -126,7 +130,22 @@ class ActionScores(Scores):
 
     def values(self, rows: Rows) -> Floats:
         with one_blas_thread():
-            return self.completed(rows, self.shared.effects.values(rows))
+            values = self.shared.effects.values(rows)
+            if not (rows.numbers.size or rows.codes.size):
+                return self.completed(rows, values)
+            # An action's results may be for other features, such as yesterday's price. Its own
+            # effect is taken from those, and what the new ones change is added in full.
+            features, fitted = (
+                (plain(rows.numbers), plain(rows.codes, np.int32)),
+                np.empty(len(rows)),
+            )
+            all_fitted_apart(self.tried.entries, keys_of(rows), *features, fitted)
+            if not len(apart := np.flatnonzero(fitted == fitted)):
+                return self.completed(rows, values)
+            change, values[:, apart] = values[:, apart] - fitted[apart], fitted[apart]
+            values = self.completed(rows, values)
+            values[:, apart] += self.sign * change
+            return values
 
     def completed(self, rows: Rows, values: Floats) -> Floats:
         """Turn n × rows `values` of the shared effects into whole scores, in place."""

@@ -105,6 +105,32 @@ def _describe(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> Non
 
 
 @inner
+def _describes(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> bool:
+    same = True
+    for column in range(len(numbers)):
+        same &= bool(entries.numbers[slot, column] == numbers[column])
+    for column in range(len(codes)):
+        same &= bool(entries.codes[slot, column] == codes[column])
+    return same
+
+
+@inner
+def fitted_apart(entries: Entries, slot: int, numbers: Floats, codes: Codes) -> float:
+    """A slot's FITTED score if its results were for other features than these, or else NaN."""
+    if slot < 0 or _describes(entries, slot, numbers, codes):
+        return math.nan
+    return float(entries.statistics[slot, FITTED])
+
+
+@lean_kernel
+def all_fitted_apart(
+    entries: Entries, keys: Ints, numbers: Floats, codes: Codes, out: Floats
+) -> None:
+    for row in range(len(keys)):
+        out[row] = fitted_apart(entries, find(entries.keys, keys[row]), numbers[row], codes[row])
+
+
+@inner
 def entry_of(entries: Entries, key: int, numbers: Floats, codes: Codes, residual: float) -> int:
     """The slot for an action with these features. There must be space for one more.
 
@@ -114,12 +140,7 @@ def entry_of(entries: Entries, key: int, numbers: Floats, codes: Codes, residual
     slot = find(entries.keys, key)
     if slot < 0:
         return _open(entries, key, numbers, codes)
-    same = True
-    for column in range(len(numbers)):
-        same &= bool(entries.numbers[slot, column] == numbers[column])
-    for column in range(len(codes)):
-        same &= bool(entries.codes[slot, column] == codes[column])
-    own = entries.statistics[slot]
+    same, own = _describes(entries, slot, numbers, codes), entries.statistics[slot]
     if not same and own[WEIGHT] > 0:
         spare = combine(key, entries.keys[KEYS, entries.keys[0, -1] - 1])
         spare = _open(entries, spare, entries.numbers[slot], entries.codes[slot])
@@ -193,6 +214,33 @@ def absorb_changes(belief: Floats, features: Floats, missed: Floats, changes: Fl
             absorb(belief, pull / spread, (after - before) / spread, 1 / spread)
 
 
+@inner
+def with_own_effect(
+    value: float, statistics: Floats, slot: int, settings: Floats, venturing: bool
+) -> tuple[float, float, float]:
+    """From a score under the shared effects: the mean and variance of a draw of the whole score,
+    and the share of `value` in it. `slot` is -1 for an untried action."""
+    residual, fine, lift = settings[OWN_VARIANCE], settings[FINE_VARIANCE], settings[LIFT]
+    tried, untried = settings[TRIED_SCALE], settings[UNTRIED_SCALE]
+    variance, scale, bonus, shared = residual + fine, untried, lift, 1.0
+    if slot >= 0:
+        own = statistics[slot]
+        shared = shrinkage(own, residual)
+        value = blended(own, shared, value)
+        variance = shared * (own_variance(own, residual) + shared * fine)
+        scale, bonus = tried + (untried - tried) * shared**2, lift * shared**2
+    elif venturing:
+        value, scale = value + math.copysign(_FAR_AHEAD, settings[VENTURE]), tried
+    return value + bonus * math.sqrt(variance), variance * (scale * scale), shared
+
+
+@inner
+def own_stream(key: int, number: int, venture: float) -> tuple[int, bool]:
+    """The key of one draw's own effects, and whether it puts untried actions first."""
+    stream = int(start(key, number) >> np.uint64(1))
+    return stream, uniform(start(stream, -1))[1] < abs(venture)
+
+
 @lean_kernel
 def add_own_effects(
     values: Floats,
@@ -211,25 +259,12 @@ def add_own_effects(
     fields `tried`, `untried`, `lift`, `context` and `venture` of a `Spread`. `moments` is
     2 × contexts × r: the mean and variance of each action's own effect in a context, or empty.
     """
-    residual, fine, lift = settings[OWN_VARIANCE], settings[FINE_VARIANCE], settings[LIFT]
-    tried, untried = settings[TRIED_SCALE], settings[UNTRIED_SCALE]
     crossed = settings[CONTEXT_SCALE] ** 2
     for number in range(len(values)):
-        stream = int(start(key, first + number) >> np.uint64(1))
-        venturing = uniform(start(stream, -1))[1] < abs(settings[VENTURE])
+        stream, venturing = own_stream(key, first + number, settings[VENTURE])
         for row in range(len(keys)):
-            value, variance, scale, bonus = values[number, row], residual + fine, untried, lift
-            slot = find(index, keys[row])
-            if slot >= 0:
-                own = statistics[slot]
-                shared = shrinkage(own, residual)
-                value = blended(own, shared, value)
-                variance = shared * (own_variance(own, residual) + shared * fine)
-                scale, bonus = tried + (untried - tried) * shared**2, lift * shared**2
-            elif venturing:
-                value, scale = value + math.copysign(_FAR_AHEAD, settings[VENTURE]), tried
-            value += bonus * math.sqrt(variance)
-            variance *= scale * scale
+            value, slot = values[number, row], find(index, keys[row])
+            value, variance, _ = with_own_effect(value, statistics, slot, settings, venturing)
             if moments.shape[1]:
                 value += moments[0, context_of[number], row]
                 variance += crossed * moments[1, context_of[number], row]

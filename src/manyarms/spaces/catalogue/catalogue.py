@@ -32,9 +32,16 @@ from manyarms.protocols.space import Ellipsoid
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue.eligibility import eligible, sql_mask
 from manyarms.spaces.catalogue.on_disk import LibraryStore, open_library
+from manyarms.spaces.catalogue.records import (
+    as_table,
+    completed,
+    has_features,
+    has_records,
+    plain_rows,
+    without_unknown,
+)
 from manyarms.spaces.catalogue.search import ColdPacks, LinearSearch
 from manyarms.spaces.catalogue.source import (
-    is_matrix,
     is_table,
     read_more,
     read_source,
@@ -204,12 +211,33 @@ class Catalogue(Space):
 
     def encode(self, actions: Any) -> Rows:
         """The features of actions, given by name or as rows of features of their own."""
-        if isinstance(actions, str) or not (is_table(actions) or is_matrix(actions)):
+        if isinstance(actions, str) or not has_features(actions):
             return self._store.take(rows_named(self._store, "actions", actions))
-        more = read_more("actions", actions, self.features)
+        if self._are_records(actions) and (plain := plain_rows(self._store, "actions", actions)):
+            return plain
+        more, listed = self._read(actions)
         known = np.array([*map(len, self.features.levels)], np.int32)
         rows = self._found(more, unnamed=True)
-        return replace(rows, codes=np.where(more.codes < known, more.codes, -1))
+        index = np.where(listed < 0, rows.index, listed)
+        return replace(rows, codes=np.where(more.codes < known, more.codes, -1), index=index)
+
+    def _are_records(self, actions: Any) -> bool:
+        return has_records(actions) and self.features.frame.width > 0
+
+    def _read(self, actions: Any) -> tuple[Features, Any]:
+        """Also gives the rows that records name by their ids, or -1."""
+        listed: Any = -1
+        if self._are_records(actions):
+            actions, listed = as_table(self._store, "actions", actions)
+        return read_more("actions", actions, self.features), listed
+
+    def whole_records(self, actions: list[Any]) -> list[dict[str, Any]]:
+        """Ids and dicts as dicts, with its own values for what a listed action leaves out."""
+        return completed(self._store, "actions", actions)
+
+    def without_unknown(self, actions: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The actions that it offers or that bring all their features, and the others' ids."""
+        return without_unknown(self._store, actions)
 
     def as_observed(self, actions: Any) -> tuple[Any, Bools | None]:
         has_protein = self.features.kinds.proteins
@@ -241,7 +269,7 @@ class Catalogue(Space):
         A level that the catalogue has not met comes back as None.
         """
         features = self.features
-        id_name = features.id_name if rows.index.min(initial=0) >= 0 else None
+        id_name = features.id_name if rows.index.max(initial=-1) >= 0 else None
         libraries = [*features.kinds.libraries]
         if not features.category_names and not libraries and id_name is None:
             return [*rows.numbers] if rows.sparse is None else sparse_records(rows.sparse)
@@ -257,9 +285,12 @@ class Catalogue(Space):
             for level, codes in zip(features.levels, rows.codes.T, strict=True)
         ]
         columns = [*rows.numbers.T.tolist(), *levels, *(() if molecules is None else molecules.T)]
-        if id_name is not None:
-            names, columns = [id_name, *names], [self.decode(rows.index), *columns]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        records = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        if id_name is None:
+            return records
+        ids = self.decode(rows.index.clip(0))
+        named = zip(rows.index, ids, records or [{}] * len(rows), strict=True)
+        return [record if row < 0 else {id_name: id} | record for row, id, record in named]
 
     def holds(self, rows: Rows) -> bool:
         """Whether these are its own rows, with the features that it has for them."""
@@ -360,6 +391,11 @@ class Catalogue(Space):
             return top(scores, ShardedRows(store.shards, mask), k)
         return top(scores, PackedRows(store, mask, lambda: self.search), k)
 
+    def eligible_rows(self, among: Any, barred: RowSet | None) -> Ints | None:
+        """The sorted rows that `top` may return, or None if that is all."""
+        listed, mask = eligible(self._store, among, barred)
+        return listed if mask is None else np.flatnonzero(mask)
+
     def allows(self, index: Ints, among: Any = None) -> Bools:
         listed, mask = eligible(self._store, among, None)
         if listed is not None:
@@ -371,7 +407,7 @@ class Catalogue(Space):
 
     def widen(self, source: Any, resize: Callable[[Schema], None]) -> None:
         """Add the new category levels of rows that are observed but not added."""
-        more = read_more("actions", source, self.features)
+        more = self._read(source)[0]
         levels = tuple(map(len, more.levels))
         wider = self.features.with_levels(more.levels, more.kinds)
         if levels != self.schema.levels:
