@@ -228,9 +228,8 @@ def test_a_long_replay_is_spread_over_choices(create, space, wait, monkeypatch):
         campaign.choose()
         if turn == 3:
             campaign.observe(second, 60)
-        applied.append(campaign._session.replica.revisions)
-    assert applied[:5] == [0] * 5
-    assert sorted(set(applied)) == [0, 1, 2]
+        applied.append(campaign._session.replica.stale == np.inf)
+    assert not any(applied[:5]) and applied[-1]
     known = campaign.export().drop_nulls("reward").select("action", "reward").rows()
     np.testing.assert_allclose(means(campaign), taught(space, known))
 
@@ -348,7 +347,7 @@ def test_resumed_shared_and_rebuilt_campaigns_match_an_unbroken_one(
         for name, number in [*steps, ("choose", 2)]:
             wait(6 * (name == "wait"))
             if number % 7 == 0:
-                query(folder / "broken", "UPDATE checkpoints SET stamp = 'another release'")
+                query(folder / "broken", "UPDATE checkpoints SET stamp = stamp || random()")
             if number % 3 == 0:
                 pair[0] = ma.Campaign.open(folder / "broken")
             broken = pair[number % 2]

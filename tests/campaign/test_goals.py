@@ -174,14 +174,11 @@ def test_a_grid_of_many_ranges_is_stored_by_its_actions(path):
 
 
 @pytest.mark.parametrize("place", ["sqlite"], indirect=True)
-def test_format_1_refuses_what_it_cannot_hold(path):
+def test_a_file_of_format_1_takes_plates(path):
     shutil.copy(Path(__file__).with_name("version1") / "linear.campaign", path)
     campaign = ma.Campaign.open(path)
-    decision = campaign.choose()
-    with pytest.raises(ValueError, match=r"release 0\.1.*no place for plates"):
-        campaign.observe(decision, 1, plate=2)
-    sheet = {"decision": [decision.id], "reward": [1], "plate": [2]}
-    assert campaign.observe_table(sheet) == {"recorded": 1}
+    assert campaign.observe(campaign.choose(), 1, plate=2) == "recorded"
+    assert campaign.export()["plate"][-1] == "2"
 
 
 def test_a_goal_is_the_reward_that_is_evaluated(path):

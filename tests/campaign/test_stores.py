@@ -11,7 +11,7 @@ import manyarms as ma
 from benchmarks import durability
 from manyarms.addresses import place_of
 from manyarms.campaign import StorageError, copy
-from manyarms.storage import Entry, open_store, store
+from manyarms.storage import Entry, base, open_store
 
 AWKWARD = "a\0b \x010 \x011 \\0 '); DROP TABLE events; -- %s ? $1 µ\t\n"
 
@@ -22,7 +22,7 @@ def path(place):
 
 
 def test_awkward_values_come_back_as_they_went(create, path, monkeypatch):
-    monkeypatch.setattr(store, "_PART_BYTES", 100_000)
+    monkeypatch.setattr(base, "_PART_BYTES", 100_000)
     campaign = create()
     campaign.set_metadata("large", large := "x" * 1_000_000)
     entries = [Entry(2**63 - 1, AWKWARD, None, 0, 0.1 + 0.2), Entry(1, "", None, None, math.inf)]

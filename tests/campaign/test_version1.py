@@ -62,7 +62,7 @@ def test_an_exact_posterior_follows_from_its_log(path):
     np.testing.assert_allclose(campaign.predict(actions)["mean"], chances @ means / chances.sum())
 
 
-def test_it_stays_in_format_1_with_all_that_is_added(path):
+def test_it_is_migrated_with_all_that_is_added(path):
     with ma.Campaign.open(copied("linear", path)) as campaign:
         campaign.set_metadata("unit", "nM")
         campaign.remove(["cap"])
@@ -71,9 +71,9 @@ def test_it_stays_in_format_1_with_all_that_is_added(path):
         campaign.observe(2, 1, correct=True)
     copy(path, backup := path.with_name("backup"))
     with closing(sqlite3.connect(backup)) as sql:
-        assert sql.execute("PRAGMA user_version").fetchone() == (1,)
+        assert sql.execute("PRAGMA user_version").fetchone() == (2,)
         kinds = {kind for (kind,) in sql.execute("SELECT kind FROM events")}
-    assert kinds == {"choose", "learn", "change", "stock", "rebuild"}
+    assert kinds == {"chose", "observed", "added", "edited", "removed", "stocked", "rebuilt"}
     campaign = ma.Campaign.open(backup)
     assert (campaign.metadata, campaign.choose().action) == ({"unit": "nM"}, "007")
 
@@ -83,7 +83,7 @@ def test_a_saved_bandit_is_rebuilt_with_its_slates_and_its_condition(path, monke
     actions = [{"ligand": ligand, "temp": 60} for ligand in "abc"]
     means = [2.3998445049147525, 1.9327113529923479, 1.466355676496167]  # as the release gave them
     monkeypatch.setattr(replica, "_SPACING", 1)
-    ma.Campaign.open(copied("saved", path)).close()  # this replaces the old checkpoint
+    ma.Campaign.open(copied("saved", path)).set_metadata("migrated", True)
     ma.save(ma.load(path), newer := path.with_name("newer"))
     monkeypatch.setattr(checkpoints, "stamp", lambda: "a later release")
     for bandit in map(ma.load, (path, newer)):

@@ -86,7 +86,9 @@ class Campaign:
         For a library that has moved, pass a `Catalogue` of its new place as `space`, once.
         """
         return cls(
-            Session(place_of(path), {"space": space, "model": model, "rule": rule, "link": link})
+            Session.open(
+                place_of(path), {"space": space, "model": model, "rule": rule, "link": link}
+            )
         )
 
     def close(self) -> None:
@@ -109,7 +111,8 @@ class Campaign:
             if self._in_transaction:
                 yield
                 return
-            self._session.settle(whole=False)
+            self._session.close_windows()
+            self._session.revise(whole=False)
             self._in_transaction = True
             try:
                 yield
@@ -118,11 +121,10 @@ class Campaign:
 
     def settle(self) -> None:
         """Close overdue windows and learn every late reward now. Choices do so in small steps."""
-        with self._session.transaction(write=False):
-            if not self._session.unsettled():
-                return
-        with self._session.transaction():
-            self._session.settle(whole=True)
+        session = self._session
+        with session.lock:
+            self._close_windows()
+            session.revise(whole=True)
 
     # Choosing
 
@@ -414,10 +416,10 @@ class Campaign:
 
     def _close_windows(self) -> None:
         with self._session.transaction(write=False):
-            overdue = self._session.has_overdue()
+            overdue = self._session.windows.any_overdue()
         if overdue:
-            with self.transaction():
-                pass
+            with self._session.transaction():
+                self._session.close_windows()
 
     def status(self) -> dict[str, int]:
         """How many decisions there are, in all and of each status.

@@ -6,15 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from manyarms.storage import Store
+from manyarms.storage import Saved, Store
 
 
 class Checkpoint(NamedTuple):
-    """The packed state after `event`. `work` is the cost of replaying the log up to there."""
-
-    event: int
-    work: int
+    saved: Saved
     data: memoryview
+    """The packed state."""
 
 
 @cache
@@ -40,16 +38,13 @@ def thinned(works: Sequence[int]) -> list[int]:
     return kept[::-1]
 
 
-def write(store: Store, new: Sequence[Checkpoint]) -> None:
-    """Add checkpoints in place of any that are as late or from other code, and thin them all."""
-    held = store.checkpoints(stamp(), new[0].event) + [(event, work) for event, work, _ in new]
-    kept = {held[at][0] for at in thinned([work for _, work in held])}
-    store.keep_checkpoints(event for event in kept if event < new[0].event)
-    for event, work, data in new:
-        if event in kept:
-            store.add_checkpoint(event, work, stamp(), data)
-
-
-def drop_from(store: Store, first: int) -> None:
-    """Delete the checkpoints that were taken at or after this event."""
-    store.keep_checkpoints(event for event, _ in store.checkpoints(stamp(), first))
+def write(store: Store, new: Sequence[Checkpoint], base: int = 0) -> None:
+    """Add checkpoints in place of this release's after the event `base`, and thin them all."""
+    stored = store.checkpoints(stamp())
+    earlier = [it for it in stored if it.event <= base and it.event < new[0].saved.event]
+    held = [*earlier, *(it.saved for it in new)]
+    kept = {held[at] for at in thinned([it.work for it in held])}
+    store.drop_checkpoints((stamp(), it.event) for it in {*stored} - (kept & {*earlier}))
+    for saved, data in new:
+        if saved in kept:
+            store.add_checkpoint(stamp(), saved, data)

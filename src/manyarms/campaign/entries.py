@@ -17,7 +17,7 @@ from manyarms.protocols import Rows, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.source import is_table
 from manyarms.spaces.grid import Grid
-from manyarms.storage import Entry, Result
+from manyarms.storage import Entry, Result, Revised
 from manyarms.tables import read_table
 
 
@@ -66,7 +66,11 @@ def parsed(texts: Sequence[str | None]) -> Any:
     """The values in these texts, or None if there are none."""
     if not any(texts):
         return None
-    return json.loads(f"[{','.join(text or 'null' for text in texts)}]")
+    distinct = dict.fromkeys(texts)  # the decisions of a slate share one
+    values = json.loads(f"[{','.join(text or 'null' for text in distinct)}]")
+    if len(values) == len(texts):
+        return values
+    return [*map(dict(zip(distinct, values, strict=True)).get, texts)]
 
 
 def make_entries(
@@ -195,6 +199,11 @@ def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:
     meant = [it[0] for it in results if it[10] is not None and it[6] is it[7] is None]
     if meant and not isinstance(space, Grid):
         yield Event("failed", space.decode(np.array(meant, np.int64)))
+
+
+def revise(bandit: Bandit, revised: Sequence[Revised]) -> bool:
+    """Change results that the bandit has learnt, in place. Return whether it could for all."""
+    return not revised
 
 
 def change_of(space: Space, event: Event) -> dict[str, Any]:

@@ -36,11 +36,9 @@ def load(
         settings = Settings.read(
             store, {"space": space, "model": model, "rule": rule, "link": link}
         )
-        with store.transaction(write=False):
-            applied, revisions = store.revisions_applied(), store.last("revisions")
-            before = store.first_revised_event(applied) if revisions > applied else math.inf
-            replica = Replica(store, settings, revisions, before)
-            replica.follow()
+        replica = Replica.newest(store, settings)
+        replica = replica if replica.stale == math.inf else replica.renewed()
+        replica.follow()
         events.recall(replica.bandit, _calls(store, replica))
     return replica.bandit
 
@@ -49,8 +47,8 @@ def _calls(store: Store, replica: Replica) -> Iterator[events.Event]:
     for after in range(0, replica.event, _PAGE):
         with store.transaction(write=False):
             page = store.events(after, min(_PAGE, replica.event - after))
-            calls = [call for event in page for call in replica.calls(event)]
-        yield from calls
+        for event in page:
+            yield from replica.calls(event)
 
 
 def snapshot(session: Session, with_results: bool) -> Bandit:
@@ -67,7 +65,7 @@ def snapshot(session: Session, with_results: bool) -> Bandit:
             bandit = session.settings.start()
             bandit.restore(replica.bandit.state())
         except UnsupportedError:  # a user's model with no state
-            twin = Replica(store, session.settings, replica.revisions)
+            twin = Replica(store, session.settings)
             twin.follow()
             bandit = twin.bandit
 

@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from manyarms.bandit import events
 from manyarms.campaign import checkpoints, entries
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnsupportedError
-from manyarms.packing import pack
-from manyarms.storage import Store, StoredEvent
+from manyarms.packing import pack, unpack
+from manyarms.storage import Saved, StorageError, Store, StoredEvent
 from manyarms.storage.errors import damaged
 
 # Work counts results, and an event that must be read costs as much as this many.
@@ -21,38 +22,120 @@ _BYTES_PER_WORK, _BYTES_PER_SECOND = 256, 2e7
 _PAGE = 256
 
 
-class Replica:
-    """The bandit after `event`, with the first `revisions` revisions taken into its results.
+class RewrittenError(StorageError):
+    """The log was erased from or compacted while it was being replayed."""
 
-    It starts from the newest checkpoint before the event `before`.
+
+class Replica:
+    """The bandit after `event`, with the first `revisions` revisions taken in or marked `stale`.
+
+    Outside a transaction it reads in short ones of its own, so that a long replay holds no lock.
     """
 
-    def __init__(
-        self, store: Store, settings: Settings, revisions: int, before: float = math.inf
-    ) -> None:
-        self._store, self.revisions, self._slates = store, revisions, settings.slates
-        self.bandit, self.event, self._work = settings.start(), 0, 0
+    def __init__(self, store: Store, settings: Settings, *, served: bool = False) -> None:
+        self._store, self._settings = store, settings
+        self.bandit, self.event = settings.start(), 0
+        self.served = served
+        """Whether it takes late rewards in place, as a service does, and not by a replay."""
+        self.stale = math.inf
+        """The first event whose results it has not learnt as they now stand."""
+        self.uncorrected = False
+        """Whether that is owed to a correction, and not only to late rewards."""
         self.unsaved: list[Checkpoint] = []
+        self.base = 0
+        """Stored checkpoints up to this event are of the same history."""
         self.unavailable: list[object] | None = None
         """The actions that are out of stock, or None if they must be read again."""
-        # What the file holds already must open, even a result that would be refused today.
-        self._accepted = store.last("events") if before == math.inf else 0
-        self._bytes, self._seconds = 0, 0.0
-        for event, work in reversed(store.checkpoints(checkpoints.stamp(), before)):
-            try:
-                with store.decoding():
-                    self.bandit.restore(state := store.checkpoint(event))
-            except InputError:  # it is damaged, or a user's model has changed its arrays
-                self.bandit = settings.start()
-                continue
-            self.event, self._work = event, work
-            self._bytes = sum(array.nbytes for array in state.values())
-            break
-        self._saved_work = self._work
+        self._work = self._saved_work = self._bytes = 0
+        self._seconds = 0.0
+        with store.reading():
+            self.revisions, self.rewrite = store.last("revisions"), store.last("rewrite")
 
-    def follow(self, enough: Callable[[], bool] = lambda: False) -> bool:
-        """Replay the events that it has not seen. Return False if stopped early by `enough`."""
-        while page := self._store.events(self.event, _PAGE):
+    @classmethod
+    def newest(cls, store: Store, settings: Settings, *, served: bool = False) -> "Replica":
+        """From the newest checkpoint, which may be stale."""
+        return cls._resumed(store, settings, served, math.inf, (), exact=False)
+
+    def renewed(self) -> "Replica":
+        """From the newest checkpoint that no revision makes stale."""
+        new = self._resumed(self._store, self._settings, self.served, self.stale, self.unsaved)
+        new.base = min(new.base, self.base)
+        new.unsaved = [it for it in self.unsaved if it.saved.event <= new.event]
+        return new
+
+    @classmethod
+    def _resumed(
+        cls,
+        store: Store,
+        settings: Settings,
+        served: bool,
+        before: float,
+        unsaved: Sequence[Checkpoint],
+        exact: bool = True,
+    ) -> "Replica":
+        with store.reading():
+            stored = store.checkpoints(checkpoints.stamp())
+        held: dict[Saved, Any] = dict.fromkeys(stored) | dict(unsaved)
+        for saved in sorted(held, reverse=True):
+            if saved.event >= before:
+                continue
+            replica = cls(store, settings, served=served)
+            try:
+                replica._restore(saved, held[saved])
+            except InputError:  # it is damaged or gone, or a user's model has changed its arrays
+                continue
+            replica.amend()
+            if not exact or replica.stale == math.inf:
+                return replica
+            before = replica.stale
+        return cls(store, settings, served=served)
+
+    def _restore(self, saved: Saved, data: memoryview | None) -> None:
+        with self._store.decoding():
+            if data is None:
+                with self._store.reading():
+                    self._check_current()
+                    if saved not in self._store.checkpoints(checkpoints.stamp()):
+                        raise InputError("another process has replaced this checkpoint")
+                    state = self._store.checkpoint(checkpoints.stamp(), saved.event)
+            else:
+                state = unpack(bytes(data))
+            self.bandit.restore(state)
+        self.event, self._work, self.revisions, served = saved
+        self.served, self.base, self._saved_work = self.served or served, self.event, self._work
+        self._bytes = sum(array.nbytes for array in state.values())
+
+    def _check_current(self) -> None:
+        if self._store.last("rewrite") != self.rewrite:
+            raise RewrittenError(f"{self._store.path} was rewritten as it was read. Try again")
+
+    def amend(self) -> None:
+        """Take in the revisions that it has not seen: in place, or else by becoming stale."""
+        store = self._store
+        while True:
+            with store.reading():
+                self._check_current()
+                if (last := min(store.last("revisions"), self.revisions + _PAGE)) <= self.revisions:
+                    return
+                revised = store.revised(self.revisions, last, self.event)
+            with store.decoding():
+                taken = self.served and entries.revise(self.bandit, revised)
+            # A change in place may be approximate, and a correction must leave no trace.
+            owed = [it for it in revised if not (taken and it.late)]
+            self.stale = min([self.stale, *(it.event for it in owed)])
+            self.uncorrected |= not all(it.late for it in owed)
+            self.revisions = last
+
+    def follow(self, enough: Callable[[], bool] = lambda: False, *, check: bool = False) -> bool:
+        """Replay the events that it has not seen. Return False if stopped early by `enough`.
+
+        What a file holds must be learnt, even a result that would be refused today. So only the
+        writer of an event has it `check`ed, before the commit.
+        """
+        while True:
+            with self._store.reading():
+                self._check_current()
+                page = self._store.events(self.event, _PAGE)
             for event in page:
                 if enough():
                     return False
@@ -60,33 +143,39 @@ class Replica:
                     raise damaged(self._store.path, f"event {self.event + 1} is missing")
                 start = time.perf_counter()
                 with self._store.decoding():
-                    self._apply(event)
+                    self._apply(event, check)
                     self._seconds += time.perf_counter() - start
                     self.advance_to(event)
             if len(page) < _PAGE:
-                break
-        return True
+                return True
 
-    def _apply(self, event: StoredEvent) -> None:
+    def _apply(self, event: StoredEvent, check: bool) -> None:
         if event.kind == "stocked":
             self.unavailable = None
         elif event.kind != "chose" or not events.skip_choices(
-            self.bandit, event.size, lambda: self._store.are_plain(event.first, event.size)
+            self.bandit, event.size, lambda: self._are_plain(event)
         ):
             for call in self.calls(event):
-                if self._slates:
+                if self._settings.slates:
                     events.expect_slates(self.bandit, call)
-                events.replay(self.bandit, call, accepted=event.number <= self._accepted)
+                events.replay(self.bandit, call, accepted=not check)
+
+    def _are_plain(self, event: StoredEvent) -> bool:
+        with self._store.reading():
+            return self._store.are_plain(event.first, event.size)
 
     def calls(self, event: StoredEvent) -> Iterator[events.Event]:
         """The bandit's events for one stored event."""
         store, space = self._store, self.bandit.space
-        if event.kind == "chose":
-            yield from entries.choice_events(space, store.entries(event.first, event.size))
-        elif event.kind == "observed":
-            yield from entries.result_events(space, store.results(event, self.revisions))
-        elif event.kind not in ("stocked", "rebuilt"):
-            yield entries.change_event(space, store.change(event.number))
+        with store.reading():
+            self._check_current()
+            if event.kind == "chose":
+                return entries.choice_events(space, store.entries(event.first, event.size))
+            if event.kind == "observed":
+                return entries.result_events(space, store.results(event, self.revisions))
+            if event.kind in events.KINDS:
+                return iter([entries.change_event(space, store.change(event.number))])
+        return iter(())
 
     def advance_to(self, event: StoredEvent) -> None:
         """Record that the bandit has replayed this event, and make a checkpoint if one is due."""
@@ -100,13 +189,23 @@ class Replica:
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        """Add the present state to `unsaved`."""
+        """Add the present state to `unsaved`, unless it is stale."""
         self._saved_work, self._seconds = self._work, 0.0
         events.clear(self.bandit)
+        if self.stale < math.inf:
+            return
         try:
             data = pack(self.bandit.state())
         except UnsupportedError:  # a user's model with no state: every opening replays the log
             return
         self._bytes = len(data)
-        held = [*self.unsaved, Checkpoint(self.event, self._work, data)]
-        self.unsaved = [held[at] for at in checkpoints.thinned([each.work for each in held])]
+        saved = Saved(self.event, self._work, self.revisions, self.served)
+        held = [*self.unsaved, Checkpoint(saved, data)]
+        self.unsaved = [held[at] for at in checkpoints.thinned([it.saved.work for it in held])]
+
+    def save(self, wanted: Sequence[Checkpoint]) -> None:
+        """Store some of `unsaved`, in the caller's transaction, and drop the rest before them."""
+        self._check_current()
+        checkpoints.write(self._store, wanted, self.base)
+        self.base = wanted[-1].saved.event
+        self.unsaved = [it for it in self.unsaved if it.saved.event > self.base]

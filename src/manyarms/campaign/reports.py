@@ -40,6 +40,7 @@ def enter(
     fresh: dict[int, Report] = {}
     changed: dict[int, Report] = {}
     revised: list[Report] = []
+    late: list[bool] = []
     told: dict[int, Report] = {}
     effects: list[Effect] = []
     for at, (id, new) in enumerate(zip(ids, reported, strict=True)):
@@ -72,10 +73,11 @@ def enter(
             changed[id] = new._replace(result=old.result)
         if old.result is not None and (not _same(old, new) or old[4:] != new[4:]):
             revised.append(new._replace(result=old.result))
+            late.append(effect == "late")
     if fresh or changed:
         store.set_reports(held, changed | store.add_results(fresh, outcome), outcome)
     if revised:
-        store.add_revisions(revised)
+        store.add_revisions(revised, late)
     return effects
 
 

@@ -171,8 +171,6 @@ class Reader:
         return [FAILED if np.isnan(value) else it for value, it in zip(values, known, strict=True)]
 
     def _plates(self, file: ResultFile) -> list[str | None] | None:
-        if self._session.store.VERSION == 1:  # there a plate only tells replicates apart
-            return None
         if _is_export(file.table):  # its dates are those of decisions, and not of tests
             stored = "plate" in self.home.fixed_marks
             return None if stored else [marks.get("plate") for marks in file.marks]

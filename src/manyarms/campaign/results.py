@@ -100,8 +100,7 @@ def learn(
     if "empty" in effects:
         for id in {*ids} - session.store.played(ids).keys():
             raise UnknownError(f"there is no decision {id} in this campaign")
-    if "corrected" in effects:
-        session.revise(whole=True)
+    session.learn_corrections()
     return effects
 
 
@@ -114,7 +113,7 @@ def _enter(
     place: Callable[[int], str],
 ) -> list[Effect]:
     """Enter one outcome's reports, which are `given` by their positions in the batch."""
-    replica, store, wait = session.replica, session.store, session.in_order
+    replica, store, wait = session.replica, session.store, session.windows.in_order
     outcome, places, reported = session.settings.stored_name(name), [*given], [*given.values()]
     ids = [every_id[at] for at in places]
     # A later outcome is of the same test, so of the amounts that were weighed for an earlier one.
@@ -132,11 +131,17 @@ def _enter(
     )  # fmt: skip
     session.learn_ready(outcome)
     # Check now the rewards that will be learnt later, while an error can still reach the caller.
-    unseen: list[Result] = []
-    for id, new, effect in zip(ids, reported, effects, strict=True):
-        if new.reward is not None and (effect == "late" or (wait and effect != "repeat")):
-            entry = store.entries(id, 1)[0]
-            unseen.append((*entry[:4], *new[1:3], outcome, entry.task, *new[4:]))
+    later = {
+        id: new
+        for id, new, effect in zip(ids, reported, effects, strict=True)
+        if new.reward is not None
+        and effect != "repeat"
+        and (wait or replica.served or effect == "late")
+    }
+    unseen: list[Result] = [
+        (*entry[:4], *later[id][1:3], outcome, entry.task, *later[id][4:])
+        for id, entry in (store.played(later) if later else {}).items()
+    ]
     for event in entries.result_events(replica.bandit.space, unseen):
         events.check(replica.bandit, event)
     return effects

@@ -26,7 +26,16 @@ from manyarms.packing import pack
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
-from manyarms.storage import Entry, Report, Store, creating, is_campaign, is_taken, open_store
+from manyarms.storage import (
+    Entry,
+    Report,
+    Saved,
+    Store,
+    creating,
+    is_campaign,
+    is_taken,
+    open_store,
+)
 
 _PENDING = Report("pending")
 
@@ -97,8 +106,8 @@ def save(bandit: Bandit, path: Named) -> None:
     with bandit.lock, creating(path, Settings.of(bandit).plain(path), replace=True) as store:
         _Transcript(bandit, store).write()
         with suppress(UnsupportedError):  # a user's model with no state: `load` replays the log
-            state = pack(bandit.state())
-            checkpoints.write(store, [Checkpoint(store.last("events"), len(bandit.log), state)])
+            saved = Saved(store.last("events"), len(bandit.log), 0, False)
+            checkpoints.write(store, [Checkpoint(saved, pack(bandit.state()))])
         _check_replaceable(path)  # a campaign may have written to it meanwhile
 
 

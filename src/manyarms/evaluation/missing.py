@@ -8,7 +8,7 @@ import numpy as np
 from manyarms import limits
 from manyarms.errors import InputError
 from manyarms.protocols import Bools, Floats
-from manyarms.storage.store import STATUSES
+from manyarms.storage.tables import STATUSES
 from manyarms.tables import Table, read_numbers, read_rewards
 from manyarms.tables.table import as_text
 

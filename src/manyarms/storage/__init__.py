@@ -2,13 +2,16 @@
 
 from manyarms.storage.errors import FormatError, StorageError
 from manyarms.storage.opening import copy, creating, is_campaign, is_taken, open_store
-from manyarms.storage.store import Entry, Report, Result, Store, StoredEvent, overall
+from manyarms.storage.store import Store
+from manyarms.storage.tables import Entry, Report, Result, Revised, Saved, StoredEvent, overall
 
 __all__ = [
     "Entry",
     "FormatError",
     "Report",
     "Result",
+    "Revised",
+    "Saved",
     "StorageError",
     "Store",
     "StoredEvent",

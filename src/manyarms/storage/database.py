@@ -47,6 +47,9 @@ class Database(Protocol):
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
 
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Add whole rows to a table, as cheaply for a few as for many."""
+
     def listed(self, values: Iterable[Any]) -> object:
         """Text, or integers of any size, as the value for `AMONG`."""
 

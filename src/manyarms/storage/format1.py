@@ -1,42 +1,121 @@
-"""The reader of format 1, which release 0.1 wrote. Such a file stays in its format."""
+"""Format 1, which release 0.1 wrote. Views read it as the newest, and a write migrates it."""
 
 import json
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, ClassVar
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from manyarms.errors import InputError
-from manyarms.packing import pack
+from manyarms.storage.base import HEADS, all_of
 from manyarms.storage.errors import FormatError
-from manyarms.storage.store import Kind, Store, StoredEvent
+from manyarms.storage.sqlite import SQLite
+from manyarms.storage.store import Store
+from manyarms.storage.tables import TABLES, VERSION
 
-_KINDS: dict[str, Kind] = {
-    "choose": "chose",
-    "learn": "observed",
-    "stock": "stocked",
-    "rebuild": "rebuilt",
+_OLD_TABLES = "parcels events decisions results revisions requests unavailable tally checkpoints"
+# The rows of each new table, from the old ones. A table that is left out is empty.
+_ROWS = {
+    "blobs": """SELECT * FROM {0}parcels WHERE name NOT LIKE 'checkpoint %'
+        UNION ALL SELECT 'in use', 0, x''
+        WHERE (SELECT time FROM {0}decisions ORDER BY id DESC LIMIT 1) NOTNULL
+        OR (SELECT max(event) FROM {0}checkpoints) != (SELECT max(number) FROM {0}events)""",
+    "events": """SELECT number, CASE kind WHEN 'choose' THEN 'chose' WHEN 'learn' THEN 'observed'
+        WHEN 'stock' THEN 'stocked' WHEN 'rebuild' THEN 'rebuilt'
+        WHEN 'change' THEN change_kind('{0}parcels', number) END, first, count FROM {0}events""",
+    "decisions": """SELECT id, time, row, features, CASE WHEN context NOTNULL THEN id END, slot,
+        propensity, suggested, NULL, status, reward, trials, result, NULL, NULL, NULL
+        FROM {0}decisions""",
+    "situations": "SELECT id, context, NULL FROM {0}decisions WHERE context NOTNULL",
+    "results": """SELECT number, event, decision, NULL, reward, trials, NULL, NULL, NULL
+        FROM {0}results""",
+    "revisions": """SELECT number, time, 0, status, reward, trials, result, NULL, NULL, NULL
+        FROM {0}revisions""",
+    "requests": "SELECT * FROM {0}requests",
+    "unavailable": "SELECT * FROM {0}unavailable",
+    "counts": "SELECT * FROM {0}tally",
 }
 _OPTIONS = ("seed", "refresh", "once", "minimize", "horizon", "half_life")
-_ADDED_COLUMNS = {"decisions": 4, "results": 4, "revisions": 3}
 _OTHER_KEYS = ("space", "model", "shape", "window", "default_reward", "propensity_draws")
+_STATEMENTS = [*filter(str.strip, TABLES.split(";"))]
 
 
 class Format1Store(Store):
-    """Format 1 has one outcome, other names for two tables and for events, and nested settings."""
+    """Until it is written to, the file is left as it is, and release 0.1 may go on using it."""
 
-    VERSION = 1
-    _VALUES, _COUNTS, _OUTCOME, _TASK = "parcels", "tally", "NULL", "NULL"
-    _DETAILS, _ANY_OTHER = "NULL, NULL, NULL", "NULL"
-    _STORED_KINDS: ClassVar[dict[str, str]] = {kind: name for name, kind in _KINDS.items()}
-    _STORED_KINDS |= dict.fromkeys(("added", "edited", "removed"), "change")
+    def __init__(self, database: SQLite) -> None:
+        super().__init__(database)
+        database.sql.create_function("change_kind", 2, self._change_kind)
+        self._viewed: list[str] = []
+        with database.transaction(write=False):
+            if self._is_old():
+                self._view()
 
-    def _event(self, number: int, kind: str, first: int, size: int) -> StoredEvent:
-        with self.decoding():
-            known = self.change(number)["kind"] if kind == "change" else _KINDS[kind]
-        return StoredEvent(number, known, first, size)
+    @property
+    def outdated(self) -> bool:  # type: ignore[override]
+        return bool(self._viewed)
+
+    def _is_old(self) -> bool:
+        return bool(self._one("PRAGMA main.user_version") == 1)
+
+    def _change_kind(self, table: str, event: int) -> str:
+        return str(self._get(f"change {event}", table)["kind"])
+
+    def _view(self) -> None:
+        """Hide the old tables behind temporary views that have the new ones' names and columns."""
+        for statement in _STATEMENTS:
+            if found := re.search(r"CREATE TABLE (\w+)", statement):
+                self._execute(statement.replace("TABLE", "TEMP TABLE"))
+                info = self._execute(f"PRAGMA temp.table_info({found[1]})")
+                columns = ", ".join(column[1] for column in info)
+                rows = _ROWS.get(found[1], f"SELECT {', '.join(['NULL'] * len(info))} WHERE 0")
+                self._execute(f"DROP TABLE temp.{found[1]}")
+                self._execute(f"CREATE TEMP VIEW {found[1]} ({columns}) AS {rows.format('main.')}")
+                self._viewed.append(found[1])
+        # These two have no index here, and only a file that is written to needs them.
+        self._heads_query = all_of(HEADS | {"change": "SELECT 0", "rewrite": "SELECT 0"})
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        if self._viewed and not write:
+            with self.database.transaction(write=False):
+                if self._is_old():
+                    yield
+                    return
+        if self._viewed:
+            self._leave_views()
+        with self.database.transaction(write=write):
+            yield
+
+    def _leave_views(self) -> None:
+        """Migrate in one transaction, unless another process has done so."""
+        with self.database.transaction(write=True), self.decoding():
+            settings = self.settings() if self._is_old() else None
+            for name in self._viewed:
+                self._execute(f"DROP VIEW temp.{name}")
+            if settings is not None:
+                self._migrate(settings)
+        self._viewed, self._heads_query = [], Store._heads_query
+
+    def _migrate(self, settings: dict[str, Any]) -> None:
+        query = "SELECT name FROM sqlite_schema WHERE type = 'index' AND sql NOTNULL"
+        for (index,) in self._execute(query):
+            self._execute(f"DROP INDEX {index}")
+        for table in _OLD_TABLES.split():
+            self._execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        for statement in _STATEMENTS:
+            self._execute(statement)
+        for table, rows in _ROWS.items():
+            self._execute(f"INSERT INTO {table} {rows.format('old_')}")
+        for table in _OLD_TABLES.split():
+            self._execute(f"DROP TABLE old_{table}")
+        self._delete("settings")
+        self.start(settings)
+        self._execute(f"PRAGMA user_version = {VERSION}")
 
     def settings(self) -> dict[str, Any]:
         stored = super().settings()
+        if not self._viewed:
+            return stored
         where = stored["space"].get("arguments", {}).get("where")
         if where is not None and isinstance(where[1], str):
             where[0] = "format 1 condition"
@@ -45,31 +124,9 @@ class Format1Store(Store):
 
     def _from_checkpoint(self) -> dict[str, Any]:
         """The one setting of a saved bandit that release 0.1 kept only in its checkpoints."""
-        if self._has("more settings"):
-            return self._get("more settings")
         saved = self._one("SELECT time IS NULL FROM decisions WHERE id = 1")
-        if saved and (event := self._one("SELECT max(event) FROM checkpoints")) is not None:
+        if saved and (event := self._one("SELECT max(event) FROM main.checkpoints")) is not None:
             with suppress(FormatError), self.decoding():
-                return {"slates": "slot" in json.loads(str(self.checkpoint(event)["contexts"]))[2]}
+                state = self._get(f"checkpoint {event}", "parcels")
+                return {"slates": "slot" in json.loads(str(state["contexts"]))[2]}
         return {}
-
-    def _write_newer(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            raise InputError(
-                f"{self.path} is from release 0.1, and its format has no place for plates, results "
-                "at a limit, related tasks or amounts as weighed. Give plain numbers, or carry on "
-                "in a new file: manyarms.save(manyarms.load(OLD), NEW)"
-            )
-
-    def _rows(self, table: str) -> Generator[Any, None, None]:
-        added = (None,) * _ADDED_COLUMNS.get(table, 0)
-        for row in () if table == "other_outcomes" else super()._rows(table):
-            yield self._event(*row) if table == "events" else (*row, *added)
-
-    def related(self) -> int:
-        return 0
-
-    def keep_checkpoints(self, kept: Iterable[int]) -> None:
-        if not self._has("more settings"):
-            self._put("more settings", pack(self._from_checkpoint()))
-        super().keep_checkpoints(kept)

@@ -1,6 +1,6 @@
 """Opening, creating and copying campaigns, in files or in PostgreSQL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,13 @@ from manyarms.storage import sqlite
 from manyarms.storage.database import Database
 from manyarms.storage.errors import FormatError
 from manyarms.storage.format1 import Format1Store
-from manyarms.storage.store import TABLES, Store
+from manyarms.storage.store import Store
+from manyarms.storage.tables import TABLES, VERSION
 
 if TYPE_CHECKING:
     from manyarms.storage.postgres import PostgreSQL
 
-_READERS = {reader.VERSION: reader for reader in (Format1Store, Store)}
+_READERS: dict[int, Callable[[Any], Store]] = {1: Format1Store, VERSION: Store}
 
 
 def _postgres() -> type["PostgreSQL"]:
@@ -44,12 +45,12 @@ def is_taken(place: Place) -> bool:
         return database.exists()
 
 
-def _reader(place: Place, version: int) -> type[Store]:
+def _reader(place: Place, version: int) -> Callable[[Any], Store]:
     if version < 1:
         raise FormatError(f"{place} is not a manyarms campaign file")
     if version not in _READERS:
         raise FormatError(
-            f"{place} has format version {version}, and this release reads up to {Store.VERSION}. "
+            f"{place} has format version {version}, and this release reads up to {VERSION}. "
             "Upgrade manyarms"
         )
     return _READERS[version]
@@ -70,8 +71,8 @@ def open_store(place: Place) -> Store:
 
 def _empty(place: Place, replace: bool) -> AbstractContextManager[Database]:
     if isinstance(place, Path):
-        return sqlite.SQLite.creating(place, Store.VERSION, TABLES, replace=replace)
-    return _postgres().creating(place, Store.VERSION, TABLES, replace=replace)
+        return sqlite.SQLite.creating(place, VERSION, TABLES, replace=replace)
+    return _postgres().creating(place, VERSION, TABLES, replace=replace)
 
 
 @contextmanager

@@ -120,6 +120,10 @@ class PostgreSQL:
             if len(self._queue) >= _MOST_QUEUED:
                 self._send()
 
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
     def listed(self, values: Iterable[Any]) -> object:
         return [_stored(it) for it in values if isinstance(it, str) or abs(it) < 1 << 63]
 

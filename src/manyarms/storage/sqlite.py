@@ -121,6 +121,10 @@ class SQLite:
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self.sql.executemany(statement, rows)
 
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
     def listed(self, values: Iterable[Any]) -> object:
         return json.dumps([*values])
 
