@@ -49,7 +49,11 @@ def test_a_crash_of_the_server_loses_nothing(create, server, tmp_path):
 
 
 @pytest.mark.parametrize(("lost", "kept"), [("request", 0), ("reply", 1)])
-def test_a_commit_that_is_cut_off_can_be_repeated(create, path, relay, tmp_path, lost, kept):
+def test_a_commit_that_is_cut_off_can_be_repeated(
+    create, path, relay, tmp_path, lost, kept, monkeypatch
+):
+    # The relay knows a commit by its text, which a prepared statement does not send.
+    monkeypatch.setattr("psycopg._preparing.PrepareManager.prepare_threshold", None)
     direct, twin = create(once=True), create(tmp_path / "twin", once=True)
     with ma.Campaign.open(relay.to(path)) as campaign:
         relay.cut = lost

@@ -1,7 +1,6 @@
 """When a reward is due to be learnt, and the defaults of decisions that were never answered."""
 
 import time
-from collections.abc import Sequence
 
 from manyarms.campaign.settings import Settings
 from manyarms.storage import Report, Store
@@ -36,14 +35,20 @@ class Windows:
                 if [report.status for report in held.values()] != ["pending"] * len(overdue):
                     raise damaged(store.path, "its index of pending decisions is wrong")
                 default = Report("defaulted", value, None if value is None else 1.0)
-                store.set_reports(held, dict.fromkeys(overdue, default), outcome)
-                self.log_ready(outcome, overdue)
+                ready = store.reports(self._ready(outcome, len(overdue)), outcome)
+                self._log(held | ready, dict.fromkeys(overdue, default) | ready, outcome)
                 closed = max(closed, len(overdue))
         return closed
 
-    def log_ready(self, outcome: str | None, defaulted: Sequence[int] = ()) -> None:
-        """Log these defaults, and rewards with no pending decision before them, as one batch."""
-        store = self._store
-        if ids := [*defaulted, *(store.ready(outcome) if self.in_order else ())]:
-            held = store.reports(ids, outcome)
-            store.set_reports(held, store.add_results(held, outcome), outcome)
+    def log_ready(self, outcome: str | None) -> None:
+        """Log the rewards that have no pending decision before them."""
+        if ids := self._ready(outcome, 0):
+            held = self._store.reports(ids, outcome)
+            self._log(held, held, outcome)
+
+    def _ready(self, outcome: str | None, closing: int) -> list[int]:
+        return self._store.ready(outcome, closing) if self.in_order else []
+
+    def _log(self, held: dict[int, Report], new: dict[int, Report], outcome: str | None) -> None:
+        numbered = self._store.add_results(dict(sorted(new.items())), outcome)
+        self._store.set_reports(held, numbered, outcome)

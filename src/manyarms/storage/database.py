@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol
 
 from manyarms.addresses import Place
+from manyarms.storage.board import Board
 
 
 class Database(Protocol):
@@ -27,6 +28,9 @@ class Database(Protocol):
 
     @property
     def path(self) -> Place: ...
+
+    @property
+    def board(self) -> Board: ...
 
     @property
     def rows_written(self) -> int:

@@ -44,6 +44,9 @@ _DAMAGE = (faults.IntegrityError, faults.DataCorrupted, faults.UndefinedColumn)
 # PostgreSQL's text cannot hold a NUL.
 _ESCAPES = str.maketrans({"\0": "\x010", "\x01": "\x011"})
 _MOST_QUEUED = 1000
+# COPY costs two round trips, and saves time on each row.
+_WORTH_A_TRIP = 50
+_SWEPT_BYTES = 20_000_000
 
 _Statement = tuple[str, Sequence[object]]
 
@@ -56,6 +59,7 @@ class PostgreSQL:
 
     def __init__(self, address: Address) -> None:
         self.path, self._schema = address, _schema(address.name)
+        self.board = _Board(self)
         self.depth = self.connections = self.rows_written = 0
         self.known: dict[str, int] = {}
         self._sql: psycopg.Connection[Any] | None = None
@@ -89,7 +93,7 @@ class PostgreSQL:
                 database._make_tables(draft, version, tables)
                 yield database
                 if taken:  # with no CASCADE, so that nothing else that the user made is dropped
-                    names = ["campaign", *re.findall(r"CREATE TABLE (\w+)", tables)]
+                    names = ["campaign", "board", *re.findall(r"CREATE TABLE (\w+)", tables)]
                     database.execute(f"DROP TABLE {', '.join(f'{schema}.{it}' for it in names)}")
                     database.execute(f"DROP SCHEMA {schema}")
                 database.execute(f"ALTER SCHEMA {draft} RENAME TO {schema}")
@@ -102,6 +106,8 @@ class PostgreSQL:
         self.execute("CREATE TABLE campaign (name TEXT, format INTEGER, token TEXT)")
         row = self.path.name, version, secrets.token_hex(16)
         self.execute("INSERT INTO campaign VALUES (?, ?, ?)", *row)
+        self.execute("CREATE UNLOGGED TABLE board (name TEXT PRIMARY KEY, data BYTEA NOT NULL)")
+        self.execute("ALTER TABLE board ALTER data SET STORAGE EXTERNAL")  # floats do not compress
         typed = re.sub("|".join(_TYPES), lambda word: _TYPES[word[0]], tables)
         for statement in filter(str.strip, typed.split(";")):
             self.execute(statement)
@@ -121,7 +127,9 @@ class PostgreSQL:
                 self._send()
 
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
+        if len(rows) > _WORTH_A_TRIP:
+            self.load(table, rows)
+        elif rows:
             self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
     def listed(self, values: Iterable[Any]) -> object:
@@ -299,6 +307,41 @@ class PostgreSQL:
         if isinstance(error, (*_DAMAGE, faults.UndefinedTable)):
             return errors.damaged(self.path, cause)
         return errors.unusable(self.path, cause)
+
+
+class _Board:
+    """A table that is not logged. `Board` describes its methods."""
+
+    def __init__(self, database: PostgreSQL) -> None:
+        self._database, self._table, self._posted = database, f"{database._schema}.board", 0
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._database._outermost([("BEGIN", ())]):
+            return self._database.execute(statement.format(self._table), *values)
+
+    def post(self, name: str, data: bytes | memoryview) -> None:
+        replace = "ON CONFLICT (name) DO UPDATE SET data = excluded.data"
+        self._run(f"INSERT INTO {{}} VALUES (?, ?) {replace}", name, data)
+        self._posted += len(data)
+        if self._posted > _SWEPT_BYTES:  # old notes would pile up between the server's own sweeps
+            self._sweep()
+
+    def _sweep(self) -> None:
+        self._posted, database = 0, self._database
+        with database._explained():
+            if database._sql is not None:
+                database._sql.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {self._table}")
+
+    def read(self, name: str) -> bytes | None:
+        rows = self._run("SELECT data FROM {} WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._run("SELECT name FROM {}")]
+
+    def clear(self, prefix: str = "") -> None:
+        self._run("DELETE FROM {} WHERE starts_with(name, ?)", prefix)
+        self._sweep()
 
 
 def _connect(address: Address) -> psycopg.Connection[Any]:

@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from manyarms.files import replacing
 from manyarms.storage import errors
+from manyarms.storage.board import Folder
 from manyarms.storage.errors import StorageError, damaged
 
 APPLICATION_ID = int.from_bytes(b"mARM")
@@ -40,7 +41,7 @@ class SQLite:
     INDEXABLE: ClassVar[str] = "{}"
 
     def __init__(self, path: Path, name: Path | None = None) -> None:
-        self.path = name or path
+        self.path, self.board = name or path, Folder(name or path)
         self.depth, self.connections = 0, 1
         self.known: dict[str, int] = {}
         with self._explained():

@@ -243,9 +243,14 @@ class Store(Checkpoints):
         self, before: dict[int, Report], after: dict[int, Report], outcome: str | None
     ) -> None:
         (table, its), mixed = _holder(outcome), self._mixes(after)
+        # A closing window numbers results in the order of ids, so few statements serve for all.
+        alike: dict[tuple[Any, ...], list[int]] = {}
+        for id, it in after.items():
+            alike.setdefault((*it[:3], it.result and it.result - id, *it[4:]), []).append(id)
+        values = "?, ?, ?, id + CAST(? AS BIGINT), ?, ?, ?"
         self._execute_many(
-            f"UPDATE {table} SET ({_REPORT}) = (?, ?, ?, ?, ?, ?, ?) WHERE id = ? AND {its}",
-            ((*report, id, outcome) for id, report in after.items()),
+            f"UPDATE {table} SET ({_REPORT}) = ({values}) WHERE id {self._among} AND {its}",
+            ((*report, self._listed(ids), outcome) for report, ids in alike.items()),
         )
         moves = self._mixes(after)
         moves.subtract(mixed)
@@ -284,13 +289,15 @@ class Store(Checkpoints):
         due = self._one(query, outcome, 1, since)
         return [id for (id,) in self._execute(query, outcome, most, since)] if due else []
 
-    def ready(self, outcome: str | None) -> list[int]:
-        """Decisions whose rewards wait to be learnt, with no pending decision before them."""
+    def ready(self, outcome: str | None, closing: int) -> list[int]:
+        """Decisions whose rewards wait to be learnt, with no pending decision before them.
+
+        The oldest `closing` pending decisions do not count.
+        """
         (table, its), order = _holder(outcome), "time, id" if outcome is None else "id"
-        query = (
-            f"SELECT id FROM {table} WHERE status = 'pending' AND {its} ORDER BY {order} LIMIT 1"
-        )
-        first_pending = self._one(query, outcome) or self.last("decisions") + 1
+        query = f"SELECT id FROM {table} WHERE status = 'pending' AND {its} ORDER BY {order}"
+        first_pending = self._one(f"{query} LIMIT 1 OFFSET ?", outcome, closing)
+        first_pending = first_pending or self.last("decisions") + 1
         query = (
             f"SELECT id FROM {table} WHERE status = 'observed' AND result IS NULL AND {its} "
             "AND id < ?"
