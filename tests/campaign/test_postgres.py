@@ -6,6 +6,7 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,8 @@ def test_a_commit_that_is_cut_off_can_be_repeated(
     create, path, relay, tmp_path, lost, kept, monkeypatch
 ):
     # The relay knows a commit by its text, which a prepared statement does not send.
-    monkeypatch.setattr("psycopg._preparing.PrepareManager.prepare_threshold", None)
+    connect = pytest.importorskip("psycopg").connect
+    monkeypatch.setattr("psycopg.connect", partial(connect, prepare_threshold=None))
     direct, twin = create(once=True), create(tmp_path / "twin", once=True)
     with ma.Campaign.open(relay.to(path)) as campaign:
         relay.cut = lost
