@@ -36,3 +36,4 @@ def edit(engine: Engine, actions: Any, rows: Any) -> None:
 
 def remove(engine: Engine, actions: Any) -> None:
     engine.log.many(log.REMOVED, engine.catalogue("remove").remove(actions))
+    engine.rows_changed()

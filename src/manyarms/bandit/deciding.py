@@ -19,16 +19,16 @@ from manyarms.bandit.searching import SpaceSearch
 from manyarms.errors import ExhaustedError, InputError
 from manyarms.protocols import Contexts, Ints, Posterior, Rows, Stream
 from manyarms.rules import Request
+from manyarms.rules.rule import rounds_left
 
 
 def _request(
     engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool, made: int
 ) -> Request:
     """The rule's request for n choices, which come after `made` others."""
-    plan, pending, left = engine.plan, None, None
+    plan, pending = engine.plan, None
     spent = max(made, len(engine.tried), engine.log.results)
-    if plan.horizon is not None and spent < plan.horizon:
-        left = max(plan.horizon - spent - n, 0)
+    left = rounds_left(plan.horizon, spent, n)
     if engine.pending:
         pending = partial(_pending_rows, engine)
     sign = -1.0 if plan.minimize else 1.0

@@ -3,7 +3,7 @@
 import copy
 import json
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -38,13 +38,19 @@ from manyarms.protocols import (
     Stream,
     WeightPosterior,
 )
-from manyarms.rules import Rule
+from manyarms.protocols.overrides import is_plain
+from manyarms.rules import Rule, UpperBound
 from manyarms.rules.beliefs import Beliefs
+from manyarms.rules.rule import rounds_left
 from manyarms.rules.seeking import for_goals
+from manyarms.rules.weighing import WEIGHING_RULES, Weighing
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.records import has_features
 from manyarms.tables.conditions.naming import meant
 from manyarms.tables.table import listing
+
+if TYPE_CHECKING:
+    from manyarms.rules.quickened import Quickened
 
 # Each look at the posterior has this many draws of the stream to itself.
 _DRAWS_A_LOOK = 1 << 21
@@ -81,7 +87,8 @@ class Engine:
         self.accepted = (*self.bounds_of.get(log.REWARD, Bounds()).accepted, model.binary)
         """The least and the most that a reward may be, and whether it must be 0 or 1."""
         self.space = goals.known.space if goals else space.private()
-        self.model, self.rule, self.plan = model, for_goals(rule) if self.weighed else rule, plan
+        self.model, self._rule, self.plan = model, for_goals(rule) if self.weighed else rule, plan
+        self.quickened: Quickened | None = None
         self._first_schema = space.schema
         self._learner_options = refresh, half_life
         self.binary, self.counted = model.binary, space.schema.size is not None
@@ -119,7 +126,7 @@ class Engine:
         self.coder, self.log.coder, self.learner = coder, coder, learner
         self.learners[log.REWARD] = learner
         posterior, schema = learner.posterior, self.space.schema
-        self.quick_draw, self.quick_learner = None, None
+        self.quick_draw, self.quick_learner, self.quickened = None, None, None
         # A rule for own effects must know how many actions are eligible.
         self.quick_among = type(self.space) is Catalogue and not isinstance(
             posterior, EffectsPosterior
@@ -133,6 +140,36 @@ class Engine:
         if alone and plain and isinstance(posterior, WeightPosterior):
             self.quick_draw = quick_draw(self.rule, posterior, self.space)
             self.quick_learner = posterior if at_once else None
+            self._quicken()
+
+    def _quicken(self) -> None:
+        if is_plain(self._rule, UpperBound, *WEIGHING_RULES):
+            from manyarms.rules.quickened import Quickened  # it loads the simulator's kernels
+
+            rule, sign = (
+                cast(UpperBound | Weighing, self._rule),
+                -1.0 if self.plan.minimize else 1.0,
+            )
+            self.quickened = Quickened.of(rule, self.learner.posterior, self.space, sign)
+
+    @property
+    def rule(self) -> Rule:
+        return self.quickened or self._rule
+
+    def choose_quickly(self, context: Any) -> list[Any]:
+        """One action of all, from the `quickened` rule, in a list. Empty to take the long way."""
+        numbers = None if context is None else self.coder.vector(context)
+        if numbers is None and (context is not None or self.coder.length):
+            return []
+        assert self.quickened is not None
+        self.prune_if_due(1)
+        spent = max(number := self.decisions, self.log.results)
+        left = rounds_left(self.plan.horizon, spent, 1)
+        if (rows := self.quickened.one(self.key, number, numbers, spent, left)) is None:
+            return []
+        self.log.one(rows.item(), numbers)
+        self.decisions = number + 1
+        return self.space.decode(rows)
 
     @property
     def fixed(self) -> bool:
@@ -223,14 +260,14 @@ class Engine:
         posterior = self.learner.posterior
         if isinstance(posterior, WeightPosterior) and posterior.linear:
             self._seen_at_pruning = posterior.seen
-            if self.weighed:
+            if self.weighed or not self.rule.searches:
                 return
 
             def ellipsoid() -> tuple[Floats, Floats]:
                 mean, covariance = posterior.ellipsoid()
                 return (-mean if self.plan.minimize else mean), covariance
 
-            self.space.anticipate(ellipsoid, searches if self.coder.empty else 0)
+            self.space.anticipate(ellipsoid, searches * self.rule.searches * self.coder.empty)
 
     @property
     def _seen(self) -> int:
@@ -341,6 +378,8 @@ class Engine:
             self.quick_draw = quick_draw(self.rule, self.learner.posterior, self.space)
 
     def rows_changed(self) -> None:
+        if self.quickened:
+            self._quicken()
         if self.goals or "known" in vars(self):
             self.known.forget()
 

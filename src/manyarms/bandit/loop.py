@@ -184,6 +184,9 @@ class Bandit:
                         engine.log.one(found, numbers)
                         engine.decisions = number + 1
                         return action
+            whole = engine.quickened and among is None and exclude is None and candidates is None
+            if whole and (chosen := engine.choose_quickly(context)):
+                return chosen[0]
             return deciding.decide(
                 engine, 1, context, among, exclude, candidates=candidates
             ).actions[0]

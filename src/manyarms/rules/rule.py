@@ -77,6 +77,11 @@ class Search(ABC):
         """`found` as row numbers or points. Raise unless they are eligible and as requested."""
 
 
+def rounds_left(horizon: int | None, spent: int, n: int) -> int | None:
+    """The rounds planned after n more. None if there is no plan, or it has been overrun."""
+    return None if horizon is None or spent >= horizon else max(horizon - spent - n, 0)
+
+
 @dataclass(slots=True)
 class Request:
     """What is asked of a rule."""
@@ -116,6 +121,11 @@ Scorer = Callable[[Stream, int, Contexts | None], Scores]
 
 class Rule:
     """Frozen settings for deciding. A subclass defines `scorer`, or else overrides `choose`."""
+
+    @property
+    def searches(self) -> int:
+        """About how many scores are searched for each choice. It steers the search's cache only."""
+        return 1
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         """A source of scores. Each choice is the best eligible action under a score of its own."""

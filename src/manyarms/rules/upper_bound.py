@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from manyarms.checks import positive
 from manyarms.errors import ExhaustedError, InputError
+from manyarms.kernels.rules.reach import reach
 from manyarms.protocols import (
     Contexts,
     EffectsPosterior,
@@ -31,13 +32,18 @@ from manyarms.spaces.ball import Ball
 from manyarms.threads import one_blas_thread
 from manyarms.tuning import TUNING
 
-_WIDEST = 8
+WIDEST = 8
 _ROWS_AT_ONCE = 4096
 # Rows, and rows per choice: with the best means; and of those, with the best upper bounds.
 _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
 """The finalists' covariance grows with the square of this."""
 _TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
+
+
+@runtime_checkable
+class _NormalScores(Protocol):
+    def score_moments(self, rows: Rows, contexts: Contexts | None) -> tuple[Floats, Floats]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +74,10 @@ class Bounds(Scores):
                 variance = posterior.variance(rows[part], self.contexts, posterior.honest)
                 bounds[0, part] += self.width * np.sqrt(variance)
             return self.sign * bounds
+        if isinstance(posterior, _NormalScores):
+            # So do those behind a steep link.
+            mean, sd = posterior.score_moments(rows, self.contexts)
+            return self.sign * (mean + self.width * sd)[None]
         level = 2 * NormalDist().cdf(abs(self.width)) - 1
         _, low, high = posterior.predict(rows, self.contexts, level)
         return self.sign * (high if self.width > 0 else low)[None]
@@ -78,17 +88,21 @@ class UpperBound(Rule):
     """The best end of a credible interval. Under the default model, a distinct batch is spread.
 
     Args:
-        width: in standard deviations, at most 8. By default it is 2; but when no action is
-            repeated and there is a `horizon`, it falls from 6.5 to 0 in the last batch.
+        width: in standard deviations, at most 8. By default it is 2, but with a `horizon` it
+            starts higher and falls to 0 in the last batch.
     """
 
     width: float | None = None
 
     def __post_init__(self) -> None:
-        if self.width is not None and positive("width", self.width) > _WIDEST:
+        if self.width is not None and positive("width", self.width) > WIDEST:
             raise InputError(
-                f"width must be at most {_WIDEST} standard deviations, not {self.width!r}"
+                f"width must be at most {WIDEST} standard deviations, not {self.width!r}"
             )
+
+    def repeating_width(self, spent: int, left: int | None) -> float:
+        """The width where actions can be chosen again."""
+        return self.width or (TUNING.width if left is None else min(reach(spent, left), WIDEST))
 
     def _width(self, search: Search, request: Request) -> float:
         if self.width is not None:
@@ -96,7 +110,7 @@ class UpperBound(Rule):
         if search.space.continuous:
             return TUNING.range_width / (2 if request.left == 0 else 1)
         if request.left is None or request.horizon is None or not request.once:
-            return TUNING.width
+            return self.repeating_width(request.spent, request.left)
         return TUNING.first_width * request.left / max(request.horizon - request.n, 1)
 
     def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:

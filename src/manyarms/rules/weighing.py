@@ -42,6 +42,10 @@ class Weighing(Rule):
         """The number that `method` takes, if any."""
         return 0.0
 
+    @property
+    def searches(self) -> int:
+        return 1 + self.draws
+
     def is_random(self, posterior: Posterior, search: Search, request: Request) -> bool:
         return True
 
@@ -175,3 +179,6 @@ class TopTwo(Weighing):
 
     def _table(self, worlds: Worlds, search: Search, actions: NDArray[Any], sign: float) -> Floats:
         return np.zeros((len(worlds.masses), len(actions)))  # only the winners count
+
+
+WEIGHING_RULES = InformationDirected, Satisficing, TopTwo

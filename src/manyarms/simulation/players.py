@@ -8,10 +8,10 @@ from manyarms import rules
 from manyarms.bandit.searching import pruning_plan
 from manyarms.bandit.streams import stream_keys
 from manyarms.kernels.heap import EVERY_ROW
+from manyarms.kernels.rules.reach import Dial
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
-from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, FreshUpperBounds, UpperBounds
 from manyarms.models import linear, matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
@@ -21,6 +21,10 @@ from manyarms.models.gaussian.design import Design
 from manyarms.protocols import Floats, Observations, Posterior, Rows
 from manyarms.protocols.overrides import is_plain
 from manyarms.protocols.space import replaced_search
+from manyarms.rules import compiled
+from manyarms.rules.thompson import SCALE_A_REACH
+from manyarms.rules.upper_bound import WIDEST
+from manyarms.rules.weighing import WEIGHING_RULES, Weighing
 from manyarms.simulation.policies import BanditPolicy, Greedy, IndependentArms, Thompson
 from manyarms.simulation.problem import Problem
 from manyarms.simulation.run import Run
@@ -29,7 +33,6 @@ from manyarms.simulation.world import NO_TABLE, NONE, ScoreWorld, TableWorld
 from manyarms.spaces.ball import Ball
 from manyarms.spaces.box import Box
 from manyarms.spaces.catalogue import Catalogue
-from manyarms.tuning import TUNING
 
 _MOST_CELLS = 30_000_000
 # Beyond this, a full covariance costs more a round than Python does.
@@ -73,6 +76,10 @@ def _rule(run: Run) -> rules.Rule | None:
     return run.policy.rule if isinstance(run.policy, BanditPolicy) else None
 
 
+def _planned(run: Run, most: float, factor: float) -> Dial:
+    return Dial(np.array([float(most)]), factor, run.rounds, run.schedule.batch)
+
+
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
     """The catalogue as a K × parameters design matrix, or None if that is too large."""
     space, schema = problem.space, problem.schema
@@ -88,7 +95,10 @@ def _numeric_catalogue(problem: Problem) -> Catalogue | None:
 
 
 class _Gaussian(CompiledPlayer):
-    """Thompson sampling or greedy play under a Gaussian belief."""
+    """Thompson sampling at any scale, or greedy play, under a Gaussian belief."""
+
+    searches = 1
+    """For each choice."""
 
     def __init__(self, run: Run, space: Any, posterior: DensePosterior) -> None:
         self._problem, self._posterior = run.problem, posterior
@@ -99,9 +109,11 @@ class _Gaussian(CompiledPlayer):
         self.parts = _player(self._chooser(run), self._search(), learner, posterior.design.width)
 
     def _chooser(self, run: Run) -> Any:
-        belief, mean = self._posterior.array, self._posterior.moments()[0]
-        key, greedy = stream_keys(run.seed)[0], isinstance(_rule(run), rules.Greedy)
-        return kernels.GaussianChooser(belief, mean, key, greedy, run.problem.sign)
+        rule = _rule(run)
+        scale = rule.scale if isinstance(rule, rules.Thompson) else 0.0
+        dial = _planned(run, 1.0, SCALE_A_REACH) if scale == "auto" else Dial(np.array([scale]))
+        key = stream_keys(run.seed)[0]
+        return kernels.GaussianChooser(self._posterior.array, key, dial, run.problem.sign)
 
     def _search(self) -> Any:
         space = self._space
@@ -109,8 +121,7 @@ class _Gaussian(CompiledPlayer):
             return kernels.BallSearch(self._problem.sample.numbers, space.radius)
         if isinstance(space, Box):
             return kernels.BoxSearch(self._problem.sample.numbers, space.low, space.high)
-        warm, cold = space.search.packs(self._eligible)
-        return kernels.RowSearch(space.search.numbers, warm or cold, cold, self._eligible)
+        return compiled.row_search(space.search, self._eligible, self._problem.once)
 
     def _ellipsoid(self) -> tuple[Floats, Floats]:
         mean, root = self._posterior.moments()
@@ -120,10 +131,11 @@ class _Gaussian(CompiledPlayer):
         space, contextual = self._space, self._problem.contexts is not None
         if not isinstance(space, Catalogue) or contextual:
             return rounds
-        if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // self.parts.search.numbers.size):
+        cells = self.searches * self.parts.search.numbers.size
+        if rounds_played < (soonest := _CELLS_BEFORE_PRUNING // cells):
             return int(soonest)
         searches, next_pruning = pruning_plan(rounds_played)
-        searches = min(searches, rounds - rounds_played)
+        searches = self.searches * min(searches, rounds - rounds_played)
         space.search.anticipate(self._ellipsoid, searches, self._eligible)
         self.parts = self.parts._replace(search=self._search())
         return next_pruning
@@ -141,22 +153,10 @@ class _LinUCB(_Gaussian):
     def _chooser(self, run: Run) -> Any:
         rule = _rule(run)
         assert isinstance(rule, rules.UpperBound)
-        width = float(rule.width or TUNING.width)
-        numbers, (mean, root) = self._search().numbers, self._posterior.moments()
-        scales, lengths = run.problem.prepare("lengths", lambda: _scales_and_lengths(numbers))
-        deviations = lengths * np.linalg.norm(root * scales, 2)
-        shared = (
-            numbers, self._posterior.array, mean[None], run.problem.sign, width,
-            scales, lengths, deviations, np.empty(len(numbers)),
-        )  # fmt: skip
-        if not isinstance(self._posterior.likelihood, linear.GaussianNoise):
-            return FreshUpperBounds(*shared)
-        lists, sizes = np.empty((LISTS, len(numbers)), np.int32), np.full(LISTS, len(numbers))
-        lists[0] = np.arange(len(numbers))
-        return UpperBounds(
-            *shared, np.empty(SAMPLED), lists, sizes,
-            np.zeros((LISTS, len(mean))), np.full(LISTS, -1.0), np.empty(LISTS),
-        )  # fmt: skip
+        width = Dial(np.array([float(rule.width)])) if rule.width else _planned(run, WIDEST, 1.0)
+        numbers, sign = self._search().numbers, run.problem.sign
+        sizes = run.problem.prepare("lengths", lambda: compiled.scales_and_lengths(numbers))
+        return compiled.upper_bounds(self._posterior, numbers, sizes, EVERY_ROW, sign, width)
 
     def _search(self) -> Any:
         return kernels.NoSearch(self._space.schema.sample().numbers)
@@ -165,11 +165,19 @@ class _LinUCB(_Gaussian):
         return rounds
 
 
-def _scales_and_lengths(numbers: Floats) -> tuple[Floats, Floats]:
-    some = numbers[:: len(numbers) // _ROWS_SAMPLED + 1].astype(np.float64)
-    scales = np.sqrt((some**2).mean(axis=0))
-    scales[scales == 0] = 1
-    return scales, np.sqrt(np.einsum("kd,kd,d->k", numbers, numbers, scales**-2, dtype=np.float64))
+class _Weighing(_Gaussian):
+    """A rule that weighs many draws."""
+
+    def _chooser(self, run: Run) -> Any:
+        rule, key = _rule(run), stream_keys(run.seed)[0]
+        assert isinstance(rule, Weighing)
+        self.searches = rule.searches
+        return compiled.weigher(rule, self._posterior, self._search(), key, run.problem.sign)
+
+    def prune(self, rounds_played: int, rounds: int) -> int:
+        next_pruning, (chooser, search, *_) = super().prune(rounds_played, rounds), self.parts
+        self.parts = self.parts._replace(chooser=chooser._replace(search=search))
+        return next_pruning
 
 
 class _Finite(CompiledPlayer):
@@ -277,18 +285,17 @@ def compiled_player(run: Run) -> CompiledPlayer | None:
         return None
     if isinstance(policy, IndependentArms):
         return _Arms(run)
-    bounds = is_plain(_rule(run), rules.UpperBound)
+    rule = _rule(run)
+    bounds, weighs = is_plain(rule, rules.UpperBound), is_plain(rule, *WEIGHING_RULES)
     # Among points, the greedy rule alone breaks its first tie by a draw.
-    greedy = isinstance(policy, Greedy) or (
-        is_plain(_rule(run), rules.Greedy) and problem.schema.listed
-    )
-    known = isinstance(policy, Thompson) or ((bounds or greedy) and not problem.once)
+    greedy = isinstance(policy, Greedy) or (is_plain(rule, rules.Greedy) and problem.schema.listed)
+    known = is_plain(rule, rules.Thompson) or ((bounds or greedy or weighs) and not problem.once)
     if not known or not is_plain(model, *GAUSSIAN_MODELS):
         return None
     space = problem.space if is_plain(problem.space, Ball, Box) else _numeric_catalogue(problem)
     if space is None or (posterior := _dense_prior(run)) is None:
         return None
     if not bounds:
-        return _Gaussian(run, space, posterior)
+        return (_Weighing if weighs else _Gaussian)(run, space, posterior)
     fixed_features = isinstance(space, Catalogue) and problem.contexts is None
     return _LinUCB(run, space, posterior) if fixed_features else None

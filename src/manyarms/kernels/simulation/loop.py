@@ -79,6 +79,11 @@ def find(search: Any, row: int, weights: Floats, point: Floats) -> Any:
 
 
 @method
+def find_each(search: Any, weights: Floats, rows: Ints) -> Any:
+    """Write the best row under each row of `weights`, or -1 for a point. None is struck off."""
+
+
+@method
 def learn(learner: Any, row: int, point: Floats, context: Floats, reward: float) -> Any:
     """Whether the result could be learnt."""
 
@@ -90,6 +95,13 @@ def copy_features(numbers: Floats, row: int, point: Floats) -> None:
 
 
 @inner
+def through_link(link: int, score: float) -> float:
+    if link == 1:
+        return 1 / (1 + math.exp(-score))
+    return math.exp(score) if link == 2 else score
+
+
+@inner
 def _mean_at(truth: Truth, point: Floats, context: Floats) -> float:
     score = 0.0
     for term in range(len(truth.weights)):
@@ -97,10 +109,7 @@ def _mean_at(truth: Truth, point: Floats, context: Floats) -> float:
         for column in range(len(point)):
             part += truth.weights[term, column] * point[column]
         score += part * context[term - 1] if term else part
-    score *= truth.slope
-    if truth.link == 1:
-        return 1 / (1 + math.exp(-score))
-    return math.exp(score) if truth.link == 2 else score
+    return through_link(truth.link, score * truth.slope)
 
 
 @lean_kernel
@@ -154,6 +163,17 @@ def play(
         )
         stretch.rows[step], stretch.means[step], stretch.optimism[step] = row, mean, optimism
     return True
+
+
+@lean_kernel
+def choose_rows(
+    chooser: Any, scratch: Floats, key: int, first: int, contexts: Floats, rows: Ints
+) -> None:
+    """Fill `rows` with decisions from `first` on, for a chooser that finds its rows itself."""
+    chooser.key[0] = key
+    for place in range(len(rows)):
+        context = contexts[place % len(contexts)]
+        rows[place] = choose(chooser, first + place, context, scratch, scratch)
 
 
 @lean_kernel

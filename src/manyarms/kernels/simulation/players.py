@@ -3,11 +3,18 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from manyarms.kernels import finite, gaussian
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.kernels.heap import NO_ROW
 from manyarms.kernels.matching import propagation
 from manyarms.kernels.points import ball_argmax, box_argmax
+from manyarms.kernels.rules.reach import Dial, setting_at
+from manyarms.kernels.search.packing import BLOCK
 from manyarms.kernels.search.pruning import ANCHOR, FACTS
-from manyarms.kernels.search.scan import best_row
+from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_rows
+from manyarms.kernels.simd import on_stack
 from manyarms.kernels.simulation.loop import copy_features
 from manyarms.protocols import Bools, Floats, Ints
 
@@ -23,13 +30,21 @@ class NoSearch(NamedTuple):
 
 
 class RowSearch(NamedTuple):
-    """A catalogue's packs. If `eligible` is not empty, a row is struck from it once chosen."""
+    """A catalogue's packs. If it `strikes`, a row is struck from `eligible` once chosen."""
 
     numbers: Floats
     warm: Any
     """The cold pack again, if there is no pruned one."""
     cold: Any
     eligible: Bools
+    strikes: bool
+
+    def find_each(self, weights: Floats, rows: Ints) -> None:
+        _best_rows(self.numbers, self.warm, self.eligible, weights, rows)
+        for draw in range(len(rows)):
+            if rows[draw] == NO_ROW:
+                part = slice(draw, draw + 1)
+                _best_rows(self.numbers, self.cold, self.eligible, weights[part], rows[part])
 
     def find(self, row: int, weights: Floats, point: Floats) -> int:
         pack, eligible = self.warm, self.eligible
@@ -44,15 +59,42 @@ class RowSearch(NamedTuple):
                 self.numbers, pack.codes, pack.blocks, pack.order, pack.frame, eligible, weights
             )
             pack = self.cold
-        if len(eligible):
+        if self.strikes:
             eligible[row] = False
         copy_features(self.numbers, row, point)
         return row
 
 
+@lean_kernel
+def _best_rows(numbers: Floats, pack: Any, eligible: Bools, weights: Floats, rows: Ints) -> None:
+    """Each draw's best row, or `NO_ROW` if it is too far away for a pruned pack."""
+    step = max(1, min(MOST_DRAWS, MOST_STEPS // pack.frame.shape[1]))
+    values, found = on_stack(step, 1, np.float64), on_stack(step, 1, np.int64)
+    blocks = ((len(pack.order) or len(numbers)) + BLOCK - 1) // BLOCK
+    for first in range(0, len(rows), step):
+        count = min(step, len(rows) - first)
+        for draw in range(count):
+            values[draw, 0], found[draw, 0] = -math.inf, NO_ROW
+        top_rows(
+            numbers, pack.codes, pack.blocks, pack.order, pack.frame, eligible, 0, blocks,
+            weights[first : first + count], values[:count], found[:count],
+        )  # fmt: skip
+        for draw in range(count):
+            rows[first + draw] = found[draw, 0]
+
+
+@inner
+def _no_rows(rows: Ints) -> None:
+    for place in range(len(rows)):
+        rows[place] = -1
+
+
 class BallSearch(NamedTuple):
     spread: Floats
     radius: float
+
+    def find_each(self, weights: Floats, rows: Ints) -> None:
+        _no_rows(rows)
 
     def find(self, row: int, weights: Floats, point: Floats) -> int:
         if row < 0:
@@ -66,6 +108,9 @@ class BoxSearch(NamedTuple):
     spread: Floats
     low: Floats
     high: Floats
+
+    def find_each(self, weights: Floats, rows: Ints) -> None:
+        _no_rows(rows)
 
     def find(self, row: int, weights: Floats, point: Floats) -> int:
         if row < 0:
@@ -92,26 +137,32 @@ class MomentMatching(NamedTuple):
         return propagation.update(self.belief, point, context, reward, 1.0, self.kept)
 
 
+@inner
+def mean_weights(belief: Floats, context: Floats, weights: Floats) -> None:
+    """Write the weights of the belief's mean in a context."""
+    mean, width = len(belief) - gaussian.MEAN_ROW, len(weights)
+    for column in range(width):
+        weights[column] = belief[mean, column]
+        for block in range(len(context)):
+            weights[column] += context[block] * belief[mean, (block + 1) * width + column]
+
+
 class GaussianChooser(NamedTuple):
-    """Weights from a draw of a Gaussian belief, or from its mean."""
+    """Weights from a draw of a Gaussian belief, `scale` times as far from its mean. 0 is greedy."""
 
     belief: Floats
-    mean: Floats
-    """A view into `belief`."""
     key: int
-    greedy: bool
+    scale: Dial
     sign: float
 
     def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
-        width = len(weights)
-        if not self.greedy:
+        scale = setting_at(self.scale, number)
+        mean_weights(self.belief, context, lift)
+        if scale:
             gaussian.draw(self.belief, self.key, number, context, weights)
-        for column in range(width):
-            expected = self.mean[column]
-            for block in range(len(context)):
-                expected += context[block] * self.mean[(block + 1) * width + column]
-            weights[column] = self.sign * (expected if self.greedy else weights[column])
-            lift[column] = weights[column] - self.sign * expected
+        for column in range(len(weights)):
+            weights[column] = self.sign * ((1 - scale) * lift[column] + scale * weights[column])
+            lift[column] = weights[column] - self.sign * lift[column]
         return -1
 
 
