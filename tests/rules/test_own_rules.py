@@ -131,7 +131,7 @@ def test_thompson_sampling_keeps_them_by_any_name(rule):
 @pytest.mark.parametrize("rule", [UpperBound(), UpperBound(1), Greedy()], ids=repr)
 def test_a_simulated_rule_plays_as_a_bandit_with_it(space, rule):
     def agent(space, seed):
-        return ma.Bandit(space, LINEAR, rule=rule, seed=seed)
+        return ma.Bandit(space, LINEAR, rule=rule, seed=seed, horizon=SMALL["rounds"])
 
     result = ma.simulate(space, LINEAR, rule=rule, baselines=agent, batch=2, **SMALL)
     assert result.regret == pytest.approx(result.baselines["agent"].regret)
