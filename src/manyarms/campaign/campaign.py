@@ -445,4 +445,4 @@ class Campaign:
         """
         self._close_windows()
         with self._session.store.decoding():
-            return export.decisions(self._session, pending)
+            return export.decisions(self._session, pending).frame

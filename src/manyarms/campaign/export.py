@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,7 @@ from manyarms.tables.table import folded
 
 CONTEXT = "context_"
 # Each page is a transaction of its own, so that writers never wait long.
-_PAGE = 2000
+_PAGE = 500
 _OWN = ("decision", "action", "status", "propensity", "slot", "trials", "suggested", "time")
 _ADDED = ("plate", "task", "features", "censored")
 _DETAILS: dict[str, Any] = {"censored": pl.Int64, "plate": pl.String, "weighed": pl.String}
@@ -31,7 +31,7 @@ _SCHEMA: dict[str, Any] = {
     "time": pl.Float64,
     "row": pl.Int64,
     "features": pl.String,
-    "context": pl.String,
+    "situation": pl.Int64,
     "slot": pl.Int64,
     "propensity": pl.Float64,
     "suggested": pl.Int64,
@@ -39,6 +39,15 @@ _SCHEMA: dict[str, Any] = {
     **_REPORT,
     **_DETAILS,
 }
+_SITUATIONS: dict[str, Any] = {"situation": pl.Int64, "context": pl.String, "offered": pl.Binary}
+
+
+class Exported(NamedTuple):
+    frame: pl.DataFrame
+    rows: pl.Series
+    """Each action's row number, if it has one."""
+    offered: pl.Series
+    """What each decision's situation holds of its candidates."""
 
 
 def outcome_column(outcome: str) -> str:
@@ -50,7 +59,7 @@ def censored_column(outcome: str) -> str:
     return "censored" if outcome == REWARD else f"{outcome}_censored"
 
 
-def decisions(session: Session, pending: bool) -> pl.DataFrame:
+def decisions(session: Session, pending: bool) -> Exported:
     """One row for each decision, or each that awaits an outcome, in order."""
     store, settings = session.store, session.settings
     with session.transaction(write=False):
@@ -59,7 +68,7 @@ def decisions(session: Session, pending: bool) -> pl.DataFrame:
         ids: Sequence[int] = range(1, store.last("decisions") + 1)
         if pending:
             ids = sorted({id for name in settings.defaults for id in store.pending(name)})
-    frame, *others = _read(session, ids)
+    situations, frame, *others = _read(session, ids)
     reports = [_unless_retracted(part) for part in (frame, *others)]
     outcomes = []
     for name, report in zip(settings.outcomes, reports, strict=True):
@@ -82,18 +91,25 @@ def decisions(session: Session, pending: bool) -> pl.DataFrame:
     )
     added = (name for name in _ADDED[:3] if frame[name].count())
     columns = [frame["decision"], action, *outcomes, *frame.select(*_OWN[2:], *added)]
-    return pl.DataFrame([*columns, *_contexts(frame["context"], shape)])
+    # A slate's context is parsed once. The last situation is that of decisions with none.
+    situations = pl.concat([situations.unique("situation"), situations.clear(1)])
+    places = frame.select("situation").join(
+        situations.with_row_index(), "situation", "left", nulls_equal=True, maintain_order="left"
+    )
+    columns += (it.gather(places["index"]) for it in _contexts(situations["context"], shape))
+    return Exported(pl.DataFrame(columns), frame["row"], places["offered"])
 
 
 def _read(session: Session, ids: Sequence[int]) -> list[pl.DataFrame]:
-    """The decisions with their first outcome, and then the reports of each other outcome."""
+    """The situations, the decisions with their first outcome, and each other outcome's reports."""
     store, others = session.store, session.settings.outcomes[1:]
-    schemas = [_SCHEMA, *[_REPORT | _DETAILS] * len(others)]
+    schemas = [_SITUATIONS, _SCHEMA, *[_REPORT | _DETAILS] * len(others)]
     pages = [[pl.DataFrame(schema=schema)] for schema in schemas]
     for start in range(0, len(ids), _PAGE):
-        page = ids[start : start + _PAGE]
-        with session.transaction(write=False):
-            tables = [store.decisions(page)]
+        with session.lock, store.reading():
+            made = store.decisions(ids[start : start + _PAGE])
+            tables = [store.situations({row[4] for row in made} - {None}), made]
+            page = [row[0] for row in made]
             for reports in (store.reports(page, name) for name in others):
                 tables.append([reports[id][:3] + reports[id][4:] for id in page])
         for held, rows, schema in zip(pages, tables, schemas, strict=True):

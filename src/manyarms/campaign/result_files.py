@@ -132,7 +132,7 @@ class Reader:
         """The scale of an outcome's values on file, but for the decisions about to be corrected."""
         if (held := self._held(outcome)) is not None and not corrected:
             return held
-        log = export.decisions(self._session, False)
+        log = export.decisions(self._session, False).frame
         log = log.filter(pl.col("status").is_in(["observed", "partial"]))
         log = log.filter(pl.col("task").is_null()) if "task" in log else log
         for ids in corrected:

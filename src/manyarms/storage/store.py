@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from manyarms.packing import pack
-from manyarms.storage.checkpoints import Checkpoints
+from manyarms.storage.offers import Offers
 from manyarms.storage.tables import STATUSES, TABLES, Entry, Report, overall
 
 _PENDING = Report("pending")
@@ -29,7 +29,7 @@ def _holder(outcome: str | None) -> tuple[str, str]:
     return "other_outcomes", "outcome = ?"
 
 
-class Store(Checkpoints):
+class Store(Offers):
     """Reads and writes the newest format.
 
     A decision holds the latest state of its first outcome, which is called None here.
@@ -109,7 +109,7 @@ class Store(Checkpoints):
             if (context, offered) != shared:
                 shared = context, offered
                 if situation := None if shared == (None, None) else id:
-                    situations.append((id, *shared))
+                    situations.append((id, context, self._kept(offered)))
             played = row, features, situation, slot, propensity, suggested, task
             rows.append((id, now, *played, *report))
         self.database.insert("situations", situations)
@@ -192,8 +192,8 @@ class Store(Checkpoints):
     def decisions(self, ids: Iterable[int]) -> list[Any]:
         """These decisions' rows, in order, with the reports of their first outcomes."""
         query = (
-            "SELECT decisions.id, time, row, features, context, slot, propensity, suggested, task, "
-            f"status, reward, trials, censored, plate, weighed FROM {_SITUATED} "
+            "SELECT id, time, row, features, situation, slot, propensity, suggested, task, "
+            "status, reward, trials, censored, plate, weighed FROM decisions "
             f"WHERE decisions.id {self._among} ORDER BY 1"
         )
         return self._execute(query, self._listed(ids))
@@ -304,7 +304,7 @@ class Store(Checkpoints):
         )
         return [id for (id,) in self._execute(query, outcome, first_pending)]
 
-    # Request keys, stock and counts
+    # Request keys and counts
 
     def request(self, key: str) -> tuple[bytes, int, int] | None:
         """What was asked under this key, and the first and count of the decisions it made."""
@@ -313,16 +313,6 @@ class Store(Checkpoints):
 
     def add_request(self, key: str, digest: bytes, first: int, size: int) -> None:
         self._execute("INSERT INTO requests VALUES (?, ?, ?, ?)", key, digest, first, size)
-
-    def unavailable(self) -> list[int]:
-        with self.decoding():
-            return [int(row) for (row,) in self._execute("SELECT row FROM unavailable ORDER BY 1")]
-
-    def set_available(self, rows: Iterable[int], available: bool) -> None:
-        query = "INSERT INTO unavailable VALUES (?) ON CONFLICT DO NOTHING"
-        query = "DELETE FROM unavailable WHERE row = ?" if available else query
-        self._execute_many(query, ((row,) for row in rows))
-        self.append("stocked")
 
     def counts(self, *, partial: bool) -> dict[str, int]:
         """How many decisions have each status. With several outcomes, some may be `partial`."""

@@ -24,6 +24,7 @@ CREATE INDEX related ON decisions (status) WHERE task NOTNULL;
 CREATE INDEX pending ON decisions (time, id) WHERE status = 'pending';
 CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE situations (id INTEGER PRIMARY KEY, context TEXT, offered BLOB);
+CREATE TABLE offers (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL, outcome TEXT,
     reward REAL, trials REAL, censored INTEGER, plate TEXT, weighed TEXT
@@ -75,7 +76,7 @@ class StoredEvent(NamedTuple):
     """One step of the log.
 
     `first` and `size` give the decisions of "chose" and the results of "observed". `Store.change`
-    gives what was "added", "edited" or "removed".
+    gives what was "added", "edited", "removed" or "stocked".
     """
 
     number: int
