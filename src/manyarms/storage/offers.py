@@ -9,7 +9,7 @@ import numpy as np
 from manyarms.storage.checkpoints import Checkpoints
 
 # A larger offer, such as a mask that every request repeats, is kept once. Its situations hold
-# this byte, with which no offer starts, and its digest.
+# this byte, with which no offer starts, and 16 of its digest. The index `digested` finds them.
 _LARGEST_IN_PLACE, _DIGESTED = 2048, b"\0"
 
 
@@ -33,8 +33,8 @@ class Offers(Checkpoints):
 
     def drop_unused_offers(self) -> None:
         self._execute(
-            "DELETE FROM offers WHERE digest IN "
-            "(SELECT digest FROM offers EXCEPT SELECT offered FROM situations)"
+            "DELETE FROM offers WHERE NOT EXISTS "
+            "(SELECT 1 FROM situations WHERE length(offered) = 17 AND offered = digest)"
         )
 
     def situations(self, ids: Iterable[int]) -> list[Any]:

@@ -24,6 +24,7 @@ CREATE INDEX related ON decisions (status) WHERE task NOTNULL;
 CREATE INDEX pending ON decisions (time, id) WHERE status = 'pending';
 CREATE INDEX waiting ON decisions (id) WHERE status = 'observed' AND result IS NULL;
 CREATE TABLE situations (id INTEGER PRIMARY KEY, context TEXT, offered BLOB);
+CREATE INDEX digested ON situations (offered) WHERE length(offered) = 17;
 CREATE TABLE offers (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE results (
     number INTEGER PRIMARY KEY, event INTEGER NOT NULL, decision INTEGER NOT NULL, outcome TEXT,
