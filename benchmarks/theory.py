@@ -88,6 +88,6 @@ def measure(data):
             lambda p=points, eps=eps: lambda: numpy_net(p, eps),
             repeats=3,
         )
-        yield speed(f"Net of 1e5 points, d = {dim}, {size:,} centres", mine, "NumPy", theirs)
+        yield speed(f"Net of 1e5 points, d = {dim}, {size:,} centres", mine, "NumPy", theirs, 2)
         work = f"Nested quantisation of 1e5 points, d = {dim}"
         yield footprint(work, lambda p=points: theory.nested_quantisation(p), 1e10)

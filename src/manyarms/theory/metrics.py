@@ -147,14 +147,14 @@ class Euclidean(Named):
     def _nearby_order(self) -> Ints:
         from scipy.spatial import KDTree
 
-        return np.asarray(KDTree(self.points, leafsize=32).indices, np.int64)
+        tree = KDTree(self.points, leafsize=128, compact_nodes=False, balanced_tree=False)
+        return np.asarray(tree.indices, np.int64)
 
     def split(self, owners: Ints, eps: float) -> Split:
         cells = Cells(owners[self._nearby_order])
-        names, places = self._nearby_order[cells.order], np.empty(self.size, np.int64)
-        places[names] = self.everyone
-        columns, seeds = self.points[names].T.copy(), places[owners[names[cells.starts[:-1]]]]
-        cover = partial(split_cells, columns, names, cells.starts, seeds, eps * (1 + TIE))
+        names, points = self._nearby_order[cells.order], np.ascontiguousarray(self.points)
+        seeds = owners[names[cells.starts[:-1]]]
+        cover = partial(split_cells, points, names, cells.starts, seeds, eps * (1 + TIE))
         allowed = min(self.budget, _TRIAL_STEPS)
         found, centres, radii, left = cover(allowed)
         if left < 0:
@@ -163,7 +163,7 @@ class Euclidean(Named):
             self.spend(forecast if forecast > 3 * self.budget else 0)
             found, centres, radii, left = cover(allowed := self.budget)
         self.spend(allowed - left)
-        return Split(names[found][places], names[centres], radii)
+        return Split(found, centres, radii)
 
     def _likely_centres(self, owners: Ints, eps: float) -> float:
         """An estimate of the size of an ε-net: a point with k neighbours counts as 1/k."""
