@@ -128,7 +128,9 @@ def test_each_counterexample_exceeds_its_claim_and_no_guarantee():
     found = theory.counterexamples()
     assert {case.name for case in found} == {f"X{number}" for number in range(1, 8)}
     assert all(case.actual > case.claim.value for case in found)
-    assert all(case.claim.kind in ("false", "conditional") for case in found)
+    assert {case.name for case in found if case.refutes} == {"X1", "X2", "X3", "X6"}
+    assert all((case.claim.kind == "false") == case.refutes for case in found)
+    assert all("centred" in case.claim.name for case in found if case.name == "X6")
     for finite, rounds, refresh, regret in [
         (refutations.flat_noise_problem(), 200, 1, 0.3165210891),
         (refutations.signs_problem(2.0**-8, 1), 4000, 2, 15.16647079),
@@ -136,6 +138,27 @@ def test_each_counterexample_exceeds_its_claim_and_no_guarantee():
     ]:
         space = ma.Catalogue(["a", "b"] if finite.actions is None else finite.actions)
         assert ma.guarantee(space, finite, rounds, refresh).value >= regret
+
+
+def test_the_chained_theorem_fails_on_x6_only_with_shared_noise():
+    size, problem = 2.0**-8, refutations.signs_problem(2.0**-8, 1)
+    independent, shared = (
+        theory.published_chained_bound(problem, problem.actions, 2, noise=noise)
+        for noise in ("independent", "shared")
+    )
+    assert shared.kind == "vacuous"
+    assert independent.value * math.sqrt(2000) == pytest.approx(74.5, abs=0.05)
+    # Two different actions then reveal θ, and half of the pairs differ.
+    assert shared.value == pytest.approx(math.sqrt(8) * size, rel=1e-4)
+
+
+def test_shared_outcomes_teach_what_their_joint_law_does():
+    # One uniform makes both rewards: under either parameter they differ a fifth of the time.
+    finite = ma.Finite([[0.6, 0.4], [0.4, 0.6]])
+    alone = math.log(2) + 0.6 * math.log(0.6) + 0.4 * math.log(0.4)
+    ratio = 0.1**2 / ((0.2 * math.log(2) + alone) / 2)
+    bound = theory.published_chained_bound(finite, [0, 1], 2, noise="shared")
+    assert bound.value == pytest.approx(math.sqrt(4 * ratio * math.log(2)))
 
 
 def test_x4s_shortcut_agrees_with_the_whole_problem():

@@ -6,7 +6,9 @@ from typing import Literal
 
 from manyarms.wording import rounded_up
 
-Kind = Literal["guarantee", "certificate", "estimate", "conditional", "false", "unknown"]
+Kind = Literal[
+    "guarantee", "certificate", "estimate", "conditional", "unproved", "vacuous", "false", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -14,8 +16,9 @@ class Bound:
     """An upper bound on regret.
 
     A *guarantee* is proved. A *certificate* comes from sampling and holds with probability
-    `confidence`. An *estimate* promises nothing. A published result that is unproved or wrong
-    is *conditional* or *false*. Where nothing can be said, it is *unknown*, and infinite.
+    `confidence`. An *estimate* promises nothing. A published result may be *conditional* on more
+    than it states, *unproved*, *vacuous* because its assumptions leave no regret, or *false*. Where
+    nothing can be said, it is *unknown*, and infinite.
     """
 
     value: float

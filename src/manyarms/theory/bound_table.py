@@ -20,10 +20,10 @@ RESULTS: dict[str, Kind] = {
     "DV Theorem 3": "false",
     "DV Theorem 4": "conditional",
     "chained, as measured": "guarantee",
-    "GROS Theorem 1": "false",
-    "GROS Theorem 2": "false",
-    "GROS Corollary 1": "false",
-    "GROS Proposition 3": "false",
+    "GROS Theorem 1": "vacuous",
+    "GROS Theorem 2": "vacuous",
+    "GROS Corollary 1": "vacuous",
+    "GROS Proposition 3": "vacuous",
 }
 """Each bound on total regret, with its status."""
 

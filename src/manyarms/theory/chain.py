@@ -16,11 +16,13 @@ from manyarms.models.finite import Finite
 from manyarms.protocols import Bound, Floats
 from manyarms.theory.cells import Cells
 from manyarms.theory.compression import reduces
+from manyarms.theory.coupling import is_shared, pair_laws
 from manyarms.theory.formulas import rate_distortion_bound
 from manyarms.theory.histories import RECURSION_STEPS, Averages, Play
 from manyarms.theory.metrics import Metric, MetricName, as_metric
 from manyarms.theory.nets import quantise
 from manyarms.theory.problem import TABLE_ENTRIES, Problem, check_steps, ratio_of, table_gains
+from manyarms.theory.published import SMOOTH
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,14 @@ def action_metric(problem: Problem, points: Any, metric: MetricName) -> Metric:
 class Chain:
     """The levels of a problem, over the actions that can be played."""
 
-    def __init__(self, problem: Problem, space: Metric, construction: str = "resample") -> None:
-        self.problem, self.two_point = problem, reduces(construction)
+    def __init__(
+        self,
+        problem: Problem,
+        space: Metric,
+        construction: str = "resample",
+        noise: str = "independent",
+    ) -> None:
+        self.problem, self.two_point, self.shared = problem, reduces(construction), is_shared(noise)
         nested = quantise(space)
         possible = np.unique(problem.best[problem.support])
         if len(np.unique(nested.centres[-1, possible])) < len(possible):
@@ -68,20 +76,21 @@ class Chain:
         self.targets = [Cells(level.labels[problem.optima.labels]) for level in self.levels]
         self.entropies = [target.entropy(problem.prior) for target in self.targets[1:]]
         played, outcomes = len(problem.played), problem.laws(problem.played[:1]).shape[1]
-        pairs = played * problem.size * outcomes**2
+        outcomes *= max(outcomes, problem.size * self.shared)
+        pairs = played * problem.size * outcomes
         check_limit("entries in the table of paired outcomes", pairs, TABLE_ENTRIES)
         self.laws = problem.laws(problem.played)
         splits = len({len(level) for level in self.levels[1:]})
-        self.steps = 8 * splits * played**2 * problem.size * self.laws.shape[1] ** 2
+        self.steps = 8 * splits * played**2 * problem.size * outcomes
         self.steps += 30 * len(self.levels) * played**2
         check_steps("one round of the chain", self.steps)
 
     def _pair_gains(self, posteriors: Floats, target: Cells) -> Floats:
-        """I(cell; Y_u, Y′_v), with fresh noise in Y′: posteriors × actions × actions."""
+        """I(cell; Y_u, Y′_v), with fresh or shared noise in Y′: posteriors × actions × actions."""
         laws = self.laws
         gains = np.empty((len(posteriors), len(laws), len(laws)))
-        for one, law in enumerate(laws):
-            pairs = (law[:, None] * laws[one:, None]).reshape(len(laws) - one, -1, laws.shape[2])
+        for one in range(len(laws)):
+            pairs = pair_laws(self.problem, laws, one, self.shared)
             gains[:, one, one:] = gains[:, one:, one] = table_gains(posteriors, pairs, target)
         return gains
 
@@ -137,13 +146,15 @@ class Chain:
         return value
 
     def published_bound(self, averages: Averages) -> Bound:
-        needs = ("rewards are smooth", "refresh is 2")
-        return Bound(self.bound(averages, published=True), "false", "GROS Theorem 1", needs)
+        needs = (SMOOTH, "refresh is 2", *["a round's actions share their noise"] * self.shared)
+        return Bound(self.bound(averages, published=True), "vacuous", "GROS Theorem 1", needs)
 
 
-def _chain(finite: Finite, points: Any, metric: MetricName, construction: str) -> Chain:
+def _chain(
+    finite: Finite, points: Any, metric: MetricName, construction: str, noise: str = "independent"
+) -> Chain:
     problem = Problem(finite)
-    return Chain(problem, action_metric(problem, points, metric), construction)
+    return Chain(problem, action_metric(problem, points, metric), construction, noise)
 
 
 def chain_links(
@@ -202,9 +213,14 @@ def published_chained_bound(
     *,
     metric: MetricName = "euclidean",
     construction: str = "resample",
+    noise: str = "independent",
     runs: int | None = None,
     seed: int | None = None,
 ) -> Bound:
-    """Theorem 1 as printed, where Γ̄_k is the largest mean chain-link ratio. See X6 and X7."""
-    chain = _chain(finite, points, metric, construction)
+    """Theorem 1 as printed, where Γ̄_k is the largest mean chain-link ratio. See X6 and X7.
+
+    `noise` is as for `smoothness`, and is that of a link's two actions. Close actions are smooth
+    only if it is "shared". The regret is the same either way, as a round plays one action.
+    """
+    chain = _chain(finite, points, metric, construction, noise)
     return chain.published_bound(chain.averages(rounds, runs, seed))

@@ -2,6 +2,9 @@
 
 DV is Dong and Van Roy (2018), for Thompson sampling. GROS is Gouverneur, Rodríguez-Gálvez,
 Oechtering and Skoglund, for its two-step form. X1 to X7 are the `counterexamples`.
+
+GROS's bounds are *vacuous* as printed, since their smooth rewards force zero regret. They are false
+only if smoothness is read as centred.
 """
 
 import math
@@ -13,7 +16,8 @@ from manyarms.protocols import Bound
 
 _UNIT = "|a| ≤ 1 and |θ| ≤ 1"
 _LINEAR = ("means are a·θ/2", "rewards span at most 1")
-_SMOOTH = ("rewards are smooth", "means are a·θ", "refresh is 2")
+SMOOTH = "rewards are smooth: as printed that forces zero regret; read as centred, X6 refutes it"
+_SMOOTH = (SMOOTH, "means are a·θ", "refresh is 2")
 
 
 def _dim(dim: int) -> int:
@@ -96,9 +100,13 @@ def dv_theorem_4(dim: int, rounds: int, slope: float, margin: float) -> Bound:
 
 
 def alignment_claim(dim: int, alignment: float) -> Bound:
-    """A logistic information ratio of at most 16d/λ², with λ = min_θ max_a a·θ. See X4."""
+    """A logistic information ratio of at most 16d/λ², with λ = min_θ max_a a·θ.
+
+    It is from an abstract, whose full assumptions were not checked. X4 shows that it needs more
+    than those listed here, and refutes no published theorem.
+    """
     value = 16 * _dim(dim) / positive("alignment", alignment) ** 2
-    return Bound(value, "false", "16d/λ²", (_UNIT, "the link is logistic"))
+    return Bound(value, "unproved", "16d/λ²", (_UNIT, "the link is logistic"))
 
 
 def gros_lemma_2(dim: int, eps: float) -> tuple[float, float]:
@@ -123,19 +131,19 @@ def gros_theorem_2(dim: int, rounds: int, first_level: int, entropies: Sequence[
         raise InputError("entropies cannot be negative")
     terms = [2.0**-level * math.sqrt(entropy) for level, entropy in enumerate(listed, first)]
     value = 12 * math.sqrt(_dim(dim) * _rounds(rounds)) * sum(terms + terms[-1:])
-    return Bound(value, "false", "GROS Theorem 2", _SMOOTH)
+    return Bound(value, "vacuous", "GROS Theorem 2", _SMOOTH)
 
 
 def gros_corollary_1(dim: int, rounds: int, integral: float) -> Bound:
     """24√(dT) times the `entropy_integral`. See X6."""
     value = 24 * math.sqrt(_dim(dim) * _rounds(rounds)) * positive("integral", integral, zero=True)
-    return Bound(value, "false", "GROS Corollary 1", _SMOOTH)
+    return Bound(value, "vacuous", "GROS Corollary 1", _SMOOTH)
 
 
 def gros_proposition_3(dim: int, rounds: int) -> Bound:
     """7d√T. See X6. With |θ| ≤ 1 and rewards in [−1, 1], G1 gives it while T/d² ≤ 1e16."""
     value = 7 * _dim(dim) * math.sqrt(_rounds(rounds))
-    return Bound(value, "false", "GROS Proposition 3", (*_SMOOTH, "|a| ≤ 1"))
+    return Bound(value, "vacuous", "GROS Proposition 3", (*_SMOOTH, "|a| ≤ 1"))
 
 
 def unit_ball_series(ratio: float = 20.0) -> float:

@@ -1,4 +1,8 @@
-"""Seven problems on which a published claim fails, computed afresh on each call."""
+"""Four problems that refute published claims, and three cautions. Each call computes them afresh.
+
+Dong, Ma and Van Roy (2019) showed that a logistic bandit's regret needs more than its
+dimension and alignment, which is the point of X3 and X4.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +14,17 @@ from manyarms.models.finite import Finite
 from manyarms.protocols import Bound, Floats
 from manyarms.theory import published
 from manyarms.theory.cells import Cells
-from manyarms.theory.chain import chain_links
+from manyarms.theory.chain import chain_links, published_chained_bound
 from manyarms.theory.nets import entropy_integral
 from manyarms.theory.problem import table_gains
 from manyarms.theory.regret import bayes_regret, information_ratio
 
 _SIGNS = np.array([[1.0], [-1.0]])
+_CAUTIONS = {
+    "X4": "the bound is from another paper's abstract",
+    "X5": "neither paper claims this bound",
+    "X7": "it breaks the proof, not the claim that such functions exist",
+}
 
 
 @dataclass(frozen=True)
@@ -26,9 +35,16 @@ class Counterexample:
     quantity: str
     actual: float
     claim: Bound
+    caution: str | None = None
+    """Why it refutes nothing in the two papers, if it does not."""
+
+    @property
+    def refutes(self) -> bool:
+        return self.caution is None
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.quantity} is {self.actual:.6g}, above {self.claim}"
+        text = f"{self.name}: {self.quantity} is {self.actual:.6g}, above {self.claim}"
+        return text if self.refutes else f"{text}. Not a refutation: {self.caution}"
 
 
 def signs_problem(size: float, noise_sd: float) -> Finite:
@@ -101,40 +117,46 @@ def coupled_problem(cells: int = 4) -> tuple[Finite, Floats]:
 def _chained(size: float = 2.0**-8, rounds: int = 4000) -> list[Counterexample]:
     problem, regret = signs_problem(size, 1), signs_regret(size, 1, rounds, 2)
     (link,) = chain_links(problem, problem.actions)
-    # Under shared noise, two different actions reveal θ. With q the chance of action 0, the ratio
-    # is (4·size·q(1 − q))² over 2q(1 − q)H(q), which is largest at q = ½.
-    shared_ratio = 2 * size**2 / math.log(2)
-    theorem_1 = math.sqrt(2 * shared_ratio * rounds * link.entropy)
-    claims = [
-        Bound(theorem_1, "false", "GROS Theorem 1", ("noise that a round's actions share",)),
-        published.gros_theorem_2(1, rounds, link.level, [link.entropy]),
-        published.gros_corollary_1(1, rounds, entropy_integral(problem.actions, exact=True)),
-    ]
+    # The ratio is largest at the prior, which every history starts from, so two give it exactly.
+    theorem_1 = published_chained_bound(
+        problem, problem.actions, rounds, noise="shared", runs=2, seed=0
+    )
     scaled, unit = signs_regret(1, 1 / size, rounds, 2), published.gros_proposition_3(1, rounds)
-    limit = published.gros_proposition_2(1, link.level)
-    return [
-        *(Counterexample("X6", "regret", regret, claim) for claim in claims),
-        Counterexample("X6", "regret, rescaled to unit actions", scaled, unit),
-        Counterexample("X6", "link ratio, with independent noise", link.ratio, limit),
+    integral = entropy_integral(problem.actions, exact=True)
+    rows = [
+        ("regret", regret, theorem_1),
+        ("regret", regret, published.gros_theorem_2(1, rounds, link.level, [link.entropy])),
+        ("regret", regret, published.gros_corollary_1(1, rounds, integral)),
+        ("regret, rescaled to unit actions", scaled, unit),
     ]
+    return [Counterexample("X6", name, value, _centred(claim)) for name, value, claim in rows]
+
+
+def _centred(claim: Bound) -> Bound:
+    needs = ("rewards are smooth, once centred", *claim.assumptions[1:])
+    return Bound(float(claim.value), "false", f"{claim.name}, read as centred", needs)
 
 
 def counterexamples() -> list[Counterexample]:
-    """X1 to X7, with a row for each claim that one refutes. docs/theory.md describes them."""
+    """X1 to X7, with a row for each claim that one exceeds. docs/theory.md describes them.
+
+    Only the rows of X1, X2, X3 and X6 count against the papers: their `refutes` is true.
+    """
     ratio, regret, slope = "information ratio", "regret", 1 / 400
     gaussian, flat = signs_problem(0.5, 0.5), flat_noise_problem(slope)
     subsets, alignment = subsets_ratio(128, 4, 1000)
     lopsided, last = lopsided_problem(), chain_links(*coupled_problem())[-1]
     blind = bayes_regret(lopsided, 10, policy=lambda posterior: 0)
-    averaged = Bound(blind, "false", "Theorem 1 with the Blahut–Arimoto rate")
-    batch = Bound(last.batch_gain, "false", "GROS Proposition 1 (iii)")
-    rows = [
-        ("X1", ratio, information_ratio(gaussian), published.dv_footnote_1(1)),
-        ("X2", ratio, information_ratio(flat), published.dv_proposition_5(1, slope)),
-        ("X2", regret, bayes_regret(flat, 200), published.dv_theorem_3(1, 200, slope)),
-        ("X3", ratio, information_ratio(cone_problem()), published.dv_conjecture_1(3)),
-        ("X4", ratio, subsets, published.alignment_claim(129, alignment)),
-        ("X5", regret, bayes_regret(lopsided, 10), averaged),
+    averaged = Bound(blind, "unproved", "εT at a Blahut–Arimoto rate of 0")
+    batch = Bound(last.batch_gain, "unproved", "GROS Proposition 1 (iii)")
+    row = Counterexample
+    return [
+        row("X1", ratio, information_ratio(gaussian), published.dv_footnote_1(1)),
+        row("X2", ratio, information_ratio(flat), published.dv_proposition_5(1, slope)),
+        row("X2", regret, bayes_regret(flat, 200), published.dv_theorem_3(1, 200, slope)),
+        row("X3", ratio, information_ratio(cone_problem()), published.dv_conjecture_1(3)),
+        row("X4", ratio, subsets, published.alignment_claim(129, alignment), _CAUTIONS["X4"]),
+        row("X5", regret, bayes_regret(lopsided, 10), averaged, _CAUTIONS["X5"]),
+        *_chained(),
+        row("X7", "link gain", last.gain, batch, _CAUTIONS["X7"]),
     ]
-    found = [Counterexample(*row) for row in rows]
-    return [*found, *_chained(), Counterexample("X7", "link gain", last.gain, batch)]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from manyarms.errors import InputError
 from manyarms.models.finite import Finite
 from manyarms.models.finite.fields import TIE
 from manyarms.protocols import Floats, Ints
 from manyarms.theory.chain import action_metric
+from manyarms.theory.coupling import couple, is_shared
 from manyarms.theory.metrics import MetricName
 from manyarms.theory.problem import Problem, blocks, check_steps
 
@@ -32,16 +32,6 @@ class Smoothness:
     """The parameter and the two actions that need it."""
 
 
-def _couple(one: Floats, others: Floats, shared: bool) -> Floats:
-    """Joint laws of outcomes that are sorted by reward: actions × parameters × Y × Y."""
-    if not shared:
-        return one[..., :, None] * others[..., None, :]
-    ends, other_ends = one.cumsum(axis=-1)[..., :, None], others.cumsum(axis=-1)[..., None, :]
-    starts, other_starts = ends - one[..., :, None], other_ends - others[..., None, :]
-    overlap = np.minimum(ends, other_ends) - np.maximum(starts, other_starts)
-    return np.where(overlap > 1e-15, overlap, 0)
-
-
 def _proxies(problem: Problem, action: int, others: Ints, shared: bool) -> Floats:
     """The least sub-Gaussian variance of R(action) − R(other): others × possible parameters."""
     from scipy.special import logsumexp
@@ -51,7 +41,7 @@ def _proxies(problem: Problem, action: int, others: Ints, shared: bool) -> Float
         return np.full((len(others), len(support)), 0.0 if shared else 2 * model.noise_sd**2)
     order = model.rewards.argsort()
     laws = problem.laws(np.append(action, others))[:, order][..., support].transpose(0, 2, 1)
-    joint = _couple(laws[0], laws[1:], shared).reshape(len(others), len(support), -1)
+    joint = couple(laws[0], laws[1:], shared).reshape(len(others), len(support), -1)
     gaps = np.subtract.outer(model.rewards[order], model.rewards[order]).ravel()
     centred = gaps - (joint @ gaps)[..., None]
     proxies = (joint * centred**2).sum(axis=-1)
@@ -71,8 +61,7 @@ def smoothness(
     `noise` is "independent" between actions, or "shared": one Gaussian for all of them, or one
     uniform that every action's law turns into a reward.
     """
-    if noise not in ("independent", "shared"):
-        raise InputError(f'noise must be "independent" or "shared", not {noise!r}')
+    shared = is_shared(noise)
     problem = Problem(finite)
     space, size = action_metric(problem, points, metric), problem.size
     outcomes = 1 if finite.rewards is None else len(finite.rewards) ** 2
@@ -84,7 +73,7 @@ def smoothness(
         level &= bool((problem.top[problem.support] - means <= TIE * problem.scale).all())
         others = np.delete(space.everyone, action)
         for part in blocks(len(others), size * outcomes):
-            scales = np.sqrt(_proxies(problem, action, others[part], noise == "shared"))
+            scales = np.sqrt(_proxies(problem, action, others[part], shared))
             distances = space.between(np.array([action]), others[part]).T
             with np.errstate(divide="ignore"):
                 needed = np.divide(scales, distances, out=scales, where=scales > 0)
