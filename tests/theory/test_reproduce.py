@@ -9,6 +9,7 @@ import manyarms as ma
 from manyarms.cli import run
 from manyarms.protocols import Plan, Stream
 from manyarms.report.reproduce import EXHIBITS, Effort
+from manyarms.report.reproduce.polygon import Polygon
 from manyarms.report.reproduce.truncated import RADIUS, BallPrior
 
 
@@ -32,16 +33,41 @@ def test_only_the_counterexample_is_above_the_line(figure_1):
 def test_the_command_writes_every_image_with_its_data(tmp_path, capsys):
     assert run(["reproduce", "--quick", "--json", "--out", str(tmp_path / "new")]) == 0
     assert list(json.loads(capsys.readouterr().out)) == list(EXHIBITS)
-    assert len(list((tmp_path / "new").iterdir())) == 2 * len(EXHIBITS)
+    assert len(list((tmp_path / "new").iterdir())) == 4 * len(EXHIBITS)
     for name in EXHIBITS:
-        assert (tmp_path / "new" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        for end, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
+            assert (tmp_path / "new" / f"{name}.{end}").read_bytes().startswith(start)
     actions = pl.read_csv(tmp_path / "new" / "actions.csv")
     entropy = actions.filter(pl.col("series").str.starts_with("entropy"))["value"]
     assert (np.diff(entropy) > 0).all()
     assert actions.filter(series="rate-distortion: G1")["value"].n_unique() == 1
     assert actions.filter(status="estimate")["value"].max() < entropy.min()
-    rate = pl.read_csv(tmp_path / "new" / "ball.csv").filter(status="false").row(0, named=True)
+    theorem = actions.filter(series="rate-distortion: DV Theorem 2")["value"][0]
+    assert entropy.min() < theorem < entropy.max()
+    links = pl.read_csv(tmp_path / "new" / "decomposition.csv").filter(series="link regret")
+    assert links["value"].to_list() == pytest.approx([0.22, 0.16, 0.11, 0.01])
+    cases = pl.read_csv(tmp_path / "new" / "counterexamples.csv")
+    assert {*cases.filter("refutes")["name"]} == {"X1", "X2", "X3", "X6"}
+    ball = pl.read_csv(tmp_path / "new" / "ball.csv")
+    assert ball.filter(status="estimate")["error_in_dim"].min() > 0
+    rate = ball.filter(status="vacuous").row(0, named=True)
     assert (rate["exponent_in_dim"], rate["exponent_in_rounds"]) == pytest.approx((1, 0.5))
+
+
+def test_titles_can_be_left_out(tmp_path):
+    for flags, titled in ([], True), (["--no-titles"], False):
+        options = ["--only", "satisficing", "--quick", "--out", str(tmp_path), *flags]
+        assert run(["reproduce", *options]) == 0
+        text = (tmp_path / "satisficing.svg").read_text("utf-8")
+        assert ("Regret against the tolerance" in text, "at T = 30" in text) == (titled, True)
+
+
+def test_the_polygon_finds_the_best_of_its_corners():
+    angles = 2 * np.pi * np.arange(7) / 7
+    corners = np.column_stack([np.cos(angles), np.sin(angles)])
+    for weights in np.random.default_rng(0).standard_normal((20, 2)):
+        best = corners[(corners @ weights).argmax()]
+        np.testing.assert_allclose(Polygon(7).argmax(weights), best, atol=1e-12)
 
 
 def test_bad_options_exit_2(tmp_path, capsys):
@@ -52,7 +78,7 @@ def test_bad_options_exit_2(tmp_path, capsys):
 
 
 def test_an_interrupt_leaves_no_partial_file(figure_1, tmp_path, monkeypatch):
-    def interrupted(path, dpi):
+    def interrupted(path, **options):
         path.write_bytes(b"half")
         raise KeyboardInterrupt
 

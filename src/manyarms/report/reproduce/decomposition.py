@@ -1,17 +1,27 @@
 """One problem, taken apart by rate and distortion and by the chain."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 
 from manyarms import theory
 from manyarms.models.finite import Finite
 from manyarms.report.reproduce.exhibit import Effort, Exhibit, Row, frame, panels
-from manyarms.spaces.ball import Ball
 from manyarms.theory.formulas import rate_distortion_bound
 
-# Three clumps of two pairs: a scale for each level of the chain to find.
-_ANGLES = np.add.outer([0, 1.9, 4.0], [0, 0.06, 0.3, 0.42]).ravel()
-_RATIO = 1.0  # d/2
+# What the right sign earns in each coordinate. Each level of the chain finds one more of them.
+_WORTH = np.array([0.22, 0.16, 0.11, 0.01])
+_RATIO = len(_WORTH) / 2
+
+
+def _problem() -> Finite:
+    """The corners of a box whose sides halve, with a θ that makes three of the sides matter."""
+    signs = np.array([*product((1.0, -1.0), repeat=len(_WORTH))])
+    sides = 0.75 * 0.5 ** np.arange(1, len(_WORTH) + 1)
+    return Finite.from_parameters(
+        signs * _WORTH / sides, rewards=(-0.5, 0.5), actions=signs * sides
+    )
 
 
 def _rate_rows(finite: Finite, rounds: int) -> list[Row]:
@@ -45,9 +55,8 @@ def _chain_rows(finite: Finite, rounds: int, runs: int, seed: int) -> list[Row]:
 
 
 def decomposition(effort: Effort) -> Exhibit:
-    rounds, runs = effort.pick((100, 400), (10, 20))
-    thetas = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-    finite = Finite.from_parameters(thetas, slope=0.5, rewards=(-0.5, 0.5), actions=Ball(2))
+    rounds, runs = effort.pick((100, 200), (4, 10))
+    finite = _problem()
     plain, two_step = (
         theory.bayes_regret(finite, rounds, refresh, runs=10 * runs, seed=effort.seed)
         for refresh in (1, 2)
@@ -57,8 +66,8 @@ def decomposition(effort: Effort) -> Exhibit:
     data = data.select("series", "status", "eps", "level", "value", "error")
     lines = {name: line for (name,), line in data.group_by("series")}
     figure, (rate, bound, links, terms) = panels(
-        "One problem in both papers' terms\n12 parameters in clumps on the circle, their best "
-        f"actions, rewards ±½ of mean a·θ/2, T = {rounds}",
+        "One problem in both papers' terms\n16 actions at the corners of a box, a parameter for "
+        f"each, rewards ±½ of mean a·θ, T = {rounds}",
         2,
         2,
     )
@@ -80,13 +89,18 @@ def decomposition(effort: Effort) -> Exhibit:
     entropies = [f"H = {entropy:.2f}" for entropy in lines["entropy"]["value"]]
     links.bar_label(links.bar(regrets["level"], regrets["value"]), entropies, size=8)
     first = regrets["value"].sum()
-    links.set(title=f"The first round's regret, {first:.3f}, by link", ylabel="link regret")
+    links.set(
+        title=f"The first round's regret, {first:.3f}, by link", ylabel="link regret in round 1"
+    )
     terms.bar(
         shares["level"], shares["value"], yerr=2 * shares["error"], label="√(2Γ̄TH) (estimate)"
     )
     terms.axhline(two_step, color="k", label="regret of two-step TS (estimate)")
     chained = shares["value"].sum()
-    terms.set(title=f"The measured chained bound, about {chained:.1f}, by link", ylabel="regret")
+    terms.set(
+        title=f"The measured chained bound, about {chained:.1f}, by link",
+        ylabel="the link's term of the bound",
+    )
     terms.legend()
     for panel in (links, terms):
         panel.set(xlabel="level k: cells of radius $2^{-k}$", xticks=regrets["level"])

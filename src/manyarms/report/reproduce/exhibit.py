@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from manyarms.protocols import Bound, Floats
+from manyarms.simulation import Result
 
 Row = dict[str, Any]
-_DASHES = {"guarantee": "-", "conditional": "--", "false": ":", "rate": "-."}
+_DASHES = {"guarantee": "-", "conditional": "--", "vacuous": ":", "rate": "-."}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def on_sphere(rng: np.random.Generator, *shape: int) -> Floats:
 
 
 def panels(title: str, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
+    """Titles may be left out when it is written, so axes' labels must tell the panels apart."""
     figure = Figure((max(9, 5.6 * columns), 1.4 + 3.9 * rows), layout="constrained")
     figure.suptitle(title, fontsize=11)
     axes = list(figure.subplots(rows, columns, squeeze=False).flat)
@@ -50,6 +52,11 @@ def panels(title: str, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Ax
 
 def bound_row(bound: Bound, **place: Any) -> Row:
     return {**place, "series": bound.name, "status": bound.kind, "value": bound.value}
+
+
+def regret_row(result: Result, series: str = "TS", **place: Any) -> Row:
+    mean, error = result.curve["regret", "error"].row(-1)
+    return bound_row(Bound(mean, "estimate", series), **place) | {"error": error}
 
 
 def frame(rows: Iterable[Row]) -> pl.DataFrame:

@@ -32,8 +32,8 @@ def figure_1(effort: Effort) -> Exhibit:
     for panel, slope in zip(axes, SLOPES, strict=True):
         some = random.filter(pl.col("slope") == slope)
         panel.plot(some["dim"], some["ratio"], ".", alpha=0.4, label="random problems")
-        panel.plot(DIMS, np.array(DIMS) / 2, "k--", label="d/2, Conjecture 1 (false)")
-        panel.set(title=f"β = {slope:g}", xlabel="dimension d", ylabel="information ratio")
+        panel.plot(DIMS, np.array(DIMS) / 2, "k--", label="d/2, Conjecture 1 (false in general)")
+        panel.set(xlabel="dimension d", ylabel=f"information ratio at β = {slope:g}")
         panel.set(xticks=DIMS[::2], ylim=(0, 10.3))
     axes[-1].plot(3, cone, "*", color="C3", markersize=13, label=f"counterexample X3: {cone:.4f}")
     axes[-1].legend()
@@ -46,7 +46,7 @@ def figure_1(effort: Effort) -> Exhibit:
 
 
 def counterexamples(effort: Effort) -> Exhibit:
-    cases = theory.counterexamples()
+    cases = sorted(theory.counterexamples(), key=lambda case: not case.refutes)
     data = frame(
         {
             "name": case.name,
@@ -55,16 +55,36 @@ def counterexamples(effort: Effort) -> Exhibit:
             "claim": case.claim.name,
             "status": case.claim.kind,
             "claimed": case.claim.value,
+            "refutes": case.refutes,
+            "caution": case.caution,
         }
         for case in cases
     )
-    figure, (panel,) = panels("The counterexamples: how far each is above the claimed bound")
+    figure, (panel,) = panels("Refutations and cautions: how far each lies above the bound")
     figure.set_size_inches(11, 6.5)
-    labels = [f"{c.name}: {c.quantity}\n{c.claim.name} ({c.claim.kind})" for c in cases]
-    bars = panel.barh(labels, data["actual"] / data["claimed"] - 1, left=1, color="C3", height=0.6)
-    panel.bar_label(bars, [f"{c.actual:,.6g} > {c.claim.value:,.6g}" for c in cases], padding=4)
-    panel.set(xscale="log", xlim=(1, 1e4), xlabel="actual value ÷ claimed bound")
+    for refutes, colour, meaning in (
+        (True, "C3", "refutes a published claim"),
+        (False, "0.6", "a caution, which refutes nothing in the two papers"),
+    ):
+        some = [case for case in cases if case.refutes == refutes]
+        names = [f"{case.name}: {case.quantity}\n{case.claim.name}" for case in some]
+        excesses = [case.actual / case.claim.value - 1 for case in some]
+        bars = panel.barh(names, excesses, left=1, color=colour, height=0.6, label=meaning)
+        texts = [
+            f"{case.actual:,.6g} > {case.claim.value:,.6g}" + f": {case.caution}" * (not refutes)
+            for case in some
+        ]
+        panel.bar_label(bars, texts, padding=4)
+    panel.set(xscale="log", xlim=(1, 1e4), xlabel="actual value ÷ bound")
     panel.tick_params(axis="y", labelsize=8)
     panel.invert_yaxis()
-    exceeded = (data["actual"] > data["claimed"]).sum()
-    return Exhibit(figure, data, f"{exceeded} of {len(cases)} claims are exceeded.")
+    panel.legend(loc="upper right")
+    refuting, cautions = (
+        ", ".join(data.filter(refutes=it)["name"].unique(maintain_order=True))
+        for it in (True, False)
+    )
+    finding = (
+        f"{refuting} refute published claims, X6 only if smoothness is read as centred. "
+        f"{cautions} are cautions."
+    )
+    return Exhibit(figure, data, finding)

@@ -1,15 +1,16 @@
 """Simulated regret beside the papers' bounds: by actions, by dimension and rounds, and by slope."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import product
 
 import numpy as np
 import polars as pl
 
 from manyarms import theory
 from manyarms.models.finite import Finite
-from manyarms.protocols import Bound
+from manyarms.protocols import Bound, Floats, Ints
 from manyarms.report.reproduce.exhibit import (
     Effort,
     Exhibit,
@@ -19,57 +20,77 @@ from manyarms.report.reproduce.exhibit import (
     frame,
     on_sphere,
     panels,
+    regret_row,
 )
+from manyarms.report.reproduce.polygon import Polygon
 from manyarms.report.reproduce.truncated import BallPrior
-from manyarms.simulation import Result, simulate
+from manyarms.simulation import Thompson, simulate
+from manyarms.simulation.problem import Entry
 from manyarms.spaces.ball import Ball
-from manyarms.spaces.catalogue import Catalogue
 from manyarms.theory import published
 from manyarms.theory.formulas import rate_distortion_bound
 
 _POLICIES = {1: "TS", 2: "two-step TS"}
+_FIT_COLUMNS = ["exponent_in_dim", "exponent_in_rounds", "error_in_dim", "error_in_rounds"]
 _SETTING = "means a·θ/2, θ Gaussian cut to the unit ball, Gaussian noise of deviation 0.4"
 
 
-def _regret_row(result: Result, place: int = -1, series: str = "TS", **where: Any) -> Row:
-    point = result.curve.row(place, named=True)
-    estimate = Bound(point["regret"], "estimate", series)
-    return bound_row(estimate, **where) | {"error": point["error"]}
-
-
 def actions(effort: Effort) -> Exhibit:
-    dim, (rounds, runs) = 2, effort.pick((500, 30), (100, 4))
-    rng, rows = np.random.default_rng(effort.seed), []
+    dim, (rounds, runs), rows = 2, effort.pick((1000, 100), (100, 4)), []
     flat = [
         replace(published.dv_theorem_2(dim, rounds), name="rate-distortion: DV Theorem 2"),
         Bound(theory.bounded_linear_bound(dim, rounds), "guarantee", "rate-distortion: G1"),
     ]
-    for size in (10**power for power in range(1, effort.pick(7, 4))):
-        space = Catalogue(on_sphere(rng, size, dim))
-        result = simulate(space, BallPrior(), rounds=rounds, runs=runs, seed=effort.seed)
+    sizes = [10**power for power in effort.pick((1, 2, 3, 4, 6, 8, 10, 12), (1, 4, 12))]
+    for size in sizes:
+        result = simulate(Polygon(size), BallPrior(), rounds=rounds, runs=runs, seed=effort.seed)
+        rows += [regret_row(result, actions=size), *(bound_row(it, actions=size) for it in flat)]
+    for size in np.unique([*sizes, *np.geomspace(10, sizes[-1], 45).astype(np.int64)]).tolist():
         entropy = rate_distortion_bound(dim / 2, math.log(size), 0, rounds)
-        rows.append(_regret_row(result, actions=size))
-        for bound in (Bound(entropy, "guarantee", "entropy: √(dT log(K)/2)"), *flat):
-            rows.append(bound_row(bound, actions=size))
+        rows.append(bound_row(Bound(entropy, "guarantee", "entropy: √(dT log(K)/2)"), actions=size))
     data = frame(rows)
     figure, (panel,) = panels(
         f"Regret against the number of actions: d = {dim}, T = {rounds:,}, {runs} runs\n"
-        f"actions on the circle, {_SETTING}"
+        f"actions evenly spaced on the circle, {_SETTING}"
     )
     draw_series(panel, data, "actions")
+    crossings = [math.exp(2 * bound.value**2 / (dim * rounds)) for bound in flat]
+    panel.plot(crossings, [bound.value for bound in flat], "ko", fillstyle="none")
     panel.set(xscale="log", xlabel="actions K", ylabel="Bayesian regret", ylim=0)
     figure.legend(loc="outside lower center", ncols=2)
     regrets = data.filter(status="estimate")["value"]
-    finding = f"Regret is {regrets[0]:.1f} with 10 actions and {regrets[-1]:.1f} with {size:,}."
+    finding = (
+        f"Regret is {regrets[0]:.1f} with 10 actions and {regrets[-1]:.1f} with {sizes[-1]:.0e}. "
+        f"Theorem 2 is below the entropy bound from {crossings[0]:.1e} actions on, and G1 from "
+        f"{crossings[1]:.1e}."
+    )
     return Exhibit(figure, data, finding)
 
 
-def _exponents(line: pl.DataFrame) -> tuple[float, float]:
-    """The least-squares a and b of value ∝ dᵃ Tᵇ, over the last tenfold of rounds."""
-    late = line.filter(pl.col("rounds") >= pl.col("rounds").max() / 10)
-    logs = np.log(late.select("dim", "rounds", "value").to_numpy())
-    fit = np.linalg.lstsq(np.column_stack([logs[:, :2], np.ones(len(logs))]), logs[:, 2])[0]
-    return float(fit[0]), float(fit[1])
+def _exponents(dims: Sequence[int], marks: Ints, values: Floats) -> Floats:
+    """The least-squares a and b of dims × marks `values` ∝ dᵃ Tᵇ, over the last tenfold of T."""
+    late = marks >= marks[-1] / 10
+    terms = [[math.log(dim), math.log(mark), 1] for dim in dims for mark in marks[late]]
+    return np.asarray(np.linalg.lstsq(np.array(terms), np.log(values[:, late]).ravel())[0][:2])
+
+
+def _ball_regrets(
+    series: str, dims: Sequence[int], marks: Ints, curves: Floats
+) -> tuple[list[Row], Floats]:
+    """Rows from runs × dims × marks `curves`, and the standard errors of their exponents.
+
+    A run's points are correlated, so the errors come from leaving out one whole run at a time.
+    """
+    runs, means = len(curves), curves.mean(axis=0)
+    errors = curves.std(axis=0, ddof=1) / math.sqrt(runs)
+    others = [_exponents(dims, marks, (runs * means - own) / (runs - 1)) for own in curves]
+    rows = [
+        bound_row(Bound(mean, "estimate", series), dim=dim, rounds=mark) | {"error": error}
+        for (dim, mark), mean, error in zip(
+            product(dims, marks.tolist()), means.flat, errors.flat, strict=True
+        )
+    ]
+    return rows, np.std(others, axis=0) * math.sqrt(runs - 1)
 
 
 def _ball_bounds(dim: int, rounds: int) -> list[Row]:
@@ -85,27 +106,32 @@ def _ball_bounds(dim: int, rounds: int) -> list[Row]:
 
 
 def ball(effort: Effort) -> Exhibit:
-    dims, rounds, runs = effort.pick(((4, 8, 16, 32), 20_000, 6), ((4, 8), 300, 3))
-    rows = []
-    for dim in dims:
-        for refresh, series in _POLICIES.items():
-            result = simulate(
-                Ball(dim), BallPrior(), rounds=rounds, runs=runs, refresh=refresh, seed=effort.seed
-            )
-            marks = result.curve["round"].to_numpy()
-            places = np.unique(marks.searchsorted(np.geomspace(rounds / 100, rounds, 13).round()))
-            rows += [
-                _regret_row(result, int(place), series, dim=dim, rounds=int(marks[place]))
-                for place in places
-            ]
-        rows += [row for place in places for row in _ball_bounds(dim, int(marks[place]))]
-    data = frame(rows)
-    fits = {name: _exponents(line) for (name,), line in data.group_by("series")}
-    data = data.with_columns(
-        pl.col("series").replace_strict({k: fit[i] for k, fit in fits.items()}).alias(name)
-        for i, name in enumerate(("exponent_in_dim", "exponent_in_rounds"))
-    )
-    laws = {name: f"{name}: $d^{{{a:.2f}}}T^{{{b:.2f}}}$" for name, (a, b) in fits.items()}
+    dims, rounds, runs = effort.pick(((4, 8, 16, 32), 20_000, 32), ((4, 8), 300, 3))
+    recorded = Entry(Thompson(), rounds).marks()
+    places = np.unique(recorded.searchsorted(np.geomspace(rounds / 100, rounds, 13).round()))
+    marks, rows, errors = recorded[places], [], {}
+
+    def curve(run: int, dim: int, refresh: int) -> Floats:
+        options = {"rounds": rounds, "refresh": refresh, "seed": effort.seed * runs + run}
+        result = simulate(Ball(dim), BallPrior(), runs=1, **options)  # type: ignore[arg-type]
+        return result.curve["regret"].to_numpy()[places]
+
+    for refresh, series in _POLICIES.items():
+        curves = np.array([[curve(run, dim, refresh) for dim in dims] for run in range(runs)])
+        estimates, errors[series] = _ball_regrets(series, dims, marks, curves)
+        rows += estimates
+    rows += [row for place in product(dims, marks.tolist()) for row in _ball_bounds(*place)]
+    data, fits, powers = frame(rows), [], {}
+    for (name,), line in data.group_by("series", maintain_order=True):
+        both = _exponents(dims, marks, line["value"].to_numpy().reshape(len(dims), -1)).tolist()
+        spread = errors[name].tolist() if name in errors else [None, None]
+        fits.append({"series": name, **dict(zip(_FIT_COLUMNS, both + spread, strict=True))})
+        powers[name] = [
+            f"{power:.2f}" if error is None else f"{power:.3f} ± {error:.3f}"
+            for power, error in zip(both, spread, strict=True)
+        ]
+    data = data.join(frame(fits), on="series", maintain_order="left")
+    laws = {name: f"{name}: $d^{{{a}}}T^{{{b}}}$" for name, (a, b) in powers.items()}
     shown = data.with_columns(pl.col("series").replace(laws))
     figure, (by_rounds, by_dim) = panels(
         f"Thompson sampling on the unit ball, {runs} runs; exponents for T ≥ {rounds // 10:,}"
@@ -114,16 +140,14 @@ def ball(effort: Effort) -> Exhibit:
     )
     middle = dims[len(dims) // 2]
     draw_series(by_rounds, shown.filter(dim=middle), "rounds")
-    by_rounds.set(xscale="log", yscale="log", title=f"d = {middle}", xlabel="rounds T")
+    by_rounds.set(xscale="log", yscale="log", xlabel=f"rounds T, at d = {middle}")
     by_rounds.set_ylabel("Bayesian regret")
     figure.legend(loc="outside lower center", ncols=2)
     draw_series(by_dim, shown.filter(rounds=rounds), "dim")
-    by_dim.set(xscale="log", yscale="log", title=f"T = {rounds:,}", xlabel="dimension d")
+    by_dim.set(xscale="log", yscale="log", xlabel=f"dimension d, at T = {rounds:,}")
     by_dim.set_xticks(dims, list(map(str, dims)))
     by_dim.set_xticks([], minor=True)
-    growth = [
-        f"d^{fits[name][0]:.2f} T^{fits[name][1]:.2f} for {name}" for name in _POLICIES.values()
-    ]
+    growth = ["d^({}) T^({}) for {}".format(*powers[name], name) for name in _POLICIES.values()]
     return Exhibit(figure, data, f"Regret grows as {' and '.join(growth)}.")
 
 
@@ -137,7 +161,7 @@ def slope(effort: Effort) -> Exhibit:
         result = simulate(space, model, rounds=rounds, runs=runs, seed=effort.seed)
         proved = theory.guarantee(space, model, rounds)
         rows += [
-            _regret_row(result, slope=beta),
+            regret_row(result, slope=beta),
             bound_row(published.dv_theorem_4(dim, rounds, beta, margin), slope=beta),
             bound_row(replace(proved, name="least proved bound"), slope=beta) | {"by": proved.name},
         ]
