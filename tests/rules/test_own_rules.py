@@ -120,6 +120,13 @@ def test_other_rules_have_no_guarantee_and_are_certified_by_their_gaps(rule):
     assert "bounded gaps" in bounded.certificate().name
 
 
+def test_each_choice_has_randomness_of_its_own_however_it_is_batched():
+    batch, later = (ma.rules.Request(3, ma.protocols.Stream(7, first)) for first in (0, 2))
+    assert batch.own_stream(2) == later.own_stream(0)
+    assert len({batch.own_stream(place).key for place in range(3)} | {7}) == 4
+    assert batch.generator(2).random() == later.generator(0).random() != batch.generator(1).random()
+
+
 @pytest.mark.parametrize("rule", [Thompson(), Auto()], ids=repr)
 def test_thompson_sampling_keeps_them_by_any_name(rule):
     given, default = (ma.simulate(ROWS, LINEAR, rule=each, **SMALL) for each in (rule, None))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyarms.errors import ExhaustedError, InputError
+from manyarms.kernels.random import substream
 from manyarms.protocols import (
     Bools,
     Contexts,
@@ -31,6 +32,7 @@ QuickDraw = Callable[[int, int, Floats | None], Floats | None]
 
 # Each score of a distinct batch needs as many runners-up as there are scores before it.
 _DISTINCT_AT_ONCE = 128
+_OWN_DRAWS = 0x6F776E
 
 
 class Search(ABC):
@@ -106,6 +108,16 @@ class Request:
     """The rounds planned after these. None if there is no plan, or it has been overrun."""
     pending: Callable[[], Rows] | None = None
     """Gives the actions that were chosen under `once` and have no result yet."""
+
+    def own_stream(self, place: int) -> Stream:
+        """For choice `place` alone: a stream from which it may take any number of draws."""
+        return Stream(
+            substream(substream(self.stream, _OWN_DRAWS), self.stream.first + place).key, 0
+        )
+
+    def generator(self, place: int) -> np.random.Generator:
+        """For choice `place` alone: random numbers that are independent of its draws."""
+        return np.random.default_rng([self.stream.key, self.stream.first + place])
 
     def draws(self, start: int, count: int) -> tuple[Stream, int, Contexts | None]:
         """The stream, number and contexts of the choices from `start` on."""

@@ -84,7 +84,8 @@ def decomposition(effort: Effort) -> Exhibit:
     for panel in (rate, bound):
         panel.set_xscale("symlog", linthresh=1e-3)
         panel.set(xlabel="distortion ε", xlim=(0, 1.1))
-        panel.legend()
+    rate.legend(loc="lower left")
+    bound.legend()
     regrets, shares = lines["link regret"], lines["chained term"]
     entropies = [f"H = {entropy:.2f}" for entropy in lines["entropy"]["value"]]
     links.bar_label(links.bar(regrets["level"], regrets["value"]), entropies, size=8)
