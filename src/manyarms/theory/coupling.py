@@ -30,6 +30,7 @@ def pair_laws(problem: Problem, laws: Floats, one: int, shared: bool) -> Floats:
     `laws` are `problem.laws` of the played actions.
     """
     rewards, others = problem.model.rewards, laws[one:]
+    joint: Floats
     if not shared:
         joint = laws[one, :, None] * others[:, None]
     elif rewards is not None:

@@ -112,8 +112,8 @@ def ball(effort: Effort) -> Exhibit:
     marks, rows, errors = recorded[places], [], {}
 
     def curve(run: int, dim: int, refresh: int) -> Floats:
-        options = {"rounds": rounds, "refresh": refresh, "seed": effort.seed * runs + run}
-        result = simulate(Ball(dim), BallPrior(), runs=1, **options)  # type: ignore[arg-type]
+        seed = effort.seed * runs + run
+        result = simulate(Ball(dim), BallPrior(), rounds=rounds, runs=1, refresh=refresh, seed=seed)
         return result.curve["regret"].to_numpy()[places]
 
     for refresh, series in _POLICIES.items():
