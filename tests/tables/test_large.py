@@ -8,7 +8,8 @@ import pytest
 
 from manyarms.errors import InputError, LimitError
 from manyarms.screening.screen import read_screen
-from manyarms.tables import delimited, read_features, read_table, sources
+from manyarms.tables import columns, delimited, read_features, read_table, sources
+from manyarms.tables.conditions import rows_where
 from manyarms.tables.numbers import read_matrix
 
 ROWS = [
@@ -38,6 +39,14 @@ FORMS = {
     "a late extra cell": text("1,1"),
     "spaces": text(" 1 ").replace(",A,", ", A ,"),
     "decimal commas": text("1x200", 4, ";").replace(".", ",").replace("x", "."),
+    "plain decimal commas": text(separator=";").replace(".", ","),
+    "commas with three places": text(separator="\t").replace(".", ",1"),
+    "commas that could mark thousands": text(separator="\t").replace("0.", "1.").replace(".", ",1"),
+    "a late count": text("300"),
+    "a byte-order mark and Windows line ends": "\ufeff" + text().replace("\n", "\r\n"),
+    "a header that starts as a zlib stream does": text()
+    .replace("id,", "x^2,id,")
+    .replace("\n", "\n1,")[:-2],
     "a title and a total": text(above="Screen 4\n\n", below="\nTotal,,150,3.5,9,\n"),
     "a short row": text(below="300,A,1,0.25,100\n"),
     "a repeated header": text(below=",".join(HEADER) + "\n"),
@@ -51,16 +60,20 @@ def outcome(path):
         return str(error)
     read = screen.features
     arrays = read.numbers, read.codes, screen.table.lines, np.nan_to_num(screen.rewards.values)
-    return [a.tolist() for a in arrays], read.ids.to_list(), read.notes, screen.typed.schema
+    about = read.notes, screen.table.decimal_mark, screen.typed.schema
+    return [a.tolist() for a in arrays], read.ids.to_list(), *about
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_size_does_not_change_what_is_read(form, tmp_path, monkeypatch):
     path = tmp_path / "t.csv"
-    path.write_text(FORMS[form])
+    path.write_bytes(FORMS[form].encode())
     as_small = outcome(path)
     monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
     assert outcome(path) == as_small
+    for module in (columns, delimited):
+        monkeypatch.setattr(module, "HUGE_CELLS", 0)
+    assert outcome(path)[:-1] == as_small[:-1]
 
 
 def test_a_padded_code_below_the_first_rows_makes_a_category_at_any_size(tmp_path, monkeypatch):
@@ -77,6 +90,41 @@ def test_plain_numbers_are_not_held_as_text(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text(text())
     kinds = read_table(tmp_path / "t.csv", ["yield"], numbers=True).cells.dtypes
     assert kinds == [pl.String, pl.String, pl.Int64, pl.Float64, pl.Int64, pl.String]
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_huge_table_of_counts_is_narrow_and_still_does_arithmetic(form, tmp_path, monkeypatch):
+    for module in (columns, delimited, sources):
+        monkeypatch.setattr(module, "HUGE_CELLS", 0)
+    monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
+    counts = np.random.default_rng(0).integers(10, size=(300, 3))
+    getattr(pl.from_numpy(counts, ["a", "b", "c"]), f"write_{form}")(tmp_path / "t")
+    read = read_features(tmp_path / "t")
+    assert read.frame.dtypes == [pl.Int8] * 3
+    assert read.numbers.dtype == np.float32
+    np.testing.assert_array_equal(read.numbers, counts)
+    meets = rows_where("a * b * c * 100 > 20000", read.frame)
+    np.testing.assert_array_equal(meets, counts.prod(axis=1) > 200)
+
+
+def test_a_long_table_keeps_rare_levels_late_spaces_and_subtotals(tmp_path):
+    levels = ["AB"[row % 2] for row in range(30_000)]
+    levels[20_001], levels[25_001] = "rare", "B "
+    rows = [f"{level},{row % 7}" for row, level in enumerate(levels)]
+    rows.insert(10_001, f"Subtotal,{sum(row % 7 for row in range(10_001))}")
+    (tmp_path / "t.csv").write_text("\n".join(["ligand,dose", *rows]))
+    read = read_features(tmp_path / "t.csv")
+    assert read.levels == (("A", "B", "rare"),)
+    assert [read.levels[0][code] for code in read.codes[:, 0]] == [it.strip() for it in levels]
+
+
+def test_wide_rows_merge_only_if_they_are_equal(tmp_path):
+    numbers = np.random.default_rng(0).random((3000, 100))
+    numbers[2999], numbers[2998, :-1] = numbers[0], numbers[1, :-1]
+    numbers[:, 7], numbers[0, 0], numbers[2999, 0] = 1.0, 0.3, 0.1 + 0.2
+    screen = read_screen(pl.from_numpy(numbers).with_columns(y=None), "y")
+    assert screen.actions.tolist() == [*range(2999), 0]
+    np.testing.assert_array_equal(screen.features.numbers, np.delete(numbers[:-1], 7, axis=1))
 
 
 def test_gzip_is_refused_when_cut_or_too_large(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from manyarms.errors import InputError
 from manyarms.features.proteins import AMINO_ACIDS
 from manyarms.screening.cells import close, match_levels, why_no_level
 from manyarms.screening.matching import unmatched
-from manyarms.screening.replicates import without_rounding
+from manyarms.screening.replicates import unrounder
 from manyarms.spaces.grid import Grid
 from manyarms.spaces.grid.ranges import Range, read_range
 from manyarms.spaces.variants import Variants
@@ -292,7 +292,8 @@ def _listed(table: Table, values: pl.Series) -> tuple[list[Any], list[str]]:
         check_numbers(table, values, blanks=True)
     keys = values
     if values.dtype.is_float():
-        steps = without_rounding(values.fill_null(0).to_numpy()[:, None])
+        amounts = values.fill_null(0).to_numpy()[:, None]
+        steps = unrounder(amounts)(amounts)
         keys = pl.Series(steps[:, 0]).set(values.is_null(), None)
     distinct = keys.is_first_distinct() & values.is_not_null()
     if not distinct.any():

@@ -1,5 +1,6 @@
 """Rows that are one action, and columns that are one feature."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +16,35 @@ from manyarms.tables.table import Table, as_text
 
 _SAMPLE_ROWS = 2000
 _TELLING_ROWS = 8
+_CELLS_AT_ONCE = 1 << 18
+_WHOLE_BYTES = 64
+
+Numbers = NDArray[np.floating]
 
 
-def row_keys(numbers: NDArray[np.floating], codes: NDArray[np.int32]) -> pl.Series:
-    """One value per row, equal exactly where the rows are."""
-    # Adding zero turns -0.0 into 0.0, whose bytes differ.
-    parts = [np.ascontiguousarray(part).view(np.uint8) for part in (numbers + 0, codes)]
-    rows = np.hstack([part for part in parts if part.shape[1]])
-    return pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary)
+def _blocks(numbers: Numbers) -> list[slice]:
+    """Runs of rows that are small enough to copy. There is always one."""
+    step = 1 + _CELLS_AT_ONCE // (1 + numbers.shape[1])
+    return [slice(start, start + step) for start in range(0, len(numbers) or 1, step)]
+
+
+def row_keys(
+    numbers: Numbers, codes: Codes, prepare: Callable[[Numbers], Numbers] = np.asarray
+) -> pl.Series:
+    """One value per row, equal where the `prepare`d rows are: its bytes, or 128 bits of hash."""
+
+    def binary(*parts: NDArray[np.generic]) -> pl.Series:
+        rows = np.hstack([np.ascontiguousarray(it).view(np.uint8) for it in parts if it.shape[1]])
+        return pl.Series(rows).cast(pl.List(pl.UInt8)).cast(pl.Binary)
+
+    def keys(rows: slice) -> pl.Series:
+        # Adding zero turns -0.0 into 0.0, whose bytes differ.
+        whole = binary(prepare(numbers[rows]) + 0, codes[rows])
+        if numbers.shape[1] * numbers.itemsize <= _WHOLE_BYTES:
+            return whole
+        return binary(np.column_stack([whole.hash(seed) for seed in (1, 2)]))
+
+    return pl.concat(map(keys, _blocks(numbers)))
 
 
 def molecule_codes(read: Features, name: str, more: Table | None = None) -> Codes:
@@ -47,22 +69,19 @@ def molecule_codes(read: Features, name: str, more: Table | None = None) -> Code
     return names.fill_null("").rank("dense").to_numpy().astype(np.int32)
 
 
-def without_rounding(numbers: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Each column in steps of its 14th digit, so that 0.1 + 0.2 and 0.3 are equal.
+def unrounder(numbers: Numbers) -> Callable[[Numbers], Numbers]:
+    """Gives rows of `numbers` in steps of each column's 14th digit, so 0.1 + 0.2 and 0.3 are equal.
 
     A column that needs those digits, for huge numbers or for tiny ones beside large, is unchanged.
     """
     if numbers.dtype != np.float64:
-        return numbers
-    sizes = np.abs(numbers)
-    largest = sizes.max(axis=0, initial=1e-100)
-    is_wide = ((sizes > 1e-15 * largest) & (sizes < 1e-9 * largest)).any(axis=0) | (largest > 1e13)
-    steps: NDArray[np.floating] = np.multiply(
-        numbers, 10 ** (14 - np.ceil(np.log10(largest))), out=sizes
-    )
-    np.rint(steps, out=steps)
-    steps[:, is_wide] = numbers[:, is_wide]
-    return steps
+        return np.asarray
+    largest = np.maximum(numbers.max(axis=0, initial=1e-100), -numbers.min(axis=0, initial=0))
+    is_wide = largest > 1e13
+    for sizes in (np.abs(numbers[rows]) for rows in _blocks(numbers)):
+        is_wide |= ((sizes > 1e-15 * largest) & (sizes < 1e-9 * largest)).any(axis=0)
+    factors = 10 ** (14 - np.ceil(np.log10(largest)))
+    return lambda rows: np.where(is_wide, rows, np.rint(rows * factors))
 
 
 def merge_replicates(
@@ -73,7 +92,8 @@ def merge_replicates(
         [read.codes, *(molecule_codes(read, it) for it in read.kinds.libraries)]
     )
     by_id = id_name is not None and id_name not in read.kinds.libraries
-    keys = table.cells[id_name or ""] if by_id else row_keys(without_rounding(read.numbers), codes)
+    numbers = read.numbers
+    keys = table.cells[id_name or ""] if by_id else row_keys(numbers, codes, unrounder(numbers))
     is_first = keys.is_first_distinct().to_numpy()
     firsts = np.flatnonzero(is_first)
     distinct = table if len(firsts) == len(table) else table.take(firsts)
@@ -83,8 +103,10 @@ def merge_replicates(
     rows = keys.alias("key").to_frame().with_row_index("row")
     origins = rows.select(pl.col("row").min().over("key")).to_series().to_numpy()
     again = np.flatnonzero(~is_first)
-    for part in (without_rounding(read.numbers), codes):
-        for row in again[(part[again] != part[origins[again]]).any(axis=1)]:
+    if by_id and numbers.shape[1] + codes.shape[1]:
+        steps = unrounder(numbers)
+        one, other = (row_keys(numbers[it], codes[it], steps) for it in (again, origins[again]))
+        for row in again[(one != other).to_numpy()]:
             raise InputError(
                 f"{table.place(row, id_name)}: the id {keys[int(row)]!r} is also that of row "
                 f"{table.line(origins[row])}, whose features differ. Give each its own id."
@@ -97,16 +119,18 @@ def without_redundant_numbers(read: Features) -> tuple[Features, dict[str, str]]
     """Drop columns that never change, or that give another in other units, as K does °C.
 
     This suits a model that fits its own intercept and scales. A stated model may need them.
+    It overwrites `read.numbers`.
     """
     names, numbers = read.number_names, read.numbers
-    spans = np.ptp(numbers, axis=0).astype(np.float64)
-    largest = np.maximum(numbers.max(axis=0), -numbers.min(axis=0))
-    spans[spans <= 1e-15 * largest] = 0  # binary rounding
+    lows, highs = numbers.min(axis=0), numbers.max(axis=0)
+    spans = (highs - lows).astype(np.float64)
+    spans[spans <= 1e-15 * np.maximum(highs, -lows)] = 0  # binary rounding
     reasons = {names[at]: "the same in every row" for at in np.flatnonzero(spans == 0)}
     if len(read) >= _TELLING_ROWS:
         # Columns on one line have the same size of projection, so only neighbours are compared.
         sample = numbers[:: 1 + len(read) // _SAMPLE_ROWS].astype(np.float64)
-        sample = (sample - sample.mean(axis=0)) / np.where(spans > 0, spans, 1)
+        sample -= sample.mean(axis=0)
+        sample /= np.where(spans > 0, spans, 1)
         sizes = np.abs(np.random.default_rng(0).standard_normal(len(sample)) @ sample)
         order = np.argsort(sizes)
         order = order[(sizes[order] > 0) & (spans[order] > 0)]
@@ -119,4 +143,8 @@ def without_redundant_numbers(read: Features) -> tuple[Features, dict[str, str]]
         return read, reasons
     kept = [at for at, name in enumerate(names) if name not in reasons]
     number_names = tuple(names[at] for at in kept)
-    return replace(read, number_names=number_names, numbers=numbers.take(kept, axis=1)), reasons
+    # The rows move up within their own array, which may take most of the memory.
+    fewer = numbers.reshape(-1)[: len(numbers) * len(kept)].reshape(len(numbers), len(kept))
+    for rows in _blocks(numbers):
+        fewer[rows] = numbers[rows].take(kept, axis=1)
+    return replace(read, number_names=number_names, numbers=fewer), reasons

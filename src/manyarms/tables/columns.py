@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -13,11 +14,16 @@ from manyarms.tables.numbers import not_a_number, parse_numbers, quick_numbers
 from manyarms.tables.table import Table, as_text, first, folded
 
 SAMPLE_ROWS = 200
+HUGE_CELLS = 30_000_000
+"""From this size, small whole numbers are held in as few bytes as they need."""
+_SCOUTED_ROWS = 2000
+_MOST_CHUNKS = 50_000
+_CATEGORIES = {pl.String, pl.Categorical, pl.Enum}
 _CODE_NAME = re.compile(r"(.+_)?(id|code|cas|sku|barcode)")
 
 
 def is_number(dtype: pl.DataType) -> bool:
-    return dtype.is_numeric() or dtype == pl.Boolean
+    return dtype.is_numeric() or isinstance(dtype, pl.Boolean)
 
 
 def is_vector(dtype: pl.DataType) -> bool:
@@ -25,7 +31,7 @@ def is_vector(dtype: pl.DataType) -> bool:
 
 
 def is_category(dtype: pl.DataType) -> bool:
-    return dtype in (pl.String, pl.Categorical, pl.Enum)
+    return type(dtype) in _CATEGORIES
 
 
 def names_a_code(name: str) -> bool:
@@ -67,19 +73,41 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
 
 def with_integers(frame: pl.DataFrame) -> pl.DataFrame:
     """Whole numbers as integers, without which Polars refuses `is_in([90, 105])`."""
-    return pl.DataFrame(
-        [column.cast(pl.Int64) if _holds_integers(column) else column for column in frame]
-    )
+    floats = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Float64)]
+    if not floats:
+        return frame
+    top = frame.head(SAMPLE_ROWS)[floats].to_numpy()
+    likely = compress(floats, (np.isnan(top) | _is_integer(top)).all(axis=0))
+    whole = [
+        it for it in map(frame.get_column, likely) if _is_integer(it.drop_nulls().to_numpy()).all()
+    ]
+    return frame.with_columns(column.cast(pl.Int64) for column in whole) if whole else frame
 
 
-def _holds_integers(column: pl.Series) -> bool:
-    if column.dtype != pl.Float64:
-        return False
-    values = column.drop_nulls().to_numpy()
-    return all(
-        ((np.floor(part) == part) & (np.abs(part) < 2**53)).all()
-        for part in (values[:SAMPLE_ROWS], values)
-    )
+def _is_integer(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return np.asarray((np.floor(values) == values) & (np.abs(values) < 2**53))
+
+
+def in_few_chunks(frame: pl.DataFrame) -> pl.DataFrame:
+    """Join a wide table's chunks, which every query would walk. It empties `frame` as it goes."""
+    if frame.width * frame.n_chunks() <= _MOST_CHUNKS:
+        return frame
+    return pl.DataFrame([frame.drop_in_place(name).rechunk() for name in frame.columns])
+
+
+def _scouted(cells: pl.DataFrame) -> pl.DataFrame:
+    """Rows from all over a table, which hold every common level."""
+    return cells[np.arange(0, len(cells), 1 + len(cells) // _SCOUTED_ROWS)]
+
+
+def texts_of(cells: pl.DataFrame) -> dict[str, pl.Series]:
+    """Each column of text. A long one that repeats its cells gives each once, in any order."""
+    texts = {column.name: column for column in cells if isinstance(column.dtype, pl.String)}
+    if len(cells) < 10 * _SCOUTED_ROWS or not texts:
+        return texts
+    some = _scouted(pl.DataFrame([*texts.values()]))
+    few = [column.name for column in some if 2 * column.n_unique() < len(some)]
+    return texts | {it.name: it[0] for it in cells.select(pl.col(few).unique().implode())}
 
 
 def check_mixed(table: Table, name: str, row: int) -> None:
@@ -100,12 +128,26 @@ def encode(
     position = dict(zip(known, range(len(known)), strict=True))
     codes: slice | NDArray[np.integer] = slice(None)
     if len(text) > SAMPLE_ROWS:  # only the distinct cells of a long column go through Python
-        cells = text.fill_null("")
-        text = cells.unique(maintain_order=True)
-        limits.check_limit(f"levels of {column.name!r}", len(text), limits.LEVELS, "Leave it out.")
-        codes = cells.cast(pl.Enum(text)).to_physical().to_numpy()
+        text, codes = _coded(text.fill_null(""))
     numbered = [position.setdefault(level or "", len(position)) for level in text.to_list()]
     return tuple(position), np.array(numbered, np.int32)[codes]
+
+
+def _coded(cells: pl.Series) -> tuple[pl.Series, NDArray[np.integer]]:
+    """The distinct cells as they appear, and each cell's place among them."""
+    # The top rows often hold them all, which saves a pass.
+    levels = cells.head(_SCOUTED_ROWS).unique(maintain_order=True)
+    is_likely = _scouted(cells.to_frame()).to_series().is_in(levels.implode()).all()
+    if is_likely and not (codes := _places(cells, levels)).has_nulls():
+        return levels, codes.to_numpy()
+    levels = cells.unique(maintain_order=True)
+    limits.check_limit(f"levels of {cells.name!r}", len(levels), limits.LEVELS, "Leave it out.")
+    return levels, _places(cells, levels).to_numpy()
+
+
+def _places(cells: pl.Series, levels: pl.Series) -> pl.Series:
+    places = pl.first().cast(pl.Enum(levels), strict=False).to_physical()
+    return cells.to_frame().select(places).to_series()  # a query runs on every core
 
 
 def vectors(table: Table, column: pl.Series) -> NDArray[np.floating]:

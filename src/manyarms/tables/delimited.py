@@ -1,127 +1,67 @@
 """The bytes of a CSV or TSV file, as people save them, to a `Table`."""
 
-import codecs
 import csv
 import io
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
-from manyarms.tables.columns import SAMPLE_ROWS, with_integers
+from manyarms.tables.columns import HUGE_CELLS, SAMPLE_ROWS, in_few_chunks, with_integers
 from manyarms.tables.header import TOP_ROWS, Header, find_header, mentions
-from manyarms.tables.layout import SPACES, tidy
+from manyarms.tables.layout import tidy
 from manyarms.tables.records import read_records
 from manyarms.tables.selection import names_a_label
 from manyarms.tables.table import Table, check_size
+from manyarms.tables.text import Text, read_text
 
 # On a tie the earlier wins: commas also turn up in numbers and names.
-SEPARATORS = "\t;,| "
+SEPARATORS = "\t;,|"
 ABSENT_CELLS = 20_000_000
 LARGE_CELLS = 500_000
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
-_TOP_CHARACTERS = 2_000_000
+_PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(M[0-9]+)?([eE][-+]?[0-9]+)?"
 _END = "\0"
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# Windows-1252 decodes nearly any bytes. But Western text has no four such characters in a row, no
-# cell that is just two or three different ones, and none of these signs, common elsewhere.
-_GARBLED = re.compile(
-    r"[^\x00-\x7f\xa0–—…]{4}|[\u0192\u201a¤¦¨¯¸ˆ˜]"
-    r"|(?<![^\n\t,;|])([^\x00-\x7f\xa0±])(?!\1)[^\x00-\x7f\xa0]{1,2}(?![^\r\n\t,;|])"
-)
-_MARKUP = re.compile(r'\s*(<(!doctype|html|table|\?xml)\b|(\[\s*)?\{\s*")', re.IGNORECASE)
 
 
 def read_delimited(
-    data: bytes, name: str, expect: Sequence[str], *, numbers: bool, encoding: str | None
+    source: Path | bytes, name: str, expect: Sequence[str], *, numbers: bool, encoding: str | None
 ) -> Table:
     """Find the encoding, the separator and the header, and read the cells as `read_table` says."""
-    text, notes = _decode(data, name, encoding)
+    text, notes = read_text(source, name, encoding)
     if (records := read_records(text, name)) is not None:
         return replace(records, notes=tuple(notes))
-    separator, top = _find_separator(text[:_TOP_CHARACTERS], expect)
+    separator, top = _find_separator(text.top, expect)
     if not any(cell.strip() for record in top for cell in record):
         raise InputError(f"{name} is empty, or starts with more than {TOP_ROWS} empty rows")
     header = find_header(top, expect)
-    if header.row == 0 and _has_row_names(text, top):
-        text, header = separator + text, header._replace(titles=["", *header.titles])
-    width = len(header.titles)
-    lines = text.count("\n")
+    if header.row == 0 and _has_row_names(text.top, top):
+        text = replace(text, source=separator.encode() + text.whole())
+        header = header._replace(titles=["", *header.titles])
+    width, lines = len(header.titles), text.line_count
     check_size(name, lines, width)
     # Every cell takes memory, even one that a short row leaves out.
     check_limit(
         f"absent cells in {name}", lines * width - len(text), ABSENT_CELLS, "Delete the empty rows."
     )
-    body = None
+    body, mark = None, "."
     if _is_standard(text, separator):
         if numbers and lines * width >= LARGE_CELLS:
-            body = _read_numbers(text, separator, header, expect)
+            body, mark = _read_numbers(text, separator, header, expect) or (None, ".")
         if body is None:
             body = _read_regular(text, separator, header.row, width)
-    # One look at the whole text usually saves trimming every cell.
-    start = text.index("\n")
-    marks = {*SPACES, '"', "'"} - {"\n", separator}
-    trimmed = body is not None and all(text.find(mark, start) < 0 for mark in marks)
+    trimmed = body is not None and text.signs <= {"\n", ".", separator}
     if body is None:
         body = _read_irregular(text, separator, header.row, width, name)
-    table = tidy(name, header, body, expect, separator=separator, trimmed=trimmed)
+    table = tidy(name, header, body, expect, separator=separator, mark=mark, trimmed=trimmed)
     return replace(table, notes=(*notes, *table.notes))
-
-
-def _decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
-    """The text, and a note if its encoding is a guess."""
-    notes = []
-    if not encoding and b"\0" in data[:100_000].rstrip(b"\0") and not data.startswith(_WIDE_MARKS):
-        raise _not_text(name)
-    if data.isascii() and not encoding:  # most files, and the decoder is slow to import
-        text = data.decode()
-    else:
-        text, guessed = _decode_by_name(data, name, encoding)
-        if guessed:
-            notes.append(f"{name}: read as Windows-1252. If names look wrong, give --encoding.")
-        text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter
-    text = text.rstrip("\0\x1a")
-    if "\0" in text or _MARKUP.match(text):
-        raise _not_text(name)
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") else text + "\n", notes
-
-
-def _decode_by_name(data: bytes, name: str, encoding: str | None) -> tuple[str, bool]:
-    """Decode strictly: by the byte-order mark, as `encoding`, or else as UTF-8 or Windows-1252."""
-    from bs4.dammit import EncodingDetector
-
-    data, marked = EncodingDetector.strip_byte_order_mark(data)
-    remedy = "Save it as CSV (UTF-8), or name its encoding, as in --encoding shift_jis."
-    stated = marked or encoding
-    if not stated:
-        with suppress(UnicodeDecodeError):
-            return data.decode(), False
-    try:
-        text = data.decode(stated or "cp1252")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    except (LookupError, ValueError):
-        raise InputError(f"{encoding!r} is not an encoding. Try utf-8, cp1252 or gbk.") from None
-    else:
-        garbled = None if stated else _GARBLED.search(text)
-        if garbled is None:
-            return text, not stated
-        line = text.count("\n", 0, garbled.start()) + 1
-    raise InputError(f"{name}, row {line} is not {stated or 'UTF-8 or Western'} text. {remedy}")
-
-
-def _not_text(name: str) -> InputError:
-    return InputError(f"{name} is not a table in text. Save it as CSV (UTF-8), xlsx or Parquet.")
 
 
 def _has_row_names(text: str, top: list[list[str]]) -> bool:
@@ -136,31 +76,39 @@ def _has_row_names(text: str, top: list[list[str]]) -> bool:
     )
 
 
-def _contains(text: str, pattern: str) -> bool:
+def _contains(text: str | bytes, pattern: str) -> bool:
     """Polars's regular expressions run in linear time, and far faster than Python's."""
-    return bool(pl.Series([text]).str.contains(pattern).item())
+    return bool(pl.Series([text]).cast(pl.String).str.contains(pattern).item())
 
 
-def _records(text: str, separator: str) -> Iterator[list[str]]:
-    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+def _records(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _from_record(text: str, separator: str, record: int) -> bytes:
-    """The text from a record on. Releases of Polars differ on whether blank lines are rows."""
-    reader: Any = _records(text, separator)
+def _parsed(text: Text, separator: str, record: int, **options: Any) -> pl.DataFrame | None:
+    """The rows from a record on, if Polars can read them."""
+    reader: Any = _records(text.lines(), separator)
     for _ in islice(reader, record):
         pass
-    lines = int(reader.line_num)
-    return [*text.encode().split(b"\n", lines), b""][lines]
+    # Releases of Polars differ on whether blank lines are rows, so it skips lines.
+    with text.open() as file, suppress(pl.exceptions.PolarsError, OSError):
+        return pl.read_csv(
+            file, has_header=False, separator=separator, skip_lines=reader.line_num, **options
+        )
+    return None
 
 
 def _find_separator(text: str, expect: Sequence[str]) -> tuple[str, list[list[str]]]:
     """The separator that splits the top rows most evenly, and those rows."""
-    tops: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS}
-    for separator, top in tops.items():
+    data = text.encode()
+
+    def top_rows(separator: str) -> list[list[str]]:
+        top: list[list[str]] = []
         with suppress(csv.Error):  # an endless cell, which the full read will name
-            top.extend(islice(_records(text, separator), TOP_ROWS))
+            top.extend(islice(_records(map(bytes.decode, io.BytesIO(data)), separator), TOP_ROWS))
+        return top
+
+    tops = {it: top_rows(it) for it in SEPARATORS if it in text or it == ","}
 
     def merit(separator: str) -> tuple[bool, float, int]:
         top = tops[separator]
@@ -171,9 +119,9 @@ def _find_separator(text: str, expect: Sequence[str]) -> tuple[str, list[list[st
             return False, 0.5 * (separator == ","), 0
         return named, len(split), max(Counter(split).values())
 
-    separator = max(SEPARATORS[:-1], key=merit)
-    if _is_spaced(text, tops[separator], tops[" "], expect):
-        separator = " "
+    separator = max(tops, key=merit) if len(tops) > 1 else ","
+    if " " in text and _is_spaced(text, tops[separator], spaced := top_rows(" "), expect):
+        return " ", spaced
     return separator, tops[separator]
 
 
@@ -189,69 +137,84 @@ def _is_spaced(
     return bool(mentions(spaced[0], expect) or re.match(r'"[^"\n]*" "', text))
 
 
-def _is_standard(text: str, separator: str) -> bool:
+def _is_standard(text: Text, separator: str) -> bool:
     """Whether the file keeps to the CSV standard, so that Polars reads it as it is meant."""
     if separator == " ":  # a run of spaces is one separator
         return False
     ends = rf"\x{ord(separator):02x}\n"
     standard = rf'\A(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*\z'
-    return '"' not in text or _contains(text, standard)
+    # Often only the header has quotes.
+    return _contains(text.whole(-1 if '"' in text.signs else 0), standard)
+
+
+def _plain_mark(text: Text, separator: str) -> str | None:
+    """The decimal mark with which Polars would read numbers as we do, if there is one."""
+    edge = '"' if separator == "," else rf'["\x{ord(separator):02x}\n]'
+    top, has_points = text.top, "." in text.signs
+    if _contains(top, rf"{edge}[-+−]?[\d.]+,\d+\s?%?{edge}"):
+        is_sure = separator != "," and _contains(
+            top, rf"{edge}-?(0,|\d+,(\d{{1,2}}|\d{{4,}}){edge})"
+        )
+        dotted = rf"{edge} *[-+]?[\d,]*\.[-+\d.,eE]* *{edge}"
+        return "," if is_sure and not (has_points and _contains(text.whole(), dotted)) else None
+    # Between semicolons a point may mark thousands, which only the text can show.
+    points = rf"{edge}-?(0\.|\d+\.(\d{{1,2}}|\d{{4,}}){edge})"
+    return None if separator == ";" and has_points and not _contains(top, points) else "."
 
 
 def _read_numbers(
-    text: str, separator: str, header: Header, expect: Sequence[str]
-) -> pl.DataFrame | None:
-    """The rows below the header, if the columns that start with plain numbers hold only those."""
-    # The rows by which a small file's columns are typed, so that size changes no column's type.
-    titles, start = header.titles, header.row + 1
+    text: Text, separator: str, header: Header, expect: Sequence[str]
+) -> tuple[pl.DataFrame, str] | None:
+    """The rows below the header, if the columns that start with plain numbers hold only those.
+
+    Also gives their decimal mark.
+    """
+    titles, start, mark = header.titles, header.row + 1, _plain_mark(text, separator)
     try:
-        sample = list(islice(_records(text, separator), start, start + SAMPLE_ROWS))
+        # The rows by which a small file's columns are typed, so that size makes no category.
+        sample = list(islice(_records(text.lines(), separator), start, start + SAMPLE_ROWS))
     except csv.Error:  # an endless cell, which the full read will name
         return None
-    edge = '"' if separator == "," else rf'["\x{ord(separator):02x}\n]'
-    commas = _contains(text[:_TOP_CHARACTERS], rf"{edge}[-+−]?[\d.]+,\d+\s?%?{edge}")
-    if separator == ";":  # a point may mark thousands, which only the text can show
-        points = rf"{edge}-?(0\.|\d+\.(\d{{1,2}}|\d{{4,}}){edge})"
-        commas |= "." in text and not _contains(text[:_TOP_CHARACTERS], points)
-    if commas or not sample or any(len(record) != len(titles) for record in sample):
+    if mark is None or {*map(len, sample)} != {len(titles)}:
         return None
-    starts = {
-        str(at): "".join(cells)
-        for at, (title, *cells) in enumerate(zip(titles, *sample, strict=True))
-        if all(map(_PLAIN_NUMBER.fullmatch, set(cells)))
-        and not (mentions([title], expect) or names_a_label(title))
-    }
-    floats: dict[str, Any] = {
-        key: pl.Float64 if key in starts else pl.String for key in map(str, range(len(titles)))
-    }
-    counts = {key: pl.Int64 for key, digits in starts.items() if digits.isdigit()}
-    source = _from_record(text, separator, start)
-    for schema in [floats | counts, floats] if counts else [floats]:
-        with suppress(pl.exceptions.PolarsError):
-            rows = pl.read_csv(source, has_header=False, separator=separator, schema=schema)
-            return with_integers(rows.rechunk())
+    starts = pl.Series([*map(_END.join, zip(*sample, strict=True))]) + _END
+
+    def where_all(cell: str, dtype: type[pl.DataType]) -> dict[int, type[pl.DataType]]:
+        return dict.fromkeys(starts.str.contains(rf"^({cell}\x00)*$").arg_true(), dtype)
+
+    floats = where_all(_PLAIN_NUMBER.replace("M", f"[{mark}]"), pl.Float64)
+    has_expected = mentions(titles, expect)
+    for at in [*floats]:
+        if names_a_label(titles[at]) or (has_expected and mentions([titles[at]], expect)):
+            del floats[at]
+    whole = where_all("[0-9]+", pl.Int64)
+    digits = where_all("[0-9]", pl.Int8) if text.line_count * len(titles) >= HUGE_CELLS else {}
+    # The narrowest types first, since a later row may not fit them.
+    attempts = (
+        tuple(
+            narrow.get(at, pl.Float64) if at in floats else pl.String for at in range(len(titles))
+        )
+        for narrow in (whole | digits, whole, {})
+    )
+    for dtypes in dict.fromkeys(attempts):
+        schema = {str(at): dtype for at, dtype in enumerate(dtypes)}
+        rows = _parsed(text, separator, start, schema=schema, decimal_comma=mark == ",")
+        if rows is not None:
+            return with_integers(in_few_chunks(rows)), mark
     return None
 
 
-def _read_regular(text: str, separator: str, header: int, width: int) -> pl.DataFrame | None:
+def _read_regular(text: Text, separator: str, header: int, width: int) -> pl.DataFrame | None:
     """The rows below the header, as text, if none has too many cells."""
-    try:
-        rows = pl.read_csv(
-            io.BytesIO(_from_record(text, separator, header)),
-            has_header=False,
-            separator=separator,
-            infer_schema=False,
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    return rows.slice(1) if rows.width == width else None
+    rows = _parsed(text, separator, header, infer_schema=False)
+    return in_few_chunks(rows).slice(1) if rows is not None and rows.width == width else None
 
 
-def _read_irregular(text: str, separator: str, header: int, width: int, name: str) -> pl.DataFrame:
+def _read_irregular(text: Text, separator: str, header: int, width: int, name: str) -> pl.DataFrame:
     """The same, forgiving stray quotes and empty extra cells, and naming any row at fault."""
     rows: list[list[str]] = []
     try:
-        for record in islice(_records(text + _END, separator), header + 1, None):
+        for record in islice(_records(chain(text.lines(), [_END]), separator), header + 1, None):
             if any(cell.strip() for cell in record[width:]):
                 raise InputError(
                     f"{name}, row {header + 2 + len(rows)} has {len(record)} cells, but the header "

@@ -20,8 +20,11 @@ from manyarms.tables.numbers import check_numbers, not_a_number, parse_numbers
 from manyarms.tables.recognition import Recognition, level_sources, stated_kinds
 from manyarms.tables.sources import read_table
 from manyarms.tables.table import Table, as_text, first, listing, loosely
+from manyarms.threads import in_parallel, thread_count
 
-_COLUMNS_AT_ONCE = 8
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 1 << 17, 2000
+_BLOCKS_PER_THREAD = 8
+_FIT_FLOAT32 = {pl.Float32, pl.Boolean, pl.Int8, pl.UInt8, pl.Int16, pl.UInt16}
 # In SMILES a digit opens and closes a ring: c1ccccc1 is benzene, and C1CCCCC1 is not.
 _RING = re.compile(r"(\d)\D{2}\S{0,200}\1")
 
@@ -32,7 +35,7 @@ class Features:
 
     number_names: tuple[str, ...]
     numbers: NDArray[np.floating[Any]]
-    """K × d, finite, in C order. float32 if every column was, and otherwise float64."""
+    """K × d, finite, in C order. float32 if every column was, or in a huge table of counts."""
     category_names: tuple[str, ...]
     levels: tuple[tuple[str, ...], ...]
     """Each category's levels, in order of appearance, or of the alphabet at a protein's site.
@@ -264,9 +267,7 @@ def _as_feature(table: Table, column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if dtype.is_numeric() and columns.names_a_code(column.name) and selection.is_whole(column):
         return as_text(table.cells[column.name])
-    if dtype in (pl.Float32, pl.Float64, pl.Int64) or columns.is_vector(dtype):
-        return column
-    return column.cast(pl.Float64) if columns.is_number(dtype) else as_text(column)
+    return column if columns.is_number(dtype) or columns.is_vector(dtype) else as_text(column)
 
 
 def _floats(table: Table, name: str) -> pl.Series:
@@ -346,11 +347,23 @@ def _matrix(
 
 def _side_by_side(used: Sequence[pl.Series]) -> NDArray[np.floating[Any]]:
     """Columns as a matrix in C order, with NaN for null, and no copy of the whole on the way."""
-    narrow = all(column.dtype == pl.Float32 for column in used)
-    matrix = np.empty((len(used[0]), len(used)), np.float32 if narrow else np.float64)
-    for start in range(0, len(used), _COLUMNS_AT_ONCE):
-        some = slice(start, start + _COLUMNS_AT_ONCE)
-        matrix[:, some] = pl.DataFrame(used[some]).to_numpy(order="c")
+    frame = pl.DataFrame(used)
+    dtypes = {*map(type, frame.dtypes)}
+    is_huge = frame.height * frame.width >= columns.HUGE_CELLS
+    dtype = pl.Float32 if dtypes <= (_FIT_FLOAT32 if is_huge else {pl.Float32}) else pl.Float64
+    matrix = np.empty(frame.shape, np.float32 if dtype == pl.Float32 else np.float64)
+    step = max(_CELLS_AT_ONCE // frame.width, _ROWS_AT_ONCE)
+    # Some other types would come to NumPy as objects.
+    is_plain = dtypes <= {*_FIT_FLOAT32, pl.Int64, pl.Float64} - {pl.Boolean}
+
+    def fill(starts: range) -> None:
+        for start in starts:
+            rows = frame.slice(start, step)
+            matrix[start : start + step] = (rows if is_plain else rows.cast(dtype)).to_numpy()
+
+    starts = range(0, len(frame), step)
+    share = 1 + max(len(starts) // thread_count(), _BLOCKS_PER_THREAD)
+    in_parallel(fill, [starts[at : at + share] for at in range(0, len(starts) or 1, share)])
     return matrix
 
 

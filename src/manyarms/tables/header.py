@@ -1,10 +1,11 @@
 """Which row of a sheet names its columns."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
+
+import numpy as np
 
 from manyarms.tables.numbers import UNITS
 from manyarms.tables.table import folded, without_unit
@@ -83,28 +84,30 @@ def mentions(record: Sequence[str], names: Sequence[str]) -> int:
     if not names:
         return 0
     # One pass over the whole row, since a table may have thousands of columns.
-    cells = re.split(r"_?\0[_']*", folded("\0".join(["", *set(record), ""])))
+    cells = re.split(r"_?\0[_']*", folded.__wrapped__("\0".join(["", *set(record), ""])))
     cells += [without_unit(cell) for cell in cells if cell.endswith((")", "]"))]
     return len(set(cells) & set(folded("\0".join(names)).split("\0")))
 
 
 def _likeliest_row(top: Sequence[Sequence[str]], expect: Sequence[str]) -> int:
     """The first row that has the expected names, or else that spans the columns in use."""
-    filled = [set(compress(range(len(record)), map(str.strip, record))) for record in top]
-    rows = [row for row, columns in enumerate(filled) if columns]
-    counts = Counter(at for row in rows[len(rows) // 2 :] for at in filled[row])
-    used = sorted(at for at, count in counts.items() if 4 * count > len(rows))
+    filled = np.zeros((len(top), max(map(len, top), default=0)), np.bool_)
+    for cells, record in zip(filled, top, strict=True):
+        cells[: len(record)] = all(map(str.strip, record)) or [*map(bool, map(str.strip, record))]
+    counts = filled.sum(axis=1)
+    rows = np.flatnonzero(counts).tolist()
+    used = np.flatnonzero(4 * filled[rows[len(rows) // 2 :]].sum(axis=0) > len(rows))
     # The first column is often an index without a name.
-    needed = set(used[1:] or used)
+    needed = used[1:] if len(used) > 1 else used
+    shares = (filled[:, needed].sum(axis=1) / max(len(needed), 1)).tolist()
 
     def merit(row: int) -> tuple[bool, int, bool]:
-        span = len(filled[row] & needed) / max(len(needed), 1)
-        spans = span >= 2 / 3 and not top[row][0].startswith(("# ", "sep="))
-        return span >= 0.5, mentions(top[row], expect), spans
+        spans = shares[row] >= 2 / 3 and not top[row][0].startswith(("# ", "sep="))
+        return shares[row] >= 0.5, mentions(top[row], expect), spans
 
     best = max(rows, key=merit, default=0)
     # Numbers are data, so the header is the row above, although it has gaps.
-    above = [row for row in rows if row < best and 2 * len(filled[row]) > len(filled[best])]
+    above = [row for row in rows if row < best and 2 * counts[row] > counts[best]]
     if above and not mentions(top[best], expect) and any(map(NUMBER.fullmatch, top[best])):
         return above[-1]
     return best

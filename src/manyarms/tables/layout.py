@@ -1,20 +1,22 @@
 """The cells below a header to a `Table`, without the rows that are not data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
 
 from manyarms.errors import InputError
+from manyarms.tables.columns import texts_of
 from manyarms.tables.dittos import filled_down
 from manyarms.tables.header import NUMBER, UNIT, Header, mentions
-from manyarms.tables.summaries import without_summaries
+from manyarms.tables.summaries import LABEL_COLUMNS, without_summaries
 from manyarms.tables.table import UNNAMED, Table, check_size
 from manyarms.tables.writing import unescaped
 
 # Spaces of every kind, including those of no width that come with text pasted from the web.
 SPACES = " \t\n\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+_UNTRIMMED = f"""^([{SPACES}']|="|$)""", f"[{SPACES}]$"
 
 
 def tidy(
@@ -24,6 +26,7 @@ def tidy(
     expect: Sequence[str],
     *,
     separator: str = ",",
+    mark: str = ".",
     trimmed: bool = False,
 ) -> Table:
     """Name the columns, trim the cells and drop the rows that are not data."""
@@ -38,19 +41,22 @@ def tidy(
     if body.width == 0:
         body = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
     body.columns = names
-    if not trimmed:
+    texts = texts_of(body[:, :LABEL_COLUMNS] if trimmed else body)
+    if not trimmed and _needs_trimming(texts.values()):
         body = _trimmed(body)
+        texts = texts_of(body[:, :LABEL_COLUMNS])
     blanks = body.null_count().row(0)
     kept = [at for at, title in enumerate(titles) if title or blanks[at] < len(body)]
     if not kept:
         raise InputError(f"{name} is empty")
-    body, titles = body[:, kept], [titles[at] for at in kept]
+    if len(kept) < body.width:
+        body, titles = body[:, kept], [titles[at] for at in kept]
+        texts = texts_of(body[:, :LABEL_COLUMNS])
     keep = np.ones(len(body), np.bool_)
     if all(blanks):
         keep &= ~body.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy()
-    if body.width > 1 and set(body.dtypes) == {
-        pl.String
-    }:  # files joined end to end repeat their header
+    # Files joined end to end repeat their header.
+    if body.width > 1 and all(isinstance(dtype, pl.String) for dtype in body.dtypes):
         for row in (body.to_series(-1) == titles[-1]).arg_true():
             keep[row] &= [cell or "" for cell in body.row(row)] != titles
     titled = any(cell.strip() for record in header.above for cell in record)
@@ -62,13 +68,23 @@ def tidy(
     table = Table(
         body if keep.all() else body.filter(keep),
         name,
-        first_line + rows,
+        np.add(rows, first_line, out=rows),
         untyped=True,
         separator=separator,
         notes=tuple(notes),
         units=units,
+        parsed_mark=mark,
     )
-    return filled_down(without_summaries(table, expect), expect)
+    return filled_down(without_summaries(table, expect, texts), expect)
+
+
+def _needs_trimming(texts: Collection[pl.Series]) -> bool:
+    if not texts:
+        return False
+    cells = pl.concat(texts).to_frame()
+    # Apart, each pattern is anchored and reads one character of a cell.
+    ends = (pl.first().str.contains(it).any() for it in _UNTRIMMED)
+    return bool(cells.select(pl.any_horizontal(ends)).item())
 
 
 def _trimmed(body: pl.DataFrame) -> pl.DataFrame:

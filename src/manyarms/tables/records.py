@@ -12,6 +12,7 @@ from manyarms.errors import InputError
 from manyarms.tables.layout import SPACES
 from manyarms.tables.molecules import SMILES_TITLE, are_smiles, is_smiles, is_surely_smiles
 from manyarms.tables.table import UNNAMED, Table, check_size, folded
+from manyarms.tables.text import Text
 
 _SMILES_FILE = re.compile(r"\.(smi|smiles|ism|cxsmiles)(\.gz)?$", re.IGNORECASE)
 _SMILES_TITLE = re.compile(rf"\w*smiles\w*|{SMILES_TITLE.pattern}", re.IGNORECASE)
@@ -51,7 +52,7 @@ class Layout:
 
 def layout(text: str, name: str) -> Layout | None:
     """The layout of a SMILES file that starts with this text, or None if it is another table."""
-    lines = (match[0].strip() for match in re.finditer(r".*\n|.+", text))
+    lines = map(str.strip, text.split("\n", _TOP_LINES))
     top = [(at, line) for at, line in enumerate(islice(lines, _TOP_LINES)) if line]
     remarks = [line for _, line in top if line.startswith(_REMARK)]
     top = [(at, line) for at, line in top if not line.startswith(_REMARK)]
@@ -87,12 +88,13 @@ def layout(text: str, name: str) -> Layout | None:
     return Layout(("smiles", "id", *(f"{UNNAMED}{n + 1}" for n in range(2, width))), separator, at)
 
 
-def read_records(text: str, name: str) -> Table | None:
+def read_records(file: Text, name: str) -> Table | None:
     """The table in a SMILES or FASTA file. None for any other text."""
-    if _FASTA.match(text):
-        return _read_fasta(text, name)
-    if (found := layout(text, name)) is None:
+    if _FASTA.match(file.top):
+        return _read_fasta(file.whole().decode(), name)
+    if (found := layout(file.top, name)) is None:
         return None
+    text = file.whole().decode()
     check_size(name, text.count("\n"), len(found.titles))
     cells = found.cells(pl.Series([text]).str.split("\n")[0][found.skipped :])
     filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()

@@ -20,6 +20,7 @@ _BY_NAME = {
     "a remark or a date": r"notes?|comments?|remarks?|(.+_)?date|timestamp",
     "without a name": rf"{UNNAMED}\d+|unnamed:_\d+|index_level_\d+_|",
 }
+_ANY_BY_NAME = re.compile("|".join(_BY_NAME.values()))
 # What the cells of a position or a count look like, by how the column's name starts.
 _PLACES = {
     "plate": r"\d|^[a-z]$",
@@ -31,6 +32,7 @@ _NUMBERING = re.compile(
     r"#|(.+_)?(no\.?|nr\.?|idx)|(row_)?(num|index|number)|run|entry|sample|exp|experiment|trial|serial"
     r"|(run|entry|sample|exp|experiment|trial|serial|std)_?(number|order|id|#)|(compound|item)_number"
 )
+_NUMBER_OF = re.compile(r"(^|_)(no\.?|nr|num|number|index)$")
 _NAMING = re.compile(r"(.+_)?(name|label|title)")
 # In fewer rows than this, columns can agree or be all different by chance.
 _TELLING_ROWS = 8
@@ -94,14 +96,13 @@ def numbers_rows(column: pl.Series) -> bool:
 
 def names_a_label(name: str) -> bool:
     """Whether a column is called something like `name`, `sku` or `run`."""
-    return names_a_code(name) or any(
-        words.fullmatch(folded(name)) for words in (_NAMING, _NUMBERING)
-    )
+    words = folded(name)
+    return bool(names_a_code(name) or _NAMING.fullmatch(words) or _NUMBERING.fullmatch(words))
 
 
 def is_bookkeeping(name: str) -> bool:
     """Whether a column is named for a position, a running number, a remark or a date."""
-    return any(re.fullmatch(it, folded(name)) for it in (*_BY_NAME.values(), _NUMBERING.pattern))
+    return any(words.fullmatch(folded(name)) for words in (_ANY_BY_NAME, _NUMBERING))
 
 
 def would_merge(
@@ -127,9 +128,8 @@ def _on_its_own(column: pl.Series) -> str | None:
         return "empty"
     if not (is_number(dtype) or is_category(dtype) or is_vector(dtype)):
         return "neither numbers nor categories"
-    for reason, pattern in _BY_NAME.items():
-        if re.fullmatch(pattern, name):
-            return reason
+    if _ANY_BY_NAME.fullmatch(name):
+        return next(reason for reason, pattern in _BY_NAME.items() if re.fullmatch(pattern, name))
     if is_category(dtype):
         telling = rows >= _TELLING_ROWS or names_a_label(name)
         return LABEL if telling and _all_differ(column) else None
@@ -192,8 +192,7 @@ def _repeats(columns: Mapping[str, pl.Series]) -> Iterator[tuple[str, str]]:
     numberings = [
         column
         for name, column in columns.items()
-        if (names_a_code(name) or re.search(r"(^|_)(no\.?|nr|num|number|index)$", folded(name)))
-        and is_whole(column)
+        if (names_a_code(name) or _NUMBER_OF.search(folded(name))) and is_whole(column)
     ]
     kept: dict[bytes, list[pl.Series]] = {}
     for column in categories + numberings:

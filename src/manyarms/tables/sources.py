@@ -1,7 +1,6 @@
 """Any file or frame to a `Table`."""
 
 import gzip
-import io
 import os
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,15 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
+from manyarms.tables.columns import HUGE_CELLS
 from manyarms.tables.delimited import read_delimited
 from manyarms.tables.indexes import parquet_index, with_index
 from manyarms.tables.table import Table, check_size
+from manyarms.tables.text import opened
 from manyarms.tables.workbook import read_workbook
 
 FILE_BYTES = 4_000_000_000
+_COLUMNS_AT_ONCE = 128
 _INDEX_IT = "Make a library of it with `manyarms index`, or pass a frame instead."
 WORKBOOKS, PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1\x15"
 GZIP = b"\x1f\x8b"
@@ -59,36 +61,67 @@ def _read_file(
     name = str(path)
     try:
         check_limit(f"bytes in {name}", path.stat().st_size, FILE_BYTES, _INDEX_IT)
-        data = path.read_bytes()
+        # A pipe can be read only once.
+        source = path if path.is_file() else path.read_bytes()
+        # The first bytes decide, since files are often saved under the wrong extension.
+        if _start(source).startswith(GZIP):
+            source = _unzipped(source, name)
+        if (start := _start(source)).startswith(WORKBOOKS):
+            with opened(source) as file:
+                return read_workbook(file.read(), name, expect, sheet)
+        if start.startswith(PARQUET):
+            return _read_parquet(source, name)
+        return read_delimited(source, name, expect, numbers=numbers, encoding=encoding)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
-    # The first bytes decide, since files are often saved under the wrong extension.
-    if data.startswith(GZIP):
-        data = _unzipped(data, name)
-    if data.startswith(WORKBOOKS):
-        return read_workbook(data, name, expect, sheet)
-    if not data.startswith(PARQUET):
-        return read_delimited(data, name, expect, numbers=numbers, encoding=encoding)
+
+
+def _start(source: Path | bytes) -> bytes:
+    with opened(source) as file:
+        return file.read(8)
+
+
+def _read_parquet(source: Path | bytes, name: str) -> Table:
     try:
-        lazy = pl.scan_parquet(io.BytesIO(data))
-        check_size(name, lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
-        cells, index = parquet_index(lazy.collect(), pl.read_parquet_metadata(io.BytesIO(data)))
+        with opened(source) as file:
+            lazy, metadata = pl.scan_parquet(file), pl.read_parquet_metadata(file)
+            rows, names = lazy.select(pl.len()).collect().item(), lazy.collect_schema().names()
+            check_size(name, rows, len(names))
+            cells, index = parquet_index(_collected(lazy, rows * len(names)), metadata)
         return with_index(Table(cells, name), index)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise damaged(name, "Parquet", error) from None
+
+
+def _collected(lazy: pl.LazyFrame, cells: int) -> pl.DataFrame:
+    """All columns. A huge table's whole numbers are narrowed, a few columns at a time."""
+    if cells < HUGE_CELLS:
+        return lazy.collect()
+    names = lazy.collect_schema().names()
+    parts = (
+        lazy.select(pl.nth(range(len(names))[at : at + _COLUMNS_AT_ONCE])).collect()
+        for at in range(0, len(names), _COLUMNS_AT_ONCE)
+    )
+    return pl.DataFrame([_narrowed(column).rechunk() for part in parts for column in part])
+
+
+def _narrowed(column: pl.Series) -> pl.Series:
+    narrow = column.shrink_dtype() if column.dtype.is_integer() else column
+    return narrow if narrow.dtype in (pl.Int8, pl.UInt8) else column
 
 
 def damaged(name: str, kind: str, error: BaseException) -> InputError:
     return InputError(f"{name} is a damaged {kind} file: {error}")
 
 
-def _unzipped(data: bytes, name: str) -> bytes:
+def _unzipped(source: Path | bytes, name: str) -> bytes:
     try:
-        with gzip.open(io.BytesIO(data)) as packed:
+        with opened(source) as file, gzip.open(file) as packed:
             # Measured before it is kept, since a small file can unpack to any size.
             size = packed.seek(FILE_BYTES + 1)
-        check_limit(f"unpacked bytes in {name}", size, FILE_BYTES, _INDEX_IT)
-        return gzip.decompress(data)
+            check_limit(f"unpacked bytes in {name}", size, FILE_BYTES, _INDEX_IT)
+            packed.seek(0)
+            return packed.read(size)
     except (OSError, EOFError, zlib.error) as error:
         raise damaged(name, "gzip", error) from None
 

@@ -1,10 +1,10 @@
 """Rows that are not data, but sum up other rows or comment on them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,7 @@ _FOOTNOTE = re.compile(
     r"```|[#*] |\(?\d+ (rows?|records?)|(source|notes?):|(export|generat)ed ", re.I
 )
 _LAST_ROWS = 10
-_LABEL_COLUMNS = 8
+LABEL_COLUMNS = 8
 _LEADING_COLUMNS = 30
 _PATTERNS = 8
 # How many numbers must add up before that is taken for more than chance: beside a label, in a
@@ -39,18 +39,23 @@ class _Evidence(NamedTuple):
     averaged: int = 0
 
 
-def without_summaries(table: Table, expect: Sequence[str]) -> Table:
-    """Skip footnotes, totals and subtotals. Refuse a row that may or may not be one."""
+def without_summaries(table: Table, expect: Sequence[str], texts: Mapping[str, pl.Series]) -> Table:
+    """Skip footnotes, totals and subtotals. Refuse a row that may or may not be one.
+
+    `texts` has the cells of each column of text among the first `LABEL_COLUMNS`, in any order.
+    """
     if len(table) < 2 or table.cells.width < 2:
         return table
     asked = [name for name in table.cells.columns if expect and mentions([name], expect)]
+    leading = [name for name in table.cells.columns[:LABEL_COLUMNS] if name in texts]
+    labelled = [name for name in leading if texts[name].str.contains(_LABEL).any()]
     table = _skip(table, _outside(table), "text beside the table")
     # Each pass removes one level: the innermost subtotals must go before the outer ones add up.
     for _ in range(_PATTERNS):
         before = len(table)
         for rows, what in _bottom_rows(table):
             table = _skip(table, rows, what)
-        table = _skip(table, _labelled(table, asked), "a summary")
+        table = _skip(table, _labelled(table, asked, labelled), "a summary")
         table = _skip(table, _unlabelled(table, asked), "a summary")
         if len(table) == before:
             break
@@ -73,7 +78,8 @@ def _is_number(cell: object) -> bool:
 def _outside(table: Table) -> Rows:
     """Rows whose only cells are in columns that have no name and are mostly empty."""
     cells = table.cells
-    spare = [c.name for c in cells if c.name.startswith(UNNAMED) and 2 * c.count() < len(c)]
+    unnamed = (name for name in cells.columns if name.startswith(UNNAMED))
+    spare = [name for name in unnamed if 2 * cells[name].count() < len(cells)]
     if not 0 < len(spare) < cells.width:
         return np.empty(0, np.intp)
     empty = cells.drop(spare).select(pl.all_horizontal(pl.all().is_null()))
@@ -109,10 +115,9 @@ def _full_columns(cells: pl.DataFrame) -> int:
     return cells.null_count().row(0).count(0)
 
 
-def _labelled(table: Table, asked: Sequence[str]) -> Rows:
+def _labelled(table: Table, asked: Sequence[str], labelled: Sequence[str]) -> Rows:
     """Rows such as `XPhos Total` or `Mean`. A level can have such a name, so more must show it."""
-    texts = [c for c in table.cells[:, :_LABEL_COLUMNS] if c.dtype == pl.String]
-    for column in texts:
+    for column in map(table.cells.get_column, labelled):
         rows = np.flatnonzero(column.str.contains(_LABEL).fill_null(False).to_numpy())
         if not 0 < len(rows) < len(table):
             continue
@@ -121,7 +126,7 @@ def _labelled(table: Table, asked: Sequence[str]) -> Rows:
         # Columns that only these rows leave empty.
         gaps = [
             other.name
-            for other in table.cells[:, :_LABEL_COLUMNS]
+            for other in table.cells[:, :LABEL_COLUMNS]
             if other.name not in asked and 0 < other.null_count() == other[rows].null_count()
         ]
         gapped = table.cells[rows].select(pl.any_horizontal(False, pl.col(gaps).is_null()))
@@ -184,7 +189,8 @@ def _evidence(table: Table, rows: Rows, asked: Sequence[str], skip: Rows) -> _Ev
             values = parse_numbers(table, name).values.cast(pl.Float64).to_numpy()
         except InputError:
             continue
-        if name not in asked and (np.diff(values) == 1).all():  # it numbers the summaries too
+        if name not in asked and values[1] - values[0] == 1 and (np.diff(values) == 1).all():
+            # It numbers the summaries too.
             continue
         decimals = as_text(cells[name]).str.extract(r"[.,](\d+)\D*$").str.len_chars().fill_null(0)
         evidence = _adds_up(values, rows, skip, 0.1 ** decimals.to_numpy())
@@ -203,32 +209,39 @@ def _adds_up(
     """Compare each row with the rows above it, below it and all, as far as the next skipped one."""
     stated, known = values[rows], np.isfinite(values)
     known[skip] = False
-    data = np.flatnonzero(known)
-    parts = values[data]
-    here = np.searchsorted(data, rows)
     # Rows of summaries next to each other share a block.
     starts = skip[np.diff(skip, prepend=-2) > 1]
-    edges = np.searchsorted(data, np.concatenate([[0], starts, [len(values)]]))
+    edges = np.concatenate([[0], starts, [len(values)]])
     run = np.searchsorted(starts, rows, side="right")
-    blocks = [(edges[run - 1], here), (here, edges[run + 1]), (0 * here, 0 * here + len(data))]
-    changes = np.diff(parts, prepend=parts[:1]) != 0
-    slack = np.minimum(steps / 2, np.abs(stated) / 100) + 1e-9 * np.abs(stated)
-    # The parts may have been rounded as well, unless they are whole.
-    rounded = bool((parts % 1).any())
+    blocks = [(edges[run - 1], rows), (rows, edges[run + 1]), (0 * rows, 0 * rows + len(values))]
+    cuts = np.union1d(edges, rows)
+
+    def by_block(each: NDArray[Any]) -> list[NDArray[np.float64]]:
+        running = np.append(0, np.add.reduceat(each, cuts[:-1], dtype=np.float64).cumsum())
+        return [np.diff(running[np.searchsorted(cuts, block)], axis=0)[0] for block in blocks]
+
+    parts, most = np.where(known, values, 0), np.abs(stated) / 100
+    slack = np.minimum(steps / 2, most) + 1e-9 * np.abs(stated)
     open_rows = np.isfinite(stated)
     summed = averaged = 0
     with np.errstate(all="ignore"):
-        sums, sizes, nonzero, varied = (
-            np.append(0, np.cumsum(each)) for each in (parts, np.abs(parts), parts != 0, changes)
-        )
-        for start, stop in blocks:
-            total, count = sums[stop] - sums[start], nonzero[stop] - nonzero[start]
-            spread = np.minimum(slack * np.sqrt(1 + count * rounded), np.abs(stated) / 100)
-            is_sum = open_rows & (np.abs(total - stated) <= spread)
-            is_mean = open_rows & ~is_sum & (np.abs(total / (stop - start) - stated) <= slack)
+        totals, lengths = np.array(by_block(parts)), np.array(by_block(known))
+        gaps, are_means = np.abs(totals - stated), np.abs(totals / lengths - stated) <= slack
+        if (open_rows & ~((gaps <= most) | are_means).any(axis=0)).any():
+            return None  # nearly always, so the rest is seldom worked out
+        # The parts may have been rounded as well, unless they are whole.
+        rounded = bool((parts % 1).any())
+        data = np.flatnonzero(known)
+        varied = np.append(0, np.cumsum(np.diff(parts[data], prepend=parts[data[:1]]) != 0))
+        for block, total, gap, is_mean, count, size in zip(
+            blocks, totals, gaps, are_means, by_block(parts != 0), by_block(np.abs(parts)),
+            strict=True,
+        ):  # fmt: skip
+            start, stop = np.searchsorted(data, block)
+            is_sum = open_rows & (gap <= np.minimum(slack * np.sqrt(1 + count * rounded), most))
+            is_mean &= open_rows & ~is_sum
             # Gains and losses that cancel often add up to one of their own by chance.
-            is_large = 2 * np.abs(total) > sizes[stop] - sizes[start]
-            summed += count[is_sum & is_large & (count > 1)].sum()
+            summed += count[is_sum & (2 * np.abs(total) > size) & (count > 1)].sum()
             averaged += count[is_mean & (varied[stop] > varied[np.minimum(start + 1, stop)])].sum()
             open_rows &= ~is_sum & ~is_mean
     return None if open_rows.any() else _Evidence(int(summed), int(averaged))

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from manyarms.errors import InputError, UnknownError
 UNNAMED = "unnamed_"
 
 
+@lru_cache(maxsize=2 * limits.COLUMNS)
 def folded(name: str) -> str:
     """A column's name without its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
@@ -85,6 +86,8 @@ class Table:
     """Each row's sheet, in a table that joins several."""
     index: str | None = None
     """The column that was a frame's index, if it can serve as the ids."""
+    parsed_mark: str = "."
+    """The decimal mark that the file gave to cells which are numbers already."""
 
     def __len__(self) -> int:
         return self.cells.height
@@ -147,10 +150,13 @@ class Table:
     @cached_property
     def decimal_mark(self) -> str | None:
         """The mark that most of the table's unambiguous numbers use."""
-        kinds = (pl.String, pl.Float64) if self.untyped else (pl.String,)
         top = self.cells.head(100_000 // max(self.cells.width, 1))
-        top = top.select(pl.col(kinds).cast(pl.String))
-        cells = pl.concat([pl.Series(dtype=pl.String), *top.get_columns()])
+        texts, parsed = (
+            pl.concat([pl.Series(dtype=kind), *(it for it in top if it.dtype == kind)])
+            for kind in (pl.String, pl.Float64)
+        )
+        parsed = parsed.cast(pl.String).str.replace(".", self.parsed_mark, literal=True)
+        cells = texts.append(parsed) if self.untyped else texts
         fraction = r"^[-+−]?(0M\d+|\d{4,}M\d+|[\dG]+M(\d{1,2}|\d{4,}))([eE][-+]?\d+)?\s?%?$"
         points, commas = (
             cells.str.contains(fraction.replace("M", f"[{mark}]").replace("G", group)).sum()
