@@ -180,7 +180,10 @@ def replay_choices(engine: Engine, actions: Any, context: Any, slots: list[int] 
     """Take up choices that were made before, without searching again."""
     coder, learner = engine.shaped("context", context, slots)
     rows = engine.space.encode(actions)
-    if (contexts := coder.read("context", context, len(rows), slots, stored=True)) is not None:
+    contexts = None
+    if context is not None or slots is not None:  # a store may have dropped them
+        contexts = coder.read("context", context, len(rows), slots, stored=True)
+    if contexts is not None:
         engine.settle(coder.having_read(contexts), learner)
     _note_choices(engine, rows.index, engine.own_features(actions, rows), contexts)
 

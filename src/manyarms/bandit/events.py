@@ -152,6 +152,18 @@ def expect_slates(bandit: Bandit, event: Event) -> None:
         engine.settle(*engine.shaped("contexts", event.contexts, [0]))
 
 
+def expect_contexts(bandit: Bandit, context: Any, slates: bool) -> None:
+    """Take up the keys and kinds of a context, as a first choice in it would."""
+    engine, slots = bandit.engine, [0] if slates else None
+    coder, learner = engine.shaped("context", context, slots)
+    engine.settle(coder.having_read(coder.read("context", context, 1, slots)), learner)
+
+
+def count_choices(bandit: Bandit, total: int) -> None:
+    """Bring its count of choices to this, where a store no longer knows what some of them were."""
+    bandit.engine.decisions = total
+
+
 def skip_choices(bandit: Bandit, count: int, plain: Callable[[], bool]) -> bool:
     """Count choices without reading them, if that is their only effect. Return whether it is.
 
@@ -172,11 +184,17 @@ def check(bandit: Bandit, event: Event) -> None:
     _observe(bandit, event, learn=False, record=False)
 
 
-def recall(bandit: Bandit, history: Iterable[Event]) -> None:
-    """Replace the log of a restored bandit, whose state already reflects these events."""
+def recall(bandit: Bandit, history: Iterable[Event], *, whole: bool = False) -> None:
+    """Replace the log of a restored bandit, whose state already reflects these events.
+
+    `whole` says that they are all that is known of its history.
+    """
     engine = bandit.engine
     engine.log = log.Log(engine.coder)
+    engine.log.unlisted_choices = engine.decisions * whole
     for event in history:
+        if whole and event.kind == "chose":
+            engine.log.unlisted_choices -= len(event.actions)
         if event.kind == "observed":
             _observe(bandit, event, learn=False, accepted=True)
             continue

@@ -98,6 +98,8 @@ class Log:
         self.coder = coder
         """The bandit's present one, which has every key in the log."""
         self.earlier_results, self.earlier_trials = results, trials
+        self.unlisted_choices = 0
+        """Those that it lacks because a store has pooled or erased them."""
         self._flags = bytearray()
         self._index = array("q")
         self._rewards, self._trials = array("d"), array("d")

@@ -17,7 +17,16 @@ from manyarms.bandit.events import as_observed
 from manyarms.bandit.inspecting import outcome_meant
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
-from manyarms.campaign import choosing, entries, export, loading, results, saving
+from manyarms.campaign import (
+    choosing,
+    compacting,
+    entries,
+    erasing,
+    export,
+    loading,
+    results,
+    saving,
+)
 from manyarms.campaign.choosing import Decision, Request
 from manyarms.campaign.reports import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
@@ -346,6 +355,24 @@ class Campaign:
         plain = json.loads(entries.as_json("value", value))
         with self._session.transaction():
             self._session.store.set_metadata(str(key), plain)
+
+    # Erasing and compacting
+
+    def erase(self, key: str, users: Any, *, dry_run: bool = False) -> dict[Any, int]:
+        """Remove and unlearn the decisions whose context has one of these users under `key`.
+
+        Returns how many each user had. A number and its text are the same user. It commits as it
+        goes, so that servers carry on; if it is cut short, call it again.
+        """
+        return erasing.erase(self._session, key, users, dry_run)
+
+    def compact(self, older_than: float | timedelta) -> int:
+        """Pool the decisions that are older than so many seconds, and return how many they were.
+
+        Their results are still learnt from, and can be erased, but not exported or changed. It
+        commits as it goes, so that servers carry on; if it is cut short, call it again.
+        """
+        return compacting.compact(self._session, older_than)
 
     # Reading
 

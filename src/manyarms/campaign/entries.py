@@ -172,7 +172,8 @@ def _event(kind: Kind, space: Space, columns: list[Any], **rewards: Any) -> Even
 
 
 def choice_events(space: Space, entries: Sequence[Entry]) -> Iterator[Event]:
-    return (_event("chose", space, columns) for columns in _by_form(space, entries))
+    known = [it for it in entries if it.row is not None or it.features is not None]  # not erased
+    return (_event("chose", space, columns) for columns in _by_form(space, known))
 
 
 def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:

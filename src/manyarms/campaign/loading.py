@@ -8,7 +8,7 @@ from typing import Any
 from manyarms.addresses import Named, place_of
 from manyarms.bandit import events
 from manyarms.bandit.loop import Bandit
-from manyarms.campaign.replica import Replica
+from manyarms.campaign.replica import Replica, RewrittenError, retrying
 from manyarms.campaign.session import Session
 from manyarms.campaign.settings import Settings
 from manyarms.errors import UnsupportedError
@@ -36,19 +36,28 @@ def load(
         settings = Settings.read(
             store, {"space": space, "model": model, "rule": rule, "link": link}
         )
-        replica = Replica.newest(store, settings)
-        replica = replica if replica.stale == math.inf else replica.renewed()
-        replica.follow()
-        events.recall(replica.bandit, _calls(store, replica))
+        return retrying(store, lambda: _read(store, settings))
+
+
+def _read(store: Store, settings: Settings) -> Bandit:
+    replica = Replica.newest(store, settings)
+    replica = replica if replica.stale == math.inf else replica.renewed()
+    replica.follow()
+    events.recall(replica.bandit, _calls(store, replica), whole=True)
     return replica.bandit
 
 
 def _calls(store: Store, replica: Replica) -> Iterator[events.Event]:
-    for after in range(0, replica.event, _PAGE):
+    after = 0
+    while after < replica.event:
         with store.transaction(write=False):
             page = store.events(after, min(_PAGE, replica.event - after))
+            if store.is_overtaken(after, replica.revisions):
+                raise RewrittenError(f"{store.path} was compacted as it was read")
         for event in page:
-            yield from replica.calls(event)
+            if event.number <= replica.event:
+                yield from replica.calls(event)
+        after = page[-1].number
 
 
 def snapshot(session: Session, with_results: bool) -> Bandit:
@@ -56,9 +65,14 @@ def snapshot(session: Session, with_results: bool) -> Bandit:
 
     They come in large batches, but for the last choice and the last report, which are as they were.
     """
+    return retrying(session.store, lambda: _snapshot(session, with_results), session.lock)
+
+
+def _snapshot(session: Session, with_results: bool) -> Bandit:
     store = session.store
     with session.transaction(write=False):
-        replica = session.replica
+        replica, pools = session.replica, store.pooled_events() if with_results else []
+        unpooled = store.last("pooled results") + 1
         choice, report = store.last_event("chose"), store.last_event("observed")
         before_choice = store.last_event("observed", choice.number)
         try:
@@ -74,11 +88,11 @@ def snapshot(session: Session, with_results: bool) -> Bandit:
             yield StoredEvent(0, "observed", start, min(_PAGE, end - start))
 
     def calls() -> Iterator[events.Event]:
-        since = before_choice.first + before_choice.size
-        spans = [*pages(1, since), choice, *pages(since, report.first)]
+        since = max(before_choice.first + before_choice.size, unpooled)
+        spans = [*pools, *pages(unpooled, since), choice, *pages(since, report.first)]
         for span in spans + [report] * (report.number > choice.number):
             with session.transaction(write=False):
-                page = [*replica.calls(span)]
+                page = replica.calls(span)
             yield from page
 
     if with_results:

@@ -183,7 +183,7 @@ class Observer:
             {
                 id: (result.marks, result.extras)
                 for id, result, effect in zip(ids.tolist(), own, effects, strict=True)
-                if effect != "repeat"
+                if effect not in ("repeat", "erased")
             }
         )
         return effects

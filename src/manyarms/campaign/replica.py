@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
 from manyarms.bandit import events
-from manyarms.campaign import checkpoints, entries
+from manyarms.campaign import checkpoints, entries, pooled
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnsupportedError
@@ -17,13 +18,28 @@ from manyarms.storage.errors import damaged
 # Work counts results, and an event that must be read costs as much as this many.
 _EVENT_WORK = 16
 # A checkpoint is due after this much work or time, or more if the state is large.
-_SPACING, _SECONDS = 1024, 0.1
+_SPACING, _SECONDS = checkpoints.SPACING, 0.1
 _BYTES_PER_WORK, _BYTES_PER_SECOND = 256, 2e7
 _PAGE = 256
+_T = TypeVar("_T")
 
 
 class RewrittenError(StorageError):
     """The log was erased from or compacted while it was being replayed."""
+
+
+def retrying(
+    store: Store, read: Callable[[], _T], lock: AbstractContextManager[Any] | None = None
+) -> _T:
+    """Call `read` again while erasing or compacting cuts it short. `lock` guards the store."""
+    seen = None
+    while True:
+        try:
+            return read()
+        except RewrittenError:
+            with lock or nullcontext(), store.reading():
+                if seen == (seen := (store.last("rewrite"), store.last("pooled"))):
+                    raise damaged(store.path, "its pools do not match its events") from None
 
 
 class Replica:
@@ -56,6 +72,11 @@ class Replica:
         """From the newest checkpoint, which may be stale."""
         return cls._resumed(store, settings, served, math.inf, (), exact=False)
 
+    @classmethod
+    def before(cls, store: Store, settings: Settings, event: int, *, served: bool) -> "Replica":
+        """From the newest checkpoint before this event that no revision makes stale."""
+        return cls._resumed(store, settings, served, event, ())
+
     def renewed(self) -> "Replica":
         """From the newest checkpoint that no revision makes stale."""
         new = self._resumed(self._store, self._settings, self.served, self.stale, self.unsaved)
@@ -79,6 +100,9 @@ class Replica:
         for saved in sorted(held, reverse=True):
             if saved.event >= before:
                 continue
+            with store.reading():
+                if store.is_overtaken(saved.event, saved.revisions):
+                    continue
             replica = cls(store, settings, served=served)
             try:
                 replica._restore(saved, held[saved])
@@ -94,7 +118,7 @@ class Replica:
         with self._store.decoding():
             if data is None:
                 with self._store.reading():
-                    self._check_current()
+                    self.check_current()
                     if saved not in self._store.checkpoints(checkpoints.stamp()):
                         raise InputError("another process has replaced this checkpoint")
                     state = self._store.checkpoint(checkpoints.stamp(), saved.event)
@@ -105,8 +129,14 @@ class Replica:
         self.served, self.base, self._saved_work = self.served or served, self.event, self._work
         self._bytes = sum(array.nbytes for array in state.values())
 
-    def _check_current(self) -> None:
-        if self._store.last("rewrite") != self.rewrite:
+    def is_current(self) -> bool:
+        """Whether it can go on, which an erasure or a compaction may prevent."""
+        with self._store.reading():
+            same = self._store.last("rewrite") == self.rewrite
+            return same and not self._store.is_overtaken(self.event, self.revisions)
+
+    def check_current(self) -> None:
+        if not self.is_current():
             raise RewrittenError(f"{self._store.path} was rewritten as it was read. Try again")
 
     def amend(self) -> None:
@@ -114,7 +144,7 @@ class Replica:
         store = self._store
         while True:
             with store.reading():
-                self._check_current()
+                self.check_current()
                 if (last := min(store.last("revisions"), self.revisions + _PAGE)) <= self.revisions:
                     return
                 revised = store.revised(self.revisions, last, self.event)
@@ -134,12 +164,14 @@ class Replica:
         """
         while True:
             with self._store.reading():
-                self._check_current()
+                self.check_current()
                 page = self._store.events(self.event, _PAGE)
+                if not self.event and (blank := self._store.blank_context()):
+                    events.expect_contexts(self.bandit, *blank)
             for event in page:
                 if enough():
                     return False
-                if event.number != self.event + 1:
+                if (event.first if event.kind == "pooled" else event.number) != self.event + 1:
                     raise damaged(self._store.path, f"event {self.event + 1} is missing")
                 start = time.perf_counter()
                 with self._store.decoding():
@@ -150,6 +182,7 @@ class Replica:
                 return True
 
     def _apply(self, event: StoredEvent, check: bool) -> None:
+        chosen = self.bandit.decisions + event.size * (event.kind in ("chose", "pooled"))
         if event.kind == "stocked":
             self.unavailable = None
         elif event.kind != "chose" or not events.skip_choices(
@@ -159,6 +192,7 @@ class Replica:
                 if self._settings.slates:
                     events.expect_slates(self.bandit, call)
                 events.replay(self.bandit, call, accepted=not check)
+        events.count_choices(self.bandit, chosen)
 
     def _are_plain(self, event: StoredEvent) -> bool:
         with self._store.reading():
@@ -168,7 +202,12 @@ class Replica:
         """The bandit's events for one stored event."""
         store, space = self._store, self.bandit.space
         with store.reading():
-            self._check_current()
+            self.check_current()
+            if event.kind == "pooled" and store.events(event.first - 1, 1) == [event]:
+                pool = store.pool(event.number)
+                return pooled.pool_events(space, pool, ordered=self._settings.ordered)
+            if store.is_pooled(event):
+                raise RewrittenError(f"{store.path} was compacted as it was read. Try again")
             if event.kind == "chose":
                 return entries.choice_events(space, store.entries(event.first, event.size))
             if event.kind == "observed":
@@ -186,9 +225,9 @@ class Replica:
             self._work - self._saved_work >= max(_SPACING, self._bytes / _BYTES_PER_WORK)
             or self._seconds > _SECONDS + self._bytes / _BYTES_PER_SECOND
         ):
-            self._checkpoint()
+            self.checkpoint()
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
         """Add the present state to `unsaved`, unless it is stale."""
         self._saved_work, self._seconds = self._work, 0.0
         events.clear(self.bandit)
@@ -200,12 +239,16 @@ class Replica:
             return
         self._bytes = len(data)
         saved = Saved(self.event, self._work, self.revisions, self.served)
-        held = [*self.unsaved, Checkpoint(saved, data)]
-        self.unsaved = [held[at] for at in checkpoints.thinned([it.saved.work for it in held])]
+        held = [it for it in self.unsaved if it.saved.event < self.event] + [
+            Checkpoint(saved, data)
+        ]
+        self.unsaved = [
+            held[at] for at in checkpoints.thinned([it.saved.work for it in held], len(data))
+        ]
 
     def save(self, wanted: Sequence[Checkpoint]) -> None:
         """Store some of `unsaved`, in the caller's transaction, and drop the rest before them."""
-        self._check_current()
+        self.check_current()
         checkpoints.write(self._store, wanted, self.base)
         self.base = wanted[-1].saved.event
         self.unsaved = [it for it in self.unsaved if it.saved.event > self.base]

@@ -9,10 +9,10 @@ from manyarms.errors import UnknownError
 from manyarms.storage import Report, Store
 from manyarms.tables.rewards import SIGNS
 
-Effect = Literal["recorded", "repeat", "late", "corrected", "empty"]
+Effect = Literal["recorded", "repeat", "late", "corrected", "erased", "empty"]
 """`late` replaced a window's default. `corrected` replaced or retracted a reported result. `empty`
-gave no outcome."""
-STRONGEST_FIRST: tuple[Effect, ...] = ("corrected", "late", "recorded", "repeat", "empty")
+gave no outcome. `erased` was ignored, since the decision's user has been erased."""
+STRONGEST_FIRST: tuple[Effect, ...] = ("corrected", "late", "recorded", "repeat", "erased", "empty")
 
 FAILED = Report("failed")
 RETRACTED = Report("retracted")
@@ -45,7 +45,10 @@ def enter(
     effects: list[Effect] = []
     for at, (id, new) in enumerate(zip(ids, reported, strict=True)):
         if (old := held.get(id)) is None:
-            raise UnknownError(f"{place(at)}there is no decision {id} in this campaign")
+            raise missing(store, id, place(at))
+        if old.status == "erased":
+            effects.append("erased")
+            continue
         if id in told and not _same(told[id], new):
             raise ConflictError(
                 f"{place(at)}decision {id} is given twice, {_said(told[id], name)} and "
@@ -54,6 +57,8 @@ def enter(
         if new.status == old.status == "observed":
             new = _completed(old, new, correct)
         effect = "repeat" if id in told else _effect(old, new, correct)
+        if effect != "repeat" and 0 < (old.result or 0) <= store.last("pooled results"):
+            raise missing(store, id, place(at))
         if effect is None:
             raise ConflictError(
                 f"{place(at)}decision {id} is on file {_said(old, name)}, not "
@@ -79,6 +84,16 @@ def enter(
     if revised:
         store.add_revisions(revised, late)
     return effects
+
+
+def missing(store: Store, id: int, place: str = "") -> Exception:
+    """The error for a report on a decision that never was, or that has been compacted."""
+    if not 0 < id <= store.last("pooled decisions"):
+        return UnknownError(f"{place}there is no decision {id} in this campaign")
+    return ConflictError(
+        f"{place}decision {id} has been compacted, so its result can no longer be reported or "
+        "changed. Leave it out"
+    )
 
 
 def _completed(old: Report, new: Report, correct: bool) -> Report:

@@ -14,7 +14,7 @@ from manyarms.bandit.rewards import read_censoring, read_rewards
 from manyarms.campaign import choosing, entries, reports
 from manyarms.campaign.reports import STRONGEST_FIRST, Effect
 from manyarms.campaign.session import Session
-from manyarms.errors import InputError, UnknownError
+from manyarms.errors import InputError
 from manyarms.storage import Entry, Report, Result
 
 Reported = Mapping[str, Sequence[Report | None]]
@@ -98,8 +98,8 @@ def learn(
         for at, effect in zip(given, own, strict=True):
             effects[at] = min(effects[at], effect, key=STRONGEST_FIRST.index)
     if "empty" in effects:
-        for id in {*ids} - session.store.played(ids).keys():
-            raise UnknownError(f"there is no decision {id} in this campaign")
+        for id in {*ids} - session.store.reports(ids, None).keys():
+            raise reports.missing(session.store, id)
     session.learn_corrections()
     return effects
 

@@ -14,7 +14,7 @@ from manyarms.bandit.inspecting import bounds_of, outcome_meant
 from manyarms.bandit.log import REWARD
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.rewards import read_rewards
-from manyarms.campaign import checkpoints, entries
+from manyarms.campaign import checkpoints, entries, upkeep
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.reports import FAILED
 from manyarms.campaign.results import labels
@@ -28,6 +28,7 @@ from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
 from manyarms.storage import (
     Entry,
+    Pool,
     Report,
     Saved,
     Store,
@@ -163,6 +164,9 @@ class _Transcript:
 
     def write(self) -> None:
         space, changed = self._bandit.space, set()
+        if unlisted := self._bandit.log.unlisted_choices:
+            self._store.put_pool(1, (1, 0, 0, 0), unlisted, Pool([], [], []).to_bytes())
+            upkeep.keep_shape(self._store, events.context_shape(self._bandit))
         for event in events.events(self._bandit):
             if event.kind == "chose":
                 self._choices(event)
@@ -175,7 +179,7 @@ class _Transcript:
         altered = space.altered and not isinstance(space, Grid)
         if altered and not changed.issuperset(_altered_rows(space)):
             raise _altered()
-        logged = sum(suggested for _, suggested, _ in self._decisions)
+        logged = unlisted + sum(suggested for _, suggested, _ in self._decisions)
         if logged != self._bandit.decisions or self._bandit.log.earlier_results:
             raise UnsupportedError("this bandit was restored without its log, which a file needs")
         ids, names = range(1, len(self._decisions) + 1), self._bandit.outcomes[1:]

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from manyarms.addresses import Place
-from manyarms.campaign import catalogues
+from manyarms.campaign import catalogues, checkpoints
 from manyarms.campaign.rebuilding import Rebuild
-from manyarms.campaign.replica import Replica, RewrittenError
+from manyarms.campaign.replica import Replica, RewrittenError, retrying
 from manyarms.campaign.settings import Settings
 from manyarms.campaign.windows import Windows
 from manyarms.errors import InputError, UnknownError
@@ -70,33 +70,38 @@ class Session:
             if self._closed:
                 raise InputError(f"the campaign {self.store.path} has been closed")
             store, database = self.store, self.store.database
-            outermost, written = not database.depth, database.rows_written
+            outermost, written, saved = not database.depth, database.rows_written, False
             try:
                 with ExitStack() as stack:
                     stack.enter_context(store.transaction(write=write))
                     if outermost:
                         if self._is_far_behind():
                             stack.close()
-                            with suppress(RewrittenError):
-                                self._catch_up(correct=True)
+                            retrying(store, lambda: self._catch_up(correct=True))
                             stack.enter_context(store.transaction(write=write))
                         written = database.rows_written
                         self._catch_up()
                     yield
                     if outermost and write:
-                        self._before_commit(database.rows_written != written)
+                        saved = self._before_commit(database.rows_written != written)
             except BaseException as error:
                 refused = isinstance(error, InputError | UnknownError)
                 if not refused or database.rows_written != written:
                     self.forget()
                 raise
+            if saved:
+                with suppress(StorageError):  # the call itself has been committed
+                    checkpoints.drop_abandoned(store)
 
-    def _before_commit(self, changed: bool) -> None:
+    def _before_commit(self, changed: bool) -> bool:
+        """Return whether it stored checkpoints."""
         if changed:
             self.store.mark_in_use()
             self._results = self.store.last("results")
         if (replica := self._replica) and replica.unsaved:
             replica.save(replica.unsaved)
+            return True
+        return False
 
     def _is_far_behind(self) -> bool:
         store, replica = self.store, self._valid_replica()
@@ -107,9 +112,10 @@ class Session:
 
     def _valid_replica(self) -> Replica | None:
         with self.store.reading():
-            rewrite, connections = self.store.last("rewrite"), self.store.database.connections
+            connections, replica = self.store.database.connections, self._replica
+            outdated = replica is not None and not replica.is_current()
         # Between two connections the database may have been restored.
-        if connections != self._connections or (self._replica and self._replica.rewrite != rewrite):
+        if connections != self._connections or outdated:
             self._connections = connections
             self.forget()
         return self._replica
@@ -162,7 +168,11 @@ class Session:
         rebuild, self._rebuild = self._rebuild, None
         if rebuild is None or whole:
             rebuild = Rebuild(live)
-        if revised := rebuild.turn(live, math.inf if whole else _TURN):
+        try:
+            revised = rebuild.turn(live, math.inf if whole else _TURN)
+        except RewrittenError:  # compacting has overtaken it, so the next turn starts another
+            return
+        if revised:
             self._replica = revised
         else:
             self._rebuild = rebuild

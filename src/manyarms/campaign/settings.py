@@ -109,6 +109,11 @@ class Settings:
         each = given if isinstance(given, dict) else dict.fromkeys(self.outcomes, given)
         return {self.stored_name(name): each[name] for name in self.outcomes}
 
+    @property
+    def ordered(self) -> bool:
+        """Whether pooled history must keep the order of its results and their batches."""
+        return bool(self.options["once"] or self.options["half_life"])
+
     def start(self) -> Bandit:
         """A bandit with no history."""
         return Bandit(self.space, self.model, rule=self.rule, **self.options)

@@ -266,6 +266,40 @@ def copy(campaign: CampaignPath, destination: str, /, *, force: Force = False) -
 
 
 @app.command(sort_key=6)
+def erase(
+    campaign: CampaignPath, key: str, /, *users: str, dry_run: Flag = False, json: Flag = False
+) -> None:
+    """Remove users' decisions and contexts for good, and unlearn them. Servers may go on running.
+
+    If it is cut short, run it again.
+
+    Args:
+        key: The context's key that names a user, such as user.
+        users: Its values to erase. A number and its text are the same user.
+        dry_run: Only count their decisions.
+        json: Print one JSON object.
+    """
+    from manyarms.cli.campaign_upkeep import erase_users
+
+    erase_users(campaign, key, users, dry_run, json)
+
+
+@app.command(sort_key=7)
+def compact(campaign: CampaignPath, /, *, older_than: str, json: Flag = False) -> None:
+    """Pool old decisions, and give their space back. Servers may go on running.
+
+    Their results are still learnt from and can be erased, but no longer exported or changed.
+
+    Args:
+        older_than: An age with its unit: 90d, 12h, 30min, 10s or 4w.
+        json: Print one JSON object.
+    """
+    from manyarms.cli.campaign_upkeep import compact_history
+
+    compact_history(campaign, older_than, json)
+
+
+@app.command(sort_key=8)
 def locate(campaign: CampaignPath, library: Path, /) -> None:
     """Tell a campaign where its library is now.
 

@@ -33,6 +33,7 @@ _EFFECTS = {
     "late": "in place of a default",
     "corrected": "corrected",
     "repeat": "on file already",
+    "erased": "ignored, since their users were erased",
     "empty": "still empty",
 }
 

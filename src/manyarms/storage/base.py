@@ -1,17 +1,24 @@
 """What every part of a `Store` needs: its database, each table's end, and named values."""
 
+import secrets
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from manyarms.packing import pack, unpack
 from manyarms.storage.database import Database
 from manyarms.storage.tables import CHANGES
 
-# SQLite holds no value above 1 GB.
-_PART_BYTES = 1 << 26
+# A large value is kept in parts, each of which is quick to move.
+_PART_BYTES = 1 << 20
 _IN_USE = "in use"
-Head = Literal["events", "decisions", "results", "revisions", "change", "rewrite", "other outcome"]
-HEADS = {
+PoolHead = Literal["pooled", "pooled decisions", "pooled results", "pooled revisions"]
+"""The last event that has been pooled, and the highest number of each kind up to there."""
+POOL_HEADS: tuple[PoolHead, ...] = get_args(PoolHead)
+_NUMBERED = ("decisions", "results", "revisions")
+Head = Literal[
+    "events", "decisions", "results", "revisions", "change", "rewrite", "other outcome", PoolHead
+]
+HEADS: dict[str, str] = {
     "events": "SELECT max(number) FROM events",
     "decisions": "SELECT max(id) FROM decisions",
     "results": "SELECT max(number) FROM results",
@@ -20,6 +27,10 @@ HEADS = {
     "rewrite": "SELECT max(number) FROM events WHERE kind = 'rewritten'",
     "other outcome": "SELECT max(id) FROM other_outcomes",
     _IN_USE: f"SELECT count(*) FROM blobs WHERE name = '{_IN_USE}'",
+    **{
+        str(head): f"SELECT {column} FROM pools ORDER BY event DESC LIMIT 1"
+        for head, column in zip(POOL_HEADS, ("event", *_NUMBERED), strict=True)
+    },
 }
 
 
@@ -57,6 +68,8 @@ class Base:
         if not (known := self.database.known):
             found = (it or 0 for it in self._execute(self._heads_query)[0])
             known.update(zip(HEADS, found, strict=True))
+            for table in _NUMBERED if known["pooled"] else ():  # no number is used again
+                known[table] = max(known[table], known[f"pooled {table}"])
         return known
 
     def _numbers(self, table: str, count: int) -> int:
@@ -100,6 +113,31 @@ class Base:
         data = pack(self.metadata() | {key: value})
         self._delete("metadata")
         self._put("metadata", data)
+
+    def blank_context(self) -> tuple[Any, bool] | None:
+        """A context of the campaign's shape, and whether it fills slates, once any have gone."""
+        if not self._has("blank context"):
+            return None
+        kept = self._get("blank context")
+        return kept["context"], kept["slates"]
+
+    def set_blank_context(self, context: Any, slates: bool) -> None:
+        self._delete("blank context")
+        self._put("blank context", pack({"context": context, "slates": slates}))
+
+    def erasure(self) -> dict[str, Any] | None:
+        """The note of an unfinished erasure: the `first` event that it changed, and a `token`."""
+        return self._get("erasure") if self._has("erasure") else None
+
+    def note_erasure(self, first: int) -> None:
+        first = min(first, (self.erasure() or {}).get("first", first))
+        self._delete("erasure")
+        self._put("erasure", pack({"first": first, "token": secrets.token_hex(8)}))
+
+    def end_erasure(self, finished: dict[str, Any]) -> None:
+        """Drop the note, unless more has been erased since it was read."""
+        if self.erasure() == finished:
+            self._delete("erasure")
 
     def mark_in_use(self) -> None:
         """Note that a campaign has made or changed the file."""

@@ -1,5 +1,6 @@
 """Saved states of the bandit. Each release keeps its own, under its stamp."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,12 +14,18 @@ class Checkpoints(Log):
         query = "SELECT event, work, revisions, served FROM checkpoints WHERE stamp = ? ORDER BY 1"
         return [*map(Saved._make, self._execute(query, stamp))]
 
+    def releases(self) -> dict[str, float]:
+        """The stamps that have checkpoints, each with when its last was written, oldest first."""
+        return dict(self._execute("SELECT stamp, max(time) FROM checkpoints GROUP BY 1 ORDER BY 2"))
+
     def checkpoint(self, stamp: str, event: int) -> dict[str, Any]:
         return self._get(f"checkpoint {stamp} {event}")
 
     def add_checkpoint(self, stamp: str, saved: Saved, data: memoryview) -> None:
         self.drop_checkpoints([(stamp, saved.event)])
-        self._execute("INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?)", stamp, *saved)
+        self._execute(
+            "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?)", stamp, *saved, time.time()
+        )
         self._put(f"checkpoint {stamp} {saved.event}", data)
 
     def drop_checkpoints(self, dropped: Iterable[tuple[str, int]]) -> None:
@@ -26,6 +33,10 @@ class Checkpoints(Log):
         for stamp, event in dropped:
             self._execute("DELETE FROM checkpoints WHERE stamp = ? AND event = ?", stamp, event)
             self._delete(f"checkpoint {stamp} {event}")
+
+    def drop_overtaken_checkpoints(self) -> None:
+        held = self._execute("SELECT stamp, event, revisions FROM checkpoints")
+        self.drop_checkpoints([row[:2] for row in held if self.is_overtaken(*row[1:])])
 
     def rewritten(self, first: int) -> None:
         """Note that what was logged at or after this event has been changed or deleted.

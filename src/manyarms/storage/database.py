@@ -30,6 +30,10 @@ class Database(Protocol):
     def path(self) -> Place: ...
 
     @property
+    def place(self) -> Place:
+        """Where to open it again, even from another working directory."""
+
+    @property
     def board(self) -> Board: ...
 
     @property
@@ -62,5 +66,8 @@ class Database(Protocol):
 
     def load(self, table: str, rows: Iterable[Sequence[object]]) -> None:
         """Add many whole rows to a table."""
+
+    def shrink(self) -> bool:
+        """In a transaction, give a little free space back. Return whether there is more to give."""
 
     def close(self) -> None: ...

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from manyarms.storage.base import HEADS, all_of
-from manyarms.storage.errors import FormatError
+from manyarms.storage.errors import FormatError, StorageError
 from manyarms.storage.sqlite import SQLite
 from manyarms.storage.store import Store
 from manyarms.storage.tables import TABLES, VERSION
@@ -45,7 +45,7 @@ class Format1Store(Store):
     def __init__(self, database: SQLite) -> None:
         super().__init__(database)
         database.sql.create_function("change_kind", 2, self._change_kind)
-        self._viewed: list[str] = []
+        self._file, self._viewed = database, list[str]()
         with database.transaction(write=False):
             if self._is_old():
                 self._view()
@@ -95,6 +95,9 @@ class Format1Store(Store):
             if settings is not None:
                 self._migrate(settings)
         self._viewed, self._heads_query = [], Store._heads_query
+        if settings is not None:
+            with suppress(StorageError):  # erasing and compacting try again
+                self._file.allow_shrinking()
 
     def _migrate(self, settings: dict[str, Any]) -> None:
         query = "SELECT name FROM sqlite_schema WHERE type = 'index' AND sql NOTNULL"

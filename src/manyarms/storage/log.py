@@ -1,4 +1,4 @@
-"""The part of a store that is only ever appended to: events, results and revisions."""
+"""The part of a store that tells what happened: events, results, revisions and pools."""
 
 import math
 import time
@@ -8,6 +8,8 @@ from typing import Any
 from manyarms.packing import pack
 from manyarms.storage.base import Base
 from manyarms.storage.errors import damaged
+from manyarms.storage.pools import VERSION as POOL_VERSION
+from manyarms.storage.pools import Pool
 from manyarms.storage.tables import CHANGES, Kind, Report, Result, Revised, StoredEvent
 
 _RESULTS = (
@@ -88,7 +90,47 @@ class Log(Base):
             old = logged[number]
             kept = status != "retracted"
             found[number] = (*old[:4], *new[:2], *old[6:8], *new[2:]) if kept else None
-        return found
+        # The result of an erased decision has no action, unless that must stay used.
+        return {at: None if it and it[0] is it[1] is None else it for at, it in found.items()}
+
+    def results_between(self, after: int, last: int) -> dict[int, Result | None]:
+        """By number, as they now stand. None is for one that was retracted or erased."""
+        return self._standing("{0} > ? AND {0} <= ?", (after, last), self.last("revisions"))
+
+    def pool(self, event: int) -> Pool:
+        with self.decoding():
+            ((version, data),) = self._execute(
+                "SELECT version, data FROM pools WHERE event = ?", event
+            )
+            return Pool.from_bytes(self.path, version, data)
+
+    def pooled_events(self) -> list[StoredEvent]:
+        query = "SELECT events.* FROM pools JOIN events ON number = event ORDER BY event"
+        return [*map(StoredEvent._make, self._execute(query))]
+
+    def put_pool(self, first: int, ends: Sequence[int], choices: int, data: bytes) -> None:
+        """Put a pool in place of the events from `first` on. `ends` are its `POOL_HEADS`."""
+        for table, key in ("events", "number"), ("pools", "event"):
+            self._execute(f"DELETE FROM {table} WHERE {key} >= ? AND {key} <= ?", first, ends[0])
+        self._execute("INSERT INTO events VALUES (?, 'pooled', ?, ?)", ends[0], first, choices)
+        self._execute("INSERT INTO pools VALUES (?, ?, ?, ?, ?, ?)", *ends, POOL_VERSION, data)
+        self.database.known.clear()
+
+    def is_pooled(self, event: StoredEvent) -> bool:
+        """Whether what this event told is in a pool by now."""
+        if event.kind == "observed":
+            return event.first <= self.last("pooled results")
+        return event.kind in ("chose", "pooled") and 0 < event.number <= self.last("pooled")
+
+    def is_overtaken(self, event: int, revisions: int) -> bool:
+        """Whether pooling has cut off a bandit that is at this event, with so many revisions."""
+        query = "SELECT revisions FROM pools WHERE event <= ? ORDER BY event DESC LIMIT 1"
+        if revisions < self.last("pooled revisions") and revisions < (self._one(query, event) or 0):
+            return True
+        if event >= self.last("pooled"):
+            return False
+        (following,) = self.events(event, 1)
+        return following.kind == "pooled" and following.first <= event
 
     def revised(self, after: int, last: int, event: int) -> list[Revised]:
         """What the revisions after one and up to another do to the results of events so far."""

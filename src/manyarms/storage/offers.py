@@ -31,10 +31,13 @@ class Offers(Checkpoints):
         with self.reading(), self.decoding():
             return bytes(self._one("SELECT data FROM offers WHERE digest = ?", held))
 
-    def drop_unused_offers(self) -> None:
+    def drop_unused_offers(self, first: bytes, last: bytes) -> None:
+        """Of those with digests from `first` to `last`."""
         self._execute(
-            "DELETE FROM offers WHERE NOT EXISTS "
-            "(SELECT 1 FROM situations WHERE length(offered) = 17 AND offered = digest)"
+            "DELETE FROM offers WHERE digest >= ? AND digest <= ? AND NOT EXISTS "
+            "(SELECT 1 FROM situations WHERE length(offered) = 17 AND offered = digest)",
+            first,
+            last,
         )
 
     def situations(self, ids: Iterable[int]) -> list[Any]:

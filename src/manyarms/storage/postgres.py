@@ -58,7 +58,7 @@ class PostgreSQL:
     INDEXABLE: ClassVar[str] = "md5({})"
 
     def __init__(self, address: Address) -> None:
-        self.path, self._schema = address, _schema(address.name)
+        self.path, self.place, self._schema = address, address, _schema(address.name)
         self.board = _Board(self)
         self.depth = self.connections = self.rows_written = 0
         self.known: dict[str, int] = {}
@@ -146,6 +146,10 @@ class PostgreSQL:
         with self._explained(), cursor.copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row([*map(_stored, row)])
+
+    def shrink(self) -> bool:
+        """The server's autovacuum sees to that."""
+        return False
 
     def close(self) -> None:
         sql, self._sql = self._sql, None

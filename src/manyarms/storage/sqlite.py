@@ -32,6 +32,7 @@ _STORAGE_FAULTS = {
     sqlite3.SQLITE_READONLY,
 }
 _NAPS = random.SystemRandom()
+_INCREMENTAL, _PAGES_AT_ONCE = 2, 512
 
 
 class SQLite:
@@ -42,12 +43,13 @@ class SQLite:
 
     def __init__(self, path: Path, name: Path | None = None) -> None:
         self.path, self.board = name or path, Folder(name or path)
-        self.depth, self.connections = 0, 1
+        self.place, self.depth, self.connections = path.resolve(), 0, 1
         self.known: dict[str, int] = {}
         with self._explained():
             self.sql = _connect(path, "mode=rw")
             self.sql.execute("PRAGMA trusted_schema = OFF")
             self.sql.execute("PRAGMA fullfsync = ON")
+            self.sql.execute("PRAGMA secure_delete = ON")
 
     @classmethod
     def open(cls, path: Path) -> "SQLite":
@@ -65,7 +67,8 @@ class SQLite:
         """Fill a new file with these tables, in one transaction."""
         with cls._new(path, replace=replace) as database:
             database.sql.executescript(
-                f"BEGIN; PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA auto_vacuum = {_INCREMENTAL}; BEGIN;"
+                f"PRAGMA application_id = {APPLICATION_ID};"
                 f"PRAGMA user_version = {version}; {tables}"
             )
             yield database
@@ -117,7 +120,10 @@ class SQLite:
         return self.sql.total_changes
 
     def execute(self, statement: str, *values: object) -> list[Any]:
-        return self.sql.execute(statement, values).fetchall()
+        try:
+            return self.sql.execute(statement, values).fetchall()
+        except UnicodeDecodeError as error:  # SQLite's own message quotes a damaged schema
+            raise damaged(self.path, error) from error
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         self.sql.executemany(statement, rows)
@@ -137,6 +143,25 @@ class SQLite:
         with self._explained():  # a copy is inside its source's transaction too
             width = len(self.sql.execute(f"SELECT * FROM {table} LIMIT 0").description)
             self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
+
+    def allow_shrinking(self) -> None:
+        """Rewrite a file that release 0.1 made, once, so that it can `shrink` from then on."""
+        with self.transaction(write=False):
+            allowed = self._can_shrink()
+        if not allowed:
+            with self._explained():
+                self._patiently(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
+                self._patiently("VACUUM")
+
+    def _can_shrink(self) -> bool:
+        return bool(self.execute("PRAGMA auto_vacuum")[0][0])
+
+    def shrink(self) -> bool:
+        free = self.execute("PRAGMA freelist_count")[0][0] * self._can_shrink()
+        # Python runs only the first step of this pragma, and each step frees one page.
+        for _ in range(min(free, _PAGES_AT_ONCE)):
+            self.execute("PRAGMA incremental_vacuum(1)")
+        return bool(free > _PAGES_AT_ONCE)
 
     def close(self) -> None:
         self.sql.close()

@@ -82,8 +82,8 @@ class Store(Offers):
             ((it.result, event, id, name, *it[1:3], *it[4:]) for event, id, name, it in results),
         )
         self.database.known.clear()
-        self._count(Counter(report.status for _, _, report in decisions))
-        self._count(self._mixes(range(1, len(decisions) + 1)))
+        self.move_counts(Counter(report.status for _, _, report in decisions))
+        self.move_counts(self._mixes(range(1, len(decisions) + 1)))
 
     def add_decisions(
         self, entries: Sequence[Entry], others: Sequence[str], *, suggested: bool
@@ -94,7 +94,7 @@ class Store(Offers):
         ids = range(first, first + len(entries))
         self.database.insert("other_outcomes", [(id, it, *_PENDING) for it in others for id in ids])
         self._heads()["other outcome"] |= bool(others)
-        self._count({"pending": len(entries)})
+        self.move_counts({"pending": len(entries)})
         return first
 
     def _add(
@@ -121,8 +121,25 @@ class Store(Offers):
         ]
 
     def played(self, ids: Iterable[int]) -> dict[int, Entry]:
-        """The entry of each of these decisions that exists."""
-        return self._entries(f"decisions.id {self._among}", self._listed(ids))
+        """The entry of each of these decisions that has a row, and was not erased."""
+        wanted = f"decisions.id {self._among} AND status != 'erased'"
+        return self._entries(wanted, self._listed(ids))
+
+    def release(self, ids: Sequence[int], statement: str) -> None:
+        """Run an UPDATE or DELETE on these decisions, and drop all that only they needed."""
+        among, listed = self._among, self._listed(ids)
+        query = f"SELECT DISTINCT situation FROM decisions WHERE id {among} AND situation NOTNULL"
+        situations = self._listed(id for (id,) in self._execute(query, listed))
+        self._execute(f"{statement} WHERE id {among}", listed)
+        # A situation's decisions follow each other, from the one whose id it has.
+        self._execute(
+            f"DELETE FROM situations WHERE id {among} AND id != coalesce((SELECT situation FROM "
+            "decisions WHERE decisions.id >= situations.id ORDER BY decisions.id LIMIT 1), 0)",
+            situations,
+        )
+        self._execute(f"DELETE FROM parts WHERE decision {among}", listed)
+        sources = self._listed(f"source {id}" for id in ids)
+        self._execute(f"DELETE FROM blobs WHERE name {among}", sources)
 
     def _entries(self, wanted: str, *values: object) -> dict[int, Entry]:
         query = (
@@ -190,11 +207,11 @@ class Store(Offers):
         return found
 
     def decisions(self, ids: Iterable[int]) -> list[Any]:
-        """These decisions' rows, in order, with the reports of their first outcomes."""
+        """These decisions' rows, in order, with their first outcomes. Erased ones are left out."""
         query = (
             "SELECT id, time, row, features, situation, slot, propensity, suggested, task, "
             "status, reward, trials, censored, plate, weighed FROM decisions "
-            f"WHERE decisions.id {self._among} ORDER BY 1"
+            f"WHERE id {self._among} AND status != 'erased' ORDER BY 1"
         )
         return self._execute(query, self._listed(ids))
 
@@ -257,7 +274,7 @@ class Store(Offers):
         if outcome is None:
             moves.update(report.status for report in after.values())
             moves.subtract(before[id].status for id in after)
-        self._count(moves)
+        self.move_counts(moves)
 
     def parts(self, ids: Iterable[int], outcome: str) -> dict[tuple[int, str], float]:
         """The rewards that these decisions got under keys, by decision and key."""
@@ -323,9 +340,9 @@ class Store(Offers):
                 counts[own] += count
                 for status in first:  # a mix is counted under its first outcome's status too
                     counts[status] -= count
-        return counts
+        return {status: count for status, count in counts.items() if count or status != "erased"}
 
-    def _count(self, moves: dict[str, int]) -> None:
+    def move_counts(self, moves: dict[str, int]) -> None:
         self._execute_many(
             "INSERT INTO counts VALUES (?, ?) "
             "ON CONFLICT (status) DO UPDATE SET count = counts.count + excluded.count",

@@ -54,15 +54,19 @@ CREATE TABLE unavailable (row INTEGER PRIMARY KEY);
 CREATE TABLE counts (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE checkpoints (
     stamp TEXT, event INTEGER, work INTEGER NOT NULL, revisions INTEGER NOT NULL,
-    served INTEGER NOT NULL, PRIMARY KEY (stamp, event)
+    served INTEGER NOT NULL, time REAL NOT NULL, PRIMARY KEY (stamp, event)
 ) WITHOUT ROWID;
+CREATE TABLE pools (
+    event INTEGER PRIMARY KEY, decisions INTEGER NOT NULL, results INTEGER NOT NULL,
+    revisions INTEGER NOT NULL, version INTEGER NOT NULL, data BLOB NOT NULL
+);
 """
 CHANGES = "kind IN ('added', 'edited', 'removed', 'stocked')"
 """The events that change what may be chosen, in the words that let their index serve."""
-Kind = events.Kind | Literal["stocked", "rewritten", "rebuilt"]
+Kind = events.Kind | Literal["stocked", "rewritten", "pooled", "rebuilt"]
 """A bandit's events, and a campaign's own. A failed test is "observed" with no reward. "rebuilt"
 comes only from format 1, and has no effect."""
-STATUSES = ("pending", "observed", "defaulted", "failed", "retracted")
+STATUSES = ("pending", "observed", "defaulted", "failed", "retracted", "erased")
 
 
 def overall(statuses: Iterable[str]) -> str:
@@ -77,7 +81,8 @@ class StoredEvent(NamedTuple):
     """One step of the log.
 
     `first` and `size` give the decisions of "chose" and the results of "observed". `Store.change`
-    gives what was "added", "edited", "removed" or "stocked".
+    gives what was "added", "edited", "removed" or "stocked". "pooled" stands for the events from
+    `first` up to its own number, which made `size` choices.
     """
 
     number: int
