@@ -11,9 +11,11 @@ from manyarms.cli.options import (
     Names,
     OutcomeBounds,
     Reading,
+    RuleText,
     Same,
     TablePath,
     outcome_bounds,
+    read_rule,
     split_names,
 )
 from manyarms.cli.simulating import Output, command_line, playing, read_policies, show
@@ -35,6 +37,7 @@ def backtest(
     noise: float = 0.0,
     same: Same = (),
     bounds: OutcomeBounds = (),
+    rule: RuleText = None,
     runs: int = 20,
     baselines: str | None = None,
     seed: int = 0,
@@ -51,8 +54,8 @@ def backtest(
         once: Never test a row twice, as in `suggest`.
         noise: The standard deviation of Gaussian noise added to each test.
         runs: How many runs.
-        baselines: all, none, or some of two-step, linucb, greedy, epsilon-greedy, independent and
-            uniform, as A,B. By default, uniform; with --report, greedy too.
+        baselines: all, none, or some of two-step, linucb, greedy, epsilon-greedy, independent,
+            uniform and any rules, as A,B. By default, uniform; with --report, greedy too.
         seed: Another number gives other runs.
     """
     from manyarms import simulation
@@ -60,7 +63,7 @@ def backtest(
     from manyarms.screening.results import check_bounds
     from manyarms.tables import read_rewards
 
-    setup = columns.setup(reading)
+    setup, chosen_rule = columns.setup(reading), read_rule(rule)
     output.check(table, *setup.files)
     candidates, outcomes, earlier = open_replay(table, setup, split_names(known))
     source, sought = candidates.table, candidates.sought
@@ -79,10 +82,10 @@ def backtest(
             candidates.space, outcomes, **sought.arguments(), known=sought.known,
             bounds=limits or None, same=split_names(same) or None, earlier=earlier,
             baselines=read_policies(baselines), executor=output.scheduler, progress=progress,
-            **settings,  # type: ignore[arg-type]
+            rule=chosen_rule, **settings,  # type: ignore[arg-type]
         )  # fmt: skip
     options = {**asdict(columns), "known": known, **asdict(reading), **settings}
-    options |= {"same": same, "bounds": bounds, "baselines": baselines}
+    options |= {"same": same, "bounds": bounds, "rule": rule, "baselines": baselines}
     command = command_line(["backtest", table], options)
     show(result, command, output.json)
     output.write(result, command, sought.aims.goals[0].label)

@@ -16,12 +16,14 @@ from manyarms.cli.options import (
     Names,
     OutcomeBounds,
     Reading,
+    RuleText,
     Same,
     Sites,
     TablePath,
     Texts,
     expanded,
     pairs,
+    read_rule,
     split_names,
 )
 
@@ -52,6 +54,7 @@ def init(
     window: float | None = None,
     no_window: Flag = False,
     default_reward: Annotated[Texts, Parameter(allow_leading_hyphen=True)] = (),
+    rule: RuleText = None,
     horizon: int | None = None,
     half_life: float | None = None,
     propensity_draws: int = 100,
@@ -95,6 +98,7 @@ def init(
         place_of(campaign), table, columns, variants, reading, grid=grid, where=where, seed=seed,
         bounds=bounds, default_reward=default_reward, binary=binary, force=force, once=once,
         window=window, horizon=horizon, half_life=half_life, propensity_draws=propensity_draws,
+        rule=read_rule(rule),
     )  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from manyarms.errors import InputError
 
 if TYPE_CHECKING:
     from manyarms.bandit.bounds import Bounds
+    from manyarms.rules import Rule
     from manyarms.screening.seeking import Sought
     from manyarms.screening.setup import Setup
     from manyarms.tables import Table
@@ -52,6 +53,13 @@ OutcomeBounds = Annotated[
         allow_leading_hyphen=True,
         help="What a reward can be, as LOW,HIGH, such as 0,100. Either may be left empty. With "
         "several outcomes, write NAME=LOW,HIGH.",
+    ),
+]
+RuleText = Annotated[
+    str | None,
+    Parameter(
+        help="How to decide: auto, thompson, greedy, ucb, ids, satisficing:TOLERANCE or top-two. "
+        "By default, auto."
     ),
 ]
 Same = Annotated[Names, Parameter(help="Columns that must have one value in a whole batch.")]
@@ -176,6 +184,12 @@ def parse_bounds(text: str | None) -> "Bounds | None":
         raise InputError(
             f"--bounds must be a low number and a higher one, such as 0,100, not {text!r}"
         ) from None
+
+
+def read_rule(text: str | None) -> "Rule | None":
+    from manyarms.rules.names import parse_rule
+
+    return None if text is None else parse_rule(text)
 
 
 def outcome_bounds(texts: Sequence[str], sought: "Sought") -> dict[str, "Bounds"]:

@@ -16,11 +16,13 @@ from manyarms.cli.options import (
     Force,
     OutcomeBounds,
     Reading,
+    RuleText,
     Same,
     Sites,
     TablePath,
     expanded,
     outcome_bounds,
+    read_rule,
     split_names,
 )
 
@@ -43,6 +45,7 @@ def suggest(
     bounds: OutcomeBounds = (),
     tolerance: float | None = None,
     horizon: int | None = None,
+    rule: RuleText = None,
     out: Path | None = None,
     predictions: Path | None = None,
     report: Path | None = None,
@@ -80,6 +83,7 @@ def suggest(
     from manyarms.screening.opening import open_candidates
     from manyarms.screening.screen import prediction_names
 
+    chosen_rule = read_rule(rule)
     paths, setup = (
         expanded(results),
         replace(columns.setup(reading, variants, grid), cluster=cluster),
@@ -102,7 +106,7 @@ def suggest(
     with progress_bar("Choosing", 1.0) as advance:
         next_plate = plate.choose(
             candidates, gathered, batch=batch, same=split_names(same), bounds=limits,
-            tolerance=tolerance, horizon=horizon, seed=seed, advance=advance,
+            tolerance=tolerance, horizon=horizon, rule=chosen_rule, seed=seed, advance=advance,
         )  # fmt: skip
     # The spreadsheet that saved the table must be able to open the plate.
     separator, comma = candidates.table.separator, candidates.decimal_comma
@@ -117,7 +121,7 @@ def suggest(
 
         options = {**asdict(columns), **asdict(variants), **asdict(reading), "results": (*paths,)}
         options |= {"batch": batch, "where": where, "grid": grid, "same": same, "bounds": bounds}
-        options |= {"tolerance": tolerance, "horizon": horizon, "seed": seed}
+        options |= {"tolerance": tolerance, "horizon": horizon, "rule": rule, "seed": seed}
         command = command_line(["suggest", *filter(None, [table])], options)
         with page.writing() as draft:
             write_report(next_plate, draft, command=command)

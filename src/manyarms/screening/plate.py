@@ -15,6 +15,7 @@ from manyarms.bandit.loop import Bandit
 from manyarms.bandit.progress import Progress
 from manyarms.checks import positive, whole_number
 from manyarms.errors import ExhaustedError
+from manyarms.rules import Rule
 from manyarms.screening.candidates import Candidates
 from manyarms.screening.gathering import Results, values_of
 from manyarms.screening.learnable import RANDOM, is_blind
@@ -176,6 +177,7 @@ def choose(
     bounds: Mapping[str, Bounds],
     tolerance: float | None,
     horizon: int | None,
+    rule: Rule | None = None,
     seed: int,
     advance: Callable[[float], None],
 ) -> Plate:
@@ -192,7 +194,7 @@ def choose(
     # Each plate is a new run, so without the count it would reuse the last plate's random numbers.
     seed = whole_number("--seed", seed, 0) << 32 | len({*taken, *actions})
     bandit = Bandit(
-        candidates.space, seed=seed, once=True, horizon=horizon, bounds=bounds or None,
+        candidates.space, rule=rule, seed=seed, once=True, horizon=horizon, bounds=bounds or None,
         **candidates.sought.arguments(),
     )  # fmt: skip
     candidates.keep_to_limits()
