@@ -91,3 +91,16 @@ def test_an_emptied_catalogue_is_exhausted(rule):
     bandit.remove([0, 1, 2])
     with pytest.raises(ExhaustedError):
         bandit.choose()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ma.Logistic(1.0, 50.0),
+        ma.Logistic(slope=3.0, prior_cov=np.diag([1.0, 0, 1, 1]) + np.outer(THETA, THETA)),
+        ma.Logistic(slope=9.0, prior_cov=np.outer(THETA, THETA) + np.ones((4, 4))),
+        ma.Generalized("exp", 0.7, 1.0),
+    ],
+)
+def test_bounds_stay_exact_where_deviations_can_grow(monkeypatch, model):
+    play(*pair(monkeypatch, ROWS, model, rule=UpperBound(), horizon=500), 500)

@@ -6,9 +6,10 @@ import numpy as np
 
 from manyarms.kernels.rules.reach import Dial
 from manyarms.kernels.simd import aligned_zeros, padded
+from manyarms.kernels.simulation.ceiling import new_ceiling
 from manyarms.kernels.simulation.loop import LINKS
 from manyarms.kernels.simulation.players import RowSearch
-from manyarms.kernels.simulation.ucb import LISTS, ROUNDING, SAMPLED, FreshUpperBounds, UpperBounds
+from manyarms.kernels.simulation.ucb import LISTS, SAMPLED, UpperBounds
 from manyarms.kernels.simulation.weighers import GaussianWeigher
 from manyarms.models import linear, matching
 from manyarms.models.gaussian.dense import DensePosterior
@@ -71,20 +72,17 @@ def upper_bounds(
     eligible: Bools,
     sign: float,
     width: Dial,
-) -> UpperBounds | FreshUpperBounds:
+) -> UpperBounds:
     """`sizes` is `scales_and_lengths(numbers)`. It holds until the belief's array is replaced."""
     (scales, lengths), (mean, root) = sizes, posterior.moments()
-    deviations = lengths * np.linalg.norm(root * scales, 2) * ROUNDING
-    rows = _present(len(numbers), eligible).astype(np.int32)
-    shared = (
-        numbers, posterior.array, mean[None], sign, width, scales, lengths, deviations,
-        np.empty(len(rows)), np.zeros(1, np.int64),
-    )  # fmt: skip
-    if not isinstance(posterior.likelihood, linear.GaussianNoise):
-        return FreshUpperBounds(*shared, rows)
+    deviations = lengths * np.linalg.norm(root * scales, 2) * (1 + 1e-9)
+    rows = _present(len(numbers), eligible)
     lists = np.empty((LISTS, len(rows)), np.int32)
     lists[0] = rows
+    can_grow = not isinstance(posterior.likelihood, linear.GaussianNoise)
     return UpperBounds(
-        *shared, np.empty(SAMPLED), lists, np.full(LISTS, len(rows)),
-        np.zeros((LISTS, len(mean))), np.full(LISTS, -1.0), np.empty(LISTS), np.zeros(1),
+        numbers, posterior.array, mean[None], sign, width, scales, lengths, deviations,
+        np.empty(len(rows)), np.zeros(1, np.int64), np.empty(SAMPLED), lists,
+        np.full(LISTS, len(rows)), np.zeros((LISTS, len(mean))), np.full(LISTS, -1.0),
+        np.empty(LISTS), np.zeros(1), new_ceiling(posterior.array, len(mean), can_grow),
     )  # fmt: skip

@@ -113,7 +113,7 @@ class Quickened(Rule):
             return self.rule.choose(posterior, search, request)
         rows, kernel = np.empty(request.n, np.int64), self._kernel(request.spent, request.left)
         if isinstance(self.rule, UpperBound):
-            kernel(0, 0, _NO_CONTEXT, rows[:1])
+            kernel(0, request.spent, _NO_CONTEXT, rows[:1])
             return rows[:1].repeat(request.n)
         for start in range(0, request.n, _CHOICES_AT_ONCE):
             part = rows[start : start + _CHOICES_AT_ONCE]

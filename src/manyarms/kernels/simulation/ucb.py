@@ -1,10 +1,10 @@
 """LinUCB on a catalogue: the exact argmax of mean + width × deviation, evaluated lazily.
 
-Under Gaussian noise a row's deviation never grows, so its last known value bounds it. If the
-posterior mean has moved by at most ρ since a shortlist was made, a row's bound has risen by at most
-ρ × its length. Each shortlist keeps the rows of the list before it that could then reach a floor,
-with ρ set so that about an eighth do. A list answers only while the mean is within its ρ and the
-best value found is above its floor. The width may fall; if it rises, the lists are made again.
+A row's last known deviation under the `Ceiling` bounds its present one. If the posterior mean has
+moved by at most ρ since a shortlist was made, a row's bound has risen by at most ρ × its length.
+Each shortlist keeps the rows of the list before it that could then reach a floor, with ρ set so
+that about an eighth do. A list answers only while the mean is within its ρ and the best value found
+is above its floor. The width may fall; if it rises, the lists are made again.
 """
 
 import math
@@ -14,13 +14,12 @@ from manyarms.kernels.compiler import inner
 from manyarms.kernels.gaussian import project
 from manyarms.kernels.rules.reach import Dial, setting_at
 from manyarms.kernels.simd import dot
+from manyarms.kernels.simulation.ceiling import NORM, Ceiling, bound_of, replace_if_due
 from manyarms.kernels.simulation.loop import copy_features
 from manyarms.protocols import Codes, Floats, Ints
 
 LISTS = 8
 SAMPLED = 32
-ROUNDING = 1 + 1e-9
-"""A deviation that should not grow may do so by this factor."""
 _RANK = SAMPLED // 8
 # The floor lies this share of ρ × the winner's length below the winner's value.
 _MARGIN = 0.4
@@ -54,9 +53,12 @@ class UpperBounds(NamedTuple):
     """Each list's ρ, or -1 if it was not made."""
     floors: Floats
     last_width: Floats
+    ceiling: Ceiling
 
     def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
         level, width = 0, setting_at(self.width, number)
+        if len(self.ceiling.covariance):
+            _mind_ceiling(self, number)
         if width > self.last_width[0]:
             self.radii[1] = -1
         self.last_width[0] = width
@@ -68,7 +70,13 @@ class UpperBounds(NamedTuple):
                 row = self.lists[level, place]
                 self.expected[place] = value = self.sign * dot(self.numbers, row, self.mean, 0)
                 if value + width * self.deviations[row] > best:
-                    value += width * _renew(self, row, context, weights)
+                    copy_features(self.numbers, row, weights)
+                    deviation = math.sqrt(project(self.belief, weights, context)[1])
+                    if len(self.ceiling.covariance):
+                        _renew(self, row, context, weights)
+                    else:
+                        self.deviations[row] = bound_of(self.ceiling, deviation, 0.0)
+                    value += width * deviation
                     if value > best:
                         winner, best = row, value
             read = level
@@ -86,42 +94,6 @@ class UpperBounds(NamedTuple):
         return winner
 
 
-class FreshUpperBounds(NamedTuple):
-    """For a belief whose deviations can grow. Each round bounds them by the root's norm."""
-
-    numbers: Floats
-    belief: Floats
-    mean: Floats
-    sign: float
-    width: Dial
-    scales: Floats
-    lengths: Floats
-    deviations: Floats
-    expected: Floats
-    key: Ints
-    rows: Codes
-    """The eligible ones."""
-
-    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
-        squares, leader, width = 0.0, 0, setting_at(self.width, number)
-        for row in range(len(self.scales)):
-            for column in range(len(self.scales)):
-                squares += (self.belief[row, column] * self.scales[column]) ** 2
-        for place in range(len(self.rows)):
-            self.expected[place] = self.sign * dot(self.numbers, self.rows[place], self.mean, 0)
-            if self.expected[place] > self.expected[leader]:
-                leader = place
-        reach, winner = width * math.sqrt(squares) * ROUNDING, self.rows[leader]
-        best = self.expected[leader] + width * _renew(self, winner, context, weights)
-        for place in range(len(self.rows)):
-            row = self.rows[place]
-            if self.expected[place] + reach * self.lengths[row] > best:
-                value = self.expected[place] + width * _renew(self, row, context, weights)
-                if value > best:
-                    winner, best = row, value
-        return int(winner)
-
-
 @inner
 def _drift(state: UpperBounds, level: int) -> float:
     squares = 0.0
@@ -132,13 +104,26 @@ def _drift(state: UpperBounds, level: int) -> float:
 
 
 @inner
-def _renew(
-    state: UpperBounds | FreshUpperBounds, row: int, context: Floats, scratch: Floats
-) -> float:
+def _renew(state: UpperBounds, row: int, context: Floats, scratch: Floats) -> float:
+    """Lower what is known of a row's deviation, and return that."""
     copy_features(state.numbers, row, scratch)
-    deviation = math.sqrt(project(state.belief, scratch, context)[1])
-    state.deviations[row] = deviation * ROUNDING
-    return deviation
+    deviation = math.sqrt(project(state.ceiling.belief, scratch, context)[1])
+    state.deviations[row] = bound_of(state.ceiling, deviation, state.lengths[row])
+    return float(state.deviations[row])
+
+
+@inner
+def _mind_ceiling(state: UpperBounds, number: int) -> None:
+    """If the ceiling must be replaced, loosen the deviations so that they hold under the new."""
+    growth = replace_if_due(state.ceiling, state.belief, state.scales, state.sizes[0], number)
+    if growth:
+        state.radii[1] = -1
+        for row in range(len(state.deviations)):
+            length = state.lengths[row]
+            kept, widest = growth * state.deviations[row], state.ceiling.facts[NORM] * length
+            state.deviations[row] = bound_of(
+                state.ceiling, kept if kept < widest else widest, length
+            )
 
 
 @inner
