@@ -6,6 +6,7 @@ import json
 import polars as pl
 import pytest
 
+import manyarms as ma
 from manyarms.cli import run
 
 LIGANDS = {"XPhos": 10, "SPhos": 30, "=Odd": 0, "PCy3": 60}
@@ -223,3 +224,21 @@ def test_the_horizon_reaches_the_model(suggest, rows):
     assert suggest("--batch", 12, "--horizon", 19) != suggest("--batch", 12, "--horizon", 500)
     suggest("--horizon", 0, status=2)
     assert "--horizon" in suggest.said
+
+
+def test_a_rule_can_be_named(suggest, rows, capsys):
+    save("r.csv", measured(rows[::3]))
+    greedy = suggest("--results", "r.csv", "--rule", "greedy", "--batch", 8)
+    predicted = [float(row["predicted"]) for row in greedy]
+    assert predicted == sorted(predicted, reverse=True)
+    assert len({*map(key, suggest("--results", "r.csv", "--rule", "ids", "--batch", 20))}) == 20
+    suggest("--rule", "satisficing", status=2)
+    assert "satisficing:TOLERANCE" in suggest.said
+
+    table = save("all.csv", measured(rows))
+    replay = ["backtest", table, "--reward", "yield", "--rounds", "20", "--runs", "2"]
+    assert run([*replay, "--rule", "top-two"]) == 0
+    assert "TopTwo()" in capsys.readouterr().out
+    start = ["campaign", "init", "c.campaign", "t.csv", "--reward", "yield", "--repeat"]
+    assert run([*start, "--rule", "satisficing:2"]) == 0
+    assert ma.load("c.campaign").rule == ma.rules.Satisficing(2)
