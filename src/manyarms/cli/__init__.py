@@ -15,6 +15,8 @@ from manyarms.errors import ManyarmsError
 BAD_INPUT = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+# Imports make many objects and little garbage, so Python's usual 700 wastes a tenth of a short run.
+_YOUNG_OBJECTS = 100_000
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -53,6 +55,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(_YOUNG_OBJECTS)
     sys.unraisablehook = _on_unraisable
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)

@@ -1,5 +1,6 @@
 """What commands say: data on stdout; notes and progress on stderr."""
 
+import gc
 import json
 import math
 import sys
@@ -64,18 +65,26 @@ def progress_bar(description: str, total: float | None) -> Iterator[Callable[...
 
 @cache
 def announce_compilation() -> None:
-    """From now on, say so once if a kernel is compiled rather than loaded from the cache."""
+    """From now on, say so once if a kernel is compiled rather than loaded from the cache.
+
+    Garbage is not collected while it is, which would take an eighth of the time.
+    """
     from numba.core import event
 
     class Announcer(event.Listener):  # type: ignore[misc]
-        said = False
+        said, depth = False, 0
 
         def on_start(self, started: Any) -> None:
+            self.depth += 1
+            gc.disable()
             if not self.said:
                 self.said = True
                 note(_ONCE if started.data["dispatcher"].stats.cache_path else _EACH_TIME)
 
         def on_end(self, _: object) -> None:
-            pass
+            self.depth -= 1
+            if not self.depth:
+                gc.freeze()
+                gc.enable()
 
     event.register("numba:compile", Announcer())
