@@ -126,6 +126,8 @@ class Scale:
     def polynomial(self, numbers: Floats, *, squares: bool = False) -> Floats:
         """For each row: 1, its standard values, and perhaps their centred squares."""
         out = np.empty((len(numbers), 1 + len(self) * (1 + squares)))
+        if not len(self):  # a table of categories need not wait for the kernel to compile
+            return np.ones_like(out)
         kernels.polynomial(plain(numbers), self.units, out)
         return out
 
