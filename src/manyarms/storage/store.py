@@ -42,10 +42,11 @@ class Store(Offers):
         if settings["once"]:
             self._execute("CREATE INDEX actions ON decisions (row)")  # for `decision_of`
             # Replicates and related results are not suggested, and may repeat an action.
+            # So may a saved bandit's `candidates` with features of their own, which have no time.
             for column, key in ("row", "{}"), ("features", self.database.INDEXABLE):
                 self._execute(
                     f"CREATE UNIQUE INDEX once_{column} ON decisions ({key.format(column)}) "
-                    f"WHERE suggested = 1 AND {column} NOTNULL"
+                    f"WHERE suggested = 1 AND {column} NOTNULL AND (row NOTNULL OR time NOTNULL)"
                 )
 
     def settings(self) -> dict[str, Any]:
