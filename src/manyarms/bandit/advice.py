@@ -86,9 +86,7 @@ class Evidence:
         tried, untested = np.append(tested.rows.index, lost), math.inf
         offered = offered[outlook.allows(offered.index)]
         if np.isin(offered.index, tried, invert=True).sum() < _MOST_COUNTED:
-            barred = RowSet() if outlook.barred is None else outlook.barred.copy()
-            barred.add(tried)
-            rest = replace(outlook, barred=barred)
+            rest = replace(outlook, barred=(outlook.barred or RowSet()).including(tried))
             found = rest.top(outlook.posterior.expected(context), _MOST_COUNTED)
             if found.exact and found.index.min() < 0:
                 untested = int((found.index >= 0).sum())

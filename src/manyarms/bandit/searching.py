@@ -61,8 +61,7 @@ class SpaceSearch(Search):
             return listed
         barred = self.barred
         if taken is not None:
-            barred = RowSet() if barred is None else barred.copy()
-            barred.add(taken.array())
+            barred = barred.including(taken.array()) if barred else taken
         found = self._top(-scores if self.minimize else scores, k, barred)
         return replace(found, values=-found.values) if self.minimize else found
 

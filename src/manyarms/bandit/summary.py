@@ -54,7 +54,7 @@ class Outlook:
     def allows(self, index: Ints) -> Bools:
         """Which of these row numbers are eligible."""
         allowed = self.space.allows(index, self.among)
-        return allowed & ~np.isin(index, self.barred.array()) if self.barred else allowed
+        return allowed & ~self.barred.holds(index) if self.barred else allowed
 
     def worlds(self, count: int, contexts: Contexts | None) -> Iterator[tuple[slice, Scores]]:
         """`count` posterior draws in batches, with their slices. The same in any context."""

@@ -176,6 +176,11 @@ class Columns:
         return codes
 
     @cached_property
+    def coding(self) -> bytes:
+        """The same for two sets of columns of a space only if their `codes` are."""
+        return self.stepped.tobytes() + self._edges.tobytes() if self.steps else b""
+
+    @cached_property
     def _edges(self) -> Floats:
         """stepped columns × the points half way between their steps, padded with +∞."""
         edges = np.full((len(self.steps), max(map(len, self.steps)) - 1), np.inf)

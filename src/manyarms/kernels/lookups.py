@@ -27,6 +27,8 @@ from manyarms.protocols import Bools, Codes, Floats, Ints
 
 BLOCK = 256
 AXES = 3
+TOGETHER = 4
+"""So many tables are read in one pass over a block."""
 
 
 class Addresses(NamedTuple):
@@ -41,6 +43,22 @@ class Addresses(NamedTuple):
 
 
 @inner
+def _add_tables(table: Floats, cells: Codes, count: int, sums: Floats) -> None:
+    """Add to `sums` the entries of `table` that the first `count` rows of `cells` name, in turn.
+
+    Keep `sums` off the stack, or LLVM uses vector gathers, which are slower than single loads.
+    """
+    for term in range(0, count - count % TOGETHER, TOGETHER):
+        one, two, three, four = cells[term], cells[term + 1], cells[term + 2], cells[term + 3]
+        for row in range(len(sums)):
+            total = sums[row] + table[np.uint32(one[row])] + table[np.uint32(two[row])]
+            sums[row] = total + table[np.uint32(three[row])] + table[np.uint32(four[row])]
+    for term in range(count - count % TOGETHER, count):
+        for row in range(len(sums)):
+            sums[row] += table[np.uint32(cells[term, row])]
+
+
+@inner
 def _sum_block(
     addresses: Addresses, table: Floats, codes: Codes, low: int, block: Codes, out: Floats
 ) -> None:
@@ -52,8 +70,9 @@ def _sum_block(
             block[column, row] = code if code < levels else -1
     for row in range(len(out)):
         out[row] = 0.0
-    cells = block[-1]
-    for term in range(len(addresses.first_cell)):
+    waiting, terms = block[len(block) - TOGETHER :], len(addresses.first_cell)
+    for term in range(terms):
+        cells = waiting[term % TOGETHER]
         first, columns = addresses.first_cell[term], addresses.column[term]
         one, two, three = block[columns[0]], block[columns[1]], block[columns[2]]
         strides = addresses.stride[term]
@@ -62,8 +81,8 @@ def _sum_block(
         for row in range(len(out)):
             cell = first + one[row] * far + two[row] * middle + three[row] * near
             cells[row] = cell if (one[row] | two[row] | three[row]) >= 0 else 0
-        for row in range(len(out)):
-            out[row] += table[np.uint32(cells[row])]
+        if term % TOGETHER == TOGETHER - 1 or term == terms - 1:
+            _add_tables(table, waiting, term % TOGETHER + 1, out)
 
 
 @lean_kernel
@@ -76,6 +95,7 @@ def scan(
     numbers: Floats,
     eligible: Bools,
     block: Codes,
+    bounds: Floats,
     floors: Floats,
     values: Floats,
     rows: Ints,
@@ -83,12 +103,12 @@ def scan(
     """Fill each draw's heap in `values` and `rows`, or with no `rows`, write every score.
 
     `table` is cells × draws, and `ceiling` each cell's largest draw. An empty `eligible` admits
-    every row. `block` is zeroed scratch: columns + 2 × `BLOCK`. `floors` is one row of each draw's
-    score to beat, padded with +∞.
+    every row. `block` is zeroed scratch: columns + 1 + `TOGETHER` × `BLOCK`, and `bounds` is a row
+    more. `floors` is one row of each draw's score to beat, padded with +∞.
     """
     count, terms = len(values), len(addresses.first_cell)
     linear = weights.shape[1] > 0
-    bounds, totals = on_stack(1, BLOCK, np.float64)[0], on_stack(1, LANES, np.float64)
+    totals = on_stack(1, LANES, np.float64)
     cells = on_stack(1, terms + 1, np.int64)[0]
     lowest = -np.inf
     for low in range(0, len(codes), BLOCK):
@@ -129,3 +149,37 @@ def scan(
         lowest = np.inf
         for draw in range(count):
             lowest = min(lowest, floors[0, draw])
+
+
+@lean_kernel
+def add_tables(table: Floats, cells: Codes, sums: Floats) -> None:
+    """For each column of `cells`, the sum of those entries of `table`, from the top down."""
+    _add_tables(table, cells, len(cells), sums[: cells.shape[1]])
+
+
+@lean_kernel
+def sift(
+    table: Floats,
+    cells: Codes,
+    eligible: Bools,
+    slack: float,
+    sums: Floats,
+    values: Floats,
+    rows: Ints,
+    found: Ints,
+) -> int:
+    """Put in `found` the eligible rows whose sums come within `slack` of the best so far, which
+    one heap holds, and give their number. `cells` is blocks × tables × rows, and `sums` is
+    1 × rows of scratch."""
+    count, floor = 0, -np.inf
+    for block in range(len(cells)):
+        for first in range(0, cells.shape[2], LANES):
+            store(sums, 0, first, splat(0.0))
+        _add_tables(table, cells[block], cells.shape[1], sums[0])
+        for first in range(0, cells.shape[2], LANES):
+            for place in range(first, first + LANES * (largest(load(sums, 0, first)) >= floor)):
+                row = block * cells.shape[2] + place
+                if sums[0, place] >= floor and row < len(eligible) and eligible[row]:
+                    offer(values, rows, 0, sums[0, place], row)
+                    found[count], count, floor = row, count + 1, values[0, 0] - slack
+    return count

@@ -18,6 +18,7 @@ State = dict[str, NDArray[Any]]
 """Named arrays of numbers or text, never of objects: they are stored without pickling."""
 
 _CELLS_A_BLOCK = 1 << 20
+_MOST_UNSORTED = 1024
 _SPARSE_CELLS = 256  # about what a sparse row holds
 
 
@@ -338,6 +339,8 @@ class RowSet:
     def __init__(self, rows: Iterable[int] = ()) -> None:
         self.rows = set(rows)
         self._mask: Bools | None = None
+        self._sorted: tuple[Ints, tuple[int, ...]] | None = None
+        """The last `array`, and the few rows that were added since."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -345,7 +348,12 @@ class RowSet:
     def add(self, index: Ints) -> None:
         """Add row numbers. Entries of -1 are skipped."""
         index = index[index >= 0]
-        self.rows.update(index.tolist())
+        fresh = {*index.tolist()} - self.rows
+        self.rows |= fresh
+        if self._sorted is not None:
+            ordered, later = self._sorted
+            few = len(later) + len(fresh) <= _MOST_UNSORTED
+            self._sorted = (ordered, (*later, *fresh)) if few else None
         if self._mask is not None and index.max(initial=-1) < len(self._mask):
             self._mask[index] = False
         else:
@@ -354,12 +362,27 @@ class RowSet:
     def discard(self, index: Ints) -> None:
         """Take row numbers out."""
         self.rows.difference_update(index.tolist())
+        self._sorted = None
         if self._mask is not None:
             self._mask[index[index < len(self._mask)]] = True
 
     def array(self) -> Ints:
-        """The row numbers, sorted."""
-        return np.sort(np.fromiter(self.rows, np.int64, len(self.rows)))
+        """The row numbers, sorted. Do not write to it."""
+        ordered, later = self._sorted or (np.sort(np.fromiter(self.rows, np.int64, len(self))), ())
+        if later:
+            fresh = np.sort(later)
+            ordered = np.insert(ordered, ordered.searchsorted(fresh), fresh)
+        self._sorted = ordered, ()
+        return ordered
+
+    def holds(self, index: Ints) -> Bools:
+        """Which of these numbers are in the set."""
+        if self._mask is not None and index.max(initial=0) < len(self._mask):
+            return np.asarray(~self._mask[index] & (index >= 0))
+        ordered = self.array()
+        if not len(ordered):
+            return np.zeros(len(index), np.bool_)
+        return np.asarray(ordered.take(ordered.searchsorted(index), mode="clip") == index)
 
     def others(self, size: int) -> Bools:
         """The mask of the rows below `size` that are not in the set. Do not write to it."""
@@ -371,4 +394,13 @@ class RowSet:
     def copy(self) -> "RowSet":
         twin = RowSet(self.rows)
         twin._mask = None if self._mask is None else self._mask.copy()
+        twin._sorted = self._sorted
+        return twin
+
+    def including(self, index: Ints) -> "RowSet":
+        """With these row numbers too: a copy, unless it has them all."""
+        if not len(fresh := index[~self.holds(index)]):
+            return self
+        twin = self.copy()
+        twin.add(fresh)
         return twin

@@ -1,6 +1,7 @@
 """A draw is a score: a function from an action's features to a number."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -14,6 +15,9 @@ _FEWEST_ROWS = 256
 
 class Scores(ABC):
     """n scores at once, so that a batch of draws can share one pass over the rows."""
+
+    gathered_below: ClassVar[float] = 0.5
+    """If a smaller share of rows is eligible, copying those costs less than scoring the rest."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -45,7 +49,7 @@ class Scores(ABC):
         import manyarms.kernels.heap as heap
 
         n, count = len(self), len(rows)
-        if eligible is not None and 2 * np.count_nonzero(eligible) < count:
+        if eligible is not None and np.count_nonzero(eligible) < self.gathered_below * count:
             positions = np.flatnonzero(eligible)
             return self.top(rows.take(positions), k).numbered(positions)
         values, index = heap.empty_heaps(n, k)

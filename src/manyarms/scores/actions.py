@@ -107,6 +107,8 @@ class ActionScores(Scores):
     """Gives 2 × contexts × rows: the mean and variance that each context adds to an own effect."""
     sign: float = 1.0
 
+    gathered_below = 0.95  # the rows left out are mostly tried ones, which are the dearest
+
     def __len__(self) -> int:
         return len(self.context_of)
 

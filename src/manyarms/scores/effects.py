@@ -11,6 +11,7 @@ from manyarms.features.matern import WAVES, frequencies, matern, waves
 from manyarms.kernels.adaptive.index import slots_of
 from manyarms.protocols import Bools, Floats, Found, Ints, Rows, Scores
 from manyarms.scores.lookups import Packed, Terms
+from manyarms.scores.merged import merged_for
 
 _POINTS_AT_ONCE = 128
 _WEIGHTS_A_CORRELATION = 4
@@ -166,7 +167,12 @@ class Effects(Scores):
     def top_of_block(self, rows: Rows, k: int, eligible: Bools | None) -> Found:
         """`Packed.top_of_block`, for effects that are `only_tables`."""
         assert self.tables is not None
-        found = self.tables.top_of_block(self._factors(rows), k, eligible)
+        tables, columns = self.tables, self.columns
+        merged = len(self) == 1 and merged_for(tables.terms, rows, columns.coding, columns.codes)
+        if merged and len(some := merged.contenders(tables.table[:, 0], k, eligible)):
+            found = tables.top_of_block(self._factors(rows.take(some)), k, None).numbered(some)
+        else:
+            found = tables.top_of_block(self._factors(rows), k, eligible)
         return replace(found, values=found.values + self.polynomial)
 
     def slopes(self, points: Floats) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from manyarms.kernels import lookups as kernels
 from manyarms.kernels.heap import NO_ROW, empty_heaps, ranked
-from manyarms.kernels.lookups import AXES, BLOCK, Addresses
+from manyarms.kernels.lookups import AXES, BLOCK, TOGETHER, Addresses
 from manyarms.kernels.simd import padded
 from manyarms.protocols import Bools, Codes, Floats, Found, Ints, Rows, Scores
 from manyarms.threads import in_parallel, thread_count
@@ -22,6 +22,7 @@ Term = tuple[int, ...]
 # About a millisecond of work; waking a thread for less does not pay.
 _LOOKUPS_PER_THREAD = 1 << 20
 _DRAWS_PER_LOOKUP = 16
+_CELLS_AT_ONCE = 1 << 15
 
 
 class Terms:
@@ -49,9 +50,13 @@ class Terms:
         first, columns, strides, levels = self.addresses
         steps = np.zeros((len(levels) + 1, len(self)))
         np.add.at(steps, (columns, np.arange(len(self))[:, None]), strides)
-        known = codes[:, : len(levels)]
-        cells = np.where((known < 0) | (known >= levels), -(2.0**31), known) @ steps[:-1] + first
-        return np.asarray(np.maximum(cells, 0), np.int32)
+        cells = np.empty((len(codes), len(self)), np.int32)
+        for start in range(0, len(codes), step := _CELLS_AT_ONCE // (len(self) + 1) + 1):
+            known = codes[start : start + step, : len(levels)]
+            sums = np.where((known < 0) | (known >= levels), -(2.0**31), known) @ steps[:-1]
+            sums += first
+            cells[start : start + step] = np.maximum(sums, 0, out=sums)
+        return cells
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +120,8 @@ class Packed(Scores):
         def scan(part: slice, values: Floats, index: Ints) -> None:
             floors = np.full((1, padded(len(self))), np.inf)
             floors[0, : len(self)] = -np.inf
-            block = np.zeros((len(self.terms.addresses.levels) + 2, BLOCK), np.int32)
-            features = codes[part], numbers[part], mask[part], block, floors
+            block = np.zeros((len(self.terms.addresses.levels) + 1 + TOGETHER, BLOCK), np.int32)
+            features = codes[part], numbers[part], mask[part], block, np.empty(BLOCK), floors
             kernels.scan(self.terms.addresses, table, weights, ceiling, *features, values, index)
 
         return scan

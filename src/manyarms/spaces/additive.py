@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from manyarms.protocols import Codes, Floats, Found, Ints, Rows, Scores
+from manyarms.protocols import Codes, Floats, Found, Ints, Rows, RowSet, Scores
 
 if TYPE_CHECKING:
     from manyarms.spaces.grid.region import Region
@@ -13,7 +13,7 @@ _REJECTIONS = 1024
 _CELLS_AT_ONCE = 1 << 21
 
 
-def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Found | None:
+def rank_additive(scores: Scores, region: "Region", k: int, barred: RowSet) -> Found | None:
     """The best k combinations under each score, or None if loose clauses reject too many."""
     numbering = region.layout.numbering
     deepest = min(region.ceiling, k + len(barred) + (_REJECTIONS if region.loose else 0))
@@ -25,7 +25,7 @@ def rank_additive(scores: Scores, region: "Region", k: int, barred: Ints) -> Fou
         waiting, depth = np.arange(start, start + len(terms[0])), min(deepest, k + 15)
         while len(waiting):
             totals, digits = _best_sums([term[waiting - start] for term in terms], region, depth)
-            eligible = region.loose_hold(digits) & ~np.isin(numbering.index(digits), barred)
+            eligible = region.loose_hold(digits) & ~barred.holds(numbering.index(digits))
             eligible = eligible.reshape(totals.shape)
             rank = eligible.cumsum(axis=1) - 1
             draw, place = np.nonzero(eligible & (rank < k))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from manyarms.errors import ExhaustedError
-from manyarms.protocols import Codes, Floats, Found, Ints, Rows, Scores
+from manyarms.protocols import Codes, Floats, Found, Ints, Rows, RowSet, Scores
 from manyarms.spaces.scan import scan
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _ROWS_AROUND = 1 << 18  # all the scores of a call share these to improve their 
 
 
 def climb(
-    scores: Scores, region: "Region", k: int, barred: Ints, hints: Rows | None = None
+    scores: Scores, region: "Region", k: int, barred: RowSet, hints: Rows | None = None
 ) -> Found:
     """Climb from the best rows of a fixed spread and of `hints`, then seek k rows near the peaks.
 
@@ -112,16 +112,16 @@ class _Search:
         leaps = (rows[:, None] + steps.cumsum(axis=1)).clip(0, self._layout.counts - 1)
         return self._moves.settled(rows, leaps.astype(np.int32), factors[best], self._rng)
 
-    def around(self, draw: int, digits: Codes, k: int, barred: Ints) -> tuple[Codes, Floats]:
+    def around(self, draw: int, digits: Codes, k: int, barred: RowSet) -> tuple[Codes, Floats]:
         """Expand the best rows, barred or not, until the k best eligible ones gain nothing."""
         number, budget = self._layout.numbering.index, self._budget
         rows, first = np.unique(number(digits), return_index=True)
         digits, values = digits[first], self._values(draw, digits[first])
         # A peak's neighbours were all lower, so they matter only as runners-up.
-        expanded = rows[~np.isin(rows, barred)] if k == 1 else rows[:0]
+        expanded = rows[~barred.holds(rows)] if k == 1 else rows[:0]
         for steps_left in range(_STEPS + (k + len(barred)) // _EXPANSIONS_PER_STEP, -1, -1):
             order = np.lexsort((rows, -values))
-            eligible = np.flatnonzero(~np.isin(rows[order], barred))[:k]
+            eligible = np.flatnonzero(~barred.holds(rows[order]))[:k]
             most = _EXPANSIONS_PER_STEP
             if len(eligible) == k:
                 order, most = order[: eligible[-1] + 1], min(most, budget // self._moves.count)

@@ -77,8 +77,8 @@ class GridRows:
     region: "Region"
     barred: RowSet | None
 
-    def excluded(self) -> Ints:
-        return self.barred.array() if self.barred else np.empty(0, np.int64)
+    def excluded(self) -> RowSet:
+        return self.barred or RowSet()
 
 
 Storage = MaskedRows | ListedRows | GridRows
@@ -147,12 +147,12 @@ def _grid_shortlist(scores: ActionScores, grid: GridRows, k: int) -> Found | Non
     excluded = grid.excluded()
 
     def best_except(outline: Scores, depth: int, index: Ints, _: float | None) -> Found:
-        others = GridRows(region, RowSet(np.union1d(excluded, index).tolist()))
+        others = GridRows(region, excluded.including(index))
         return top(outline, others, depth, skip=_grid_shortlist)
 
     eligible = Eligible(
         region.layout.rows,
-        lambda index: region.holds(index) & ~np.isin(index, excluded),
+        lambda index: region.holds(index) & ~excluded.holds(index),
         region.at_random,
         best_except,
     )
@@ -172,7 +172,8 @@ def _range_climb(scores: ActionScores, grid: GridRows, k: int) -> Found | None:
     shared = scores.shared if scores.sign > 0 else -scores.shared
     with one_blas_thread():
         found = _grid_ranking(shared, grid, k) or climb(shared, region, k, excluded, tried)
-        index = np.setdiff1d(np.append(found.index, tried.index), np.append(excluded, -1))
+        index = np.setdiff1d(np.append(found.index, tried.index), -1)
+        index = index[~excluded.holds(index)]
         return replace(scan(scores, region.layout.rows(index), k).numbered(index), exact=False)
 
 

@@ -3,119 +3,131 @@
 Factor j has likeness x_j = w_j s_j(a, b) between two rows. With e1, e2 and e3 the elementary
 symmetric polynomials, the covariance is v1 e1(x) + v2 e2(x) + v3 e3(x), where pairs and
 triples run over leading factors only. That costs a step per factor, however many terms there are.
+Each row meets a run of `LANES` others at a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from manyarms.kernels.compiler import inner, kernel
+from manyarms.kernels.compiler import inner, lean_kernel
+from manyarms.kernels.simd import LANES, load, load_tail, minus, on_stack, plus, splat, store, times
 from manyarms.protocols import Codes, Floats, Ints
 
 
 class Design(NamedTuple):
-    """The factors of n rows."""
+    """The factors of n rows. Only the levels that these rows have are numbered."""
 
-    codes: Codes
-    """factors × n."""
+    levels: Codes
+    """n × factors. The numbers run on from one factor to the next."""
+    edges: Ints
+    """Where each factor's numbers start, and then where the last one's end. A factor's first
+    number stands for a level that is like none, not even itself."""
     paired: int
     tripled: int
     """How many leading factors enter pairs, and how many of those enter triples."""
     table_of: Ints
     """Each factor's place in `likeness`, or -1 if its levels are alike only when equal."""
     likeness: Floats
+    shares: Floats
+    """By factor: what the likeness of two different levels is multiplied by."""
+    relevance: Floats
+    orders: Floats
+    """v1, v2 and v3."""
 
 
 @inner
-def _polynomials(design: Design, relevance: Floats, row: int, x: Floats, e: Floats) -> None:
-    """For one row against the first few: x by factor, and six polynomials.
-
-    They are e1, e2 and e3, then e1 of the paired factors, then e1 and e2 of the tripled ones.
-    """
-    count = e.shape[1]
-    e1, e2, e3 = e[0], e[1], e[2]
-    for order in range(len(e)):
-        for other in range(count):
-            e[order, other] = 0.0
-    for factor in range(len(design.codes)):
-        codes, weight, own = design.codes[factor], relevance[factor], x[factor]
-        code = codes[row]
-        if design.table_of[factor] < 0:
-            weight = weight if code >= 0 else 0.0
-            for other in range(count):
-                own[other] = weight if codes[other] == code else 0.0
-        else:
-            likeness = design.likeness[design.table_of[factor], code]
-            for other in range(count):
-                own[other] = weight * likeness[np.uint32(codes[other])]
-        if factor < design.tripled:
-            for other in range(count):
-                e3[other] += own[other] * e2[other]
-        if factor < design.paired:
-            for other in range(count):
-                e2[other] += own[other] * e1[other]
-        for other in range(count):
-            e1[other] += own[other]
-        if factor + 1 == design.paired:
-            for other in range(count):
-                e[3, other] = e1[other]
-        if factor + 1 == design.tripled:
-            for other in range(count):
-                e[4, other], e[5, other] = e1[other], e2[other]
+def _meet(design: Design, first: int, count: int, x: Floats) -> None:
+    """Fill levels × `LANES` with x between each level and the `count` rows from `first` on."""
+    for level in range(len(x)):
+        store(x, level, 0, splat(0.0))
+    for factor in range(design.levels.shape[1]):
+        low, table = design.edges[factor], design.table_of[factor]
+        weight, share = design.relevance[factor], design.shares[factor]
+        for lane in range(count):
+            own = design.levels[first + lane, factor] - low
+            for level in range(design.edges[factor + 1] - low if table >= 0 else 0):
+                x[low + level, lane] = weight * (share * design.likeness[table, own, level])
+            x[low + own, lane] = weight if own else 0.0
 
 
-@kernel
-def covariance(design: Design, orders: Floats, relevance: Floats, out: Floats) -> None:
-    """Fill `out` with the last rows against the first rows."""
-    x = np.empty((len(design.codes), out.shape[1]), np.float64)
-    e = np.empty((6, out.shape[1]), np.float64)
-    v1, v2, v3 = orders[0], orders[1], orders[2]
-    for row in range(len(out)):
-        _polynomials(design, relevance, design.codes.shape[1] - len(out) + row, x, e)
-        for other in range(out.shape[1]):
-            out[row, other] = v1 * e[0, other] + v2 * e[1, other] + v3 * e[2, other]
+@inner
+def _polynomials(design: Design, row: int, x: Floats) -> tuple[Any, ...]:
+    """e1, e2 and e3, then e1 of the paired factors, then e1 and e2 of the tripled ones."""
+    e1 = e2 = e3 = splat(0.0)
+    for factor in range(design.tripled):
+        own = load(x, design.levels[row, factor], 0)
+        e1, e2, e3 = plus(e1, own), plus(e2, times(own, e1)), plus(e3, times(own, e2))
+    tripled1, tripled2 = e1, e2
+    for factor in range(design.tripled, design.paired):
+        own = load(x, design.levels[row, factor], 0)
+        e1, e2 = plus(e1, own), plus(e2, times(own, e1))
+    paired1 = e1
+    for factor in range(design.paired, design.levels.shape[1]):
+        e1 = plus(e1, load(x, design.levels[row, factor], 0))
+    return e1, e2, e3, paired1, tripled1, tripled2
 
 
-@kernel
+@lean_kernel
+def add_covariance(design: Design, x: Floats, out: Floats) -> None:
+    """Add to `out` that of the last rows with the first rows. `x` is scratch for `_meet`."""
+    v1, v2, v3 = splat(design.orders[0]), splat(design.orders[1]), splat(design.orders[2])
+    tail, skipped = on_stack(1, LANES, np.float64), len(design.levels) - len(out)
+    for first in range(0, out.shape[1], LANES):
+        count = min(LANES, out.shape[1] - first)
+        _meet(design, first, count, x)
+        for row in range(len(out)):
+            e1, e2, e3, _, _, _ = _polynomials(design, skipped + row, x)
+            terms = plus(plus(times(v1, e1), times(v2, e2)), times(v3, e3))
+            if count == LANES:
+                store(out, row, first, plus(load(out, row, first), terms))
+                continue
+            store(tail, 0, 0, terms)
+            for lane in range(count):
+                out[row, first + lane] += tail[0, lane]
+
+
+@inner
+def _gather(sums: Floats, place: int, slope: Any, entries: Any, weight: Any) -> None:
+    store(sums, place, 0, plus(load(sums, place, 0), times(entries, slope)))
+    store(sums, place, LANES, plus(load(sums, place, LANES), times(weight, slope)))
+
+
+@lean_kernel
 def derivatives(
-    design: Design,
-    orders: Floats,
-    relevance: Floats,
-    inverse: Floats,
-    solved: Floats,
-    traces: Floats,
-    pulls: Floats,
+    design: Design, x: Floats, unequal: Floats, inverse: Floats, solved: Floats, out: Floats
 ) -> None:
     """For D, the derivative by the log of each order's variance and then of each relevance,
-    add the column sums of `inverse` ∘ D to `traces`, and D @ `solved` to `pulls`.
+    add to `out` the column sums of `inverse` ∘ D, and D @ `solved`.
 
-    Any further rows get each relevance's again, with D cut to the rows whose levels differ.
+    `out` is runs × parameters × 2 `LANES`. Any further parameters get each relevance's again, with
+    D cut to the rows whose levels differ. `x` and `unequal` are scratch for `_meet`.
     """
-    factors, count = design.codes.shape
-    x = np.empty((factors, count), np.float64)
-    e = np.empty((6, count), np.float64)
-    slope = np.empty(count, np.float64)
-    for row in range(count):
-        _polynomials(design, relevance, row, x, e)
-        for place in range(len(traces)):
-            if place < 3:
-                variance = orders[place]
-                for other in range(count):
-                    slope[other] = variance * e[place, other]
-            else:
-                factor = (place - 3) % factors
-                own, v1, codes = x[factor], orders[0], design.codes[factor]
-                v2 = orders[1] if factor < design.paired else 0.0
-                v3 = orders[2] if factor < design.tripled else 0.0
-                for other in range(count):
-                    mine = own[other]
-                    triples = e[5, other] - mine * (e[4, other] - mine)
-                    slope[other] = mine * (v1 + v2 * (e[3, other] - mine) + v3 * triples)
-                if place >= 3 + factors:
-                    for other in range(count):
-                        slope[other] = 0.0 if codes[other] == codes[row] else slope[other]
-            weight = solved[row]
-            for other in range(count):
-                traces[place, other] += inverse[row, other] * slope[other]
-            for other in range(count):
-                pulls[place, other] += weight * slope[other]
+    rows, factors = design.levels.shape
+    v1, v2, v3 = splat(design.orders[0]), splat(design.orders[1]), splat(design.orders[2])
+    again = out.shape[1] > 3 + factors
+    for first in range(0, rows, LANES):
+        count, sums = min(LANES, rows - first), out[first // LANES]
+        _meet(design, first, count, x)
+        for level in range(len(x) * again):
+            store(unequal, level, 0, load(x, level, 0))
+        for lane in range(count * again):
+            for factor in range(factors):
+                unequal[design.levels[first + lane, factor], lane] = 0.0
+        for row in range(rows):
+            e1, e2, e3, paired1, tripled1, tripled2 = _polynomials(design, row, x)
+            entries, weight = load_tail(inverse, row, first), splat(solved[row])
+            _gather(sums, 0, times(v1, e1), entries, weight)
+            _gather(sums, 1, times(v2, e2), entries, weight)
+            _gather(sums, 2, times(v3, e3), entries, weight)
+            for factor in range(factors):
+                level, rest = design.levels[row, factor], v1
+                own = load(x, level, 0)
+                if factor < design.paired:
+                    rest = plus(rest, times(v2, minus(paired1, own)))
+                if factor < design.tripled:
+                    rest = plus(rest, times(v3, minus(tripled2, times(own, minus(tripled1, own)))))
+                _gather(sums, 3 + factor, times(own, rest), entries, weight)
+                if again:
+                    slope = times(load(unequal, level, 0), rest)
+                    _gather(sums, 3 + factors + factor, slope, entries, weight)

@@ -4,21 +4,36 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from manyarms.features.columns import Columns
 from manyarms.features.likeness import Root
 from manyarms.kernels.adaptive import anova
+from manyarms.kernels.simd import LANES, padded
 from manyarms.models.adaptive.evidence import Slopes
 from manyarms.protocols import Codes, Floats, Ints
 from manyarms.scores.lookups import Term, Terms, shared_terms
 
 # By order: look-ups in a pass over the rows, the fewest and most terms, and cells in all.
 _BUDGETS = {2: (1 << 22, 28, 300, 1 << 16), 3: (1 << 24, 56, 600, 1 << 20)}
-_FEW_LEVELS = 64  # copying a table of so many takes less time than finding which are needed
+_FEW_LEVELS = 64  # so many take less time to go through than to find which are needed
 MOST_DENSE = 1024
 """The most weights that get a full covariance."""
+
+
+class _Numbering(NamedTuple):
+    """Some levels of each factor, as `anova.Design` numbers them."""
+
+    numbers: Codes
+    """For each factor in turn, of its codes from -1 to its count of levels."""
+    starts: Ints
+    """The place in those of each factor's code 0."""
+    counts: Ints
+    edges: Ints
+    table_of: Ints
+    likeness: Floats
 
 
 @dataclass(frozen=True)
@@ -119,54 +134,54 @@ class Factors:
         ]
 
     @cached_property
-    def _alike(self) -> tuple[Ints, list[int]]:
-        """In `order`: each factor's place among those whose levels are alike, or -1; and those."""
-        has = np.array([factor in self.columns.likeness for factor in self.order], np.bool_)
-        return np.where(has, np.cumsum(has) - 1, -1), np.array(self.order)[has].tolist()
+    def _all_levels(self) -> _Numbering | None:
+        """None if they are so many that it pays to find which of them some rows have."""
+        counts = [self.columns.levels[factor] for factor in self.order]
+        few = max(counts) <= _FEW_LEVELS
+        return self._numbering([*map(np.arange, counts)]) if few else None
 
-    def _tables(self, levels_of: list[Ints]) -> Floats:
-        """The likeness of some levels of each of those, after a first that is like none."""
-        side = 1 + max(map(len, levels_of), default=0)
-        tables = np.zeros((len(levels_of), side, side))
-        for table, factor, levels in zip(tables, self._alike[1], levels_of, strict=True):
-            table[1:, 1:][: len(levels), : len(levels)] = self.columns.likeness[factor].among(
-                levels
-            )
-        return tables
+    def _numbering(self, levels_of: list[Ints]) -> _Numbering:
+        """Of some sorted levels of each factor, in `order`."""
+        likeness, counts = self.columns.likeness, np.take(self.columns.levels, self.order)
+        edges = np.cumsum([0, *(1 + len(levels) for levels in levels_of)])
+        starts = np.cumsum(counts + 2) - counts - 1
+        numbers = edges[:-1].repeat(counts + 2).astype(np.int32)
+        for start, edge, levels in zip(starts, edges, levels_of, strict=False):
+            numbers[start + levels] = edge + 1 + np.arange(len(levels))
+        alike = [place for place, factor in enumerate(self.order) if factor in likeness]
+        side = max(np.diff(edges)[alike], default=0)
+        table_of, tables = np.full(len(counts), -1), np.zeros((len(alike), side, side))
+        for table, place in enumerate(alike):
+            levels, table_of[place] = levels_of[place], table
+            own = slice(1, 1 + len(levels))
+            tables[table, own, own] = likeness[self.order[place]].among(levels)
+        return _Numbering(numbers, starts, counts, edges, table_of, tables)
 
-    @cached_property
-    def _small_tables(self) -> Floats | None:
-        counts = [self.columns.levels[factor] for factor in self._alike[1]]
-        few = max(counts, default=0) <= _FEW_LEVELS
-        return self._tables([*map(np.arange, counts)]) if few else None
+    def _design(self, codes: Codes, variances: Floats) -> anova.Design:
+        order = np.array(self.order)
+        codes = codes.take(order, axis=1)
+        numbers, starts, counts, edges, *likeness = self._all_levels or self._numbering(
+            [
+                np.unique(own[(own >= 0) & (own < self.columns.levels[factor])])
+                for factor, own in zip(self.order, codes.T, strict=True)
+            ]
+        )
+        levels = numbers.take(starts + np.minimum(codes, counts))
+        weights = self._shares(variances)[order], variances[3 + order], variances[:3].copy()
+        return anova.Design(levels, edges, self.paired, self.tripled, *likeness, *weights)
 
-    def _arguments(self, codes: Codes, variances: Floats) -> tuple[anova.Design, Floats, Floats]:
-        order, levels = [*self.order], np.array(self.columns.levels, np.int32)
-        ordered = np.ascontiguousarray(np.where(codes < levels, codes, -1).T[order])
-        places, alike = self._alike
-        tables = self._small_tables
-        if tables is None:  # they then hold only the levels in these rows
-            levels_of: list[Ints] = []
-            for place in np.flatnonzero(places >= 0):
-                levels_of.append(np.setdiff1d(ordered[place], -1))
-                ordered[place] = np.searchsorted(levels_of[-1], ordered[place], "right") - 1
-            tables = self._tables(levels_of)
-        if alike:
-            ordered[places >= 0] += 1
-            tables = tables * self._shares(variances)[alike, None, None]
-            tables.reshape(len(tables), -1)[:, tables.shape[1] + 1 :: tables.shape[1] + 1] = 1
-        design = anova.Design(ordered, self.paired, self.tripled, places, tables)
-        return design, variances[:3].copy(), variances[3:][order]
-
-    def covariance(self, codes: Codes, others: Codes, variances: Floats) -> Floats:
-        covariance = np.empty((len(codes), len(others)))
-        anova.covariance(*self._arguments(np.concatenate([others, codes]), variances), covariance)
-        return covariance
+    def add_covariance(self, codes: Codes, others: Codes, variances: Floats, out: Floats) -> None:
+        """To `out`, which is `codes` × `others` in C order."""
+        design = self._design(np.concatenate([others, codes]), variances)
+        anova.add_covariance(design, np.empty((design.edges[-1], LANES)), out)
 
     def slopes(self, codes: Codes, variances: Floats, inverse: Floats, solved: Floats) -> Slopes:
         """By the log of each of `variances`."""
-        traces, pulls = np.zeros((2, 3 + len(self.order) * (1 + bool(self.doubted)), len(codes)))
-        anova.derivatives(*self._arguments(codes, variances), inverse, solved, traces, pulls)
+        design, count = self._design(codes, variances), len(self.order) * (1 + bool(self.doubted))
+        sums = np.zeros((padded(len(codes)) // LANES, 3 + count, 2 * LANES))
+        anova.derivatives(design, *np.empty((2, design.edges[-1], LANES)), inverse, solved, sums)
+        by_kind = sums.reshape(len(sums), -1, 2, LANES).transpose(2, 1, 0, 3)
+        traces, pulls = by_kind.reshape(2, 3 + count, -1)[..., : len(codes)]
         places = np.append(np.arange(3), 3 + np.argsort(self.order))
         places = np.append(places, len(self.order) + places[3:][self.doubted])
         chain = np.append(np.ones(3 + len(self.order)), 1 - self._shares(variances)[self.doubted])

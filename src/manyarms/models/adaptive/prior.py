@@ -214,7 +214,7 @@ class PriorTerms:
         numeric = Smooth(rows.polynomial, polynomial, places, curve[:1].sum())
         covariance, smooth = numeric.covariance()
         if len(tables):
-            covariance += self.factors.covariance(rows.codes, rows.codes, tables)
+            self.factors.add_covariance(rows.codes, rows.codes, tables, covariance)
         if plates is not None:
             covariance += plates
         blocks = [*map(np.multiply, sparse, rows.sparse.grams if rows.sparse else ())]
@@ -309,7 +309,7 @@ class Prior:
             places = rows.positions * self.stretch, others.positions * self.stretch
             covariance += self.signal * matern(*places)
         if self.columns.levels:
-            covariance += self.factors.covariance(rows.codes, others.codes, self.variances.tables)
+            self.factors.add_covariance(rows.codes, others.codes, self.variances.tables, covariance)
         if rows.sparse and others.sparse:
             covariance += rows.sparse.products(others.sparse, self.sparse_variances)
         return covariance

@@ -193,7 +193,8 @@ class SharedEffects:
         """Exact under the dual solver, and otherwise from the latest entries."""
         if isinstance(self.solution, Dual):
             return self.solution.joint(rows)
-        latest = _problem(self.pool, self.prior)[-_LOCAL_ENTRIES:]
+        slots = np.flatnonzero(self.pool[WEIGHT] > 0)[-_LOCAL_ENTRIES:]
+        latest = _problem(self.pool.take(slots), self.prior)
         variance, covariance = Dual(Basis(self.prior), latest).joint(rows)
         # The other entries lower the doubt too, though not about rows unlike them all.
         share = max(len(latest) / max(len(self.pool), 1), _LEAST_DOUBT) if len(latest) else 1.0

@@ -65,7 +65,7 @@ class Layout:
         """Which of these row numbers are not in `barred`."""
         if self.can_list(self.size):
             return barred.others(self.size)[index]
-        return ~np.isin(index, barred.array())
+        return ~barred.holds(index)
 
     def rows(self, index: Ints) -> Rows:
         return self.rows_of(self.numbering.digits(index), index)
