@@ -8,8 +8,9 @@ import pytest
 from scipy import sparse
 
 import manyarms as ma
-from manyarms.bandit.shares import variances
+from manyarms.bandit.shares import Functions, variances
 from manyarms.errors import InputError, UnsupportedError
+from manyarms.scores.weights import Weights
 
 LEVELS = {"ligand": [*"abcd"], "base": [*"xyz"], "temp": [20, 40, 60], "flask": [*"pq"]}
 TABLE = pl.DataFrame([*itertools.product(*LEVELS.values())], [*LEVELS], orient="row")
@@ -33,13 +34,40 @@ def shares(bandit, **options):
 def test_an_interaction_is_split_evenly():
     space = ma.Grid({name: [-1, 1] for name in "abcde"})
 
-    def function(rows):
-        a, b, c, d, _ = rows.numbers.T
+    def function(numbers):
+        a, b, c, d, _ = numbers
         return (a + 3**0.5 * b * c * d)[None]
 
-    found = variances(function, space.offered().whole(), space.schema)[0]
+    found = variances(
+        Functions([Weights(np.eye(5))], function), space.offered().whole(), space.schema
+    )[0]
     # Each is a mean of 4,096 terms, whose standard deviation is at most 4.3.
     np.testing.assert_allclose(found, [1, 1, 1, 1, 0], atol=4 * 4.3 / 64)
+
+
+@pytest.mark.parametrize("kind", ["default", "context", "related task", "logistic"])
+def test_many_columns_get_the_shares_that_swapping_each_in_turn_gives(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(150, 530))
+    numbers[:, 1], numbers[:, 2] = rng.integers(3, size=150), numbers[:, 3] + numbers[:, 2] / 4
+    rewards, rows = numbers[:, :3].sum(axis=1) + numbers[:, 4] ** 2, np.arange(150)
+    model = ma.Logistic(0.1) if kind == "logistic" else None
+    bandit, context = ma.Bandit(ma.Catalogue(numbers), model, seed=0), None
+    if kind == "related task":
+        bandit.observe_many(rows, rewards, tasks="other")
+    if kind == "context":
+        contexts, context = rng.normal(size=(150, 1)), [1.0]
+        bandit.observe_many(rows, rewards * (1 + contexts[:, 0]), contexts=contexts)
+    else:
+        bandit.observe_many(rows, rewards if model is None else 1.0 * (rewards > 2))
+    # Own effects of made-up rows are noise in the doubt, which only one way has.
+    monkeypatch.setattr("manyarms.bandit.explaining._DISCOUNT", 0.0)
+    monkeypatch.setattr("manyarms.bandit.shares._SWAPS", 0)
+    monkeypatch.setattr("manyarms.bandit.shares._FEWEST_PAIRS", 8)
+    at_once = shares(bandit, context=context)
+    monkeypatch.setattr("manyarms.bandit.shares._MOST_SWAPPED_IN_TURN", 1000)
+    assert at_once == pytest.approx(shares(bandit, context=context), abs=1e-9)
+    assert sum(at_once.values()) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("model", [None, EXACT])

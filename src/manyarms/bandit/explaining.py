@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.bandit.engine import Engine
-from manyarms.bandit.shares import factor_names, variances
+from manyarms.bandit.shares import Functions, factor_names, variances
 from manyarms.bandit.summary import Outlook
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.protocols import Contexts, Floats, Ints, Rows, Space
@@ -44,7 +44,11 @@ class Grouping(NamedTuple):
     """Each row's, among `levels`."""
 
     def means(self, values: Floats) -> Floats:
-        return np.bincount(self.places, values) / np.bincount(self.places)
+        """At each level, of `values` that have a row for each surveyed row."""
+        from scipy.sparse import csc_array
+
+        shares = 1 / np.bincount(self.places)[self.places]
+        return np.asarray(csc_array((shares, self.places, np.arange(len(shares) + 1))) @ values)
 
 
 class Effect(NamedTuple):
@@ -142,13 +146,13 @@ class Explanation:
             return np.array([it.means(self._means)[it.places].var() if it else 0.0 for it in alone])
         worlds = posterior.belief(self.outlook.stream, _DOUBT_DRAWS, self.contexts)
 
-        def mean_and_errors(rows: Rows) -> Floats:
-            scores = np.vstack([expected.values(rows), worlds.values(rows)], dtype=np.float64)
+        def mean_and_errors(scores: Floats) -> Floats:
             rewards = posterior.to_reward(scores).clip(*self.outlook.bounds)
-            return np.vstack([rewards[0], rewards[1:] - rewards[0]])
+            return np.concatenate([rewards[:1], rewards[1:] - rewards[0]])
 
+        functions = Functions([expected, worlds], mean_and_errors)
         with one_blas_thread():
-            found, *errors = variances(mean_and_errors, self._survey[0], self.outlook.space.schema)
+            found, *errors = variances(functions, self._survey[0], self.outlook.space.schema)
         # Chosen results crowd into whichever levels were tried first, which then look good.
         return np.asarray(np.maximum(found - _DISCOUNT * np.mean(errors, 0), _DISCOUNT * found))
 
@@ -169,11 +173,15 @@ class Explanation:
     def _means(self) -> Floats:
         return np.asarray(self._draws.mean(axis=0))
 
+    @cached_property
+    def _number_places(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self.outlook.space.schema.number_names)}
+
     def _grouping(self, name: str) -> Grouping | None:
         """None unless the factor has several levels, which a column of molecules does not."""
         space, rows = self.outlook.space, self._survey[0]
-        if len(rows) and name in space.schema.number_names:
-            grouping = _steps(name, rows.numbers[:, space.schema.number_names.index(name)])
+        if len(rows) and name in self._number_places:
+            grouping = _steps(name, rows.numbers[:, self._number_places[name]])
         elif name in space.schema.category_names:
             place = space.schema.category_names.index(name)
             codes, places = np.unique(rows.codes[:, place], return_inverse=True)
@@ -191,9 +199,11 @@ class Explanation:
         """For the `most` strongest factors. A category's best levels come first."""
         from scipy.special import ndtri
 
-        effects = []
+        effects, centred = [], None
         for grouping in self._groupings(most):
-            draws = np.array([grouping.means(draw - draw.mean()) for draw in self._draws])
+            if centred is None:
+                centred = np.subtract(self._draws.T, self._draws.mean(axis=1), order="C")
+            draws = grouping.means(centred).T
             mean, sizes = draws.mean(axis=0), np.bincount(grouping.places)
             # The surveyed actions at a level are themselves a sample of those that have it.
             within = np.var(self._means - mean[grouping.places])

@@ -1,14 +1,15 @@
 """Each factor's share of the variation in a function of rows: Shapley effects (Owen, 2014)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from manyarms.protocols import Bools, Floats, Ints, Rows, Schema, SparseRows
+from manyarms.protocols import Bools, Floats, Ints, Rows, Schema, Scores, SparseRows
 
 _SWAPS, _FEWEST_PAIRS, _MOST_PAIRS = 1 << 16, 64, 4096
 _MOST_TIED = 1024  # numeric columns; the cost of untying them is cubic
+_MOST_SWAPPED_IN_TURN, _CELLS_AT_ONCE = 256, 1 << 15
 _BEYOND_CHANCE = 4.5  # standard errors of a correlation
 
 
@@ -53,7 +54,7 @@ class _Pairs:
     def __init__(self, rows: Rows, schema: Schema, count: int, rng: np.random.Generator) -> None:
         self.first, self.second = (np.resize(rng.permutation(len(rows)), count) for _ in "ab")
         self.second = rng.permutation(self.second)
-        parts, self._tied, self._moves = _Untied.of(rows.numbers, rng)
+        parts, self.tied, self._moves = _Untied.of(rows.numbers, rng)
         self._steps = parts[self.second] - parts[self.first]
         self._numbers = rows.numbers[self.first], rows.numbers[self.second]
         self._codes = rows.codes[self.first], rows.codes[self.second]
@@ -70,7 +71,7 @@ class _Pairs:
         `like` is the answer for a mask that differs in `factor` alone, to save work.
         """
         first, second = self._numbers
-        numbers, tied = np.where(swapped[:, : self._dim], second, first), self._tied
+        numbers, tied = np.where(swapped[:, : self._dim], second, first), self.tied
         if like is None:
             moved = (self._steps[:, tied] * swapped[:, tied]) @ self._moves
             numbers[:, tied] = first[:, tied] + moved
@@ -90,7 +91,31 @@ class _Pairs:
         return Rows(numbers, codes, np.full(len(swapped), -1), sparse)
 
 
-def variances(functions: Callable[[Rows], Floats], rows: Rows, schema: Schema) -> Floats:
+class Functions(NamedTuple):
+    """Some functions of rows: sets of scores, and what turns them all into the functions."""
+
+    scores: Sequence[Scores]
+    link: Callable[[Floats], Floats]
+    """It takes and gives scores × any other axes."""
+
+    def unlinked(self, rows: Rows) -> Floats:
+        return np.vstack([scores.values(rows) for scores in self.scores], dtype=np.float64)
+
+    def each_swapped(self, rows: Rows, others: Rows) -> Floats | None:
+        """functions × rows × numeric columns: their values when that column alone is that of
+        `others`. None or NaN where scores must be worked out afresh for it."""
+        moves = []
+        for scores in self.scores:
+            before, after = scores.column_terms(rows), scores.column_terms(others)
+            if before is None or after is None:
+                return None
+            moves.append(after - before)
+        moved = np.concatenate(moves) + self.unlinked(rows)[..., None]
+        unknown = np.isnan(moved)
+        return np.where(unknown, np.nan, self.link(np.where(unknown, 0, moved)))
+
+
+def variances(functions: Functions, rows: Rows, schema: Schema) -> Floats:
     """functions × `factor_names`: the parts of each function's variance over two or more rows.
 
     What several factors do together is split evenly among them. A factor is swapped between two
@@ -104,15 +129,37 @@ def variances(functions: Callable[[Rows], Floats], rows: Rows, schema: Schema) -
     some = rng.random((count, factors)) < rng.random((count, 1))
     swaps = np.zeros_like(some), some
     starts = [pairs.mixed(swapped) for swapped in swaps]
-    before = [functions(start) for start in starts]
-    found = np.zeros((len(before[0]), factors))
-    for factor in range(factors):
+    before = [functions.link(functions.unlinked(start)) for start in starts]
+    found = np.full((len(before[0]), factors), np.nan)
+    # Scoring whole rows for each factor takes time that grows with the square of their number.
+    if schema.dim - len(pairs.tied) > _MOST_SWAPPED_IN_TURN:
+        found[:, : schema.dim] = _all_at_once(functions, pairs, swaps, before)
+        found[:, pairs.tied] = np.nan
+    for factor in np.flatnonzero(np.isnan(found).any(axis=0)).tolist():
         product = np.ones(before[0].shape)
         for swapped, start, values in zip(swaps, starts, before, strict=True):
             swapped[:, factor] ^= True
-            change = functions(pairs.mixed(swapped, start, factor)) - values
+            moved = functions.unlinked(pairs.mixed(swapped, start, factor))
+            change = functions.link(moved) - values
             product *= np.where(swapped[:, factor], change, -change)
             swapped[:, factor] ^= True
         found[:, factor] = product.mean(axis=1) / 2
     rounding = (1e-12 * abs(before[0]).max()) ** 2
     return np.where(found > rounding, found, 0)
+
+
+def _all_at_once(
+    functions: Functions, pairs: _Pairs, swaps: Sequence[Bools], before: list[Floats]
+) -> Floats | float:
+    """What `variances` finds for each numeric column that adds a term of its own, or else NaN."""
+    ends = [(pairs.mixed(swapped), pairs.mixed(~swapped)) for swapped in swaps]
+    count, dim = ends[0][0].numbers.shape
+    total = np.zeros((len(before[0]), dim))
+    for first in range(0, count, step := _CELLS_AT_ONCE // dim + 1):
+        part, changes = slice(first, first + step), []
+        for swapped, (start, opposite), values in zip(swaps, ends, before, strict=True):
+            if (moved := functions.each_swapped(start[part], opposite[part])) is None:
+                return np.nan
+            changes.append((moved - values[:, part, None]) * np.where(swapped[part, :dim], -1, 1))
+        total += np.einsum("frc,frc->fc", *changes)
+    return total / count / 2

@@ -32,10 +32,6 @@ def _corners() -> Floats:
     return points
 
 
-def _described(schema: Schema) -> tuple[tuple[int, Likeness], ...]:
-    return tuple((at, Likeness.of(it)) for at, it in sorted(schema.descriptions.items()))
-
-
 @dataclass(frozen=True)
 class Columns:
     """The factors are the categories, then the *stepped* columns: numbers with few values.
@@ -60,32 +56,41 @@ class Columns:
     """Whether any is a grid's range."""
 
     @classmethod
-    def of(cls, schema: Schema, strays: Floats | None = None) -> "Columns":
-        """`strays` are the numbers of results that the space does not list; see `strays`."""
+    def of(cls, schema: Schema, results: Rows | None = None) -> "Columns":
+        """Those of a space, with any values that only the rows of `results` have."""
         numbers: Floats = np.empty((1, 0))
         ends = numbers
         if schema.dim:
             most = min(_SURVEYED_ROWS, _SURVEYED_CELLS // schema.dim)
             numbers, ends = schema.source.sample(most).numbers, schema.source.ranges()
-        if strays is not None:
-            numbers = np.vstack([numbers, strays[:: 1 + len(strays) // len(numbers)]])
-        counts = 1 + np.count_nonzero(np.diff(np.sort(numbers, axis=0), axis=0), axis=0)
-        few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
-        stepped = np.flatnonzero(few & (schema.size is not None) & (few.sum() <= _MOST_STEPPED))
-        steps = tuple(np.unique(numbers[:, column]).astype(np.float64) for column in stepped)
-        scale = Scale.of(numbers, ranked=schema.size is not None)
         sparse = None
         if widths := [block.width for block in schema.sparse]:
             sparse = SparseScale.of(schema.source.sample(_SURVEYED_SPARSE).sparse, widths)
-        described = _described(schema)
-        affine = scale.is_affine_on(ends)
-        size, ranged = schema.size or 0, bool(schema.ranged)
-        return cls(scale, stepped, steps, schema.levels, affine, size, sparse, described, ranged)
+        described = tuple((at, Likeness.of(it)) for at, it in sorted(schema.descriptions.items()))
+        rest = schema.size or 0, sparse, described, bool(schema.ranged)
+
+        def surveyed(numbers: Floats) -> Columns:
+            ordered, counted = np.sort(numbers, axis=0), schema.size is not None
+            counts = 1 + np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
+            few = (counts > 1) & (counts <= max(2, min(_MOST_STEPS, len(numbers) // 3)))
+            stepped = np.flatnonzero(few & counted & (few.sum() <= _MOST_STEPPED))
+            steps = tuple(np.unique(ordered[:, column]).astype(np.float64) for column in stepped)
+            scale = Scale.of_sorted(ordered, ranked=counted)
+            return cls(scale, stepped, steps, schema.levels, scale.is_affine_on(ends), *rest)
+
+        columns = surveyed(numbers)
+        if results is None or not len(strays := columns.strays(results)):
+            return columns
+        return surveyed(np.vstack([numbers, strays[:: 1 + len(strays) // len(numbers)]]))
 
     def with_levels(self, schema: Schema) -> "Columns":
         """With the levels that a space has gained. The same categories stay described."""
-        now = dict(_described(schema))
-        described = tuple((at, now.get(at, before)) for at, before in self.described)
+
+        def likeness(at: int, before: Likeness) -> Likeness:
+            grown = at in schema.descriptions and schema.levels[at] != self.category_levels[at]
+            return Likeness.of(schema.descriptions[at]) if grown else before
+
+        described = tuple((at, likeness(at, before)) for at, before in self.described)
         return replace(self, category_levels=schema.levels, described=described)
 
     def strays(self, rows: Rows) -> Floats:
@@ -142,7 +147,7 @@ class Columns:
         """By factor, the correlation between levels, where they are more than equal or not."""
         stepped = enumerate(self.steps, len(self.category_levels))
         likeness = {at: known.padded(self.levels[at]) for at, known in self.described}
-        return likeness | {at: Likeness.of_steps(steps) for at, steps in stepped if len(steps) > 2}
+        return likeness | {at: Likeness.of_steps(*it.tolist()) for at, it in stepped if len(it) > 2}
 
     @cached_property
     def sources(self) -> Ints:

@@ -1,7 +1,7 @@
 """How alike the levels of a factor are: the correlation of their effects."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -26,8 +26,10 @@ class Likeness:
     """Whether it is taken as it is. If not, the share of an effect that is alike is learnt."""
 
     @classmethod
-    def of_steps(cls, steps: Floats) -> "Likeness":
+    @lru_cache(maxsize=64)  # columns often share their steps, and keep them from survey to survey
+    def of_steps(cls, *values: float) -> "Likeness":
         """Steps are placed half way between rank and value, which suits even and log steps."""
+        steps = np.array(values)
         places = ((steps - steps[0]) / (steps[-1] - steps[0]) + np.linspace(0, 1, len(steps))) / 2
         gaps = places[:, None] - places
         parts = [share * np.exp(-((gaps / reach) ** 2) / 2) for share, reach in _STEP_SCALES]

@@ -53,7 +53,11 @@ class Scale:
         if (missing := np.isnan(sample)).any():
             sample = np.where(missing.all(axis=0), 0.0, sample)
             sample = np.where(missing, np.nanmedian(sample, axis=0), sample)
-        ordered = np.sort(sample, axis=0)
+        return cls.of_sorted(np.sort(sample, axis=0), ranked=ranked)
+
+    @classmethod
+    def of_sorted(cls, ordered: Floats, *, ranked: bool) -> "Scale":
+        """The same, from sorted columns with no missing value."""
         low, high = tame_range(ordered, 0.1)
         span = high - low
         # A wild value is brought near the others. Beyond the rest there is room for new rows.
@@ -81,9 +85,11 @@ class Scale:
         ranks = np.tile((shares - 0.5) * 12**0.5, (len(sd), 2, 1))
         if ranked:
             steps = (offsets[(shares * (len(offsets) - 1)).round().astype(int)] * factor).T
-            tied = steps[:, :, None] == steps[:, None]
+            rises = np.diff(steps, prepend=-np.inf, append=np.inf) > 0
+            first = np.maximum.accumulate(np.where(rises[:, :-1], shares, 0), axis=1)
+            last = np.minimum.accumulate(np.where(rises[:, 1:], shares, 1)[:, ::-1], axis=1)
             # Equal steps are spread a little about their value, which then gets the middle rank.
-            ranks[:, 0] = steps + 1e-9 * (shares - tied @ shares / tied.sum(axis=2))
+            ranks[:, 0] = steps + 1e-9 * (shares - (first + last[:, ::-1]) / 2)
             ranks[spread == 0, 1] = 0
         return cls(
             np.array([low + centre, factor, *fences, softness, offset]),

@@ -44,6 +44,13 @@ class Scores(ABC):
         """
         return None
 
+    def column_terms(self, rows: Rows) -> Floats | None:
+        """n × rows × numeric columns: what each adds to a score, up to a constant, if known.
+
+        It is NaN for a column that does more than add a term of its own.
+        """
+        return None
+
     def top(self, rows: Rows, k: int, eligible: Bools | None = None) -> Found:
         """The best k of `rows` under each score, as positions in `rows`, from their `values`."""
         import manyarms.kernels.heap as heap

@@ -149,6 +149,14 @@ class ActionScores(Scores):
             values[:, apart] += self.sign * change
             return values
 
+    def column_terms(self, rows: Rows) -> Floats | None:
+        """Own effects are left out, since no column explains them."""
+        effects, shift = self.shared.effects, self.shared.shift
+        if (terms := effects.column_terms(rows)) is not None and shift is not None:
+            standard = effects.columns.scale.polynomial(rows.numbers)[:, 1:]
+            terms += shift[:, None, 1 : 1 + standard.shape[1]] * standard
+        return None if terms is None else self.sign * terms
+
     def completed(self, rows: Rows, values: Floats) -> Floats:
         """Turn n × rows `values` of the shared effects into whole scores, in place."""
         moments = _NO_MOMENTS if self.in_contexts is None else self.in_contexts(rows)

@@ -159,6 +159,21 @@ class Effects(Scores):
             values += slopes[:, None] * task.values(rows)
         return values
 
+    def column_terms(self, rows: Rows) -> Floats | None:
+        if self.curve is not None:
+            return None
+        columns, terms = self.columns, np.zeros((len(self), *rows.numbers.shape))
+        shape = 1 + self.squares, len(columns.continuous)
+        features = columns.polynomial(rows, squares=self.squares)[:, 1:].reshape(len(rows), *shape)
+        weights = self.polynomial[:, 1:].reshape(len(self), *shape)
+        terms[..., columns.continuous] = np.einsum("npc,rpc->nrc", weights, features)
+        terms[..., columns.stepped] = np.nan
+        for slopes, task in self.borrowed:
+            if (own := task.column_terms(rows)) is None:
+                return None
+            terms += slopes[:, None, None] * own
+        return terms
+
     @property
     def only_tables(self) -> bool:
         others = self.fine is not None or self.curve is not None or self.polynomial.shape[1] > 1

@@ -25,5 +25,8 @@ class Shifted(Scores):
     def additive(self) -> bool:
         return self.scores.additive
 
+    def column_terms(self, rows: Rows) -> Floats | None:
+        return self.scores.column_terms(rows)
+
     def values(self, rows: Rows) -> Floats:
         return self.scores.values(rows) + self.shifts[:, None]

@@ -42,6 +42,9 @@ class Weights(Scores):
         """The same scores, summed in the order that defines them, as BLAS need not."""
         return Lookups(self.over(dim), (), ())
 
+    def column_terms(self, rows: Rows) -> Floats:
+        return self.matrix[:, None, : rows.numbers.shape[1]] * rows.numbers
+
     def values(self, rows: Rows) -> Floats:
         if rows.sparse is None:
             return self.matrix @ rows.numbers.T

@@ -69,12 +69,11 @@ class Corrections:
             )
             revised = pooled.copy()
             revised[beyond], doubts = censoring.likeliest_rewards(shared, marked_limits)
-            self._repool(shared, slots, revised)
             pool[DOUBT][slots[beyond]] = doubts
             # Results beyond a limit agree only because nothing tells them apart.
             unmeasured = slots[beyond][doubts > 0]
             pool[REPEATS][unmeasured] = pool[SCATTER][unmeasured] = 0
-            shared.likelihood.apply(pool)
+            self._repool(shared, slots, revised)
         if len(self.shifts) > 1 and len(slots):
             moves = (plate >= 0) & ~plates.at_shared_limit(given, plate, side)
             taken = np.where(side == 0, given - pooled, self.shifts_of(plate))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from manyarms.features.matern import matern
-from manyarms.models.adaptive.linalg import cholesky, cholesky_solve, whitener
+from manyarms.models.adaptive.linalg import cholesky, cholesky_solve, products, whitener
 from manyarms.protocols import Floats
 from manyarms.tuning import TUNING
 
@@ -66,7 +66,7 @@ class Smooth:
         They are those of its entrywise product with `mask`.
         """
         features, places = self.features, self.places
-        covariance = (features * self.variances) @ features.T
+        covariance = products(features, features, self.variances)
         if places.size:
             correlation = self.signal * matern(places, places, decay := np.empty_like(covariance))
             covariance += correlation

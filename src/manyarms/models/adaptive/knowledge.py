@@ -143,7 +143,7 @@ class Knowledge:
         # More results for the same few actions say little about variances.
         information = float(np.log1p(shared.pool[WEIGHT]).sum())
         if self.window or schedule.has_news(information, self.rewards.scatter):
-            columns = self._surveyed(schema) if self.edited else shared.columns
+            columns = Columns.of(schema, shared.pool.rows()) if self.edited else shared.columns
             shared.refit(columns, self.rate, noise, self.related)
             if self._correct():
                 shared.refit(columns, self.rate, noise, self.related)
@@ -159,12 +159,6 @@ class Knowledge:
         else:
             self._solve(schema)
         schedule.scatter_at_refit = self.rewards.scatter
-
-    def _surveyed(self, schema: Schema) -> Columns:
-        """The space's columns, with any values that only results have had."""
-        columns = Columns.of(schema)
-        strays = columns.strays(self.shared.pool.rows())
-        return Columns.of(schema, strays) if len(strays) else columns
 
     def _refit_contexts(self) -> float | None:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""

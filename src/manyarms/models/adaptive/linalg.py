@@ -1,4 +1,4 @@
-"""Cholesky factors, straight from LAPACK, since SciPy's checks cost more than a small solve."""
+"""Products and Cholesky factors, without SciPy's checks, which cost more than a small solve."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -6,6 +6,16 @@ from scipy.linalg import lapack
 from manyarms.protocols import Floats
 
 _SMALL = 32
+
+
+def products(rows: Floats, others: Floats, variances: Floats) -> Floats:
+    """rows × others: the covariance of their features, under independent weights."""
+    # Unlike `@`, `dot` uses BLAS for one column too. It halves the work for a matrix and itself.
+    if rows is others and len(variances) > _SMALL:
+        rows = others = rows * np.sqrt(variances)
+    else:
+        others = others * variances
+    return np.asarray(np.dot(rows, others.T))
 
 
 def cholesky(covariance: Floats) -> Floats:

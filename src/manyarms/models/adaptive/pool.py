@@ -117,9 +117,10 @@ class Pool:
         if not all_of_them:
             wanted[: len(self.mid_ranked)] &= ~self.mid_ranked
         slots = np.flatnonzero(wanted)
-        own, keys = self.statistics[slots], self.index[KEYS, slots]
-        fitted = np.where(np.isnan(own[:, FITTED]), own[:, TARGET], own[:, FITTED])
-        return Rows(self.numbers[slots], self.codes[slots], keys), fitted
+        fitted, keys = self[FITTED][slots], self.index[KEYS].take(slots)
+        unsolved = np.flatnonzero(np.isnan(fitted))
+        fitted[unsolved] = self[TARGET][slots[unsolved]]
+        return Rows(self.numbers.take(slots, 0), self.codes.take(slots, 0), keys), fitted
 
     def mark_mid_ranked(self, scores: Floats, residual: float) -> None:
         """Given each entry's expected score."""

@@ -95,9 +95,11 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self._change(self._known.fade, keep, self._schema)
 
     def resize(self, schema: Schema) -> None:
-        self._change(self._known.resize, self._schema, schema)
+        self._change(self._resize, schema)
+
+    def _resize(self, schema: Schema) -> None:
+        self._known.resize(self._schema, schema)
         self._schema = schema
-        self._limit_draws()
 
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:
         """Pool what the quick way has queued, make the change, and see if it still applies."""

@@ -14,6 +14,7 @@ from manyarms.features.sparse import Centred
 from manyarms.kernels.adaptive.pool import JITTER
 from manyarms.models.adaptive.evidence import Covariance, Slopes, Smooth
 from manyarms.models.adaptive.factors import Factors
+from manyarms.models.adaptive.linalg import products
 from manyarms.protocols import Bools, Codes, Floats, Ints, Rows
 from manyarms.scores.effects import Effects
 from manyarms.tuning import EXPERIMENT_TUNING, TUNING
@@ -304,7 +305,7 @@ class Prior:
 
     def covariance(self, rows: Encoded, others: Encoded) -> Floats:
         """Of `rows` with `others`, without own effects."""
-        covariance = rows.polynomial @ (others.polynomial * self.variances.polynomial).T
+        covariance = products(rows.polynomial, others.polynomial, self.variances.polynomial)
         if self.terms.curved:
             places = rows.positions * self.stretch, others.positions * self.stretch
             covariance += self.signal * matern(*places)

@@ -16,7 +16,7 @@ from manyarms.models.adaptive.factors import Factors
 from manyarms.models.adaptive.likelihood import Likelihood, likelihoods
 from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.prior import Prior, PriorTerms, Related
-from manyarms.models.adaptive.solvers import Dense, Dual, Problem, Solution, solve
+from manyarms.models.adaptive.solvers import Dense, Dual, Extended, Problem, Solution, solve
 from manyarms.protocols import (
     Experience,
     FeatureSource,
@@ -32,6 +32,7 @@ from manyarms.tuning import TUNING
 
 _CHALLENGERS = 50  # at each end; enough that no one overrated row decides
 _LOCAL_ENTRIES = 512  # a plan costs their square for each row, and gains little from more
+_LOCAL_STEP = 32  # they are solved afresh each time that so many are new
 _LEAST_DOUBT = 0.25
 _ORDER_SAMPLE = 64
 _SURVEYED_WEIGHTS = 1 << 22  # bounds the cost of finding them
@@ -47,6 +48,9 @@ class SharedEffects:
     likelihood: Likelihood
     solution: Solution
     experience: Experience
+
+    def __post_init__(self) -> None:
+        self._solved_locally: Dual | None = None
 
     @classmethod
     def start(cls, schema: Schema, rate: float | None) -> "SharedEffects":
@@ -87,7 +91,7 @@ class SharedEffects:
 
     def follow_edits(self, source: FeatureSource) -> None:
         """Show the pool the present features of its actions, as results with no weight."""
-        tried = self.pool.rows()
+        tried, self._solved_locally = self.pool.rows(), None
         tried = tried[tried.index >= 0]
         now = source.take(tried.index)
         edited = (now.numbers != tried.numbers).any(axis=1) | (now.codes != tried.codes).any(axis=1)
@@ -193,12 +197,23 @@ class SharedEffects:
         """Exact under the dual solver, and otherwise from the latest entries."""
         if isinstance(self.solution, Dual):
             return self.solution.joint(rows)
-        slots = np.flatnonzero(self.pool[WEIGHT] > 0)[-_LOCAL_ENTRIES:]
-        latest = _problem(self.pool.take(slots), self.prior)
-        variance, covariance = Dual(Basis(self.prior), latest).joint(rows)
+        local = self._local()
+        latest, (variance, covariance) = local.problem, local.joint(rows)
         # The other entries lower the doubt too, though not about rows unlike them all.
         share = max(len(latest) / max(len(self.pool), 1), _LEAST_DOUBT) if len(latest) else 1.0
         return Joint(share * variance, lambda which: share * covariance(which))
+
+    def _local(self) -> Dual:
+        """The latest entries, solved. All but the last few are the same for many rounds."""
+        slots = np.flatnonzero(self.pool[WEIGHT] > 0)
+        fresh = len(slots) % _LOCAL_STEP
+        latest = _problem(self.pool.take(slots[-_LOCAL_ENTRIES - fresh :]), self.prior)
+        if len(latest) == fresh or latest.plates is not None:
+            return Dual(Basis(self.prior), latest)
+        first, older = self._solved_locally, latest[: len(latest) - fresh]
+        if not (first and first.prior is self.prior and first.problem.has_covariance_of(older)):
+            first = self._solved_locally = Dual(Basis(self.prior), older)
+        return Extended(first.basis, latest, first) if fresh else first
 
 
 def _problem(pool: Pool, prior: Prior) -> Problem:

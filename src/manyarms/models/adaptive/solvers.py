@@ -44,6 +44,11 @@ class Problem:
     def __len__(self) -> int:
         return len(self.targets)
 
+    def has_covariance_of(self, other: "Problem") -> bool:
+        """Whether both have the same rows and errors, apart from sparse columns and plates."""
+        parts = ((it.errors, it.rows.index, it.rows.numbers, it.rows.codes) for it in (self, other))
+        return all(map(np.array_equal, *parts))
+
     def __getitem__(self, which: slice | Ints) -> "Problem":
         plates = None if self.plates is None else self.plates[which]
         return Problem(self.rows[which], self.targets[which], self.errors[which], plates)
@@ -192,6 +197,25 @@ class Dual(Solution):
             return self.prior.covariance(some, some) - part @ part.T
 
         return Joint(np.maximum(self._unexplained(encoded, explained), 0), covariance)
+
+
+@dataclass(frozen=True)
+class Extended(Dual):
+    """The same, where `first` has solved the first rows already and no rows share an error."""
+
+    first: Dual
+
+    @cached_property
+    def _whitener(self) -> Floats:
+        done, upper = len(self.first.problem), self.first._whitener
+        later = self._rows[done:]
+        explained = self.first._explained(later)
+        left = self.prior.covariance(later, later) - explained @ explained.T
+        lower = whitener(cholesky(left + np.diag(self.problem.errors[done:])))
+        whole = np.zeros((len(self.problem),) * 2, order="F")
+        whole[:done, :done], whole[done:, done:] = upper, lower
+        whole[done:, :done] = -(lower @ explained @ upper)
+        return whole
 
 
 class Primal(Solution):
