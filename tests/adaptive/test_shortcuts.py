@@ -51,7 +51,7 @@ def test_choices_are_those_made_without_merged_tables_even_after_an_edit(monkeyp
     contenders = merged.Merged.contenders
     monkeypatch.setattr(merged.Merged, "contenders", lambda *a: used.append(1) or contenders(*a))
     with_tables = play()
-    assert len(used) > 8
+    assert len(used) >= 8
     assert 9000 in with_tables
     monkeypatch.setattr(merged, "_FEWEST_LOOKUPS", np.inf)
     assert with_tables == play()

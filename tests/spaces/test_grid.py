@@ -70,7 +70,7 @@ def test_every_exact_search_matches_a_sort(weights, where, barred, k):
     values = scores.values(grid.encode(COMBINATIONS))[0]
     allowed = [r for r in range(48) if CONDITIONS[where](COMBINATIONS[r]) and r not in barred]
     wanted = (sorted(allowed, key=lambda row: -values[row]) + [-1] * k)[:k]
-    merged = rank_additive(scores, grid._region, k, RowSet(barred).array())
+    merged = rank_additive(scores, grid._region, k, RowSet(barred))
     mask = np.array([CONDITIONS[where](action) for action in COMBINATIONS])
     for found in (
         merged,
@@ -151,7 +151,7 @@ def test_local_search_says_so_and_comes_close():
 
 def test_local_search_finds_an_additive_ranking_with_long_factors():
     grid = Grid({"x": range(5000), "y": range(5000), "z": range(7)})
-    score, barred = Weights(np.array([[1.0, -2.7, 0.37]])), np.array([4999 * 35000 + 6])
+    score, barred = Weights(np.array([[1.0, -2.7, 0.37]])), RowSet([4999 * 35000 + 6])
     exact = rank_additive(score, grid._region, 20, barred)
     assert np.array_equal(climb(score, grid._region, 20, barred).index, exact.index)
 

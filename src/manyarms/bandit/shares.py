@@ -162,4 +162,4 @@ def _all_at_once(
                 return np.nan
             changes.append((moved - values[:, part, None]) * np.where(swapped[part, :dim], -1, 1))
         total += np.einsum("frc,frc->fc", *changes)
-    return total / count / 2
+    return np.asarray(total / count / 2)

@@ -62,7 +62,7 @@ class Merged:
             self._sources.append((own.cells(every) + moves).T.copy())
         self._edges = np.cumsum([0, *(cells.shape[1] for cells in self._sources)])
         shape = [-(-count // _ROWS_A_BLOCK), len(groups), _ROWS_A_BLOCK]
-        self._cells = np.zeros(shape, np.uint16 if self._edges[-1] <= 1 << 16 else np.int32)
+        self._cells: Any = np.zeros(shape, np.uint16 if self._edges[-1] <= 1 << 16 else np.int32)
         self._met = np.empty(count, np.bool_)
         for cells, start in zip(self._cells, range(0, count, _ROWS_A_BLOCK), strict=True):
             codes = codes_of(part := slice(start, start + _ROWS_A_BLOCK))[:, : len(levels)]

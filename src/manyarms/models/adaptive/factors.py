@@ -160,15 +160,16 @@ class Factors:
     def _design(self, codes: Codes, variances: Floats) -> anova.Design:
         order = np.array(self.order)
         codes = codes.take(order, axis=1)
-        numbers, starts, counts, edges, *likeness = self._all_levels or self._numbering(
+        numbering = self._all_levels or self._numbering(
             [
                 np.unique(own[(own >= 0) & (own < self.columns.levels[factor])])
                 for factor, own in zip(self.order, codes.T, strict=True)
             ]
         )
+        numbers, starts, counts, edges, table_of, alike = numbering
         levels = numbers.take(starts + np.minimum(codes, counts))
         weights = self._shares(variances)[order], variances[3 + order], variances[:3].copy()
-        return anova.Design(levels, edges, self.paired, self.tripled, *likeness, *weights)
+        return anova.Design(levels, edges, self.paired, self.tripled, table_of, alike, *weights)
 
     def add_covariance(self, codes: Codes, others: Codes, variances: Floats, out: Floats) -> None:
         """To `out`, which is `codes` × `others` in C order."""
@@ -179,7 +180,8 @@ class Factors:
         """By the log of each of `variances`."""
         design, count = self._design(codes, variances), len(self.order) * (1 + bool(self.doubted))
         sums = np.zeros((padded(len(codes)) // LANES, 3 + count, 2 * LANES))
-        anova.derivatives(design, *np.empty((2, design.edges[-1], LANES)), inverse, solved, sums)
+        x, unequal = np.empty((2, design.edges[-1], LANES))
+        anova.derivatives(design, x, unequal, inverse, solved, sums)
         by_kind = sums.reshape(len(sums), -1, 2, LANES).transpose(2, 1, 0, 3)
         traces, pulls = by_kind.reshape(2, 3 + count, -1)[..., : len(codes)]
         places = np.append(np.arange(3), 3 + np.argsort(self.order))
