@@ -67,6 +67,12 @@ def test_clipping_the_worst_play_loses_no_more_than_is_added(space, options):
     assert np.maximum(gaps - cap / 10, 0).mean() > loss  # planted: a cap that is too low
 
 
+def test_an_intercept_with_a_wide_prior_does_not_loosen_the_certificate():
+    shifted = ma.Catalogue(np.array([[1.0, 1.0], [-1.0, 1.0]]))
+    caps = terms_of(shifted, ma.Linear([1.0, 100.0]))[1].clipping(50)[0]
+    np.testing.assert_allclose(caps, terms_of(SIGNS)[1].clipping(50)[0], rtol=0.01)
+
+
 def tally_of(regrets):
     tally = Tally(1)
     tally.regrets.extend(regrets)

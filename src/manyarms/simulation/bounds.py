@@ -1,13 +1,14 @@
 """Which guarantee and which certificate hold for a simulation, or why none does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from manyarms import theory
 from manyarms.errors import UnsupportedError
+from manyarms.models.gaussian.design import Design, Matrix
 from manyarms.models.gaussian.model import GaussianModel
 from manyarms.models.linear import Linear
 from manyarms.protocols import Bound, Floats, Plan
@@ -24,6 +25,7 @@ _GAUSSIAN = (
     "regret is averaged over the prior",
 )
 _MOST_PAIRS = 20_000
+_CENTRING_STEPS = 1e10
 # Run i is clipped at a gap that is passed with a chance of 1/(i + this). Any choice is valid.
 _RUNS_AHEAD = 20
 
@@ -72,6 +74,22 @@ def _largest_gap(problem: Problem) -> float:
     return max((float((high - low).max()) for low, high in ends), default=known)
 
 
+def _deviation_from_centre(problem: Problem, model: GaussianModel) -> float:
+    """The largest prior deviation of a row's score less the rows' mean score, if that is cheap."""
+    design = Design.of(problem.schema)
+    steps = (len(problem.rows) + design.size) * design.size**2
+    if problem.fresh or design.context or not problem.schema.listed or steps > _CENTRING_STEPS:
+        return math.inf
+
+    def parts() -> Iterator[Floats]:
+        for rows in problem.rows.blocks():
+            yield from (part for _, part in Matrix(design, rows, None).parts())
+
+    centre = sum(part.sum(axis=0) for part in parts()) / len(problem.rows)
+    root = model.prior(design.size)[1]
+    return max(float(np.linalg.norm((part - centre) @ root, axis=1).max()) for part in parts())
+
+
 def _gap_tail(problem: Problem) -> GapTail:
     truth, schema, known = problem.truth, problem.schema, lengths(problem)
     assert isinstance(truth, PriorTruth)
@@ -86,6 +104,9 @@ def _gap_tail(problem: Problem) -> GapTail:
         low, high = _extremes(problem, world_of(expected, PLAIN, schema))
         centres = float(low.min()), float(high.max())
     deviation = math.sqrt(prior.variance)
+    if truth.stated_response.link.name == "identity":
+        # What all the scores share, such as an intercept, then opens no gap.
+        deviation = min(deviation, _deviation_from_centre(problem, truth.model))
     tail = GapTail.of(truth.stated_response.__call__, centres, deviation, prior.dim, prior.actions)
     if not tail.finite:
         raise UnsupportedError("the prior is so wide that the tail of its mean rewards overflows")

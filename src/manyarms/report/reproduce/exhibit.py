@@ -68,7 +68,9 @@ def draw_series(panel: Axes, data: pl.DataFrame, across: str) -> None:
     for (series, status), line in data.group_by("series", "status", maintain_order=True):
         label, x, y = f"{series} ({status})", line[across], line["value"]
         if status == "estimate":
-            bars = panel.errorbar(x, y, 2 * line["error"], marker="o", markersize=3, capsize=2)
+            # The first is the wider, so that it shows from under one that coincides with it.
+            size = 3 if panel.containers else 7
+            bars = panel.errorbar(x, y, 2 * line["error"], marker="o", markersize=size, capsize=2)
             bars.lines[0].set_label(label)
         else:
             panel.plot(x, y, _DASHES[status], label=label)

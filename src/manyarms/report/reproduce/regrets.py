@@ -36,7 +36,7 @@ _SETTING = "means a·θ/2, θ Gaussian cut to the unit ball, Gaussian noise of d
 
 
 def actions(effort: Effort) -> Exhibit:
-    dim, (rounds, runs), rows = 2, effort.pick((1000, 100), (100, 4)), []
+    dim, (rounds, runs), rows = 2, effort.pick((1000, 60), (100, 4)), []
     flat = [
         replace(published.dv_theorem_2(dim, rounds), name="rate-distortion: DV Theorem 2"),
         Bound(theory.bounded_linear_bound(dim, rounds), "guarantee", "rate-distortion: G1"),
