@@ -50,6 +50,17 @@ def test_logistic_moments(slope, reward, trials):
         check(logistic_tilt(slope, mean, sd**2, reward, trials), mean, sd, exact)
 
 
+@pytest.mark.parametrize("trials", [1, 2, 7, 16, 40])
+def test_moments_after_a_few_trials_under_a_narrow_prior(trials):
+    for wins, mean, sd in itertools.product({0, trials // 3, trials}, [-9, 0.5], [0.3, 0.79, 1.2]):
+
+        def log_likelihood(score, wins=wins):
+            return wins * log_expit(score) + (trials - wins) * log_expit(-score)
+
+        exact = exact_moments(log_likelihood, mean, sd, [0])
+        check(logistic_tilt(1.0, float(mean), sd**2, wins / trials, float(trials)), mean, sd, exact)
+
+
 @pytest.mark.parametrize("trials", [1.0, 0.5, 7.0])
 def test_a_tiny_update_keeps_its_relative_accuracy(trials):
     chance = expit(0.4)

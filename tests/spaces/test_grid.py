@@ -149,6 +149,28 @@ def test_local_search_says_so_and_comes_close():
     assert again.values[0, 0] >= found.values[0, 2]
 
 
+@pytest.mark.parametrize("factors", [5, 12, 20])
+@pytest.mark.parametrize("ties", [False, True])
+def test_the_ranking_goes_on_past_thousands_of_barred_rows(factors, ties):
+    grid = Grid({f"f{factor}": [*"abcdefghij"] for factor in range(factors)})
+    weights = np.random.default_rng(0).normal(size=(2, 10 * factors))
+    # Only the first five factors have rivals to their best level, so the leaders can be listed.
+    weights[:, 50:] -= 100 * (np.arange(10 * factors - 50) % 10 > 0)
+    scores = Lookups.main_effects(np.round(weights * 4) if ties else weights, 0, (10,) * factors)
+    digits = np.zeros((10**5, factors), np.int32)
+    digits[:, :5] = np.indices([10] * 5).reshape(5, -1).T
+    layout = grid._region.layout
+    rows = layout.rows_of(digits, layout.numbering.index(digits))
+    values = scores.values(rows)
+    barred = np.argsort(-values[0])[:3000]
+    values[:, barred] = -np.inf
+    found = grid.top(scores, 4, barred=RowSet(rows.index[barred].tolist()))
+    assert found.exact
+    assert not np.isin(found.index, rows.index[barred]).any()
+    np.testing.assert_allclose(found.values, -np.sort(-values)[:, :4])
+    np.testing.assert_allclose(scores.values(grid.rows(found.index[0]))[0], found.values[0])
+
+
 def test_local_search_finds_an_additive_ranking_with_long_factors():
     grid = Grid({"x": range(5000), "y": range(5000), "z": range(7)})
     score, barred = Weights(np.array([[1.0, -2.7, 0.37]])), RowSet([4999 * 35000 + 6])

@@ -1,13 +1,24 @@
-"""The dot products of two sets of sparse rows."""
+"""The dot products of two sets of sparse rows, and of the columns of a narrow matrix."""
 
 import numpy as np
 
 from manyarms.kernels.compiler import lean_kernel, plain
-from manyarms.kernels.simd import LANES, aligned_zeros, load, padded, plus, splat, store, times
+from manyarms.kernels.simd import (
+    LANES,
+    aligned_zeros,
+    load,
+    load_tail,
+    padded,
+    plus,
+    splat,
+    store,
+    times,
+)
 from manyarms.protocols import Codes, Floats, Ints, SparseRows
 
 STEP = 4 * LANES
 """So many of the other rows are written out in full at a time."""
+_ROWS_A_PASS = 64  # they stay in the nearest cache
 
 
 @lean_kernel
@@ -44,3 +55,31 @@ def row_products(rows: SparseRows, others: SparseRows) -> Floats:
         _times_dense(*parts, dense, first, products)
         dense[others.indices[own], lanes[own]] = 0
     return products[:, :count]
+
+
+@lean_kernel
+def _add_gram(features: Floats, gram: Floats) -> None:
+    """Add to the upper triangle of `gram`, and a little below it. Its sides are padded."""
+    count, last = len(features), features.shape[1] - 1
+    for top in range(0, count, _ROWS_A_PASS):
+        for left in range(0, last + 1, 4):
+            a, b, c, d = left, min(left + 1, last), min(left + 2, last), min(left + 3, last)
+            for column in range(left - left % LANES, last + 1, LANES):
+                one = two = three = four = splat(0.0)
+                for row in range(np.uint64(top), np.uint64(min(top + _ROWS_A_PASS, count))):
+                    lanes = load_tail(features, row, column)
+                    one = plus(one, times(splat(features[row, np.uint64(a)]), lanes))
+                    two = plus(two, times(splat(features[row, np.uint64(b)]), lanes))
+                    three = plus(three, times(splat(features[row, np.uint64(c)]), lanes))
+                    four = plus(four, times(splat(features[row, np.uint64(d)]), lanes))
+                for place, sums in enumerate((one, two, three, four)):
+                    store(gram, left + place, column, plus(load(gram, left + place, column), sums))
+
+
+def column_products(features: Floats) -> Floats:
+    """featuresᵀ features. On a few dozen columns BLAS is several times slower."""
+    size = features.shape[1]
+    gram = np.zeros((padded(size), padded(size)))
+    _add_gram(plain(features, np.float64), gram)
+    upper = np.triu(gram[:size, :size])
+    return upper + np.triu(upper, 1).T

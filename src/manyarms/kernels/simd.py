@@ -157,6 +157,7 @@ def _across_lanes(operation: Callable[[Any, Any, Any], Any]) -> Callable[..., An
 plus = _lane_by_lane(ir.IRBuilder.fadd)
 minus = _lane_by_lane(ir.IRBuilder.fsub)
 times = _lane_by_lane(ir.IRBuilder.fmul)
+over = _lane_by_lane(ir.IRBuilder.fdiv)
 larger = _lane_by_lane(_larger)
 total = _across_lanes(ir.IRBuilder.fadd)
 largest = _across_lanes(_larger)

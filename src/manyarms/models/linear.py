@@ -64,7 +64,8 @@ class GaussianNoise(Likelihood):
         unweighted = bool((trials == 1).all())
         with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
             for part, features in matrix.parts():
-                pull += (trials[part] * (rewards[part] - features @ mean)) @ features
+                misses = rewards[part] - features @ mean if mean.any() else rewards[part]
+                pull += (trials[part] * misses) @ features
                 gram += gram_of(features, None if unweighted else trials[part])
             updated = condition(mean, root, gram / self.setting, pull / self.setting)
         if updated is None or not np.isfinite(updated[0]).all():

@@ -179,9 +179,11 @@ def _range_climb(scores: ActionScores, grid: GridRows, k: int) -> Found | None:
 
 def _grid_listing(scores: Scores, grid: GridRows, k: int) -> Found | None:
     region, mask = grid.region, None
-    quickest = region.ceiling <= _FEW_COMBINATIONS or bool(region.loose) or not scores.additive
-    if not (region.listable and quickest):
+    if not region.listable:
         return None
+    rankable = region.ceiling > _FEW_COMBINATIONS and not region.loose
+    if rankable and (ranked_first := _grid_ranking(scores, grid, k)) is not None:
+        return ranked_first
     if grid.barred:
         mask = region.layout.outside(grid.barred, region.index)
     return top(scores, MaskedRows(region, mask), k).numbered(region.index)

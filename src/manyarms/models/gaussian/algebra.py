@@ -2,28 +2,19 @@
 
 import numpy as np
 
+from manyarms.kernels.products import column_products
 from manyarms.protocols import Floats
 
 # Below this the blend with the prior can be singular; so little of the old data is as none.
 _LEAST_KEPT = 1e-13
 _ROUNDING_ALLOWED = 1e-7
-_NARROW, _SMALL_PRODUCT = 64, 1_000_000
+_NARROW = 64
 
 
 def gram_of(features: Floats, weights: Floats | None = None) -> Floats:
     """featuresᵀ · diag(weights) · features, for a tall float64 matrix in C order."""
-    from scipy.linalg.blas import dgemm
-
-    count, size = features.shape
     scaled = features if weights is None else features * np.sqrt(weights)[:, None]
-    if size > _NARROW:
-        return scaled.T @ scaled
-    # On narrow matrices, BLAS's general product of small pieces is twice as quick as `syrk`.
-    gram: Floats = np.zeros((size, size), order="F")
-    for start in range(0, count, step := _SMALL_PRODUCT // size**2):
-        piece = scaled[start : start + step].T
-        dgemm(1.0, piece, piece, 1.0, gram, 0, 1, 1)
-    return gram
+    return scaled.T @ scaled if features.shape[1] > _NARROW else column_products(scaled)
 
 
 def condition(

@@ -40,7 +40,11 @@ class Numbering:
 
     def index(self, digits: Codes, factors: Any = slice(None)) -> Ints:
         """The row numbers; or, given the digits of some `factors`, what those add to them."""
-        return np.asarray(digits @ self.strides[factors] & ROW_NUMBERS - 1)
+        return self.of_sums(digits @ self.strides[factors])
+
+    def of_sums(self, sums: Ints) -> Ints:
+        """The row numbers, from the sums of what every factor adds to them."""
+        return np.asarray(sums & ROW_NUMBERS - 1)
 
     def digits(self, index: Ints) -> Codes:
         """rows × factors."""
