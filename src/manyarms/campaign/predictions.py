@@ -13,11 +13,10 @@ from manyarms.campaign.sheets import described
 from manyarms.errors import UnsupportedError
 from manyarms.protocols import Ints
 from manyarms.screening.candidates import BLOCK
-from manyarms.screening.screen import CHANCE, prediction_names
+from manyarms.screening.predictions import predicted, with_best
+from manyarms.screening.screen import CHANCE
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.grid import Grid
-
-_BEST_OF_A_GRID = 1000
 
 
 def predicted_rows(bandit: Bandit, context: Any) -> Iterator[pl.DataFrame]:
@@ -58,11 +57,10 @@ def _part(
     context: Any,
 ) -> pl.DataFrame:
     columns = [action_series(actions)]
-    for outcome, names in prediction_names(bandit.outcomes).items():
-        predicted = bandit.predict(actions, context=context, outcome=outcome)
-        predicted = predicted.clear(len(actions)) if outcome in unknown else predicted
+    for outcome in bandit.outcomes:
         columns.append(measured[outcome].alias(outcome_column(outcome)))
-        columns += map(pl.Series.alias, predicted["mean", "low", "high"], names)
+        is_known = outcome not in unknown
+        columns += predicted(bandit, actions, outcome, is_known=is_known, context=context)
     if bandit.limits and CHANCE in (joint := bandit.predict(actions, context=context)):
         columns.append(joint[CHANCE])
     return described(bandit.space, pl.DataFrame(columns), bandit.outcomes)
@@ -74,6 +72,5 @@ def _parts(bandit: Bandit, context: Any, tested: Ints) -> Iterator[Ints]:
         size = space.schema.size or 0
         return (np.arange(start, min(start + BLOCK, size)) for start in range(0, size, BLOCK))
     if space.continuous or not (offered := space.offered()).listable:
-        best = bandit.best(_BEST_OF_A_GRID, context=context)["action"].to_list()
-        return iter([np.array([*dict.fromkeys([*tested, *space.encode(best).index])], np.int64)])
+        return iter([with_best(bandit, tested, context=context)])
     return iter(np.split(offered.index, range(BLOCK, len(offered.index), BLOCK)))

@@ -23,6 +23,28 @@ _RESULTS_TO_PREDICT = 3
 _BEST_OF_A_GRID = 1000
 
 
+def predicted(
+    bandit: Bandit, actions: list[Any], outcome: str, *, is_known: bool, context: Any = None
+) -> list[pl.Series]:
+    """An outcome's expected values and intervals, named as on a plate. Empty unless it is known."""
+    columns = [pl.repeat(None, len(actions), dtype=pl.Float64, eager=True)] * 3
+    if is_known:
+        columns = [
+            *bandit.predict(actions, context=context, outcome=outcome)["mean", "low", "high"]
+        ]
+    return [*map(pl.Series.alias, columns, prediction_names(bandit.outcomes)[outcome])]
+
+
+def with_best(bandit: Bandit, rows: Ints, **which: Any) -> Ints:
+    """These row numbers of a grid, and then those of its best, each once. `which` is for `best`."""
+    best = bandit.best(_BEST_OF_A_GRID, **which)["action"].to_list()
+    return _distinct(rows, bandit.space.encode(best).index)
+
+
+def _distinct(*rows: Ints) -> Ints:
+    return np.array([*dict.fromkeys(np.concatenate(rows).tolist())], np.int64)
+
+
 @dataclass(frozen=True)
 class Predictor:
     """A bandit that has learnt these results."""
@@ -48,14 +70,12 @@ class Predictor:
     def columns(self, actions: list[Any]) -> list[pl.Series]:
         """Each outcome's expected value and interval, and the chance of meeting any limits."""
         sought, columns = self.candidates.sought, list[pl.Series]()
-        blank = pl.repeat(None, len(actions), dtype=pl.Float64, eager=True)
-        for outcome, names in prediction_names(sought.outcomes).items():
-            own = [blank] * len(names)
-            if (places := self.decimals(outcome)) is not None:
-                predicted = self.bandit.predict(actions, outcome=outcome)["mean", "low", "high"]
-                own = [column.round(places) for column in predicted]
-            columns += map(pl.Series.alias, own, names)
+        for outcome in sought.outcomes:
+            places = self.decimals(outcome)
+            own = predicted(self.bandit, actions, outcome, is_known=places is not None)
+            columns += (column.round(places or 0) for column in own)
         if sought.limits_outcomes:
+            blank = pl.repeat(None, len(actions), dtype=pl.Float64, eager=True)
             chances = self.bandit.predict(actions)[CHANCE] if self.is_informed else blank
             columns.append(chances.round(2).alias(CHANCE))
         return columns
@@ -97,11 +117,9 @@ class Predictor:
                 typed = pl.DataFrame([*map(candidates.described, strays.tolist())], strict=False)
                 both = [candidates.cells([]), typed.cast(pl.String)]
                 yield strays, pl.concat(both, how="diagonal")
+            rest = _distinct(rest, space.encode(chosen).index)
             if self.is_informed:
-                best = self.bandit.best(_BEST_OF_A_GRID, among=candidates.among)
-                chosen = [*chosen, *best["action"].to_list()]
-            more = space.encode(chosen).index.tolist()
-            rest = np.array([*dict.fromkeys([*rest.tolist(), *more])], np.int64)
+                rest = with_best(self.bandit, rest, among=candidates.among)
         if len(rest):
             yield rest, candidates.cells(space.decode(rest))
 
