@@ -1,5 +1,7 @@
 """Reading tables, and `manyarms suggest` from start to finish."""
 
+import contextlib
+import io
 import itertools
 import os
 import subprocess
@@ -10,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import Line, duration, seconds, side_by_side, speed
+from benchmarks.harness import Line, duration, seconds, side_by_side, speed, with_peak_memory
+from manyarms import cli
 from manyarms.tables import read_features
 
 TITLE = "Tables and the suggest command"
@@ -19,10 +22,13 @@ METHOD = (
     "separator and decimal mark and followed by the same conversion to a matrix and category "
     "codes. Polars does not look for the header, trim cells or choose columns. `suggest` is timed "
     "as a whole process, imports included, with 96 results and a batch of 96; its ratio is the "
-    "time allowed over the time taken. The first run starts with no compiled kernels and "
-    "no bytecode."
+    "time allowed over the time taken. A first run starts with no compiled kernels; pip leaves "
+    "bytecode, and uv does not. Of the wide tables' bits 3% are set, and their floats have three "
+    "decimals. Memory is the process's peak."
 )
 PLATE = 96
+CACHES = ["NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"]
+LONG, WIDE = 1_000_000, (100_000, 2048)
 
 
 def mixed_table(rng, rows, numeric, categorical):
@@ -49,6 +55,17 @@ def with_one_plate(rng, table):
     return table.with_columns(reward=pl.Series(np.where(known, reward, np.nan)).fill_nan(None))
 
 
+def wide_table(rng, kind):
+    """Fingerprint bits or floats, with ids. The first plate has results."""
+    values = rng.random(WIDE[::-1], np.float32)
+    values = (values < 0.03).astype(np.int8) if kind == "bits" else values.round(3)
+    rewards = rng.standard_normal(len(values)) @ values[:, :PLATE]
+    return pl.DataFrame({f"x{at}": column for at, column in enumerate(values)}).with_columns(
+        id=pl.format("m{}", pl.row_index()),
+        reward=pl.Series(rewards).extend_constant(None, WIDE[0] - PLATE),
+    )
+
+
 def read_with_polars(path, dialect):
     frame = pl.read_csv(path, **dialect)
     codes = frame.select(pl.col(pl.String).cast(pl.Categorical).to_physical())
@@ -62,37 +79,60 @@ def reading(work, table, path, **dialect):
         lambda: lambda: read_with_polars(path, dialect),
         repeats=3,
     )
-    return speed(f"read {work}", ours, "Polars", theirs)
+    return speed(f"read {work}", ours, "Polars", theirs, target=0.7)
 
 
-def suggesting(work, path, allowed, *options, repeats=3):
-    command = [sys.executable, "-m", "manyarms", "suggest", path, "--reward", "reward"]
-    command += ["--batch", str(PLATE), *options]
-    caches = dict.fromkeys(["NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"], str(path.with_name("cache")))
-    env = {**os.environ, **caches, "PYTHONDONTWRITEBYTECODE": ""}
+def arguments(path):
+    return ["suggest", str(path), "--reward", "reward", "--batch", str(PLATE)]
 
-    def run():
-        subprocess.run(command, env=env, check=True, capture_output=True)
 
-    taken = side_by_side(lambda: run, repeats=repeats)[0] if repeats else seconds(run)
+def suggesting(work, path, allowed, repeats=3, empty=()):
+    """`empty` names the variables that point to a cache folder with nothing in it."""
+    with tempfile.TemporaryDirectory() as fresh:
+        caches = dict.fromkeys(CACHES, str(path.with_name("cache"))) | dict.fromkeys(empty, fresh)
+        env = {**os.environ, **caches, "PYTHONDONTWRITEBYTECODE": ""}
+
+        def run():
+            command = [sys.executable, "-m", "manyarms", *arguments(path)]
+            subprocess.run(command, env=env, check=True, capture_output=True)
+
+        taken = side_by_side(lambda: run, repeats=repeats)[0] if repeats else seconds(run)
     if allowed is None:
         return Line(f"`suggest`, {work}", duration(taken))
     return speed(f"`suggest`, {work}", taken, "the time allowed", allowed, target=1)
+
+
+def suggest_quietly(path):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        assert cli.run(arguments(path)) == 0
+
+
+def memory(work, path, allowed):
+    peak = with_peak_memory(suggest_quietly, path)[1] / 1e9
+    against = "the memory allowed", f"{allowed} GB"
+    return Line(f"`suggest`, {work}: memory", f"{peak:.2f} GB", *against, allowed / peak, 1)
 
 
 def measure(data):
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        long, wide = mixed_table(rng, 1_000_000, 8, 4), mixed_table(rng, 1000, 2000, 0)
+        long, wide = mixed_table(rng, LONG, 8, 4), mixed_table(rng, 1000, 2000, 0)
         yield reading("1e6 rows, 8 numeric and 4 categorical columns", long, path)
         yield reading("the same with decimal commas", long, path, separator=";", decimal_comma=True)
         yield reading("1,000 rows, 2,000 numeric columns", wide, path)
 
         with_one_plate(rng, factorial_table(12, 4, 4, 9)).write_csv(path)
-        yield suggesting("1,728 rows, first run", path, 15, repeats=0)
         yield suggesting("1,728 rows", path, 2)
+        yield suggesting("the same, first run", path, 4, repeats=0, empty=CACHES[:1])
+        yield suggesting("the same, with no bytecode", path, 4.65, repeats=0, empty=CACHES)
         with_one_plate(rng, factorial_table(20, 20, 20, 20)).write_csv(path)
         yield suggesting("160,000 rows of 4 factors", path, 5, repeats=1)
         with_one_plate(rng, factorial_table(*[10] * 6)).write_csv(path)
         yield suggesting("1e6 rows of 6 factors", path, None, repeats=0)
+
+        for kind, form in itertools.product(["bits", "floats"], ["CSV", "Parquet"]):
+            getattr(wide_table(rng, kind), f"write_{form.lower()}")(path)
+            work = f"100,000 × 2,048 {kind}, {form}"
+            yield suggesting(work, path, 6.25, repeats=1)
+            yield memory(work, path, 1.53)
