@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from manyarms.errors import InputError, LimitError
+from manyarms.screening.matching import match
 from manyarms.screening.screen import read_screen
 from manyarms.tables import columns, delimited, read_features, read_table, sources
 from manyarms.tables.conditions import rows_where
@@ -125,6 +126,17 @@ def test_wide_rows_merge_only_if_they_are_equal(tmp_path):
     screen = read_screen(pl.from_numpy(numbers).with_columns(y=None), "y")
     assert screen.actions.tolist() == [*range(2999), 0]
     np.testing.assert_array_equal(screen.features.numbers, np.delete(numbers[:-1], 7, axis=1))
+
+
+def test_results_off_a_long_table_find_the_rows_that_they_are_weighings_of():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"base": ["K", "Cs"] * 2500, "dose": rng.uniform(-9, 9, 5000)})
+    table = table.with_columns(time=pl.Series(rng.uniform(1, 9, 5000)))
+    known, rows = read_features(table), np.arange(0, 5000, 250)
+    rounded = table[rows].with_columns(pl.col("dose", "time").round_sig_figs(5))
+    assert match(read_table(rounded), known, "")[0].tolist() == rows.tolist()
+    weighed = table[rows].with_columns(pl.col("dose") * 1.0005)
+    assert [it.meant for it in match(read_table(weighed), known, "")[1].values()] == rows.tolist()
 
 
 def test_gzip_is_refused_when_cut_or_too_large(tmp_path, monkeypatch):

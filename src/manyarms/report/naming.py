@@ -21,6 +21,7 @@ Label = Callable[[Any], dict[str, Any]]
 """From an action to the cells that tell a person which it is."""
 
 _SETTINGS_SHOWN = 16
+_END_COLUMNS = 50
 _PIXELS = 220, 140
 _MOST_ATOMS = 150
 
@@ -90,7 +91,15 @@ class Names:
         return {name: it for name, it in cells.items() if name or it not in drawn.values()} | drawn
 
     def table(self, frame: pl.DataFrame) -> list[list[Setting]]:
-        """Rows of a plate, without the columns that are empty or repeat a molecule's SMILES."""
+        """Rows of a plate, without the columns that are empty or repeat a molecule's SMILES.
+
+        Of very many, such as a fingerprint's bits, only the first and the last are shown.
+        """
+        if frame.width > 2 * _END_COLUMNS:
+            names = frame.columns
+            ends = {*names[:_END_COLUMNS], *names[-_END_COLUMNS:], *self._libraries}
+            frame = frame.select(it for it in names if it in ends or it in self._molecules)
+            frame.insert_column(_END_COLUMNS, pl.Series("…", ["…"] * len(frame)))
         columns = [
             [Setting(it.name, "") if cell is None else self.setting(it.name, cell) for cell in it]
             for it in frame

@@ -27,6 +27,7 @@ from manyarms.tables.table import folded
 _FEW_FEATURES = 8
 BLOCK = 50_000
 """How many rows `Candidates.blocks` gives at a time."""
+_BLOCK_CELLS = 10_000_000
 
 
 class Candidates(ABC):
@@ -211,8 +212,9 @@ class ListedCandidates(Candidates):
         return self.table.cells[self._shown[actions]]
 
     def blocks(self) -> Iterator[tuple[Ints, pl.DataFrame]]:
-        for start in range(0, len(self.table), BLOCK):
-            part = slice(start, start + BLOCK)
+        step = min(BLOCK, _BLOCK_CELLS // self.table.cells.width)
+        for start in range(0, len(self.table), step):
+            part = slice(start, start + step)
             yield self.screen.actions[part], self.table.cells[part]
 
     def label(self, action: Any) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from manyarms.tables.table import Table, as_text, listing, loosely
 # A spreadsheet saves the digits that it shows, which are at least five.
 _SHOWN = 1e-4
 _BINARY = 1e-14
+_FEW_ROWS = 256
 # An amount that was meant as a candidate's is within these shares of it and of the column's span.
 WEIGHED, _OF_SPAN = 0.05, 0.1
 
@@ -110,14 +111,30 @@ class Cells:
     def near(self, row: int, within: float = _SHOWN) -> Ints:
         """The actions that could have been rounded to this row. Each column narrows them down."""
         shown = self.numbers[row]
-        rows: slice | Ints = slice(None)
-        near = np.arange(len(self.their_codes))
+        column, order, values = self._sorted
+        cell = np.append(self.codes[row], shown)[column]
+        reach = 2 * (within * abs(cell) + _BINARY * self._largest.max(initial=0))
+        near = np.sort(
+            order[values.searchsorted(cell - reach) : values.searchsorted(cell + reach, "right")]
+        )
         for at, code in enumerate(self.codes[row]):
-            rows = near = near[self.their_codes[rows, at] == code]
+            near = near[self.their_codes[near, at] == code]
         for at, largest in enumerate(self._largest):
-            rows = near = near[close(self.their_numbers[rows, at], shown[at], largest, within)]
+            if len(near) < _FEW_ROWS:
+                break
+            near = near[close(self.their_numbers[near, at], shown[at], largest, within)]
+        near = near[close(self.their_numbers[near], shown, self._largest, within).all(axis=1)]
         equal = close(self.their_numbers[near], shown, self._largest, within=0).all(axis=1)
         return near[equal] if equal.any() else near
+
+    @cached_property
+    def _sorted(self) -> tuple[int, Ints, Floats]:
+        """The column with most values, its order and its sorted values. A search starts there."""
+        columns = [*self.their_codes.T, *self.their_numbers.T]
+        step = 1 + len(self.their_codes) // _FEW_ROWS
+        column = int(np.argmax([len(np.unique(it[::step])) for it in columns]))
+        order = np.argsort(columns[column])
+        return column, order, columns[column][order].astype(np.float64)
 
     def is_weighing(self, row: int, actions: Ints) -> Bools:
         """Whether a row could be each action as it was really made up, with 0.198 for 0.2."""
