@@ -20,7 +20,8 @@ JSON = {"content-type": "application/json"}
 @pytest.fixture
 def campaign(tmp_path):
     space = ma.Catalogue(SHOP)
-    return ma.Campaign.create(tmp_path / "shop", space, ma.Logistic(), window=None, seed=0)
+    with ma.Campaign.create(tmp_path / "shop", space, ma.Logistic(), window=None, seed=0) as made:
+        yield made
 
 
 @contextmanager
@@ -217,15 +218,17 @@ def at_once(campaign, requests):
     return asyncio.run(send())
 
 
-def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign):
-    statements = []
-    campaign._session.store.database.sql.set_trace_callback(statements.append)
+def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign, monkeypatch):
+    statements, patiently = [], SQLite._patiently
+    monkeypatch.setattr(
+        SQLite, "_patiently", lambda *it: statements.append(it[1]) or patiently(*it)
+    )
     bodies = [{"context": [n % 3, 1], "key": f"k{n % 30}"} for n in range(40)]
     bodies[17] = {"context": [1, 2, 3]}
     replies = at_once(campaign, [("/choose", body) for body in bodies])
     assert [reply.status_code for reply in replies] == [200] * 17 + [422] + [200] * 22
     assert [reply.text for reply in replies[30:]] == [reply.text for reply in replies[:10]]
-    assert statements.count("COMMIT") <= 3
+    assert statements.count("BEGIN IMMEDIATE") <= 5
     logged = dict(campaign.export().select("decision", "context_0").rows())
     for body, reply in zip(bodies[:17], replies, strict=False):
         assert logged[reply.json()["decisions"][0]["id"]] == body["context"][0]
@@ -235,10 +238,11 @@ def test_none_is_answered_if_the_commit_fails(campaign, monkeypatch):
     patiently = SQLite._patiently
 
     def full_disk(database, statement):
-        if statement == "COMMIT":
+        if statement == "COMMIT" and database.sql.total_changes:
             raise StorageError("the disk is full")
         patiently(database, statement)
 
+    campaign = ma.Campaign.open(campaign.path)
     with monkeypatch.context() as patch:
         patch.setattr(SQLite, "_patiently", full_disk)
         assert {reply.status_code for reply in at_once(campaign, [("/choose", {})] * 5)} == {503}

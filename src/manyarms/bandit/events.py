@@ -184,6 +184,25 @@ def check(bandit: Bandit, event: Event) -> None:
     _observe(bandit, event, learn=False, record=False)
 
 
+def note_keys(bandit: Bandit, given: Any, count: int) -> None:
+    """Take up the new keys of accepted contexts, so that later ones must agree with them."""
+    engine, coder = bandit.engine, bandit.engine.coder
+    known = given is None or (type(given) is dict and given.keys() <= coder.keys.blank.keys())
+    if coder.flexible and not known:
+        reading = coder.read("context", given, count, None, stored=True)
+        engine.settle(coder.having_read(reading), engine.learner)
+
+
+def note_unlearnt(bandit: Bandit, event: Event) -> None:
+    """Have an "observed" event's effects on what may be asked next, but learn nothing."""
+    engine = bandit.engine
+    if not engine.settled:
+        engine.settle(*engine.shaped("contexts", event.contexts, event.slots))
+    own = [at for at in range(len(event.actions)) if not event.tasks or event.tasks[at] is None]
+    if bandit.once and own:
+        engine.end(engine.space.encode([event.actions[at] for at in own]))
+
+
 def recall(bandit: Bandit, history: Iterable[Event], *, whole: bool = False) -> None:
     """Replace the log of a restored bandit, whose state already reflects these events.
 

@@ -17,6 +17,7 @@ from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.summary import action_column
 from manyarms.protocols import Contexts, Observations, Posterior, Rows, Space, Stream
 from manyarms.rules import Request, Rule, Search
+from manyarms.spaces.catalogue import Catalogue
 
 
 def best_few(
@@ -36,6 +37,15 @@ def belief_of(bandit: Bandit, context: Any) -> tuple[Posterior, Contexts | None,
     """The posterior on all results, a context as it takes one, and the bandit's own space."""
     outlook, contexts = bandit.engine.outlook(context)
     return outlook.posterior, contexts, bandit.engine.space
+
+
+def any_eligible(bandit: Bandit, exclude: Any) -> bool:
+    """Whether any action is neither removed, excluded nor used up. It makes no search."""
+    with bandit.lock:
+        space, barred = bandit.space, bandit.engine.barred(exclude or None, tried=True)
+        if isinstance(space, Catalogue):
+            return (rows := space.eligible_rows(None, barred)) is None or len(rows) > 0
+        return not barred or len(barred) < (space.schema.size or 0)
 
 
 def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:

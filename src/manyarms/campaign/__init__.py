@@ -1,7 +1,7 @@
 """Decisions, results and their replay."""
 
 from manyarms.campaign.campaign import Campaign
-from manyarms.campaign.choosing import Decision
+from manyarms.campaign.choosing import Decision, Decisions
 from manyarms.campaign.errors import ConflictError
 from manyarms.campaign.loading import load
 from manyarms.campaign.saving import save
@@ -11,6 +11,7 @@ __all__ = [
     "Campaign",
     "ConflictError",
     "Decision",
+    "Decisions",
     "FormatError",
     "StorageError",
     "copy",

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ from manyarms.campaign import (
     results,
     saving,
 )
-from manyarms.campaign.choosing import Decision, Request
+from manyarms.campaign.choosing import Decision, Decisions, Request
 from manyarms.campaign.reports import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
@@ -100,6 +101,11 @@ class Campaign:
             )
         )
 
+    @property
+    def name(self) -> str:
+        """The file's without its suffix, or what follows the # of an address."""
+        return self.path.stem if isinstance(self.path, Path) else self.path.name
+
     def close(self) -> None:
         """Close the file. Nothing is lost if this is never called."""
         self._session.close()
@@ -120,8 +126,7 @@ class Campaign:
             if self._in_transaction:
                 yield
                 return
-            self._session.close_windows()
-            self._session.revise(whole=False)
+            self._session.keep_up()
             self._in_transaction = True
             try:
                 yield
@@ -141,7 +146,7 @@ class Campaign:
         self, *, context: Any = None, among: Any = None, exclude: Any = None, key: str | None = None
     ) -> Decision:
         """As `Bandit.choose`. A retry with the same `key` gets the same decision."""
-        return self._decide(1, context, key, among, exclude)[0]
+        return self._decide(Request(1, context, key, among, exclude))[0]
 
     def choose_many(
         self,
@@ -153,9 +158,18 @@ class Campaign:
         exclude: Any = None,
         same: str | Sequence[str] | None = None,
         key: str | Sequence[str | None] | None = None,
-    ) -> list[Decision]:
-        """As `Bandit.choose_many`. `key` is one for the batch, or one for each decision."""
-        return self._decide(n, context, key, among, exclude, distinct=bool(distinct), same=same)
+        skip_unknown: bool = False,
+        allow_short: bool = False,
+    ) -> Decisions:
+        """As `Bandit.choose_many`. `key` is one for the batch, or one for each decision.
+
+        Args:
+            skip_unknown: pass over ids in `among` that are unknown or removed. The list that is
+                returned names them in `skipped`.
+            allow_short: if too few actions are eligible, give those that are.
+        """
+        form = bool(distinct), False, same, bool(skip_unknown), bool(allow_short)
+        return self._decide(Request(n, context, key, among, exclude, *form))
 
     def choose_slate(
         self,
@@ -165,16 +179,16 @@ class Campaign:
         among: Any = None,
         exclude: Any = None,
         key: str | None = None,
-    ) -> list[Decision]:
+        skip_unknown: bool = False,
+        allow_short: bool = False,
+    ) -> Decisions:
         """As `Bandit.choose_slate`. Each decision carries its slot, so `observe` needs none."""
-        return self._decide(k, context, key, among, exclude, distinct=True, slate=True)
+        form = True, True, None, bool(skip_unknown), bool(allow_short)
+        return self._decide(Request(k, context, key, among, exclude, *form))
 
-    def _decide(self, n: int, context: Any, key: Any, *lists: Any, **form: Any) -> list[Decision]:
-        n = whole_number("n", n, 0, limits.BATCH)
-        among, exclude = ([*each] if isinstance(each, Iterator) else each for each in lists)
-        request = Request(among=among, exclude=exclude, **form)
+    def _decide(self, request: Request) -> Decisions:
         with self.transaction():
-            return choosing.decide(self._session, n, context, request, key)
+            return choosing.decide(self._session, [request])[0]
 
     # Learning
 
@@ -186,15 +200,17 @@ class Campaign:
         correct: bool = False,
         trials: int | None = None,
         plate: Any = None,
+        key: str | None = None,
     ) -> Effect:
         """Report a decision's reward, at any time and in any order.
 
         `reward` and `plate` are as for `Bandit.observe`, so each outcome may come in its own call.
         Returns "recorded"; "repeat" if it was on file; "late" if it replaced the window's
         default; or "corrected". Another value than the one on file needs `correct=True`.
+        Rewards with a `key` each add up, and any after the first returns "added".
         """
         plates = None if plate is None else [plate]
-        return self._report([decision_id], "reward", reward, correct, trials, plates)[0]
+        return self._report([decision_id], "reward", reward, correct, [key], trials, plates)[0]
 
     def observe_many(
         self,
@@ -205,20 +221,24 @@ class Campaign:
         trials: Any = None,
         plates: Any = None,
         censored: Any = None,
+        keys: Sequence[str | None] | None = None,
     ) -> list[Effect]:
         """`observe` for a batch, which applies whole or not at all."""
         details = {"trials": trials, "plates": plates, "censored": censored}
-        check_aligned(decision_ids=decision_ids, rewards=rewards, **details)
+        check_aligned(decision_ids=decision_ids, rewards=rewards, keys=keys, **details)
         decisions = as_list("decision_ids", decision_ids)
-        return self._report(decisions, "rewards", rewards, correct, *details.values())
+        named = None if keys is None else as_list("keys", keys)
+        if named is not None and len(named) != len(decisions):
+            raise InputError(f"keys has {len(named)} entries, for {len(decisions)} decisions")
+        return self._report(decisions, "rewards", rewards, correct, named, *details.values())
 
     def _report(
-        self, decisions: list[Any], name: str, rewards: Any, correct: bool, *details: Any
+        self, decisions: list[Any], name: str, rewards: Any, correct: bool, keys: Any, *details: Any
     ) -> list[Effect]:
         ids = [*map(results.as_id, decisions)]
         with self._session.transaction():
             reported = results.observed(self._session, name, rewards, len(ids), *details)
-            return results.learn(self._session, ids, reported, correct=correct)
+            return results.learn(self._session, ids, reported, correct=correct, part_keys=keys)
 
     def observe_table(
         self,
@@ -401,7 +421,7 @@ class Campaign:
     def unavailable(self) -> list[Any]:
         """The actions that are marked as out of stock."""
         with self._session.transaction(write=False):
-            return choosing.excluded(self._session, None) or []
+            return [*self._session.replica.unavailable]
 
     def predict(self, actions: Any, **options: Any) -> pl.DataFrame:
         """As `Bandit.predict`."""
@@ -417,7 +437,7 @@ class Campaign:
         """As `Bandit.best`, of the actions that are available."""
         with self._informed() as bandit:
             with self._session.transaction(write=False):
-                barred = choosing.excluded(self._session, exclude)
+                barred = choosing.excluded(self._session.replica, exclude)
             return bandit.best(n, exclude=barred, **options)
 
     def plate_shifts(self, outcome: str | None = None) -> dict[Any, float]:

@@ -1,24 +1,19 @@
 """Making decisions, and giving a retried request the ones that it made before."""
 
-import hashlib
-import json
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from manyarms import limits
 from manyarms.bandit.events import context_shape
-from manyarms.bandit.loop import Bandit
-from manyarms.campaign import entries
-from manyarms.campaign.errors import ConflictError
+from manyarms.campaign import entries, keys, offers
+from manyarms.campaign.replica import Replica
 from manyarms.campaign.session import Session
-from manyarms.errors import InputError
-from manyarms.limits import check_limit
+from manyarms.checks import whole_number
+from manyarms.errors import InputError, ManyarmsError
 from manyarms.spaces.catalogue.source import as_list
-from manyarms.storage import Entry, Store
-
-KEY_LENGTH = 200
+from manyarms.storage import Entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,76 +27,77 @@ class Decision:
     slot: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    """The arguments of a choice, but for its size and contexts."""
+class Decisions(list[Decision]):
+    """The decisions of one call."""
 
-    distinct: bool = False
-    slate: bool = False
+    skipped: Sequence[Any] = ()
+    """The ids in `among` that `skip_unknown` passed over."""
+
+
+class Choice(NamedTuple):
+    """What a bandit chose, before it has ids."""
+
+    entries: list[Entry]
+    actions: list[Any]
+    skipped: list[Any]
+
+
+class _Part(NamedTuple):
+    """The decisions that are asked for under one key, by their contexts."""
+
+    key: str | None
+    digest: bytes
+    texts: list[str | None]
+
+
+@dataclass(slots=True)
+class Request:
+    """The arguments of a choice. `key` is one for all, or one for each decision."""
+
+    n: int
+    context: Any = None
+    key: Any = None
     among: Any = None
     exclude: Any = None
+    distinct: bool = False
+    slate: bool = False
     same: Any = None
+    skip_unknown: bool = False
+    allow_short: bool = False
+    _parts: list[_Part] | None = None
+    ahead: tuple[int, Choice] | None = None
+    """A choice for all its parts that was made before the lock, and the last change it knew of."""
 
+    def __post_init__(self) -> None:
+        self.n = whole_number("n", self.n, 0, limits.BATCH)
+        self.among, self.exclude = (
+            [*it] if isinstance(it, Iterator) else it for it in (self.among, self.exclude)
+        )
 
-def decide(session: Session, n: int, context: Any, request: Request, key: Any) -> list[Decision]:
-    """n decisions under no key, under one, or each under its own."""
-    bandit, store = session.replica.bandit, session.store
-    texts = entries.context_texts(bandit, context, n)
-    if key is None or not n:
-        return _choose(session, texts, request)
-    if not isinstance(key, list | tuple):
-        requests = [(key, texts)]
-    elif len(key) == n and not request.distinct and request.same is None:
-        requests = [(each, [text]) for each, text in zip(key, texts, strict=True)]
-    else:
-        raise InputError("key must be text, or one key for each decision of an ordinary batch")
-    # A request without a key is identified by its position.
-    names = [at if each is None else each for at, (each, _) in enumerate(requests)]
-    same = () if request.same is None else (request.same,)
-    asked = _digest(request.distinct, request.slate, request.among, request.exclude, *same)
-    answers: dict[Any, list[Decision]] = {}
-    fresh: dict[Any, list[str | None]] = {}
-    for name, (each, part) in zip(names, requests, strict=True):
-        if each is not None and (made := recall(store, each, asked, part)):
-            with session.store.decoding():
-                answers[name] = _decisions(bandit, made[0], store.entries(*made))
-        elif fresh.setdefault(name, part) != part:
-            raise _reused(each)
-    chosen = iter(_choose(session, [text for part in fresh.values() for text in part], request))
-    for name, part in fresh.items():
-        answers[name] = [next(chosen) for _ in part]
-        if isinstance(name, str):
-            remember(store, name, answers[name][0].id, len(part), asked, part)
-    return [decision for name in names for decision in answers[name]]
+    def parts(self, replica: Replica) -> list[_Part]:
+        if self._parts is None:
+            texts = entries.context_texts(replica.bandit, self.context, self.n)
+            if not isinstance(self.key, list | tuple) or not self.n:
+                each = [(self.key, texts)] if self.n else []
+            elif len(self.key) == self.n and not self.distinct and self.same is None:
+                each = [(key, [text]) for key, text in zip(self.key, texts, strict=True)]
+            else:
+                raise InputError(
+                    "key must be text, or one key for each decision of an ordinary batch"
+                )
+            asked = self._digest() if any(key is not None for key, _ in each) else b""
+            self._parts = [
+                _Part(None, b"", own) if key is None
+                else _Part(keys.checked(key), keys.digest(asked, own), own)
+                for key, own in each
+            ]  # fmt: skip
+        return self._parts
 
-
-def recall(store: Store, key: object, *request: Any) -> tuple[int, int] | None:
-    """The first and the count of the decisions made under this key, if it has been used."""
-    if not isinstance(key, str) or not key or not key.isprintable():
-        raise InputError(f"key must be printable text, such as a UUID, not {key!r:.80}")
-    check_limit("characters in key", len(key), KEY_LENGTH)
-    found = store.request(key)
-    if found is not None and found[0] != _digest(*request):
-        raise _reused(key)
-    return found and found[1:]
-
-
-def remember(store: Store, key: str, first: int, size: int, *request: Any) -> None:
-    store.add_request(key, _digest(*request), first, size)
-
-
-def _reused(key: str) -> ConflictError:
-    return ConflictError(f"key {key!r} was used for another request. Give each request its own")
-
-
-def _digest(*request: Any) -> bytes:
-    def plain(value: Any) -> Any:
-        if isinstance(value, Set):
-            return sorted(map(repr, value))
-        return np.asarray(value).tolist() if hasattr(value, "__len__") else str(value)
-
-    text = json.dumps([it.hex() if isinstance(it, bytes) else it for it in request], default=plain)
-    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+    def _digest(self) -> bytes:
+        newer = [] if self.same is None else [self.same]
+        if self.skip_unknown or self.allow_short:
+            newer.append({"skip": self.skip_unknown, "short": self.allow_short})
+        return keys.digest(self.distinct, self.slate, self.among, self.exclude, *newer)
 
 
 def check_shape(session: Session, shaped: bool) -> None:
@@ -114,45 +110,104 @@ def check_shape(session: Session, shaped: bool) -> None:
         )
 
 
-def excluded(session: Session, exclude: Any) -> list[Any] | None:
+def excluded(replica: Replica, exclude: Any) -> list[Any] | None:
     """`exclude`, with the actions that are marked unavailable."""
-    replica = session.replica
-    if replica.unavailable is None:
-        rows = np.array(session.store.unavailable(), np.int64)
-        replica.unavailable = replica.bandit.space.decode(rows) if len(rows) else []
     return [*replica.unavailable, *(() if exclude is None else as_list("exclude", exclude))] or None
 
 
-def _choose(session: Session, texts: Sequence[str | None], request: Request) -> list[Decision]:
-    if not (n := len(texts)):
-        return []
-    replica, store = session.replica, session.store
-    bandit, draws = replica.bandit, session.settings.propensity_draws
-    check_shape(session, request.slate or any(texts))
-    context = entries.parsed(texts[:1] if len(set(texts)) == 1 else texts)
+def choose(
+    session: Session, replica: Replica, request: Request, texts: Sequence[str | None]
+) -> Choice:
+    """One action for each context."""
+    bandit, n = replica.bandit, len(texts)
     choices = bandit.decide(
-        n, slate=request.slate, distinct=request.distinct, context=context, among=request.among,
-        exclude=excluded(session, request.exclude), same=request.same, draws=draws,
-    )  # fmt: skip
-    actions = choices.actions
-    event = store.append("chose", store.last("decisions") + 1, n)
-    chosen = entries.make_entries(bandit.space, actions, texts, range(n) if request.slate else None)
-    if choices.propensities is not None:
-        shares = zip(chosen, choices.propensities, strict=True)
-        chosen = [Entry(*entry[:4], share) for entry, share in shares]
-    session.add_decisions(chosen, suggested=True)
-    replica.advance_to(event)
-    return _decisions(bandit, event.first, chosen, actions)
-
-
-def _decisions(
-    bandit: Bandit, first: int, chosen: list[Entry], actions: list[Any] | None = None
-) -> list[Decision]:
-    if actions is None:
-        rows, features, *_ = zip(*chosen, strict=True)
-        actions = entries.actions_of(bandit.space, rows, features)
-    pairs = zip(chosen, actions, strict=True)
-    return [
-        Decision(id, action, entry.propensity, entry.slot)
-        for id, (entry, action) in enumerate(pairs, first)
+        n,
+        first=session.draws_for(replica, n),
+        context=entries.parsed(texts[:1] if len(set(texts)) == 1 else texts),
+        among=request.among,
+        exclude=excluded(replica, request.exclude),
+        slate=request.slate,
+        distinct=request.distinct,
+        same=request.same,
+        draws=session.settings.propensity_draws,
+        skip_unknown=request.skip_unknown,
+        allow_short=request.allow_short,
+    )
+    space, eligible = bandit.space, (request.among, request.exclude)
+    offered = offers.encode(space, *eligible, choices.candidates, choices.records)
+    played, actions = entries.of_choices(space, choices)
+    shares: Sequence[float | None] = choices.propensities or [None] * n
+    made = [
+        Entry(row, features, texts[at], at if request.slate else None, shares[at], None, offered)
+        for at, (row, features) in enumerate(played)
     ]
+    return Choice(made, actions, choices.skipped)
+
+
+def decide(session: Session, requests: Sequence[Request]) -> list[Decisions]:
+    """Answer requests in the caller's transaction, and log their new decisions as one batch."""
+    replica, store = session.replica, session.store
+    asked = [request.parts(replica) for request in requests]
+    used: dict[Any, Any] = store.requests(
+        [part.key for parts in asked for part in parts if part.key]
+    )
+    first = store.last("decisions") + 1
+    new = Choice([], [], [])
+    keyed: dict[Any, tuple[bytes, int, int]] = {}
+    answers = []
+    for request, parts in zip(requests, asked, strict=True):
+        # A part without a key is known by its position.
+        fresh: dict[Any, _Part] = {}
+        for at, part in enumerate(parts):
+            known = used.get(part.key) or keyed.get(part.key)
+            if (known[0] if known else fresh.setdefault(part.key or at, part)[1]) != part.digest:
+                raise keys.reused(part.key)
+        choice = _choice(session, request, [*fresh.values()], len(parts))
+        start, spans = first + len(new.entries), {}
+        new.entries.extend(choice.entries)
+        new.actions.extend(choice.actions)
+        for name, part in fresh.items():
+            size = min(len(part.texts), first + len(new.entries) - start)
+            spans[name], start = (part.digest, start, size), start + size
+        keyed |= {name: span for name, span in spans.items() if type(name) is str}
+        answer = Decisions()
+        for at, part in enumerate(parts):
+            _, start, size = spans.get(name := part.key or at) or used.get(name) or keyed[name]
+            answer += _decisions(session, start, size, first, new)
+        answer.skipped = choice.skipped
+        answers.append(answer)
+    if new.entries:
+        event = store.append("chose", first, len(new.entries))
+        session.add_decisions(new.entries, suggested=True)
+        replica.advance_to(event)
+    store.add_requests(keyed)
+    return answers
+
+
+def _choice(session: Session, request: Request, fresh: list[_Part], parts: int) -> Choice:
+    replica, texts = session.replica, [text for part in fresh for text in part.texts]
+    if texts:
+        check_shape(session, request.slate or any(texts))
+        ahead = request.ahead
+        if ahead and ahead[0] >= session.store.last("change") and len(fresh) == parts:
+            return ahead[1]
+        return choose(session, replica, request, texts)
+    skipped: list[Any] = []
+    if request.skip_unknown:
+        with suppress(ManyarmsError):
+            skipped = entries.unknown_among(replica.bandit, request.among)
+    return Choice([], [], skipped)
+
+
+def _decisions(session: Session, start: int, size: int, first: int, new: Choice) -> list[Decision]:
+    """Those from the id `start` on. The ones from `first` on are `new`, and not stored yet."""
+    if start >= first or not size:
+        own = slice(start - first, start - first + size)
+        played, actions = new.entries[own], new.actions[own]
+    else:
+        with session.store.decoding():
+            played = session.store.entries(start, size)
+            rows, features, *_ = zip(*played, strict=True)
+            actions = entries.actions_of(session.replica.bandit.space, rows, features)
+    pairs = enumerate(zip(played, actions, strict=True), start)
+    return [Decision(id, action, entry.propensity, entry.slot) for id, (entry, action) in pairs]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit.choices import Choices, Offer
 from manyarms.bandit.context_keys import is_list, is_missing
 from manyarms.bandit.events import Event, Kind, listed_contexts
 from manyarms.bandit.log import REWARD
@@ -104,6 +105,24 @@ def make_entries(
         else Entry(None, as_json("action", own[at]), context, slot)
         for at, (row, context, slot) in enumerate(zip(index, contexts, slots, strict=True))
     ]
+
+
+def of_choices(space: Space, choices: Choices) -> tuple[list[Any], list[Any]]:
+    """The row and features that the log holds for each choice, and the actions that they give."""
+    if not space.lasting_rows or space.schema.size is None:
+        made = make_entries(space, choices.actions, [None] * len(choices.actions))
+        return [entry[:2] for entry in made], choices.actions
+    played, actions = [], []
+    for row, own, action in zip(choices.rows, choices.features, choices.actions, strict=True):
+        played.append((row, None) if own is None else (None, as_json("action", own)))
+        named = space.decode(np.array([row]))[0] if own is None and choices.records else action
+        actions.append(named if own is None else own)
+    return played, actions
+
+
+def unknown_among(bandit: Bandit, among: Any) -> list[Any]:
+    """The ids that `skip_unknown` passes over."""
+    return Offer.of(bandit.engine, among, None, skip_unknown=True).skipped
 
 
 def plain_actions(space: Space, actions: Any, rows: Rows) -> list[Any]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
+
 from manyarms.bandit import events
 from manyarms.campaign import checkpoints, entries, pooled
 from manyarms.campaign.checkpoints import Checkpoint
@@ -49,7 +51,14 @@ class Replica:
     """
 
     def __init__(self, store: Store, settings: Settings, *, served: bool = False) -> None:
+        self._start(store, settings, served)
+        with store.reading():
+            self.revisions, self.rewrite = store.last("revisions"), store.last("rewrite")
+
+    def _start(self, store: Store, settings: Settings, served: bool) -> None:
         self._store, self._settings = store, settings
+        self.revisions = self.changes = 0
+        """`changes` counts those to the actions since it started."""
         self.bandit, self.event = settings.start(), 0
         self.served = served
         """Whether it takes late rewards in place, as a service does, and not by a replay."""
@@ -57,15 +66,23 @@ class Replica:
         """The first event whose results it has not learnt as they now stand."""
         self.uncorrected = False
         """Whether that is owed to a correction, and not only to late rewards."""
+        self.lacking = False
+        """Whether it has not even taken all of those in place."""
         self.unsaved: list[Checkpoint] = []
         self.base = 0
         """Stored checkpoints up to this event are of the same history."""
-        self.unavailable: list[object] | None = None
-        """The actions that are out of stock, or None if they must be read again."""
+        self._unavailable: list[Any] | None = None
         self._work = self._saved_work = self._bytes = 0
         self._seconds = 0.0
-        with store.reading():
-            self.revisions, self.rewrite = store.last("revisions"), store.last("rewrite")
+
+    @property
+    def unavailable(self) -> list[Any]:
+        """The actions that are out of stock."""
+        if self._unavailable is None:
+            with self._store.reading():
+                rows = np.array(self._store.unavailable(), np.int64)
+            self._unavailable = self.bandit.space.decode(rows) if len(rows) else []
+        return self._unavailable
 
     @classmethod
     def newest(cls, store: Store, settings: Settings, *, served: bool = False) -> "Replica":
@@ -153,6 +170,7 @@ class Replica:
             # A change in place may be approximate, and a correction must leave no trace.
             owed = [it for it in revised if not (taken and it.late)]
             self.stale = min([self.stale, *(it.event for it in owed)])
+            self.lacking |= bool(revised) and not taken
             self.uncorrected |= not all(it.late for it in owed)
             self.revisions = last
 
@@ -184,15 +202,19 @@ class Replica:
     def _apply(self, event: StoredEvent, check: bool) -> None:
         chosen = self.bandit.decisions + event.size * (event.kind in ("chose", "pooled"))
         if event.kind == "stocked":
-            self.unavailable = None
+            self._unavailable = None
         elif event.kind != "chose" or not events.skip_choices(
             self.bandit, event.size, lambda: self._are_plain(event)
         ):
             for call in self.calls(event):
                 if self._settings.slates:
                     events.expect_slates(self.bandit, call)
-                events.replay(self.bandit, call, accepted=not check)
+                self._replay(call, check)
         events.count_choices(self.bandit, chosen)
+
+    def _replay(self, call: events.Event, check: bool) -> None:
+        events.replay(self.bandit, call, accepted=not check)
+        self.changes += call.kind not in ("chose", "observed")
 
     def _are_plain(self, event: StoredEvent) -> bool:
         with self._store.reading():

@@ -1,23 +1,24 @@
 """What a reported result does to a decision: repeats, conflicts, corrections and late rewards."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence, Set
+from typing import Literal, get_args
 
 from manyarms.campaign.errors import ConflictError
 from manyarms.errors import UnknownError
 from manyarms.storage import Report, Store
 from manyarms.tables.rewards import SIGNS
 
-Effect = Literal["recorded", "repeat", "late", "corrected", "erased", "empty"]
-"""`late` replaced a window's default. `corrected` replaced or retracted a reported result. `empty`
-gave no outcome. `erased` was ignored, since the decision's user has been erased."""
-STRONGEST_FIRST: tuple[Effect, ...] = ("corrected", "late", "recorded", "repeat", "erased", "empty")
+Effect = Literal["corrected", "late", "added", "recorded", "repeat", "erased", "empty"]
+"""`corrected` replaced or retracted a reported result. `late` replaced a window's default. `added`
+came under a new key, on top of a reported reward. `erased` was ignored, since the decision's user
+has been erased. `empty` gave no outcome."""
+STRONGEST_FIRST: tuple[Effect, ...] = get_args(Effect)
 
 FAILED = Report("failed")
 RETRACTED = Report("retracted")
 # A spreadsheet rounds what it saves.
-_SAME_WITHIN = 1e-9
+SAME_WITHIN = 1e-9
 
 
 def enter(
@@ -29,18 +30,20 @@ def enter(
     name: str = "reward",
     correct: bool = False,
     wait: bool = False,
+    late: Set[int] = frozenset(),
     place: Callable[[int], str] = lambda at: "",
 ) -> list[Effect]:
     """Write the reports that are not repeats, or raise and write none. `place` prefixes errors.
 
     They are of one `outcome`, as the store names it, which the user calls `name`.
     If `wait`, a new reward is only noted on its decision, for the caller to log as a result.
+    The changes to the decisions in `late` count as late rewards, and not as corrections.
     """
     held = store.reports(ids, outcome)
     fresh: dict[int, Report] = {}
     changed: dict[int, Report] = {}
     revised: list[Report] = []
-    late: list[bool] = []
+    are_late: list[bool] = []
     told: dict[int, Report] = {}
     effects: list[Effect] = []
     for at, (id, new) in enumerate(zip(ids, reported, strict=True)):
@@ -78,11 +81,11 @@ def enter(
             changed[id] = new._replace(result=old.result)
         if old.result is not None and (not _same(old, new) or old[4:] != new[4:]):
             revised.append(new._replace(result=old.result))
-            late.append(effect == "late")
+            are_late.append(effect == "late" or id in late)
     if fresh or changed:
         store.set_reports(held, changed | store.add_results(fresh, outcome), outcome)
     if revised:
-        store.add_revisions(revised, late)
+        store.add_revisions(revised, are_late)
     return effects
 
 
@@ -121,7 +124,7 @@ def _same(one: Report, other: Report) -> bool:
     """Whether both have the same reward and trials, or with no reward the same status."""
     if one.reward is None or other.reward is None:
         return one.status == other.status
-    close = math.isclose(one.reward, other.reward, rel_tol=_SAME_WITHIN)
+    close = math.isclose(one.reward, other.reward, rel_tol=SAME_WITHIN)
     return close and one.trials == other.trials and one.censored == other.censored
 
 

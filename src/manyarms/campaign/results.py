@@ -1,7 +1,7 @@
 """Taking results into the log and the posterior."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +11,7 @@ from manyarms.bandit import events
 from manyarms.bandit.inspecting import outcomes_in
 from manyarms.bandit.marks import Labels, label_text
 from manyarms.bandit.rewards import read_censoring, read_rewards
-from manyarms.campaign import choosing, entries, reports
+from manyarms.campaign import choosing, entries, keys, parts, reports
 from manyarms.campaign.reports import STRONGEST_FIRST, Effect
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
@@ -85,23 +85,45 @@ def learn(
     *,
     correct: bool = False,
     place: Callable[[int], str] = lambda at: "",
+    part_keys: Sequence[str | None] | None = None,
 ) -> list[Effect]:
     """Enter the reports. The posterior takes them at once, unless they are late or must wait.
 
-    A decision's effect is the strongest of those on its outcomes.
+    Those with `part_keys` add up. A decision's effect is the strongest of those on its outcomes.
     """
     effects: list[Effect] = ["empty"] * len(ids)
     for name in filter(reported.__contains__, session.settings.outcomes):
         column = reported[name]
         given = {at: report for at, report in enumerate(column) if report is not None}
-        own = _enter(session, name, ids, given, correct, place)
-        for at, effect in zip(given, own, strict=True):
+        keyed = {at: given.pop(at) for at in [*given] if part_keys and part_keys[at] is not None}
+        own = _enter(session, name, ids, given, correct, place) if given else []
+        if part_keys and keyed:
+            own += _add(
+                session, name, [(ids[at], it, part_keys[at]) for at, it in keyed.items()], correct
+            )
+        for at, effect in zip([*given, *keyed], own, strict=True):
             effects[at] = min(effects[at], effect, key=STRONGEST_FIRST.index)
     if "empty" in effects:
         for id in {*ids} - session.store.reports(ids, None).keys():
             raise reports.missing(session.store, id)
     session.learn_corrections()
     return effects
+
+
+def _add(session: Session, name: str, given: list[Any], correct: bool) -> list[Effect]:
+    """Enter the totals of rewards that come with their decisions' ids and their own keys."""
+    ids, reported, part_keys = zip(*given, strict=True)
+    outcome, binary = session.settings.stored_name(name), session.settings.model.binary
+    sums = parts.add_up(
+        session.store, ids, reported, part_keys, outcome, correct=correct, binary=binary
+    )
+    # Only with a window do a campaign's choices depend on timing, as late rewards make them.
+    timed = session.settings.window is not None or session.replica.served
+    late = sums.totals.keys() - sums.corrected if timed else set()
+    totals = dict(enumerate(sums.totals.values()))
+    if totals:
+        _enter(session, name, [*sums.totals], totals, True, lambda at: "", late)
+    return sums.effects
 
 
 def _enter(
@@ -111,6 +133,7 @@ def _enter(
     given: dict[int, Report],
     correct: bool,
     place: Callable[[int], str],
+    late: Set[int] = frozenset(),
 ) -> list[Effect]:
     """Enter one outcome's reports, which are `given` by their positions in the batch."""
     replica, store, wait = session.replica, session.store, session.windows.in_order
@@ -127,7 +150,7 @@ def _enter(
         ]
     effects = reports.enter(
         store, ids, reported, outcome,
-        name=name, correct=correct, wait=wait, place=lambda at: place(places[at]),
+        name=name, correct=correct, wait=wait, late=late, place=lambda at: place(places[at]),
     )  # fmt: skip
     session.learn_ready(outcome)
     # Check now the rewards that will be learnt later, while an error can still reach the caller.
@@ -136,7 +159,7 @@ def _enter(
         for id, new, effect in zip(ids, reported, effects, strict=True)
         if new.reward is not None
         and effect != "repeat"
-        and (wait or replica.served or effect == "late")
+        and (wait or replica.served or effect == "late" or id in late)
     }
     unseen: list[Result] = [
         (*entry[:4], *later[id][1:3], outcome, entry.task, *later[id][4:])
@@ -148,7 +171,7 @@ def _enter(
 
 
 def decisions_for(
-    session: Session, played: Sequence[Entry], keys: Sequence[str | None]
+    session: Session, played: Sequence[Entry], given_keys: Sequence[str | None]
 ) -> list[int]:
     """The decision to which the result of each action belongs, made now if there is none.
 
@@ -161,10 +184,12 @@ def decisions_for(
     fresh: list[Entry] = []
     seen: Counter[Entry] = Counter()
     first = store.last("decisions") + 1
-    for entry, key in zip(played, keys, strict=True):
-        asked = entry if entry.task else entry[:5]
-        made = None if key is None else choosing.recall(store, key, asked)
-        id = made and made[0]
+    for entry, key in zip(played, given_keys, strict=True):
+        asked = entry[:6] if entry.task else entry[:5]
+        made = None if key is None else store.requests([keys.checked(key)]).get(key)
+        if made and made[0] != keys.digest(asked):
+            raise keys.reused(key)
+        id = made and made[1]
         if id is None and once:
             action = Entry(*entry[:2], task=entry.task)
             id = store.decision_of(action, seen[action])
@@ -173,7 +198,7 @@ def decisions_for(
             id = first + len(fresh)
             fresh.append(entry)
         if key is not None and made is None:
-            choosing.remember(store, key, id, 1, asked)
+            store.add_requests({key: (keys.digest(asked), id, 1)})
         ids.append(id)
     if fresh:
         session.add_decisions(fresh, suggested=False)

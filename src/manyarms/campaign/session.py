@@ -32,7 +32,7 @@ class Session:
         self.lock = threading.RLock()
         self._replica: Replica | None = None
         self._rebuild: Rebuild | None = None
-        self._rest_until, self._closed = 0.0, False
+        self._rest_until, self.closed = 0.0, False
         self._connections, self._results = store.database.connections, 0
 
     @classmethod
@@ -52,7 +52,7 @@ class Session:
 
     def close(self) -> None:
         with self.lock:
-            self._closed = True
+            self.closed = True
             self.store.close()
 
     @property
@@ -67,7 +67,7 @@ class Session:
     def transaction(self, *, write: bool = True) -> Iterator[None]:
         """Catch up with other processes, then commit the block or undo it, in memory too."""
         with self.lock:
-            if self._closed:
+            if self.closed:
                 raise InputError(f"the campaign {self.store.path} has been closed")
             store, database = self.store, self.store.database
             outermost, written, saved = not database.depth, database.rows_written, False
@@ -87,11 +87,15 @@ class Session:
             except BaseException as error:
                 refused = isinstance(error, InputError | UnknownError)
                 if not refused or database.rows_written != written:
-                    self.forget()
+                    self._undo()
                 raise
             if saved:
                 with suppress(StorageError):  # the call itself has been committed
                     checkpoints.drop_abandoned(store)
+
+    def _undo(self) -> None:
+        """A transaction has failed that may have changed the replica."""
+        self.forget()
 
     def _before_commit(self, changed: bool) -> bool:
         """Return whether it stored checkpoints."""
@@ -134,9 +138,18 @@ class Session:
         self._replica = replica
         return replica
 
+    def draws_for(self, replica: Replica, count: int) -> int | None:
+        """The number of the first of `count` choices that leave the bandit as it is, if they do."""
+        return None
+
     def add_decisions(self, entries: Sequence[Entry], *, suggested: bool) -> int:
         """Add pending decisions, and return the id of the first."""
         return self.store.add_decisions(entries, self.settings.outcomes[1:], suggested=suggested)
+
+    def keep_up(self) -> None:
+        """Do the learning that has fallen due before a choice."""
+        self.close_windows()
+        self.revise(whole=False)
 
     def close_windows(self) -> None:
         replica = self.replica

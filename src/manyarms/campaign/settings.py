@@ -114,6 +114,19 @@ class Settings:
         """Whether pooled history must keep the order of its results and their batches."""
         return bool(self.options["once"] or self.options["half_life"])
 
+    @cached_property
+    def has_code(self) -> bool:
+        """Whether a space, model, rule or link of the user's own is needed to open it."""
+        parts: list[Any] = [
+            self.model,
+            self.rule,
+            *[self.space] * (type(self.space) is not Catalogue),
+        ]
+        return any(
+            "arguments" not in recipe or any(it[0] == "link" for it in recipe["arguments"].values())
+            for recipe in map(_recipe, parts)
+        )
+
     def start(self) -> Bandit:
         """A bandit with no history."""
         return Bandit(self.space, self.model, rule=self.rule, **self.options)
@@ -145,7 +158,7 @@ class Settings:
 
     @classmethod
     def _from_plain(cls, store: Store, own: dict[str, Any]) -> "Settings":
-        plain = store.settings()
+        plain, own = store.settings(), dict.fromkeys(("space", "model", "rule", "link")) | own
         given = _keywords(plain, _keys("space model rule shape") | _BANDIT | _CAMPAIGN)
         recipe = plain["space"]
         space: Space

@@ -2,17 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from manyarms.campaign import Campaign
 from manyarms.storage import StorageError
 
 # The event loop takes two turns to bring a request from its socket to the queue.
 _TURNS_TO_READ = 2
 _ENOUGH = 256
 
-Work = Callable[[list[Any]], list[Any]]
-"""Does several like requests in one call, and answers each."""
+
+class Work(NamedTuple):
+    """Several like requests, done in one call."""
+
+    finish: Callable[[Any], list[Any]]
+    """Answers each, inside the transaction."""
+    prepare: Callable[[list[Any]], Any] = lambda arguments: arguments
+    """Makes `finish`'s argument from theirs, before any lock is taken."""
 
 
 class _Job(NamedTuple):
@@ -25,14 +32,16 @@ class _Job(NamedTuple):
 class Committer:
     """Requests that arrive during one commit wait, and make up the next."""
 
-    def __init__(self, campaign: Campaign) -> None:
-        self._campaign = campaign
+    def __init__(self, transaction: Callable[[], AbstractContextManager[None]]) -> None:
+        self._transaction = transaction
+        # Its own, so that slow reports cannot take every thread.
+        self._thread = ThreadPoolExecutor(1, "manyarms-commits")
         self._waiting: list[_Job] = []
         self._task: asyncio.Task[None] | None = None
 
     async def run(self, call: Callable[[], Any]) -> Any:
         """The value of `call`, once all that it did is on disk."""
-        return await self.merge(lambda _: [call()], None, object())
+        return await self.merge(Work(lambda _: [call()]), None, object())
 
     async def merge(self, work: Work, argument: Any, kind: Hashable) -> Any:
         """As `run`, but waiting requests of one `kind` are done by one call of `work`."""
@@ -47,7 +56,7 @@ class Committer:
             await self._gather()
             jobs, self._waiting = self._waiting, []
             try:
-                answers = await asyncio.to_thread(self._commit, jobs)
+                answers = await asyncio.wrap_future(self._thread.submit(self._commit, jobs))
             except Exception as error:
                 answers = [(job, error) for job in jobs]
             for job, answer in answers:
@@ -67,18 +76,23 @@ class Committer:
         kinds: dict[Hashable, list[_Job]] = {}
         for job in jobs:
             kinds.setdefault(job.kind, []).append(job)
-        with self._campaign.transaction():
-            return [pair for alike in kinds.values() for pair in _attempt(alike)]
+        prepared = [(alike, _prepared(alike)) for alike in kinds.values()]
+        with self._transaction():
+            return [pair for alike, argument in prepared for pair in _attempt(alike, argument)]
 
 
-def _attempt(jobs: list[_Job]) -> list[tuple[_Job, Any]]:
+def _prepared(jobs: list[_Job]) -> Any:
+    return jobs[0].work.prepare([job.argument for job in jobs])
+
+
+def _attempt(jobs: list[_Job], argument: Any) -> list[tuple[_Job, Any]]:
     """Each job's answer or error. Halving finds a bad request without failing its neighbours."""
     try:
-        return list(zip(jobs, jobs[0].work([job.argument for job in jobs]), strict=True))
+        return list(zip(jobs, jobs[0].work.finish(argument), strict=True))
     except StorageError:
         raise
     except Exception as error:
         if len(jobs) == 1:
             return [(jobs[0], error)]
-    half = len(jobs) // 2
-    return _attempt(jobs[:half]) + _attempt(jobs[half:])
+    halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+    return [pair for half in halves for pair in _attempt(half, _prepared(half))]

@@ -47,7 +47,7 @@ class Guard:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if not self._knows(headers.get(b"host", b"").decode("latin-1").lower()):
             return refuse(421, "the Host header is not one of this service's; see --allow-host")
-        if self._token and scope["path"] != "/health":
+        if self._token and not (scope["method"] == "GET" and scope["path"].endswith("/health")):
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(token, self._token):
                 refusal = refuse(401, "send the token, as 'Authorization: Bearer TOKEN'")

@@ -16,7 +16,7 @@ Action = Annotated[JsonValue, Field(description="An id or row number, a grid's d
 Actions = Annotated[list[Action], Field(max_length=LISTED)]
 Among = Annotated[
     Actions | Annotated[str, Field(max_length=10_000)] | None,
-    Field(description="The only actions allowed: a list, or a SQL condition on their columns."),
+    Field(description="The only actions allowed: ids, objects of columns, or a SQL condition."),
 ]
 Context = Annotated[
     list[JsonValue] | dict[str, JsonValue] | None,
@@ -54,6 +54,10 @@ class Choose(Body):
     exclude: Actions | None = None
     same: list[str] | str | None = Field(None, description="Columns that the n share a value of.")
     key: Key = None
+    skip_unknown: bool = Field(
+        False, description="Pass over unknown ids in `among`, and name them."
+    )
+    allow_short: bool = Field(False, description="If too few actions are eligible, give those.")
 
 
 class Reward(Body):
@@ -61,6 +65,7 @@ class Reward(Body):
     reward: Outcomes
     trials: Trials = 1
     plate: Plate = None
+    key: str | None = Field(None, description="Rewards with keys of their own add up.")
 
 
 class Observe(Reward):
@@ -122,6 +127,7 @@ class Decision(BaseModel):
 
 class Decisions(BaseModel):
     decisions: list[Decision]
+    skipped: list[Action] = Field([], description="Given with `skip_unknown`.")
 
 
 class Observed(BaseModel):

@@ -1,18 +1,21 @@
 """Running the service with uvicorn."""
 
 import asyncio
+import gc
 import socket
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import cast
 
 import uvicorn
 
-from manyarms.campaign import Campaign
 from manyarms.errors import InputError
-from manyarms.service.app import create_app
+from manyarms.service.app import Campaigns, Service
 from manyarms.service.connections import CONNECTIONS, Connection, Doorway, capacity
-from manyarms.service.guard import is_loopback
+from manyarms.service.guard import Guard, is_loopback
+
+_LEARNER_SECONDS, _TURN_SECONDS = 10.0, 0.0005
 
 
 class _Server(uvicorn.Server):
@@ -35,7 +38,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    campaign: Campaign,
+    campaign: Campaigns,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -43,7 +46,10 @@ def serve(
     hosts: Iterable[str] = (),
     announce: Callable[[str], object] = print,
 ) -> None:
-    """Serve until stopped. `announce` is given the address; port 0 takes any free one."""
+    """Serve a campaign, or a dict of them, until stopped.
+
+    `announce` is given the address; port 0 takes any free one.
+    """
     if not token and not is_loopback(host):
         raise InputError(
             f"other machines can reach {host or 'every address'}, so a token is required. "
@@ -56,8 +62,9 @@ def serve(
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host} port {port}: {error}") from None
     with listener:
+        service = Service(campaign)
         config = uvicorn.Config(
-            create_app(campaign, token=token, hosts=[host, *hosts]),
+            Guard(service, token, [host, *hosts]),
             access_log=False,
             log_level="warning",
             proxy_headers=False,
@@ -65,5 +72,12 @@ def serve(
             timeout_graceful_shutdown=5,
             ws="none",
         )
-        announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        _Server(config, listener, room).run(sockets=[])
+        # A thread that loads a posterior must soon hand over to one that answers a request.
+        sys.setswitchinterval(_TURN_SECONDS)
+        try:
+            service.start(_LEARNER_SECONDS)
+            gc.freeze()  # a full collection of all that has been loaded would stall a request
+            announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+            _Server(config, listener, room).run(sockets=[])
+        finally:
+            service.stop()

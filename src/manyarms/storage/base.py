@@ -10,6 +10,7 @@ from manyarms.storage.tables import CHANGES
 
 # A large value is kept in parts, each of which is quick to move.
 _PART_BYTES = 1 << 20
+_PROBE_BYTES = 16_384
 _IN_USE = "in use"
 PoolHead = Literal["pooled", "pooled decisions", "pooled results", "pooled revisions"]
 """The last event that has been pooled, and the highest number of each kind up to there."""
@@ -144,6 +145,11 @@ class Base:
         if not self._heads()[_IN_USE]:
             self._put(_IN_USE, pack({}))
             self._heads()[_IN_USE] = 1
+
+    def try_writing(self) -> None:
+        """Write as much as a decision would, and leave nothing."""
+        self._put("probe", memoryview(bytes(_PROBE_BYTES)))
+        self._delete("probe")
 
     def in_use(self) -> bool:
         """Whether a campaign has made or changed the file."""

@@ -324,13 +324,13 @@ class Store(Offers):
 
     # Request keys and counts
 
-    def request(self, key: str) -> tuple[bytes, int, int] | None:
-        """What was asked under this key, and the first and count of the decisions it made."""
-        query = "SELECT digest, first, count FROM requests WHERE key = ?"
-        return next(iter(self._execute(query, key)), None)
+    def requests(self, keys: Sequence[str]) -> dict[str, tuple[bytes, int, int]]:
+        """For each key that was used: what was asked, and the first and count of its decisions."""
+        query = f"SELECT * FROM requests WHERE key {self._among}"
+        return {row[0]: row[1:] for row in self._execute(query, self._listed(keys))} if keys else {}
 
-    def add_request(self, key: str, digest: bytes, first: int, size: int) -> None:
-        self._execute("INSERT INTO requests VALUES (?, ?, ?, ?)", key, digest, first, size)
+    def add_requests(self, requests: dict[str, tuple[bytes, int, int]]) -> None:
+        self.database.insert("requests", [(key, *made) for key, made in requests.items()])
 
     def counts(self, *, partial: bool) -> dict[str, int]:
         """How many decisions have each status. With several outcomes, some may be `partial`."""

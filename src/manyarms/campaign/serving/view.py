@@ -1,0 +1,124 @@
+"""A campaign as a server sees it: the published posterior, and the actions as they are now."""
+
+from collections.abc import Callable
+from typing import Any
+
+from manyarms.bandit import events
+from manyarms.campaign.replica import Replica
+from manyarms.campaign.serving.notes import Posterior
+from manyarms.campaign.session import Session
+from manyarms.campaign.settings import Settings
+from manyarms.storage import Store, StoredEvent
+
+_PAGE = 256
+
+
+class View(Replica):
+    """A replica that learns nothing. It follows only what bears on which actions are eligible."""
+
+    def __init__(self, store: Store, settings: Settings, posterior: Posterior) -> None:
+        """This does not touch the store, so any thread may do it."""
+        self._start(store, settings, served=True)
+        self.bandit.restore(posterior.state)
+        self.event, self.posterior = posterior.event, posterior
+
+    @property
+    def passive(self) -> bool:
+        """Whether choices and results have no effect on it, so that it need not read them."""
+        bandit = self.bandit
+        # Under a stated model, the first decision or result fixes the shape of contexts.
+        shaped = bandit.model.flexible_contexts or bandit.engine.fixed or bandit.decisions > 0
+        return shaped and not bandit.once
+
+    def check_current(self) -> None:
+        """It serves on through an erasure, until the learner has published again."""
+
+    def amend(self) -> None:
+        self.revisions = self._store.last("revisions")
+
+    def follow(self, enough: Callable[[], bool] = lambda: False, *, check: bool = False) -> bool:
+        while True:
+            with self._store.reading():
+                page = self._store.events(self.event, _PAGE, changes=self.passive)
+            for event in page:
+                with self._store.decoding():
+                    self._apply(event, check)
+                self._note(event)
+            if len(page) < _PAGE:
+                return True
+
+    def _replay(self, call: events.Event, check: bool) -> None:
+        if call.kind == "observed":
+            events.note_unlearnt(self.bandit, call)
+        else:
+            super()._replay(call, check)
+
+    def advance_to(self, event: StoredEvent) -> None:
+        if event.kind != "chose" or not self.passive:
+            self._note(event)
+
+    def _note(self, event: StoredEvent) -> None:
+        self.event = event.number
+        events.clear(self.bandit)
+
+
+class ServedSession(Session):
+    """It writes to the log as any session does, and leaves all learning to the learner."""
+
+    def __init__(self, store: Store, settings: Settings, posterior: Posterior) -> None:
+        super().__init__(store, settings)
+        self._posterior, self._offered = posterior, list[View]()
+        self._unchanged: tuple[Any, int] | None = None
+        self._drawn = 0
+        self.known_change = 0
+        """The last change to the actions that `view` has taken in."""
+        self.view: View | None = None
+
+    def offer(self, posterior: Posterior) -> None:
+        """Serve from this at the next transaction. Any thread may call it, and does the work."""
+        self._offered[:] = [View(self.store, self.settings, posterior)]
+
+    @property
+    def replica(self) -> Replica:
+        if self._replica is None:
+            self._catch_up()
+            self._unchanged = None  # it may have followed what is not committed yet
+        return super().replica
+
+    def _is_far_behind(self) -> bool:
+        return False
+
+    def _catch_up(self, *, correct: bool = False) -> Replica:
+        store, view = self.store, self.view
+        self._unchanged = self._replica = self.view = None
+        if self._connections != store.database.connections:  # it may have been restored
+            self._connections, view = store.database.connections, None
+        if self._offered:
+            view = self._offered.pop()
+        if (view.posterior if view else self._posterior).event > store.last("events"):
+            stored = Replica.newest(store, self.settings)
+            view, self._posterior = None, Posterior(stored.bandit.state(), stored.event, "")
+        view = view or View(store, self.settings, self._posterior)
+        view.amend()
+        view.follow()
+        self._replica, self.view, self._posterior = view, view, view.posterior
+        self._unchanged = (view, view.event) if view.passive else None
+        self._drawn = max(self._drawn, store.last("decisions"))
+        self.known_change = store.last("change")
+        return view
+
+    def forget(self) -> None:
+        self._replica = self.view = None
+
+    def _undo(self) -> None:
+        if self.view is None or self._unchanged != (self.view, self.view.event):
+            self.forget()
+
+    def draws_for(self, replica: Replica, count: int) -> int | None:
+        if not (isinstance(replica, View) and replica.passive):
+            return None
+        self._drawn += count
+        return self._drawn - count
+
+    def keep_up(self) -> None:
+        pass
