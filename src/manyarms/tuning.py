@@ -33,6 +33,8 @@ class Tuning:
     """Of a numeric column's log relevance. Columns are often there because they were to hand."""
     common_context: float = 0.25
     """What a context does to all actions alike, beside what it does to each: it seldom matters."""
+    paired: float = 0.2
+    """Of the dot product of an action's vector and a context's, where they are as long."""
     context_boost: float = 3.0
     """For rewards of 0 or 1, times the likeliest variance of an action's own effect in a context.
     Failures say that it is small until a few successes have been followed up."""
@@ -86,6 +88,10 @@ class Tuning:
     """New contexts explore by themselves."""
     context_lift: float = 0.55
     """As `lift`, for an action in contexts unlike those that it has met."""
+    lean_effects: float = 0.3
+    """`effects_scale` in a large catalogue with contexts, where each request brings its own mix."""
+    lean_doubt: float = 0.04
+    """The most that is added there to own effects' variance, until rounds outnumber weights."""
     usual_rounds: int = 1000
     """The least number of rounds that are taken to be left when no horizon is known."""
     rounds_to_doubt: float = 16.0

@@ -43,7 +43,6 @@ class Offer:
     given: list[Any] | None = None
     """Each of `own` as the request had it, unless it is to be answered with positions."""
     skipped: list[Any] = field(default_factory=list)
-    _listed: Ints | None = None
 
     @classmethod
     def of(cls, engine: Engine, among: Any, exclude: Any, skip_unknown: bool = False) -> "Offer":
@@ -101,20 +100,13 @@ class Offer:
         search = CandidateSearch(space, engine.plan.minimize, own := own.take(kept), None)
         return cls(search, own, [among[at] for at in kept], skipped)
 
-    def listed(self) -> Ints | None:
-        """The sorted rows that are eligible in a catalogue. None for all, or for another space."""
-        search = self.search
-        if self._listed is None and self.own is None and isinstance(search.space, Catalogue):
-            self._listed = search.space.eligible_rows(search.among, search.barred)
-        return self._listed
-
     def answer(self, found: Any, propensities: list[float] | None) -> Choices:
         """For the row numbers, positions or points that were `found`."""
         space, own, given = self.search.space, self.own, self.given
         features: list[dict[str, Any] | None] = [None] * len(found)
         if own is None:
             rows = found.tolist() if found.ndim == 1 else [-1] * len(found)
-            listed = None if self.search.among is None else self.listed()
+            listed = None if self.search.among is None else self.search.eligible_rows()
             actions = space.decode(found) if len(found) else []
             return Choices(actions, rows, features, propensities, listed, [], self.skipped)
         rows = own.index[found].tolist()

@@ -38,7 +38,7 @@ def as_records(name: str, given: Any, gaps: bool) -> Records | Floats:
         present: Iterator[Any] = (item for item in given if item is not None)
         first: Any = next(present, None)
         if isinstance(first, Mapping):
-            if not all(isinstance(item, Mapping) for item in present):
+            if not all(type(item) is dict or isinstance(item, Mapping) for item in present):
                 raise InputError(f"{name} mixes dicts with other things")
             return [item or {} for item in given]
         if gaps and is_list(first):
@@ -141,6 +141,15 @@ class Keys:
         """The arguments of its constructor, as plain data for JSON."""
         return [self.flexible, self.array, self.sizes, self.categories]
 
+    def number_names(self) -> list[str]:
+        """As `Schema.context_number_names` has them."""
+        sizes = {"": self.array} if self.array else self.sizes
+        return [
+            f"{key}[{at}]" if size else key
+            for key, size in sizes.items()
+            for at in range(size or 1)
+        ]
+
     def widened(self, name: str, records: Records | Floats, slots: bool) -> "Keys":
         """With the new keys of these contexts last, and the slot if `slots`. Itself, if none."""
         array, kinds = self.array, dict[str, int | None]()
@@ -201,7 +210,12 @@ class Keys:
                 raise InputError(f"{name} is a dict, but {self._expected()}")
             return self.read(name, np.full((count, self.array), np.nan))
         split, end, data, texts = len(self.sizes), len(self.blank), bytearray(), []
+        last, packed = None, b""
         for row, record in enumerate(records):
+            if record is last:  # as for the results of one slate
+                data += packed
+                texts.append(texts[-1])
+                continue
             where = name if count == 1 else f"{name}[{row}]"
             # Merging puts the values in the columns' order, with any unknown ones last.
             values = [*{**self.blank, **record}.values()]
@@ -212,7 +226,8 @@ class Keys:
                 if (keys := self.widened(name, records, False)) is not self:
                     return keys.read(name, records)
                 surveyed = True  # the unknown keys have no values
-            data += self._packed(where, values[:split])
+            last, packed = record, self._packed(where, values[:split])
+            data += packed
             own = values[split:end]
             for value in own:
                 if type(value) is not str and value is not None:

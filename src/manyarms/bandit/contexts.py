@@ -64,11 +64,13 @@ class ContextCoder:
     def schema(self, space: Schema) -> Schema:
         """The space's schema with the contexts' shape."""
         counts = (_CODES if self.flexible else len(known) for known in self.levels.values())
+        names = self.keys.number_names()
         return replace(
             space,
             context_numbers=self.length,
             context_levels=tuple(counts),
             context_category_names=tuple(self.levels),
+            context_number_names=tuple(names[column] for column in self._columns),
         )
 
     def vector(self, context: Any) -> Floats | None:

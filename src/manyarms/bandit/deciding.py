@@ -23,7 +23,13 @@ from manyarms.rules.rule import rounds_left
 
 
 def _request(
-    engine: Engine, n: int, stream: Stream, contexts: Contexts | None, distinct: bool, made: int
+    engine: Engine,
+    n: int,
+    stream: Stream,
+    contexts: Contexts | None,
+    distinct: bool,
+    made: int,
+    in_context: bool,
 ) -> Request:
     """The rule's request for n choices, which come after `made` others."""
     plan, pending = engine.plan, None
@@ -33,7 +39,17 @@ def _request(
         pending = partial(_pending_rows, engine)
     sign = -1.0 if plan.minimize else 1.0
     return Request(
-        n, stream, contexts, distinct, plan.once, sign, spent, plan.horizon, left, pending
+        n,
+        stream,
+        contexts,
+        distinct,
+        plan.once,
+        sign,
+        spent,
+        plan.horizon,
+        left,
+        pending,
+        in_context,
     )
 
 
@@ -69,6 +85,10 @@ class _Asking:
     def choose(self, request: Request, draws: int) -> tuple[Any, list[float] | None]:
         """Row numbers, positions or points, and their propensities if they have any."""
         engine, search, posterior = self.engine, self.offer.search, self.posterior(request)
+        if draws and (
+            both := engine.rule.choose_with_chances(posterior, search, request, draws, self.slate)
+        ):
+            return both[0], both[1].tolist()
         found = engine.rule.checked_choice(posterior, search, request)
         if draws and engine.rule.is_random(posterior, search, request):
             return found, self._shares(request, found.tolist(), draws)
@@ -138,12 +158,12 @@ def decide(
             raise InputError("give same or candidates with features of their own, not both")
         engine.require_rows("same")
     number = engine.decisions if first is None else first
-    asking = _Asking(engine, coder, learner, offer, slate)
+    asking, in_context = _Asking(engine, coder, learner, offer, slate), slate or context is not None
 
     def choose(count: int) -> tuple[Any, list[float] | None]:
         some = contexts if contexts is None or count == n else contexts[:count]
         stream = Stream(engine.key, number)
-        request = _request(engine, count, stream, some, distinct and count > 1, number)
+        request = _request(engine, count, stream, some, distinct and count > 1, number, in_context)
         if not shared:
             return asking.choose(request, draws if engine.counted and not request.once else 0)
         posterior = asking.posterior(request)
@@ -202,5 +222,7 @@ def rehearsal(
     coder, learner = engine.shaped("context", context, slots)
     contexts = coder.code(coder.read("context", context, size, slots))
     offer, stream = Offer.of(engine, among, exclude), Stream(engine.rehearsal_key, first)
-    request = _request(engine, size, stream, contexts, size > 1, engine.decisions)
+    request = _request(
+        engine, size, stream, contexts, size > 1, engine.decisions, slate or context is not None
+    )
     return _Asking(engine, coder, learner, offer, slate).posterior(request), offer.search, request

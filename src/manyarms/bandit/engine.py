@@ -133,7 +133,7 @@ class Engine:
         )
         numeric = not (coder.levels or schema.levels or schema.sparse)
         plain = numeric and not self.plan.once and has_quick_way(self.space)
-        at_once = self._learner_options == (1, None)
+        at_once = learner.is_prompt
         alone = self.goals is None or (self.goals.plain and self.goals.condition is None)
         named = NamedRounds.of(self.rule, posterior, self.space, coder, self.plan, at_once)
         self.named = named if alone else None
@@ -413,7 +413,11 @@ class Engine:
             self.weighed.restore(_part(state, "goals."))
         coder, learners = ContextCoder.loads(str(state["contexts"])), {}
         for at, outcome in enumerate(json.loads(str(state["outcomes"]))):
-            learner = learners[outcome] = self._started(coder)[1]
+            if self.model.learns_prior:  # its state holds all that it took from the first space
+                posterior = self.model.start(coder.schema(self.space.schema), self.plan)
+                learner = learners[outcome] = Learner(posterior, *self._learner_options)
+            else:
+                learner = learners[outcome] = self._started(coder)[1]
             kept = copy.deepcopy(_part(state, f"{at or ''}posterior."))
             learner.posterior.restore(learner.posterior.state() | kept if earlier else kept)
             learner.restore(_part(state, f"{at or ''}learner."))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
-from manyarms.bandit import changing, deciding, log, observing
+from manyarms.bandit import changing, deciding, log, observing, revising
 from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.contexts import LISTED_LEVELS
 from manyarms.bandit.loop import Bandit
@@ -143,6 +143,21 @@ def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
             changing.edit(engine, event.actions, event.rows)
         case "removed":
             changing.remove(engine, event.actions)
+
+
+def revise(bandit: Bandit, event: Event, rewards: Any) -> bool:
+    """Give the results of an "observed" event new `rewards`, of which None withdraws one.
+
+    The event holds them as the bandit has them now. False means that nothing changed, and that only
+    a replay will do. Otherwise the bandit's own log is dropped, as by `clear`. This is no erasure:
+    the default model keeps some recent contexts, and revises the rest only approximately.
+    """
+    if any(marks is not None for marks in (event.plates, event.censored, event.tasks)):
+        return False
+    key = bandit.engine.outcome_keys.get(event.outcome, event.outcome)
+    results = event.actions, event.rewards, rewards, event.contexts, event.slots, event.trials
+    with bandit.lock:
+        return revising.revise(bandit.engine, key, *results)
 
 
 def expect_slates(bandit: Bandit, event: Event) -> None:

@@ -89,6 +89,11 @@ class Learner:
         joined = _joined([*self._waiting, batch])
         return (joined, None) if due == count else (joined[:due], joined[np.arange(due, count)])
 
+    @property
+    def is_prompt(self) -> bool:
+        """Whether the posterior sees each result at once, and forgets none."""
+        return self._refresh == 1 and self._half_life is None
+
     def is_one_step(self, count: int) -> bool:
         """Whether `count` results would go to a single `update`, which is whole or not at all."""
         fades = self._half_life is not None and np.ptp(self._periods(count)) > 0

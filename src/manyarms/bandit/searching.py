@@ -1,7 +1,7 @@
 """The searches that a rule is given: of a space's eligible actions, or of a request's own."""
 
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from manyarms.checks import finite_array
 from manyarms.errors import InputError, UnsupportedError
-from manyarms.protocols import Bools, Floats, Found, Ints, Rows, RowSet, Scores, Space
+from manyarms.protocols import Bools, Floats, Found, Ints, Listing, Rows, RowSet, Scores, Space
 from manyarms.rules import Request, Search
 from manyarms.rules.beliefs import GoalScores
 from manyarms.rules.goal_search import shortlisted
 from manyarms.scores.blend import Stacked
 from manyarms.scores.shifted import Shifted
 from manyarms.spaces import searches
+from manyarms.spaces.catalogue import Catalogue
+
+_MANY = 1 / 8  # a larger share of the rows is read from what is kept for all of them
 
 
 def reusable(among: Any) -> Any:
@@ -36,6 +39,7 @@ class SpaceSearch(Search):
     minimize: bool
     among: Any = None
     barred: RowSet | None = None
+    _eligible: Ints | None = field(default=None, init=False)
 
     @property
     def listed(self) -> bool:
@@ -70,6 +74,24 @@ class SpaceSearch(Search):
 
     def rows(self, found: Ints | Floats) -> Rows:
         return self.space.rows(found)
+
+    def eligible_rows(self) -> Ints | None:
+        """Those of a catalogue, sorted. None if all are, or if the space is another."""
+        if self._eligible is None and isinstance(self.space, Catalogue):
+            self._eligible = self.space.eligible_rows(self.among, self.barred)
+        return self._eligible
+
+    def listing(self) -> Listing | None:
+        space = self.space
+        if type(space) is not Catalogue or space.in_shards:
+            return None
+        rows, eligible = space.all_rows(), self.eligible_rows()
+        size, dim = rows.numbers.shape
+        if Listing.can_hold(size, dim) and (eligible is None or len(eligible) > size * _MANY):
+            return Listing(rows, rows.index if eligible is None else eligible, whole=True)
+        if eligible is None or not Listing.can_hold(len(eligible), dim):
+            return None
+        return Listing(rows.take(eligible), np.arange(len(eligible)))
 
     def count(self) -> float:
         size, among = self.space.schema.size, self.among
@@ -147,10 +169,17 @@ class CandidateSearch(SpaceSearch):
     def _offers(self, index: Ints) -> Bools:
         return np.ones(len(index), np.bool_)
 
-    def _top(self, scores: Scores, k: int, barred: RowSet | None) -> Found:
+    def _positions(self, barred: RowSet | None) -> Ints:
         count = len(self.among)
-        positions = np.flatnonzero(barred.others(count)) if barred else np.arange(count)
-        return searches.top(scores, searches.ListedRows(self.among, positions), k)
+        return np.flatnonzero(barred.others(count)) if barred else np.arange(count)
+
+    def _top(self, scores: Scores, k: int, barred: RowSet | None) -> Found:
+        return searches.top(scores, searches.ListedRows(self.among, self._positions(barred)), k)
+
+    def listing(self) -> Listing | None:
+        if not Listing.can_hold(*self.among.numbers.shape):
+            return None
+        return Listing(self.among, self._positions(self.barred), own=True)
 
     def rows(self, found: Any) -> Rows:
         rows: Rows = self.among[found]

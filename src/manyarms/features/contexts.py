@@ -24,6 +24,8 @@ _STRAY_SHARE = 0.1  # new features blur what was learnt, so a few strange contex
 
 def distinct_contexts(contexts: Contexts, category_names: Sequence[str]) -> tuple[Contexts, Ints]:
     """Those that differ, and which of them each of `contexts` is."""
+    if len(contexts) == 1:
+        return contexts, np.zeros(1, np.int64)
     codes = contexts.codes.copy()
     if "slot" in category_names:
         # A slate's position moves all actions much alike, so one evaluation serves all.

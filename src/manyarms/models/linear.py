@@ -17,6 +17,7 @@ from manyarms.threads import one_blas_thread
 
 JOINT_ROWS = 1000
 """A joint update costs O(d³) and some Python, which this many rows beyond 2d pay for."""
+_MOST_LEVERAGE = 1 - 1e-4  # undoing a result with more would lose too many digits
 
 
 def _equivalent_rows(
@@ -48,6 +49,22 @@ class GaussianNoise(Likelihood):
                 self._update_each(belief, features, rewards[part], trials[part])
         elif not self._update_jointly(belief, matrix, rewards, trials):
             self._update_each(belief, *_equivalent_rows(matrix, rewards, trials))
+
+    def revise(
+        self, belief: Floats, matrix: Matrix, changes: Floats, rewards: Floats, trials: Floats
+    ) -> bool:
+        mean, root = gaussian.mean_and_root(belief, matrix.design.size)
+        with one_blas_thread():
+            for part, features in matrix.parts():
+                # The mean is linear in the rewards, and the covariance does not depend on them.
+                pull = (np.nan_to_num(changes[part]) * trials[part]) @ features
+                mean += root @ pull @ root / self.setting
+                for at in np.flatnonzero(np.isnan(changes[part])):
+                    reward, count = rewards[part][at], trials[part][at]
+                    if count * np.square(root @ features[at]).sum() > _MOST_LEVERAGE * self.setting:
+                        return False
+                    gaussian.update(belief, features[at], None, reward, -count, self.setting)
+        return bool(np.isfinite(belief).all())
 
     def _update_each(
         self, belief: Floats, features: Floats, rewards: Floats, trials: Floats

@@ -19,9 +19,15 @@ from manyarms.protocols.data import (
     State,
     Stream,
 )
-from manyarms.protocols.effects import EffectsPosterior, Experience, Joint, Spread
+from manyarms.protocols.effects import EffectsPosterior, Experience, Joint, Listing, Spread
 from manyarms.protocols.found import Found
-from manyarms.protocols.model import Model, Posterior, Prediction, WeightPosterior
+from manyarms.protocols.model import (
+    Model,
+    Posterior,
+    Prediction,
+    RevisablePosterior,
+    WeightPosterior,
+)
 from manyarms.protocols.score import Scores
 from manyarms.protocols.space import Space
 
@@ -38,11 +44,13 @@ __all__ = [
     "Found",
     "Ints",
     "Joint",
+    "Listing",
     "Model",
     "Observations",
     "Plan",
     "Posterior",
     "Prediction",
+    "RevisablePosterior",
     "RowSet",
     "Rows",
     "Schema",

@@ -289,6 +289,8 @@ class Schema:
     """By the place of their category."""
     ranged: tuple[int, ...] = ()
     """The numeric columns that take any value in a range, as near as makes no difference."""
+    context_number_names: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """Those of a list under "taste" are "taste[0]" and so on, and an array's "[0]"."""
 
     @property
     def source(self) -> FeatureSource:

@@ -9,6 +9,26 @@ from manyarms.protocols.data import Codes, Contexts, Floats, Ints, Rows, Stream
 from manyarms.protocols.model import Posterior
 from manyarms.protocols.score import Scores
 
+OWN_STREAM = 1
+"""The substream from which draws take each action's own effect."""
+_MOST_LISTED, _MOST_CELLS = 1 << 16, 1 << 22
+
+
+class Listing(NamedTuple):
+    """Eligible actions that are few enough to score in full for each request."""
+
+    rows: Rows
+    places: Ints
+    """Which of `rows` are eligible."""
+    whole: bool = False
+    """Whether `rows` are all of a catalogue's, and the same object until one of them changes."""
+    own: bool = False
+    """Whether they came with the request. A search then finds positions, and not row numbers."""
+
+    @staticmethod
+    def can_hold(count: int, dim: int) -> bool:
+        return count <= _MOST_LISTED and count * dim <= _MOST_CELLS
+
 
 class Spread(NamedTuple):
     """How far each part of a draw strays from its mean, in that part's standard deviations."""
@@ -58,6 +78,8 @@ class Experience:
     """How many weights each action has for the context."""
     forgets: bool = False
     """Whether old results fade."""
+    lean: bool = False
+    """Whether the context acts mostly through columns, as the actions are too many for weights."""
 
 
 class Joint(NamedTuple):
@@ -96,10 +118,19 @@ class EffectsPosterior(Posterior):
     def draw_line(self, scale: float, key: int, number: int) -> Floats | None:
         """A quick draw with `scale` for every spread, or None unless it is just linear weights."""
 
+    def distinct_contexts(self, contexts: Contexts) -> tuple[Contexts, Ints] | None:
+        """Those that `marginals` tells apart, and which each of these is. None if it has none."""
+        return None
+
+    def marginals(self, spread: Spread, listing: Listing, contexts: Contexts) -> Floats:
+        """contexts × moods × 2 × eligible actions: the mean and variance of each one's score in
+        `draw_with`, less what all share. If `spread` ventures, a second mood is of such draws."""
+        raise NotImplementedError
+
     def draw_names(
         self, spread: Spread, key: int, number: int, numbers: Floats, codes: Codes
     ) -> Floats | None:
-        """A quick `draw_with` in one context: every action's score, up to a constant.
+        """A quick draw from `marginals` in one context: every action's score, up to a constant.
 
         None unless the actions are a short list of names. The context's arrays are not checked.
         """

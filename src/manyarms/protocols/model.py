@@ -33,8 +33,8 @@ class Prediction(NamedTuple):
 class Posterior(ABC):
     """A belief about mean rewards. It holds all that it needs: nobody replays history to it.
 
-    Only `update`, `fade`, `resize` and `restore` may change what later calls return. Wherever
-    `contexts` is taken it is None, one context for all, or one per draw or row.
+    Only `update`, `fade`, `resize`, `restore` and `revise` may change what later calls return.
+    Wherever `contexts` is taken it is None, one context for all, or one per draw or row.
     """
 
     draws_at_once = 256
@@ -130,6 +130,17 @@ class WeightPosterior(Posterior):
     @abstractmethod
     def ellipsoid(self) -> tuple[Floats, Floats]:
         """A centre and a covariance near which draws fall. It steers the search's cache only."""
+
+
+class RevisablePosterior(Posterior):
+    """A posterior that can change or withdraw results that it has learnt, with no replay."""
+
+    @abstractmethod
+    def revise(self, observations: Observations, rewards: Floats) -> bool:
+        """Give observations new mean `rewards`, of which NaN withdraws one. None has been faded.
+
+        Return False, with nothing changed, if these need a replay after all.
+        """
 
 
 class Model(ABC):

@@ -9,8 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from manyarms.protocols import EffectsPosterior, Experience, Floats, Model, Plan, Posterior, Spread
+from manyarms.protocols import (
+    Contexts,
+    EffectsPosterior,
+    Experience,
+    Floats,
+    Ints,
+    Model,
+    Plan,
+    Posterior,
+    Spread,
+)
 from manyarms.protocols.overrides import trusted
+from manyarms.rules.contest import LONGEST_RANKING, Contest
 from manyarms.rules.rule import QuickDraw, Request, Rule, Scorer, Search
 from manyarms.rules.thompson import Thompson
 from manyarms.rules.upper_bound import UpperBound, can_plan, is_plate_on_ranges
@@ -21,6 +32,8 @@ _VISITS_TO_EXPLORE = 10.0  # exploring for a user pays only if the user comes ba
 # For screening what cannot be planned. An own effect teaches nothing of other actions.
 _UNPLANNED = Spread(1.0, 1.0, 1.0, TUNING.untried_scale, 1.0, patience=_VISITS_TO_EXPLORE)
 _LEADERS = 10  # enough of the best actions to measure the gaps between them
+_EXACTLY_COUNTED = 4
+_BLANK = Contexts(np.empty((1, 0)), np.empty((1, 0), np.int32))
 _RECENT = 50  # enough of the newest actions to say what another would give
 
 
@@ -39,10 +52,44 @@ class Auto(Rule):
 
     @trusted
     def choose(self, posterior: Posterior, search: Search, request: Request) -> NDArray[Any]:
+        if contest := self._contest(posterior, search, request):
+            return contest.play()[0]
         if self.is_random(posterior, search, request):
             with one_blas_thread():
                 return super().choose(posterior, search, request)
         return UpperBound().choose(posterior, search, request)
+
+    def _contest(self, posterior: Posterior, search: Search, request: Request) -> Contest | None:
+        """In a context, listed actions stray independently: new contexts explore by themselves."""
+        changed = type(self).scorer is not Auto.scorer or type(self).choose is not Auto.choose
+        if changed or request.once or (request.contexts is None and not request.in_context):
+            return None
+        if not isinstance(posterior, EffectsPosterior) or (listing := search.listing()) is None:
+            return None
+        if (alike := posterior.distinct_contexts(request.contexts or _BLANK)) is None:
+            return None
+        contexts, context_of = alike
+        if request.distinct and (len(contexts) > 1 or request.n > LONGEST_RANKING):
+            return None
+        if len(contexts) == 1:
+            context_of = np.zeros(1 if request.distinct else request.n, np.int64)
+        count = len(listing.places)
+        if count > _EXACTLY_COUNTED and not search.whole:
+            count = 1 << (count - 1).bit_length()  # so that lists of many lengths share a spread
+        spread = _spread(posterior.experience(), request.sign, request.horizon, count)
+        return Contest(posterior, spread, listing, request, contexts, context_of)
+
+    def choose_with_chances(
+        self, posterior: Posterior, search: Search, request: Request, draws: int, slate: bool
+    ) -> tuple[Ints, Floats] | None:
+        contest = self._contest(posterior, search, request)
+        return None if contest is None else contest.play(draws, slate)
+
+    def rehearse(self, posterior: Posterior, search: Search, request: Request, times: int) -> Ints:
+        if (contest := self._contest(posterior, search, request)) is None:
+            return super().rehearse(posterior, search, request, times)
+        contest.context_of = np.tile(contest.context_of, times)
+        return contest.play()[0].reshape(times, -1)
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         if not isinstance(posterior, EffectsPosterior):
@@ -98,6 +145,8 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     # Noise delays only doubt beyond the scores' own variance: among equals, looking costs little.
     doubt = max(_doubt(lessons, actions), min(_doubt(results, actions), 1.0))
     crossed = _doubt(lessons, actions * max(known.context_features, 1))
+    if known.lean:  # contexts already show each user other actions
+        doubt, effects = max(min(doubt, t.lean_doubt), crossed), t.lean_effects
     return Spread(
         effects=effects,
         between=t.between_scale if actions == np.inf else effects,
@@ -109,7 +158,7 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
         dome=sign * t.dome * (actions == np.inf),
         doubt=doubt,
         patience=_VISITS_TO_EXPLORE,
-        context_lift=sign * t.context_lift,
+        context_lift=sign * t.context_lift * (not known.lean),
     )
 
 

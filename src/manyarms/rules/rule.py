@@ -16,6 +16,7 @@ from manyarms.protocols import (
     Floats,
     Found,
     Ints,
+    Listing,
     Plan,
     Posterior,
     Rows,
@@ -70,6 +71,10 @@ class Search(ABC):
     def at_random(self, rng: np.random.Generator, count: int) -> Ints:
         """The eligible ones of `count` row numbers drawn at random. They may repeat."""
 
+    def listing(self) -> Listing | None:
+        """The eligible actions with their features, if they are few enough to score in full."""
+        return None
+
     def near(self, index: Ints, rng: np.random.Generator) -> Ints:
         """Eligible rows at random distances from these. None unless the space is `continuous`."""
         return index[:0]
@@ -108,6 +113,8 @@ class Request:
     """The rounds planned after these. None if there is no plan, or it has been overrun."""
     pending: Callable[[], Rows] | None = None
     """Gives the actions that were chosen under `once` and have no result yet."""
+    in_context: bool = False
+    """Whether it has a context or slots. Until one has a result, `contexts` is still None."""
 
     def own_stream(self, place: int) -> Stream:
         """For choice `place` alone: a stream from which it may take any number of draws."""
@@ -199,6 +206,13 @@ class Rule:
                 rankings = np.array([*map(_in_turn, rankings.reshape(-1, size, size))])
             batches.append(rankings)
         return np.concatenate(batches)
+
+    def choose_with_chances(
+        self, posterior: Posterior, search: Search, request: Request, draws: int, slate: bool
+    ) -> tuple[Ints, Floats] | None:
+        """`choose` and its propensities, or None if it has no better way to those than to count
+        rehearsals. In a `slate` they are of each position, and otherwise of one at random."""
+        return None
 
     def checked_choice(
         self, posterior: Posterior, search: Search, request: Request

@@ -143,6 +143,23 @@ def _visits(weights: Weights, level: int) -> float:
     return float(weights.sparse[cell, VISITS]) if cell >= 0 else 0.0
 
 
+@inner
+def _may_have_cell(weights: Weights, key: int, visits: float) -> bool:
+    """Whether a rare level has been met often enough for a weight with this action feature.
+
+    Weights on an action's numbers come all together, and only so many results can teach them.
+    """
+    kind = key >> KIND_SHIFT & 3
+    needed = _VISITS_TO_MATTER * (len(weights.prior) - KINDS if kind == NUMBER else 1)
+    return visits >= (1 if kind == CONSTANT else needed)
+
+
+@inner
+def _found_cell(weights: Weights, level: int, key: int, visits: float) -> int:
+    possible = key >= 0 and _may_have_cell(weights, key, visits)
+    return find(weights.cells, combine(level, key)) if possible else -1
+
+
 @kernel
 def moments(
     weights: Weights,
@@ -180,7 +197,7 @@ def moments(
             share = visits / (visits + patience) if patience else 1.0
             for place, key in enumerate(keys if share else keys[:0]):
                 variance = weights.sparse_prior[_prior_row(key), column]
-                cell = find(weights.cells, combine(level, key)) if visits else -1
+                cell = _found_cell(weights, level, key, visits)
                 if cell >= 0:
                     out[0, row, place] += weights.sparse[cell, MEAN]
                     variance = weights.sparse[cell, VARIANCE]
@@ -231,9 +248,10 @@ def _regression(weights: Weights, key: int) -> int:
 @inner
 def _cell(weights: Weights, level: int, key: int, column: int, visits: float) -> int:
     """A sparse weight's slot, opened at the prior if its level has been met often enough."""
+    if key < 0 or not _may_have_cell(weights, key, visits):
+        return -1
     cell = find(weights.cells, combine(level, key))
-    wanted = key == CONSTANT or visits >= _VISITS_TO_MATTER
-    if cell < 0 and wanted and weights.cells[0, -1] < len(weights.sparse):
+    if cell < 0 and weights.cells[0, -1] < len(weights.sparse):
         cell, kind = insert(weights.cells, combine(level, key)), _prior_row(key)
         weights.sparse[cell, VARIANCE] = weights.sparse_prior[kind, column]
         weights.sparse[cell, GROUP] = column * len(weights.prior) + kind
@@ -293,7 +311,7 @@ def learn(
         for column, level in enumerate(rare[row]):
             visits = _visits(weights, level) + 1 if level >= 0 else 0.0
             for place, key in enumerate(feature_keys[row]):
-                cell = _cell(weights, level, key, column, visits) if visits and key >= 0 else -1
+                cell = _cell(weights, level, key, column, visits)
                 cells[column, place] = cell
                 if cell >= 0:
                     mean += values[place] * weights.sparse[cell, MEAN]
@@ -329,3 +347,64 @@ def learn(
                     weights.sparse[cell, SURPRISE] += step * step
                     weights.sparse[cell, MEAN] += step * doubt
                     weights.sparse[cell, VARIANCE] -= shrink * doubt * doubt
+
+
+@kernel
+def revise(
+    weights: Weights,
+    feature_keys: Ints,
+    feature_values: Floats,
+    contexts: Floats,
+    rare: Ints,
+    scales: Floats,
+    misses: Floats,
+    errors: Floats,
+) -> Floats:
+    """Move the means as if results had been others. Gives 2 × results: the context's effect on
+    each, and the variance of that. Both are from before the move, and in the table's units.
+
+    `misses` is 2 × results: the old and the new reward, less what does not depend on the context.
+    A new one of NaN withdraws the result, which is to make it just what was expected. `errors` is
+    the variance of a miss apart from the context's weights. The rest is as for `learn`.
+
+    The mean of a Gaussian regression is linear in the rewards, with the gain Σψ ÷ σ². So for one
+    regression a change is exact, at any later time. Here the others' doubt counts as noise.
+    """
+    active, out = feature_keys.shape[1], np.zeros((2, len(contexts)))
+    reach, slots = np.empty((active, contexts.shape[1])), np.empty(active, np.int64)
+    doubts, cells = np.empty(active), np.empty((rare.shape[1], active), np.int64)
+    for row in range(len(contexts)):
+        values, mean, variance = feature_values[row], 0.0, 0.0
+        for place, key in enumerate(feature_keys[row]):
+            slots[place] = find(weights.features, key) if key >= 0 else -1
+            if slots[place] >= 0:
+                effect, doubt = _project(weights, slots[place], contexts, row, reach, place)
+                doubts[place] = values[place] ** 2 * doubt
+                mean, variance = mean + values[place] * effect, variance + doubts[place]
+        for column, level in enumerate(rare[row]):
+            visits = _visits(weights, level) if level >= 0 else 0.0
+            for place, key in enumerate(feature_keys[row]):
+                cell = cells[column, place] = _found_cell(weights, level, key, visits)
+                if cell >= 0:
+                    mean += values[place] * weights.sparse[cell, MEAN]
+                    variance += values[place] ** 2 * weights.sparse[cell, VARIANCE]
+        out[0, row], out[1, row], doubted = mean, variance, errors[row] + variance
+        old, new = misses[0, row] - mean, misses[1, row] - mean
+        reach_of_miss, kept = _FARTHEST_MISS * math.sqrt(doubted), new == new
+        old = min(max(old, -reach_of_miss), reach_of_miss)
+        new = min(max(new, -reach_of_miss), reach_of_miss) if kept else 0.0
+        # A withdrawn result still counts as one, of the usual size.
+        surprise = ((new * new if kept else doubted) - old * old) / doubted
+        scales[SQUARES] = max(scales[SQUARES] + scales[NOISE] * surprise, 0.0)
+        for place in range(active):
+            slot, pull = slots[place], values[place] * (new - old)
+            news = values[place] ** 2 * surprise / doubted
+            if slot >= 0:
+                _absorb(weights, slot, reach[place], pull / (doubted - doubts[place]), 0.0)
+                weights.results[slot, SURPRISE] = max(weights.results[slot, SURPRISE] + news, 0.0)
+            for cell in cells[:, place]:
+                if cell >= 0:
+                    doubt, own = weights.sparse[cell, VARIANCE], weights.sparse[cell]
+                    own[MEAN] += pull * doubt / (doubted - values[place] ** 2 * doubt)
+                    own[SURPRISE] = max(own[SURPRISE] + news, 0.0)
+    return out

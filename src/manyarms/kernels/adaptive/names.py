@@ -12,7 +12,6 @@ from manyarms.kernels.adaptive.index import find
 from manyarms.kernels.adaptive.pool import Entries, absorb_changes, add_own_effects
 from manyarms.kernels.compiler import inner, kernel
 from manyarms.kernels.gaussian import MEAN_ROW
-from manyarms.kernels.random import normal, start
 from manyarms.protocols import Codes, Floats, Ints
 
 
@@ -25,23 +24,19 @@ def draw_names(
     count: int,
     unit: float,
     settings: Floats,
-    scale: float,
     patience: float,
     lift: float,
-    key: int,
     own_key: int,
     number: int,
     numbers: Floats,
     codes: Codes,
 ) -> Floats:
-    """The scores of `count` names, less what the context adds to all. The constant's spread is
-    times `scale`."""
+    """The scores of `count` names, less what the context adds to all."""
     features, rare, _ = contexts.encode(encoder, numbers, codes)
     rows = np.arange(count)
     keys = rows | ITEM << KIND_SHIFT
     moments = contexts.moments(weights, keys, features, rare, unit, patience, lift)
-    deviation = belief[0, 0] * normal(start(key, number))[1]
-    scores = np.full(count, belief[len(belief) - MEAN_ROW, 0] + scale * deviation)
+    scores = np.full(count, belief[len(belief) - MEAN_ROW, 0])
     own = entries.keys, entries.statistics, settings
     add_own_effects(scores.reshape(1, count), rows, *own, moments, rows[:1], own_key, number)
     return scores

@@ -181,6 +181,44 @@ def record(
     change[2], change[3] = _target_and_error(own, noise[RESIDUAL])
 
 
+@inner
+def amend(
+    own: Floats, old: float, new: float, weight: float, warp: Floats, noise: Floats, change: Floats
+) -> None:
+    """Change a result of an entry, or withdraw it if `new` is NaN. `change` is as for `record`."""
+    change[0], change[1] = _target_and_error(own, noise[RESIDUAL])
+    left, gap = own[WEIGHT] - weight, old - own[MEAN]
+    # A filter's weights drift, so what is left of a last result may not be quite nothing.
+    if left > min(weight, 1.0) / 4:
+        own[SCATTER] = max(own[SCATTER] - gap * gap * (weight * own[WEIGHT] / left), 0.0)
+        own[WEIGHT], own[MEAN] = left, own[MEAN] - gap * (weight / left)
+        own[REPEATS] = max(own[REPEATS] - min(weight, 1.0), 0.0)
+    elif new == new and own[WEIGHT] > 0:
+        own[MEAN] += (new - old) * weight / own[WEIGHT]
+        new = math.nan
+    else:
+        own[WEIGHT] = own[MEAN] = own[SCATTER] = own[REPEATS] = own[EXCESS] = 0.0
+    target, error = change[0], change[1]
+    _retarget(own, warp, noise)
+    record(own, new, weight if new == new else 0.0, warp, noise, change)
+    change[0], change[1] = target, error
+
+
+@lean_kernel
+def amend_all(
+    statistics: Floats,
+    slots: Ints,
+    old: Floats,
+    new: Floats,
+    weights: Floats,
+    warp: Floats,
+    noise: Floats,
+    changes: Floats,
+) -> None:
+    for row, slot in enumerate(slots):
+        amend(statistics[slot], old[row], new[row], weights[row], warp, noise, changes[row])
+
+
 @lean_kernel
 def record_all(
     entries: Entries,

@@ -2,16 +2,21 @@
 
 import json
 from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any, get_args, get_type_hints
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from manyarms.models.adaptive import slimming
 from manyarms.models.adaptive.calibration import Calibration
+from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.line import Line
+from manyarms.models.adaptive.marginals import Tabulated
+from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.solvers import Dense, Dual, Sparse
-from manyarms.protocols import State
+from manyarms.protocols import Schema, State
 
 
 def _records(*hints: Any) -> dict[str, Any]:
@@ -24,20 +29,24 @@ def _records(*hints: Any) -> dict[str, Any]:
     return found
 
 
-_CLASSES = _records(Knowledge, Line, Calibration, Dense, Dual, Sparse)
+_CLASSES = _records(Knowledge, Line, Calibration, Tabulated, Dense, Dual, Sparse)
 _CLASSES |= {"list": lambda *items: [*items], "tuple": lambda *items: items}
 _CLASSES["csr_array"] = lambda data, indices, starts, shape: csr_array(
     (data, indices, starts), (*shape,)
 )
 
 
-def _parts(value: Any) -> Any:
+def _parts(value: Any, schema: Schema) -> Any:
+    if isinstance(value, Pool):
+        return slimming.pool_parts(schema, value)
+    if isinstance(value, Interactions):
+        return slimming.table_parts(value)
     if isinstance(value, csr_array):
         return value.data, value.indices, value.indptr, [*value.shape]
     return [getattr(value, f.name) for f in fields(value)] if is_dataclass(value) else value
 
 
-def to_state(root: list[Any]) -> State:
+def to_state(root: list[Any], schema: Schema) -> State:
     """An array for each array in `root`, and a JSON list of the objects that hold them."""
     state: State = {}
     objects: list[Any] = []
@@ -50,7 +59,7 @@ def to_state(root: list[Any]) -> State:
             state[name := str(len(state))] = value.copy("A")
             return name
         if id(value) not in places:
-            objects.append([type(value).__name__, *map(describe, _parts(value))])
+            objects.append([type(value).__name__, *map(describe, _parts(value, schema))])
             places[id(value)] = len(objects) - 1, value
         return [places[id(value)][0]]
 
@@ -58,8 +67,12 @@ def to_state(root: list[Any]) -> State:
     return state | {"objects": np.frombuffer(json.dumps(objects).encode(), np.uint8)}
 
 
-def from_state(state: State) -> list[Any]:
+def from_state(state: State, schema: Schema) -> list[Any]:
     objects: list[Any] = []
+    makers: dict[str, Any] = _CLASSES | {
+        "Pool": partial(slimming.pool_from, schema),
+        "Interactions": slimming.table_from,
+    }
 
     def build(part: Any) -> Any:
         if isinstance(part, str):
@@ -67,5 +80,5 @@ def from_state(state: State) -> list[Any]:
         return objects[part[0]] if isinstance(part, list) else part
 
     for kind, *parts in json.loads(state["objects"].tobytes()):
-        objects.append(_CLASSES[kind](*map(build, parts)))
+        objects.append(makers[kind](*map(build, parts)))
     return [*objects[-1]]

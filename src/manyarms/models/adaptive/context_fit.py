@@ -161,7 +161,7 @@ class JointFit:
         """The mean of A's diagonal."""
         return float(found.kinds @ self._sizes)
 
-    def coefficients(self, found: ContextVariances, contexts: Floats) -> Floats:
-        """A⁻¹ y, when `contexts` is the results' C."""
-        root = cholesky(self._covariance(found, contexts, self._actions(found)))
+    def coefficients(self, found: ContextVariances, contexts: Floats, more: Floats) -> Floats:
+        """A⁻¹ y, when `contexts` is the results' C, and `more` is added to their covariance."""
+        root = cholesky(self._covariance(found, contexts, self._actions(found)) + more)
         return cholesky_solve(root, self._targets)

@@ -9,22 +9,25 @@ import numpy as np
 from manyarms.features.actions import action_features
 from manyarms.features.columns import Columns
 from manyarms.features.contexts import ContextFeatures, common_levels
+from manyarms.features.embeddings import dot_product_shares
 from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KINDS
 from manyarms.kernels.adaptive.index import key_count, slots_of
-from manyarms.kernels.adaptive.pool import MEAN
+from manyarms.kernels.adaptive.pool import MEAN, WEIGHT
 from manyarms.models.adaptive.context_fit import JointFit, RewardShape
 from manyarms.models.adaptive.interactions import Interactions
 from manyarms.models.adaptive.likelihood import Likelihood
+from manyarms.models.adaptive.pool import Pool
 from manyarms.models.adaptive.shared import SharedEffects
-from manyarms.protocols import Contexts, Floats, Ints, Observations
+from manyarms.protocols import Contexts, Floats, Ints, Observations, Rows
 from manyarms.tuning import TUNING
 
 WINDOW = 512
 """How many results with contexts are kept whole. While that is all of them, fits can be exact."""
 # These set a round's cost: features in all, the bumps beside many others, and those of all actions.
 _FEATURES, _FEWEST_BUMPS, _BUMP_BUDGET = 128, 15, 1 << 13
+_ITEM_WEIGHTS = 1 << 18  # keeps the state of a large catalogue to a few megabytes
 _FADE_STEP = 0.9  # fading solves every regression afresh, so it waits until a tenth is due
 _WELL_EXPLAINED = 0.3  # noise as a share of the rewards' variance
 _LEAST_NOISE = 0.01
@@ -99,8 +102,12 @@ class Contextual:
         shared: SharedEffects,
         variety: float | None,
         last: "Contextual | None",
+        pairs: Ints,
     ) -> tuple["Contextual", Floats]:
-        """From `results` alone, whose rewards must differ. Also gives each one's context effect."""
+        """From `results` alone, whose rewards must differ. Also gives each one's context effect.
+
+        `pairs` are the columns that `paired_columns` gives.
+        """
         contexts, dim = results.contexts, len(shared.columns.scale)
         offsets = _tamed(results.rewards)
         assert contexts is not None
@@ -119,10 +126,13 @@ class Contextual:
             *np.split(np.arange(len(found.columns) + 1), [len(linear.scale), -1])
         )
         priors = np.array([some.by_group(dim) for some in (boosted, found, usual)])
+        shares = dot_product_shares(pairs, shared.columns.scale, linear.scale)
+        paired = TUNING.paired * shape.signal * shares
+        priors[:2, KINDS + pairs[0], pairs[1]] += paired
         # What the bumps leave out of the Matérn term acts as noise.
         noise = found.noise + found.curve * features.missed(contexts) * joint.action_variance(found)
         scales = np.array([unit, noise, 0.0, 0.0, 0.0])
-        table = Interactions.start(len(features.centre), groups, priors)
+        table = Interactions.start(len(features.centre), groups, priors, pairs)
         new = cls(features, table, scales, found.logs, contexts, contexts)
 
         # Filtering gives the covariances. The means are then replaced by the exact ones.
@@ -136,7 +146,9 @@ class Contextual:
         np.put_along_axis(design, slots, values, 1)
         variances = np.append(found.columns, found.curve)[groups[: table.size]]
         covariance = encoded * variances @ encoded.T
-        coefficients = joint.coefficients(replace(boosted, noise=noise), covariance)
+        products = values[:, 1 + pairs[0]] * encoded[:, pairs[1]]
+        more = products * paired @ products.T
+        coefficients = joint.coefficients(replace(boosted, noise=noise), covariance, more)
         means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
         # The exact fit has no rare levels, and has given their part to the other terms.
         table.mean[: len(means)], table.sparse[:, kernels.MEAN] = means, 0.0
@@ -184,12 +196,48 @@ class Contextual:
         self.scales[kernels.RATIO] = (likelihood.unit / self.unit) ** 2
         return self.scales
 
+    def is_lean(self, columns: Columns) -> bool:
+        """Whether there are columns to go by, and too many actions for each to have weights."""
+        return columns.relate_actions and columns.size * self.table.size > _ITEM_WEIGHTS
+
+    def _earned(self, keys: Ints, rows: Rows, pool: Pool) -> Ints:
+        """Actions' own keys, or -1 where one has no weights and too few results to get any."""
+        table, slots = self.table, pool.slots(rows)
+        spare = np.count_nonzero(table.rows == ITEM) * table.size < _ITEM_WEIGHTS // 4
+        tried = np.append(pool[WEIGHT], 0.0)[slots] >= table.size / 2
+        return np.where((slots_of(table.features, keys) >= 0) | (tried & spare), keys, -1)
+
     def learn(self, results: Observations, shared: SharedEffects) -> Floats:
         """Filter results, and pool what the context does not explain. Gives the pool's changes."""
         assert results.contexts is not None
         rows, (contexts, rare) = results.rows, self.features.encode(results.contexts)
         keys, values = action_features(shared.columns, rows)
-        self.table = self.table.with_room(keys.ravel(), np.count_nonzero(rare >= 0) * keys.shape[1])
+        if lean := self.is_lean(shared.columns):
+            keys[:, -1] = self._earned(keys[:, -1], rows, shared.pool)
+        cells = np.count_nonzero(rare >= 0) * keys.shape[1]
+        self.table = self.table.with_room(keys.ravel(), cells, lean)
         scales = self.scales_under(shared.likelihood)
         learn = partial(kernels.learn, self.table.weights, keys, values, contexts, rare, scales)
         return shared.record_with(learn, results, shared.fitted(rows))
+
+    def revise(self, results: Observations, rewards: Floats, shared: SharedEffects) -> Floats:
+        """Give results other `rewards`, as `SharedEffects.amend` does."""
+        assert results.contexts is not None
+        rows, (contexts, rare) = results.rows, self.features.encode(results.contexts)
+        keys, values = action_features(shared.columns, rows)
+        scores, doubts = shared.own_moments(rows)
+        misses = (
+            np.array([results.rewards, rewards]) - shared.likelihood.reward(scores)
+        ) / self.unit
+        scales = self.scales_under(shared.likelihood)
+        errors = scales[kernels.NOISE] / results.weights
+        told = misses, errors + scales[kernels.RATIO] * doubts
+        effect, doubt = kernels.revise(
+            self.table.weights, keys, values, contexts, rare, scales, *told
+        )
+        pooled = replace(
+            results,
+            rewards=results.rewards - self.unit * effect,
+            weights=results.weights * errors / (errors + doubt),
+        )
+        return shared.amend(pooled, rewards - self.unit * effect)

@@ -7,9 +7,10 @@ from manyarms.kernels.random import normals, substream
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.protocols import Contexts, Floats, Ints, Rows, Scores, Spread, Stream
+from manyarms.protocols.effects import OWN_STREAM
 from manyarms.scores.actions import ActionScores, Shared
 
-OWN_STREAM, _CONTEXT_STREAM = 1, 2
+_CONTEXT_STREAM = 2
 
 
 def own_settings(shared: SharedEffects, spread: Spread) -> Floats:

@@ -23,10 +23,12 @@ from manyarms.tuning import TUNING
 
 _WIDTH_BUDGET = 6000  # action features × the width of their covariances, which sets a round's cost
 _DENSE_WEIGHTS, _SPARSE_WEIGHTS = 1 << 22, 1 << 19  # these bound the memory
+_LEAN_SPARSE_WEIGHTS = 1 << 17
 _LONGEST_FALL = (
     2.5  # of a log variance in one refit: a term that is shut off shows little of itself
 )
 _TINY, _CACHE_LINE = 1e-300, 64
+_NO_PAIRS = np.empty((2, 0), np.int64)
 
 Met = tuple[Ints, Floats, Floats, Ints]
 """Results' action features and context features, as `kernels.effects` takes them."""
@@ -59,14 +61,19 @@ class Interactions:
 
     There is a row for each kind of action feature, then one for each of an action's numbers.
     """
+    pairs: Ints
+    """2 × pairs: an action's number, and the group of the context's that is paired with it."""
 
     @classmethod
-    def start(cls, size: int, groups: Ints, priors: Floats) -> "Interactions":
+    def start(
+        cls, size: int, groups: Ints, priors: Floats, pairs: Ints = _NO_PAIRS
+    ) -> "Interactions":
         """With `size` features of the context, and nothing learnt."""
         none, dense = new_index(np.empty(0, np.int64), 0), np.empty((0, size))
         sparse = np.empty((0, kernels.SPARSE_COLUMNS))
         blocks = np.empty((0, size, size))
-        return cls(none, dense, dense, blocks, np.empty((0, 2)), none, sparse, groups, priors)
+        results = np.empty((0, 2))
+        return cls(none, dense, dense, blocks, results, none, sparse, groups, priors, pairs)
 
     def __post_init__(self) -> None:
         self.size = int(self.mean.shape[1])
@@ -84,13 +91,18 @@ class Interactions:
         priors = np.concatenate([self.priors, np.tile(typical, (3, 1, more))], axis=2)
         return replace(self, priors=priors), self.priors.shape[2] + np.arange(more)
 
-    def with_room(self, keys: Ints, cells: int) -> "Interactions":
-        """With space for these action features and for more sparse weights, within the budgets."""
+    def with_room(self, keys: Ints, cells: int, lean: bool = False) -> "Interactions":
+        """With space for these action features and for more sparse weights, within the budgets.
+
+        If `lean`, there are fewer sparse weights, and no covariances.
+        """
         grown, count, most = self, key_count(self.features), _DENSE_WEIGHTS // max(self.size, 16)
-        unmet = keys[slots_of(self.features, keys) < 0]
+        unmet = keys[(slots_of(self.features, keys) < 0) & (keys >= 0)]
         if len(unmet) and len(self.mean) < min(needed := count + len(np.unique(unmet)), most):
             rows = min(needed + count // 8, most)
-            width = min(_WIDTH_BUDGET // rows // LANES * LANES, self.covariance.shape[1])
+            width = min(
+                _WIDTH_BUDGET * (not lean) // rows // LANES * LANES, self.covariance.shape[1]
+            )
             grown = replace(
                 self,
                 features=new_index(self.features[KEYS, :count], 2 * rows),
@@ -99,11 +111,13 @@ class Interactions:
                 covariance=padded(self.covariance[:count, :width, :width], rows),
                 results=padded(self.results[:count], rows),
             )
+        most = _LEAN_SPARSE_WEIGHTS if lean else _SPARSE_WEIGHTS
+        cells = min(cells, most // 8) if lean else cells  # few of those that could open do
         if cells and (count := key_count(self.cells)) + cells > len(self.sparse):
             # Past the budget, the weights of the levels that were least often met are dropped.
             kept = np.argsort(self.sparse[:count, kernels.VISITS], kind="stable")
-            kept = np.sort(kept[count // 2 :] if count + cells > _SPARSE_WEIGHTS else kept)
-            rows = min(2 * (len(kept) + cells), _SPARSE_WEIGHTS)
+            kept = np.sort(kept[count // 2 :] if count + cells > most else kept)
+            rows = max(min(2 * (len(kept) + cells), most), len(kept))
             index = new_index(self.cells[KEYS, kept], rows)
             grown = replace(grown, cells=index, sparse=padded(self.sparse[kept], rows))
         return grown
@@ -151,9 +165,11 @@ class Interactions:
             statistics += weight_statistics(parts, groups, learnt.size)
         now = np.log(learnt / first)
         evidence, logs = log_evidence(statistics, now.ravel()).reshape(*now.shape, -1), now.copy()
-        for kind in (*range(KINDS), slice(KINDS, None)):
-            if (alike := evidence[kind].reshape(-1, evidence.shape[2])).size:
-                logs[kind] = likeliest_alike(alike, TUNING.variance_sd).reshape(logs[kind].shape)
+        # Those of a kind vary about a common variance, and paired numbers are a kind apart.
+        kinds = np.minimum(np.indices(now.shape)[0], KINDS)
+        kinds[KINDS + self.pairs[0], self.pairs[1]] += 1
+        for kind in np.unique(kinds):
+            logs[kinds == kind] = likeliest_alike(evidence[kinds == kind], TUNING.variance_sd)
         least = TUNING.least_context * usual * statistics[1].reshape(now.shape).any(axis=1)[:, None]
         moved = first * np.exp(np.maximum(logs, now - _LONGEST_FALL))
         return np.asarray(np.maximum(moved, least))
@@ -221,7 +237,8 @@ class Interactions:
         `before` and `after` are the old and the new features of some past contexts.
         """
         keys, (sds, scaled) = self.features[KEYS, : key_count(self.features)], self._whitened()
-        moved = Interactions.start(after.shape[1], groups, self.priors).with_room(keys, 0)
+        moved = Interactions.start(after.shape[1], groups, self.priors, self.pairs)
+        moved = moved.with_room(keys, 0, lean=not self.covariance.shape[1])
         keys, width = keys[: len(moved.mean)], scaled.shape[1]
         index = new_index(keys, 2 * len(moved.mean))
         moved = replace(moved, features=index, cells=self.cells, sparse=self.sparse)

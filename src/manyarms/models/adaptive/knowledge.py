@@ -1,10 +1,13 @@
 """All that the default model knows, and the way that results reach each part of it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from manyarms.features.actions import keys_of
 from manyarms.features.columns import Columns
+from manyarms.features.embeddings import paired_columns
 from manyarms.kernels.adaptive.pool import REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.corrections import Corrections
@@ -13,12 +16,29 @@ from manyarms.models.adaptive.rewards import Rewards
 from manyarms.models.adaptive.schedule import Schedule
 from manyarms.models.adaptive.shared import SharedEffects
 from manyarms.models.adaptive.solvers import Dense
-from manyarms.protocols import Observations, Schema
+from manyarms.protocols import Floats, Observations, Rows, Schema
 from manyarms.tuning import TUNING
 
 _WELL_MEASURED = 3.0  # the scatter of about three rare events
 _LEAST_WAIT = 2048  # contexts are dear to refit, so up to here the results must double
 _RESULTS_AT_ONCE = 4096  # bounds the memory that a long log takes
+_MOST_SWAY = 0.25  # a result with more of all the rewards' scatter has shaped every scale
+
+
+def _revised(window: Observations, results: Observations, rewards: Floats) -> Observations:
+    """The window with new rewards for those of `results` that it holds. NaN leaves one as it is,
+    since the window must stay full."""
+    assert window.contexts is not None
+    assert results.contexts is not None
+    now, keys, others = window.rewards.copy(), keys_of(window.rows), keys_of(results.rows)
+    for at in np.flatnonzero(np.isin(others, keys) & (rewards == rewards)):
+        numbers, codes = results.contexts.numbers[at], results.contexts.codes[at]
+        for place in np.flatnonzero((keys == others[at]) & (now == results.rewards[at])):
+            same = np.array_equal(window.contexts.codes[place], codes)
+            if same and np.array_equal(window.contexts.numbers[place], numbers, equal_nan=True):
+                now[place] = rewards[at]
+                break
+    return replace(window, rewards=now)
 
 
 @dataclass
@@ -118,12 +138,38 @@ class Knowledge:
             self.schedule.refit_due = min(self.schedule.refit_due, self._soon(len(results)))
         if left and results.contexts is None:
             self.schedule.solve_due = 0.0
-        elif self.schedule.wants_refit(self.rewards.scatter):
+        else:
+            self._follow(results.rows, changes, schema)
+
+    def _follow(self, rows: Rows, changes: Floats, schema: Schema) -> None:
+        """Bring the shared effects up to the pool's `changes`, or as far as is due."""
+        if self.schedule.wants_refit(self.rewards.scatter):
             self._refit(schema)
         elif self.schedule.count >= self.schedule.solve_due:
             self._solve(schema)
         else:
-            self.shared.absorb(results.rows, changes)
+            self.shared.absorb(rows, changes)
+
+    def can_revise(self, results: Observations) -> bool:
+        """Not while the fit is that of a few results, or may rest on one of these."""
+        total, gaps = self.rewards, results.rewards - self.rewards.mean
+        settled = self.seen > WINDOW and (self.contextual is not None or not self.window)
+        slight = float((results.weights * gaps**2).max()) <= _MOST_SWAY * total.scatter
+        few = float(results.weights.sum()) < total.weight / 2
+        return settled and slight and few and not self.corrections.needed and not self.related
+
+    def revise(self, results: Observations, rewards: Floats, schema: Schema) -> None:
+        """Give learnt results other `rewards`, of which NaN withdraws one."""
+        self.rewards.withdraw(results.rewards, results.weights)
+        if (kept := rewards == rewards).any():
+            self.rewards.add(rewards[kept], results.weights[kept], self.said_binary)
+        if self.contextual is None or results.contexts is None:
+            changes = self.shared.amend(results, rewards)
+        else:
+            changes = self.contextual.revise(results, rewards, self.shared)
+            self.window = [_revised(self._recent(), results, rewards)]
+        self.schedule.solve_due -= len(results)
+        self._follow(results.rows, changes, schema)
 
     def _soon(self, new: int) -> float:
         """The count at which the `new` latest results will have waited long enough."""
@@ -137,7 +183,7 @@ class Knowledge:
         """Fit the variances afresh, as far as there is news of them, and solve."""
         shared, schedule = self.shared, self.schedule
         schedule.put_off_refit()
-        noise = self._refit_contexts() if self.window else None
+        noise = self._refit_contexts(schema) if self.window else None
         if self.window and self.seen <= WINDOW and schema.listed:
             shared.follow_edits(schema.source)  # the pool was refilled, with features as they were
         # More results for the same few actions say little about variances.
@@ -160,7 +206,7 @@ class Knowledge:
             self._solve(schema)
         schedule.scatter_at_refit = self.rewards.scatter
 
-    def _refit_contexts(self) -> float | None:
+    def _refit_contexts(self, schema: Schema) -> float | None:
         """Gives the noise of a trial, unless the contexts matter so little that repeats show it."""
         shared, rate, recent = self.shared, self.rate, self._recent()
         self.window = [recent]
@@ -169,7 +215,10 @@ class Knowledge:
         if self.contextual and not self.contextual.wants_exact_fit(self.in_context, variety):
             self.contextual = self.contextual.refitted(recent, shared.columns, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
-            self.contextual, explained = Contextual.fit(recent, shared, variety, self.contextual)
+            pairs = paired_columns(schema.number_names, schema.context_number_names)
+            self.contextual, explained = Contextual.fit(
+                recent, shared, variety, self.contextual, pairs
+            )
             if self.seen == len(recent):
                 shared.pool = shared.pool.take(np.arange(0))
                 shared.record(replace(recent, rewards=recent.rewards - explained))
@@ -196,7 +245,9 @@ class Knowledge:
     def _after_solve(self) -> None:
         shared, forgets = self.shared, self.schedule.count < self.seen
         size = 0 if self.contextual is None else self.contextual.table.size
-        shared.experience = replace(shared.experience, context_features=size, forgets=forgets)
+        lean = self.contextual is not None and self.contextual.is_lean(shared.columns)
+        news: dict[str, Any] = {"context_features": size, "forgets": forgets, "lean": lean}
+        shared.experience = replace(shared.experience, **news)
         self.schedule.put_off_solve(for_ever=isinstance(shared.solution, Dense))
 
     def fade(self, keep: float, schema: Schema) -> None:

@@ -10,10 +10,11 @@ from manyarms.kernels.adaptive.names import draw_names, learn_name
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.random import substream
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
-from manyarms.models.adaptive.draws import OWN_STREAM, own_settings
+from manyarms.models.adaptive.draws import own_settings
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.solvers import Dense
 from manyarms.protocols import Codes, Contexts, Floats, Observations, Rows, Schema, Spread, Stream
+from manyarms.protocols.effects import OWN_STREAM
 
 _MOST_NAMES = 1 << 14  # a longer list is searched by a shortlist
 _COMPILED: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -49,11 +50,11 @@ class Names:
 
     def draw(self, spread: Spread, key: int, number: int, numbers: Floats, codes: Codes) -> Floats:
         if self._asked != (spread, key):
-            scales = float(spread.effects), float(spread.patience), float(spread.context_lift)
+            scales = float(spread.patience), float(spread.context_lift)
             settings = self._size, self._unit, own_settings(self._known.shared, spread), *scales
             own_key = substream(Stream(key, 0), OWN_STREAM).key
             self._asked = spread, key
-            self._to_draw = *self._arrays, *settings, key, own_key
+            self._to_draw = *self._arrays, *settings, own_key
         scores: Floats = _call(draw_names, (*self._to_draw, number, numbers, codes))
         return scores
 

@@ -1,6 +1,7 @@
 """The default model's posterior: draws and predictions from what it has learnt."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from manyarms.models.adaptive import arrays, draws
 from manyarms.models.adaptive.calibration import FEWEST_CHECKED, Calibration
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.line import Line
+from manyarms.models.adaptive.marginals import Marginals, Tabulated
 from manyarms.models.adaptive.names import Names
 from manyarms.protocols import (
     Codes,
@@ -22,8 +24,10 @@ from manyarms.protocols import (
     Floats,
     Ints,
     Joint,
+    Listing,
     Observations,
     Prediction,
+    RevisablePosterior,
     Rows,
     Schema,
     Scores,
@@ -42,21 +46,28 @@ _NODES = ndtri((np.arange(64) + 0.5) / 64)[:, None]  # to average rewards over a
 _STILL = Spread(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
-class AdaptivePosterior(EffectsPosterior, WeightPosterior):
+class AdaptivePosterior(EffectsPosterior, WeightPosterior, RevisablePosterior):
     """Scores are rewards after the likelihood's warp."""
 
     def __init__(self, schema: Schema, binary: bool) -> None:
-        with one_blas_thread():
-            self._schema, self._known = schema, Knowledge.start(schema, binary)
+        self._schema, self._binary = schema, binary
         self._related: list[Knowledge] = []
         self._line: Line | None = None
         self._names: Names | None = None
         self._calibration = Calibration()
-        self._limit_draws()
+        self._tabulated: Tabulated | None = None
+        self._marginals = Marginals()
 
-    def _limit_draws(self) -> None:
+    @cached_property
+    def _known(self) -> Knowledge:
+        """Surveying a catalogue is slow, and is wasted on a posterior that is then restored."""
+        with one_blas_thread():
+            return Knowledge.start(self._schema, self._binary)
+
+    @property
+    def draws_at_once(self) -> int:  # type: ignore[override]
         size = self._known.shared.solution.basis.drawn_size + sum(self._schema.levels)
-        self.draws_at_once = min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
+        return min(max(_WEIGHTS_AT_ONCE // size, 1), 512)
 
     def check(self, observations: Observations) -> None:
         bare = not (self._schema.dim or self._schema.levels or self._schema.sparse)
@@ -80,6 +91,14 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         self.seen += len(observations)
         self._change(self._known.update, observations, self._schema)
 
+    def revise(self, observations: Observations, rewards: Floats) -> bool:
+        if not self._known.can_revise(observations):
+            return False
+        if self._tabulated is not None:
+            self._tabulated.due -= len(observations)
+        self._change(self._known.revise, observations, rewards, self._schema)
+        return True
+
     def _learn_related(self, observations: Observations, tasks: Ints) -> None:
         """Each task is fitted apart, so that it needs neither this one's units nor its shape."""
         for task in np.unique(tasks[tasks >= 0]):
@@ -99,6 +118,8 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
 
     def _resize(self, schema: Schema) -> None:
         self._known.resize(self._schema, schema)
+        if schema.size == self._schema.size:  # rows may have been edited
+            self._tabulated = None
         self._schema = schema
 
     def _change(self, change: Callable[..., None], *arguments: Any) -> None:
@@ -108,20 +129,21 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
             if self._line is not None and len(queued := self._line.queued()):
                 self._known.take_absorbed(queued)
             change(*arguments)
+            self._tabulated = Tabulated.kept_up(self._tabulated, self._known, self._schema)
+        self._marginals.outdate()
         self._line = Line.of(self._known, self._schema, self._line)
-        self._limit_draws()
 
     def state(self) -> State:
         self._close_names()
         return arrays.to_state(
-            [self._known, self._line, self._calibration, self.seen, self._related]
+            [self._known, self._line, self._calibration, self.seen, self._related, self._tabulated],
+            self._schema,
         )
 
     def restore(self, state: State) -> None:
-        parts = arrays.from_state(state)
+        *parts, self._tabulated = arrays.from_state(state, self._schema)
         self._known, self._line, self._calibration, self.seen, self._related = parts
-        self._names = None
-        self._limit_draws()
+        self._names, self._marginals = None, Marginals()
 
     # The quick way, while the model is a line and nothing more
 
@@ -171,6 +193,7 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         if names is None or not names.learn(row, reward, numbers, codes):
             return False
         self.seen += 1
+        self._marginals.outdate()
         return True
 
     # Draws
@@ -211,6 +234,12 @@ class AdaptivePosterior(EffectsPosterior, WeightPosterior):
         return Shifted(weights, effects.polynomial[:, 0] - at_centre)
 
     # Moments
+
+    def distinct_contexts(self, contexts: Contexts) -> tuple[Contexts, Ints]:
+        return distinct_contexts(contexts, self._schema.context_category_names)
+
+    def marginals(self, spread: Spread, listing: Listing, contexts: Contexts) -> Floats:
+        return self._marginals.moments(self._known, self._tabulated, spread, listing, contexts)
 
     def variance(self, rows: Rows, contexts: Contexts | None, spread: Spread) -> Floats:
         with one_blas_thread():

@@ -31,6 +31,13 @@ class Rewards:
         self.binary &= counts or reward in (0.0, 1.0)
         self._merge(reward, weight, 0.0)
 
+    def withdraw(self, rewards: Floats, weights: Floats) -> None:
+        """Undo `add`, for rewards that are not all there are."""
+        weight = float(weights.sum())
+        mean = float(weights @ rewards) / weight
+        self._merge(mean, -weight, -float(weights @ (rewards - mean) ** 2))
+        self.scatter = max(self.scatter, 0.0)
+
     def _merge(self, mean: float, weight: float, scatter: float) -> None:
         gap, total = mean - self.mean, self.weight + weight
         self.scatter += scatter + gap * gap * (weight * self.weight / total)

@@ -8,7 +8,15 @@ from scipy.special import ndtr
 
 from manyarms.features.actions import keys_of
 from manyarms.features.columns import Columns
-from manyarms.kernels.adaptive.pool import FITTED, MEAN, TARGET, WEIGHT, record_all
+from manyarms.kernels.adaptive.pool import (
+    CARRIED,
+    FITTED,
+    MEAN,
+    TARGET,
+    WEIGHT,
+    amend_all,
+    record_all,
+)
 from manyarms.kernels.compiler import plain
 from manyarms.models.adaptive import fitting
 from manyarms.models.adaptive.basis import Basis
@@ -88,6 +96,30 @@ class SharedEffects:
         if rows.sparse is not None:
             self.pool.keep_sparse(rows)
         return changes
+
+    def amend(self, results: Observations, rewards: Floats) -> Floats:
+        """Give pooled results other `rewards`, of which NaN withdraws one. Gives the changes.
+
+        Those of an entry that the pool has dropped change nothing.
+        """
+        slots, changes = self.pool.slots(results.rows), np.ones((len(results), 4))
+        held = slots >= 0
+        some = changes[held]
+        told = slots[held], results.rewards[held], rewards[held], results.weights[held]
+        amend_all(self.pool.statistics, *told, *self.likelihood.arrays, some)
+        changes[held] = some
+        return changes
+
+    def own_moments(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Each row's expected score, and the variance of its own effect."""
+        slots, residual, scores = self.pool.slots(rows), self.prior.residual, self.fitted(rows)
+        doubts, held = np.full(len(rows), residual), slots >= 0
+        distinct, places = np.unique(slots[held], return_inverse=True)
+        some = self.pool.take(distinct)
+        shares = some.shrinkages(residual)[places]
+        scores[held] += (1 - shares) * (some.targets[places] - scores[held]) + some[CARRIED][places]
+        doubts[held] = shares * some.own_variances(residual)[places]
+        return scores, doubts
 
     def follow_edits(self, source: FeatureSource) -> None:
         """Show the pool the present features of its actions, as results with no weight."""

@@ -14,9 +14,10 @@ from manyarms.models.gaussian.prior import Prior
 from manyarms.protocols import (
     Contexts,
     Floats,
+    Ints,
     Observations,
-    Posterior,
     Prediction,
+    RevisablePosterior,
     Rows,
     Schema,
     Scores,
@@ -28,7 +29,14 @@ from manyarms.scores.values import Values
 _NORMALS_AT_ONCE = 1 << 22
 
 
-class ArmsPosterior(Posterior):
+def _by_arm(observations: Observations) -> tuple[Ints, list[Ints]]:
+    """The arms that were observed, and the places of each one's results."""
+    order = np.argsort(observations.rows.index, kind="stable")
+    arms, starts = np.unique(observations.rows.index[order], return_index=True)
+    return arms, np.split(order, starts[1:])
+
+
+class ArmsPosterior(RevisablePosterior):
     """Each arm has a small Gaussian of its own, over one weight per entry of [1, context]."""
 
     def __init__(self, design: Design, prior: Prior, likelihood: Likelihood) -> None:
@@ -60,13 +68,12 @@ class ArmsPosterior(Posterior):
         self.likelihood.check(observations)
 
     def update(self, observations: Observations) -> None:
-        order = np.argsort(observations.rows.index, kind="stable")
-        arms, starts = np.unique(observations.rows.index[order], return_index=True)
+        arms, groups = _by_arm(observations)
         means, roots = self.means[arms], self.roots[arms]
         scratch, dumped = self._scratch, {}
-        for place, group in enumerate(np.split(order, starts[1:])):
+        for place, group in enumerate(groups):
             own, belief = observations[group], new_belief(means[place], roots[place])
-            matrix = Matrix(self._one_arm, Rows.of_points(np.ones((len(own), 1))), own.contexts)
+            matrix = self._matrix(own)
             if (arm := int(arms[place])) in self._sites:
                 sites.load(scratch, self._sites[arm])
                 sites.fade(scratch, self._unfaded[arm])
@@ -78,6 +85,21 @@ class ArmsPosterior(Posterior):
             means[place], roots[place] = mean_and_root(belief, self._one_arm.size)
         self.means[arms], self.roots[arms], self._unfaded[arms] = means, roots, 1
         self._sites |= dumped
+
+    def _matrix(self, own: Observations) -> Matrix:
+        return Matrix(self._one_arm, Rows.of_points(np.ones((len(own), 1))), own.contexts)
+
+    def revise(self, observations: Observations, rewards: Floats) -> bool:
+        arms, groups = _by_arm(observations)
+        means, roots = self.means[arms], self.roots[arms]
+        for place, group in enumerate(groups):
+            own, belief = observations[group], new_belief(means[place], roots[place])
+            told = rewards[group] - own.rewards, own.rewards, own.weights
+            if not self.likelihood.revise(belief, self._matrix(own), *told):
+                return False
+            means[place], roots[place] = mean_and_root(belief, self._one_arm.size)
+        self.means[arms], self.roots[arms] = means, roots
+        return True
 
     def fork(self) -> "ArmsPosterior":
         twin = copy.copy(self)

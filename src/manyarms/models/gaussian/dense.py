@@ -18,8 +18,8 @@ from manyarms.protocols import (
     Contexts,
     Floats,
     Observations,
-    Posterior,
     Prediction,
+    RevisablePosterior,
     Rows,
     Schema,
     Scores,
@@ -55,7 +55,7 @@ def _check_size(design: Design) -> None:
     limits.check_limit("parameters of a stated model", design.size, limits.PARAMETERS, remedy)
 
 
-class DensePosterior(Posterior):
+class DensePosterior(RevisablePosterior):
     """O(parameters²) a draw or update."""
 
     seen = 0
@@ -89,6 +89,16 @@ class DensePosterior(Posterior):
                 self.array, self.sites, matrix, observations.rewards, observations.weights
             )
         self.seen += len(observations)
+
+    def revise(self, observations: Observations, rewards: Floats) -> bool:
+        matrix, old = (
+            Matrix(self.design, observations.rows, observations.contexts),
+            observations.rewards,
+        )
+        belief = new_belief(*self.moments())
+        if done := self.likelihood.revise(belief, matrix, rewards - old, old, observations.weights):
+            self.array[:] = belief
+        return done
 
     def fork(self) -> "DensePosterior":
         twin = copy.copy(self)

@@ -33,6 +33,12 @@ class Likelihood(ABC):
     ) -> None:
         """Learn from observations. If there are several and this raises, the caller undoes it."""
 
+    def revise(
+        self, belief: Floats, matrix: Matrix, changes: Floats, rewards: Floats, trials: Floats
+    ) -> bool:
+        """Add `changes` to learnt `rewards`; NaN withdraws one. If False, discard the belief."""
+        return False
+
     def capacity(self, size: int) -> int:
         """How many past rows it keeps to fit again, for `size` parameters."""
         return 0

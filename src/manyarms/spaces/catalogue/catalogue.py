@@ -304,6 +304,10 @@ class Catalogue(Space):
     def rows(self, found: Any) -> Rows:
         return self._store.take(found)
 
+    def all_rows(self) -> Rows:
+        """The same object until a row changes. Not for a library."""
+        return self._store.all_rows()
+
     @trusted
     def locate(self, action: Any) -> tuple[int, Floats]:
         store = self._store
