@@ -17,7 +17,6 @@ SAMPLE_ROWS = 200
 HUGE_CELLS = 30_000_000
 """From this size, small whole numbers are held in as few bytes as they need."""
 _SCOUTED_ROWS = 2000
-_MOST_CHUNKS = 50_000
 _CATEGORIES = {pl.String, pl.Categorical, pl.Enum}
 _CODE_NAME = re.compile(r"(.+_)?(id|code|cas|sku|barcode)")
 
@@ -86,13 +85,6 @@ def with_integers(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _is_integer(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.asarray((np.floor(values) == values) & (np.abs(values) < 2**53))
-
-
-def in_few_chunks(frame: pl.DataFrame) -> pl.DataFrame:
-    """Join a wide table's chunks, which every query would walk. It empties `frame` as it goes."""
-    if frame.width * frame.n_chunks() <= _MOST_CHUNKS:
-        return frame
-    return pl.DataFrame([frame.drop_in_place(name).rechunk() for name in frame.columns])
 
 
 def _scouted(cells: pl.DataFrame) -> pl.DataFrame:

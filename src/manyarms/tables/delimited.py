@@ -15,7 +15,7 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.limits import check_limit
-from manyarms.tables.columns import HUGE_CELLS, SAMPLE_ROWS, in_few_chunks, with_integers
+from manyarms.tables.columns import HUGE_CELLS, SAMPLE_ROWS, with_integers
 from manyarms.tables.header import TOP_ROWS, Header, find_header, mentions
 from manyarms.tables.layout import tidy
 from manyarms.tables.records import read_records
@@ -28,6 +28,7 @@ SEPARATORS = "\t;,|"
 ABSENT_CELLS = 20_000_000
 LARGE_CELLS = 500_000
 _PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(M[0-9]+)?([eE][-+]?[0-9]+)?"
+_MOST_CHUNKS = 50_000
 _END = "\0"
 
 
@@ -91,11 +92,17 @@ def _parsed(text: Text, separator: str, record: int, **options: Any) -> pl.DataF
     for _ in islice(reader, record):
         pass
     # Releases of Polars differ on whether blank lines are rows, so it skips lines.
-    with text.open() as file, suppress(pl.exceptions.PolarsError, OSError):
-        return pl.read_csv(
-            file, has_header=False, separator=separator, skip_lines=reader.line_num, **options
-        )
-    return None
+    options |= {"has_header": False, "separator": separator, "skip_lines": reader.line_num}
+    try:
+        with text.open() as file:
+            columns = pl.read_csv(file, **options).get_columns()
+    except (pl.exceptions.PolarsError, OSError):  # a header such as x^2 passes for compressed data
+        return None
+    # Every query would walk a wide table's chunks. Joining them in place needs no second copy.
+    if len(columns) * columns[0].n_chunks() > _MOST_CHUNKS:
+        for column in columns:
+            column.rechunk(in_place=True)
+    return pl.DataFrame(columns)
 
 
 def _find_separator(text: str, expect: Sequence[str]) -> tuple[str, list[list[str]]]:
@@ -200,14 +207,14 @@ def _read_numbers(
         schema = {str(at): dtype for at, dtype in enumerate(dtypes)}
         rows = _parsed(text, separator, start, schema=schema, decimal_comma=mark == ",")
         if rows is not None:
-            return with_integers(in_few_chunks(rows)), mark
+            return with_integers(rows), mark
     return None
 
 
 def _read_regular(text: Text, separator: str, header: int, width: int) -> pl.DataFrame | None:
     """The rows below the header, as text, if none has too many cells."""
     rows = _parsed(text, separator, header, infer_schema=False)
-    return in_few_chunks(rows).slice(1) if rows is not None and rows.width == width else None
+    return rows.slice(1) if rows is not None and rows.width == width else None
 
 
 def _read_irregular(text: Text, separator: str, header: int, width: int, name: str) -> pl.DataFrame:
