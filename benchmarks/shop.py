@@ -12,7 +12,7 @@ from benchmarks.wabbit import Wabbit, features
 
 SLATE, CANDIDATES, NUMBERS = 5, 200, 64
 _CATEGORIES, _COUNTRIES, _DEVICES = 30, 12, ("phone", "desktop", "tablet")
-_POSITIONS = -0.6 * np.log1p(np.arange(SLATE))
+POSITIONS = -0.6 * np.log1p(np.arange(SLATE))
 _LATE = 50
 """Results arrive for this many slates at a time."""
 
@@ -145,14 +145,14 @@ def trade(shop, policy, slates):
         start = time.process_time()
         shown = policy.slate(context, candidates)
         taken = time.process_time() - start
-        rates = expit(visit.log_odds[[*map(candidates.index, shown)]] + _POSITIONS)
+        rates = expit(visit.log_odds[[*map(candidates.index, shown)]] + POSITIONS)
         clicks = (visit.luck < rates).astype(float).tolist()
         results += zip([context] * SLATE, shown, range(SLATE), clicks, strict=True)
         if number % _LATE == 0 or number == slates:
             start = time.process_time()
             policy.learn(results)
             taken, results = taken + time.process_time() - start, []
-        at_random = expit(visit.log_odds[:, None] + _POSITIONS).mean(axis=0).sum()
-        at_best = expit(-np.sort(-visit.log_odds)[:SLATE] + _POSITIONS).sum()
+        at_random = expit(visit.log_odds[:, None] + POSITIONS).mean(axis=0).sum()
+        at_best = expit(-np.sort(-visit.log_odds)[:SLATE] + POSITIONS).sum()
         totals += rates.sum(), at_random, at_best, taken
     return Takings(*totals.tolist())
