@@ -407,8 +407,9 @@ class Engine:
             state = state1.upgraded(state, self.coder.flexible)
         if bool(self.weighed) != ("goals.rows" in state):
             raise InputError("this state is from a bandit with other goals; give the same ones")
-        self.space.restore(_part(state, "space."))
-        self.rows_changed()
+        if changes := _part(state, "space."):
+            self.space.restore(changes)
+            self.rows_changed()
         if self.weighed:
             self.weighed.restore(_part(state, "goals."))
         coder, learners = ContextCoder.loads(str(state["contexts"])), {}

@@ -1,6 +1,7 @@
 """Actions and contexts as the log holds them, and the log's rows as a bandit's events."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from manyarms.bandit import events
 from manyarms.bandit.choices import Choices, Offer
 from manyarms.bandit.context_keys import is_list, is_missing
 from manyarms.bandit.events import Event, Kind, listed_contexts
@@ -223,7 +225,23 @@ def result_events(space: Space, results: Sequence[Result]) -> Iterator[Event]:
 
 def revise(bandit: Bandit, revised: Sequence[Revised]) -> bool:
     """Change results that the bandit has learnt, in place. Return whether it could for all."""
-    return not revised
+    pairs: list[tuple[Result, Result]] = []
+    fresh: list[Result] = []
+    for _, old, new, _ in revised:
+        value = None if new is None else new[4]
+        if old is None or old[4] is None:
+            fresh += [] if new is None or value is None else [new]
+        elif new is not None and value is not None and old[5:] != new[5:]:
+            return False
+        elif value != old[4]:
+            pairs.append((old, (*old[:4], math.nan if value is None else value, *old[5:])))
+    both = (result_events(bandit.space, [pair[side] for pair in pairs]) for side in (0, 1))
+    for before, after in zip(*both, strict=True):
+        if before.kind == "observed" and not events.revise(bandit, before, after.rewards):
+            return False
+    for event in result_events(bandit.space, fresh):
+        events.replay(bandit, event, accepted=True)
+    return True
 
 
 def change_of(space: Space, event: Event) -> dict[str, Any]:

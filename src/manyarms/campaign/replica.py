@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from manyarms.bandit import events
+from manyarms.bandit.loop import Bandit
 from manyarms.campaign import checkpoints, entries, pooled
 from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.settings import Settings
@@ -51,15 +52,15 @@ class Replica:
     """
 
     def __init__(self, store: Store, settings: Settings, *, served: bool = False) -> None:
-        self._start(store, settings, served)
+        self._start(store, settings, settings.start(), served)
         with store.reading():
             self.revisions, self.rewrite = store.last("revisions"), store.last("rewrite")
 
-    def _start(self, store: Store, settings: Settings, served: bool) -> None:
+    def _start(self, store: Store, settings: Settings, bandit: Bandit, served: bool) -> None:
         self._store, self._settings = store, settings
         self.revisions = self.changes = 0
         """`changes` counts those to the actions since it started."""
-        self.bandit, self.event = settings.start(), 0
+        self.bandit, self.event = bandit, 0
         self.served = served
         """Whether it takes late rewards in place, as a service does, and not by a replay."""
         self.stale = math.inf

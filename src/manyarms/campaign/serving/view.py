@@ -3,23 +3,43 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from manyarms.bandit import events
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.serving.notes import Posterior
 from manyarms.campaign.session import Session
 from manyarms.campaign.settings import Settings
+from manyarms.protocols import State
 from manyarms.storage import Store, StoredEvent
 
 _PAGE = 256
 
 
+def _space(state: State) -> set[str]:
+    return {key for key in state if key.startswith("space.")}
+
+
+def _same_space(one: State, other: State) -> bool:
+    keys = _space(one)
+    return keys == _space(other) and all(np.array_equal(one[key], other[key]) for key in keys)
+
+
 class View(Replica):
     """A replica that learns nothing. It follows only what bears on which actions are eligible."""
 
-    def __init__(self, store: Store, settings: Settings, posterior: Posterior) -> None:
-        """This does not touch the store, so any thread may do it."""
-        self._start(store, settings, served=True)
-        self.bandit.restore(posterior.state)
+    def __init__(
+        self, store: Store, settings: Settings, posterior: Posterior, spare: "View | None" = None
+    ) -> None:
+        """This does not touch the store, so any thread may do it.
+
+        It takes over the bandit of a `spare` view with the same actions, and so its indexes.
+        """
+        state, bandit = posterior.state, None
+        if spare is not None and not spare.changes and _same_space(spare.posterior.state, state):
+            state, bandit = {key: state[key] for key in state.keys() - _space(state)}, spare.bandit
+        self._start(store, settings, bandit or settings.start(), served=True)
+        self.bandit.restore(state)
         self.event, self.posterior = posterior.event, posterior
 
     @property
@@ -59,6 +79,7 @@ class View(Replica):
 
     def _note(self, event: StoredEvent) -> None:
         self.event = event.number
+        self.changes += event.kind in ("added", "edited", "removed")
         events.clear(self.bandit)
 
 
@@ -68,6 +89,7 @@ class ServedSession(Session):
     def __init__(self, store: Store, settings: Settings, posterior: Posterior) -> None:
         super().__init__(store, settings)
         self._posterior, self._offered = posterior, list[View]()
+        self._spare: list[View | None] = []
         self._unchanged: tuple[Any, int] | None = None
         self._drawn = 0
         self.known_change = 0
@@ -76,7 +98,8 @@ class ServedSession(Session):
 
     def offer(self, posterior: Posterior) -> None:
         """Serve from this at the next transaction. Any thread may call it, and does the work."""
-        self._offered[:] = [View(self.store, self.settings, posterior)]
+        spare = self._spare.pop() if self._spare else None
+        self._offered[:] = [View(self.store, self.settings, posterior, spare)]
 
     @property
     def replica(self) -> Replica:
@@ -94,7 +117,7 @@ class ServedSession(Session):
         if self._connections != store.database.connections:  # it may have been restored
             self._connections, view = store.database.connections, None
         if self._offered:
-            view = self._offered.pop()
+            self._spare[:], view = [view], self._offered.pop()
         if (view.posterior if view else self._posterior).event > store.last("events"):
             stored = Replica.newest(store, self.settings)
             view, self._posterior = None, Posterior(stored.bandit.state(), stored.event, "")

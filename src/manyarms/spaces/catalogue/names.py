@@ -105,9 +105,14 @@ class Names:
 
     def find_all(self, actions: list[Any]) -> list[int]:
         """`find`, for many."""
-        if self._first is None or self.added:
+        if self._first is None:
             return [*map(self.find, actions)]
-        return self._first.rows(actions)
+        rows = self._first.rows(actions)
+        if self.added and -1 in rows:
+            return [
+                self.find(it) if row < 0 else row for row, it in zip(rows, actions, strict=True)
+            ]
+        return rows
 
     def row(self, action: Any) -> int:
         """The row of an action that must exist."""
