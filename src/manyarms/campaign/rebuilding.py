@@ -15,8 +15,10 @@ class Rebuild:
     def turn(self, live: Replica, seconds: float = math.inf) -> Replica | None:
         """Replay for so long, and return the new replica once it has caught up."""
         replica, end = self._replica, time.monotonic() + seconds
-        # Replay twice what was logged since the last turn, so as to catch up under any load.
-        least, self._head = replica.event + 1 + 2 * (live.event - self._head), live.event
+        # Replaying twice what was logged since the last turn catches up under any load. That can
+        # wait for a lull if the live replica has taken the revisions in place.
+        logged, self._head = live.event - self._head, live.event
+        least = replica.event + 1 + 2 * logged * live.lacking
         if not replica.follow(lambda: replica.event >= least and time.monotonic() > end):
             return None
         replica.amend()

@@ -22,6 +22,8 @@ _CLOSING_SECONDS, _CLOSED_AT_ONCE = 0.2, 1000
 # After publishing it rests so many times as long as that took, since servers must load it too.
 _PUBLISHING_REST, _LONGEST_REST = 50, 0.7
 _REBUILDING_TURN, _CHECKPOINT_SECONDS, _RETRY_SECONDS = 0.1, 30.0, 0.5
+# Corrections that were taken in place are replayed together, after a rest so many times as long.
+_REBUILDING_REST = 3
 _LOG = logging.getLogger("manyarms")
 
 
@@ -35,7 +37,7 @@ class Learner:
         """The last moment of which the live replica has every revision."""
         self._closed_at = 0.0
         self._published: tuple[object, ...] = ()
-        self._version, self._due = "", dict.fromkeys(("closing", "publishing"), 0.0)
+        self._version, self._due = "", dict.fromkeys(("closing", "publishing", "rebuilding"), 0.0)
         self._due["checkpoint"] = time.monotonic() + _CHECKPOINT_SECONDS
 
     def _is_due(self, work: str, rest: float = 0.0) -> bool:
@@ -61,12 +63,16 @@ class Learner:
         self._publish(self._whole._replace(results=news.results))
         if live.unsaved and self._is_due("checkpoint", _CHECKPOINT_SECONDS):
             self.save()
-        if live.stale < math.inf:
-            rebuild, covered = self._rebuild = self._rebuild or (Rebuild(live), news)
-            if renewed := rebuild.turn(live, _REBUILDING_TURN):
-                self._live, self._rebuild = renewed, None
-                self._whole, self._published = max(self._whole, covered), ()
-        return self._live.stale < math.inf
+        wanted = live.lacking or (live.stale < math.inf and self._is_due("rebuilding"))
+        if wanted and not self._rebuild:
+            self._rebuild = Rebuild(live), news
+        if self._rebuild and (renewed := self._rebuild[0].turn(live, _REBUILDING_TURN)):
+            covered = self._rebuild[1]
+            self._live, self._rebuild = renewed, None
+            self._whole, self._published = max(self._whole, covered), ()
+            rest = min(_REBUILDING_REST * (time.time() - covered.as_of), _CHECKPOINT_SECONDS)
+            self._due["rebuilding"] = time.monotonic() + rest
+        return self._rebuild is not None
 
     def _close_windows(self) -> None:
         with self._store.reading():

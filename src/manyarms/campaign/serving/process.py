@@ -16,7 +16,7 @@ from manyarms.campaign.checkpoints import stamp
 from manyarms.campaign.serving.learner import learn
 from manyarms.campaign.settings import Settings
 
-_OTHER_CODE, _NICENESS, _FAREWELL_SECONDS = 3, 5, 3.0
+_OTHER_CODE, _FAREWELL_SECONDS = 3, 3.0
 
 
 class _Threads:
@@ -99,8 +99,6 @@ def main() -> int:
     if sys.argv[1] != stamp():
         return _OTHER_CODE
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "win32":
-        os.nice(_NICENESS)
     threads = _Threads()
     for line in sys.stdin:
         places = (Path(it) if isinstance(it, str) else Address(*it) for it in json.loads(line))
