@@ -1,4 +1,4 @@
-"""The shop over HTTP, while results, late clicks, corrections and changes to its items stream in."""
+"""The shop over HTTP, while results, late clicks, corrections and new items stream in."""
 
 import tempfile
 from pathlib import Path

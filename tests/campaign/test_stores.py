@@ -35,6 +35,13 @@ def test_awkward_values_come_back_as_they_went(create, path, monkeypatch):
             campaign.observe(id, 1)
 
 
+def test_lists_of_small_and_then_large_ids_share_a_statement(create):
+    campaign = create(propensity_draws=0)
+    campaign.choose_many(33_000)
+    for id in (*range(1, 12), 32_800):
+        assert campaign.observe_many([id, id + 100], [1, 2]) == ["recorded"] * 2
+
+
 def test_labels_stay_text(create, path):
     create().record(3, 1.0, plate=AWKWARD, key="'; -- %s ? $1")
     assert ma.Campaign.open(path).export()["plate"].to_list() == [AWKWARD.strip()]

@@ -23,7 +23,7 @@ _EVENT_WORK = 16
 # A checkpoint is due after this much work or time, or more if the state is large.
 _SPACING, _SECONDS = checkpoints.SPACING, 0.1
 _BYTES_PER_WORK, _BYTES_PER_SECOND = 256, 2e7
-_PAGE = 256
+_PAGE, _GATHERED = 256, 1000
 _T = TypeVar("_T")
 
 
@@ -45,6 +45,32 @@ def retrying(
                     raise damaged(store.path, "its pools do not match its events") from None
 
 
+def _runs(page: Sequence[StoredEvent]) -> Iterator[list[StoredEvent]]:
+    """Neighbouring choices and results, as many as can be read quickly. Other events stay alone."""
+    run: list[StoredEvent] = []
+    size = 0
+    for event in page:
+        joins = run and {run[0].kind, event.kind} <= {"chose", "observed"}
+        if run and not (joins and size < _GATHERED and event.number == run[-1].number + 1):
+            yield run
+            run, size = [], 0
+        run.append(event)
+        size += event.size
+    if run:
+        yield run
+
+
+def _merged(run: Sequence[StoredEvent]) -> list[StoredEvent]:
+    """The choices and then the results, in as few events as their numbers allow."""
+    merged: list[StoredEvent] = []
+    for event in sorted(run, key=lambda it: it.kind):
+        if merged and (last := merged[-1]).kind == event.kind and sum(last[2:]) == event.first:
+            merged[-1] = event._replace(first=last.first, size=last.size + event.size)
+        else:
+            merged.append(event)
+    return merged
+
+
 class Replica:
     """The bandit after `event`, with the first `revisions` revisions taken in or marked `stale`.
 
@@ -61,6 +87,8 @@ class Replica:
         self.revisions = self.changes = 0
         """`changes` counts those to the actions since it started."""
         self.bandit, self.event = bandit, 0
+        self.gathers = False
+        """Whether it replays neighbouring events as one, which is quicker but cannot be repeated."""
         self.served = served
         """Whether it takes late rewards in place, as a service does, and not by a replay."""
         self.stale = math.inf
@@ -98,6 +126,7 @@ class Replica:
     def renewed(self) -> "Replica":
         """From the newest checkpoint that no revision makes stale."""
         new = self._resumed(self._store, self._settings, self.served, self.stale, self.unsaved)
+        new.gathers = self.gathers
         new.base = min(new.base, self.base)
         new.unsaved = [it for it in self.unsaved if it.saved.event <= new.event]
         return new
@@ -187,16 +216,18 @@ class Replica:
                 page = self._store.events(self.event, _PAGE)
                 if not self.event and (blank := self._store.blank_context()):
                     events.expect_contexts(self.bandit, *blank)
-            for event in page:
+            gathers = self.gathers and not self.bandit.once
+            for run in _runs(page) if gathers else ([event] for event in page):
                 if enough():
                     return False
-                if (event.first if event.kind == "pooled" else event.number) != self.event + 1:
+                if (run[0].first if run[0].kind == "pooled" else run[0].number) != self.event + 1:
                     raise damaged(self._store.path, f"event {self.event + 1} is missing")
-                start = time.perf_counter()
+                start, merged = time.perf_counter(), _merged(run)
                 with self._store.decoding():
-                    self._apply(event, check)
+                    for event in merged:
+                        self._apply(event, check)
                     self._seconds += time.perf_counter() - start
-                    self.advance_to(event)
+                    self.advance_to(*merged)
             if len(page) < _PAGE:
                 return True
 
@@ -239,11 +270,12 @@ class Replica:
                 return iter([entries.change_event(space, store.change(event.number))])
         return iter(())
 
-    def advance_to(self, event: StoredEvent) -> None:
-        """Record that the bandit has replayed this event, and make a checkpoint if one is due."""
-        self.event = event.number
-        read = event.kind != "chose" or self.bandit.once
-        self._work += _EVENT_WORK + event.size * (event.kind != "rebuilt") if read else 1
+    def advance_to(self, *replayed: StoredEvent) -> None:
+        """Record that the bandit has replayed these events, and make a checkpoint if one is due."""
+        for event in replayed:
+            self.event = max(self.event, event.number)
+            read = event.kind != "chose" or self.bandit.once
+            self._work += _EVENT_WORK + event.size * (event.kind != "rebuilt") if read else 1
         if (
             self._work - self._saved_work >= max(_SPACING, self._bytes / _BYTES_PER_WORK)
             or self._seconds > _SECONDS + self._bytes / _BYTES_PER_SECOND

@@ -133,7 +133,11 @@ class PostgreSQL:
             self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
     def listed(self, values: Iterable[Any]) -> object:
-        return [_stored(it) for it in values if isinstance(it, str) or abs(it) < 1 << 63]
+        listed = [*values]
+        if listed and isinstance(listed[0], str):
+            return [*map(_stored, listed)]
+        # As text, since psycopg would fix a prepared statement's type by its first list's size.
+        return f"{{{','.join(str(it) for it in listed if abs(it) < 1 << 63)}}}"
 
     def stream(self, query: str) -> Generator[Any, None, None]:
         cursor = self._send()

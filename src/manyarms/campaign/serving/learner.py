@@ -32,6 +32,7 @@ class Learner:
         self._store, self._windows = store, Windows(store, settings)
         self._notes, self._connections = Notes(store.database.board), store.database.connections
         self._live = Replica.newest(store, settings, served=True)
+        self._live.gathers = True
         self._rebuild: tuple[Rebuild, News] | None = None
         self._whole = self._announced = News("", time.time(), 0, 0)
         """The last moment of which the live replica has every revision."""

@@ -28,6 +28,8 @@ def _same_space(one: State, other: State) -> bool:
 class View(Replica):
     """A replica that learns nothing. It follows only what bears on which actions are eligible."""
 
+    posterior: Posterior
+
     def __init__(
         self, store: Store, settings: Settings, posterior: Posterior, spare: "View | None" = None
     ) -> None:
@@ -73,9 +75,10 @@ class View(Replica):
         else:
             super()._replay(call, check)
 
-    def advance_to(self, event: StoredEvent) -> None:
-        if event.kind != "chose" or not self.passive:
-            self._note(event)
+    def advance_to(self, *replayed: StoredEvent) -> None:
+        for event in replayed:
+            if event.kind != "chose" or not self.passive:
+                self._note(event)
 
     def _note(self, event: StoredEvent) -> None:
         self.event = event.number
