@@ -55,6 +55,8 @@ def typed(table: Table, keep: Collection[str] = ()) -> tuple[pl.DataFrame, dict[
     ).row(0)
     padded = top.select(pl.all().str.contains(r"^0\d+$").any()).row(0)
     likely = texts[:, [at for at in range(top.width) if counts[at] and not padded[at]]]
+    if likely.width == 0:
+        return table.cells, {}
     plain = quick_numbers(table, likely)
     columns = {column.name: column for column in table.cells.get_columns()}
     numbers, mixed = [], {}
