@@ -20,7 +20,7 @@ from manyarms.protocols import Bools, Ints
 from manyarms.tables import Features, Table
 from manyarms.tables.features import filled_ids
 from manyarms.tables.molecules import smiles_cells
-from manyarms.tables.numbers import parse_numbers
+from manyarms.tables.numbers import parse_numbers, quick_numbers
 from manyarms.tables.table import as_text, listing
 
 
@@ -28,11 +28,16 @@ def _values(table: Table, header: Features, columns: Sequence[str]) -> pl.DataFr
     """Columns in a form that is the same for 1 and 1.0, and in every kind of file."""
 
     def value(column: pl.Series) -> pl.Series:
+        if column.name in plain and plain[column.name].null_count() == column.null_count():
+            return plain[column.name]
         if column.name in numeric:
             return parse_numbers(table, column.name).values.cast(pl.Float64)
         return column if column.dtype.is_nested() else as_text(column)
 
     numeric = {*header.number_names}
+    # One query reads most columns. On a wide table, one for each would take most of the time.
+    texts = table.cells.select(it for it in columns if it in numeric).select(pl.col(pl.String))
+    plain = quick_numbers(table, texts).fill_nan(None).to_dict() if texts.width else {}
     return pl.DataFrame({name: value(table.cells[name]) for name in columns})
 
 

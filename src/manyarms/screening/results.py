@@ -84,6 +84,8 @@ class ResultFile:
 
         A plate that every candidate has is where it is stored, and not where it was tested.
         """
+        if self.table.sheets is None and not any(self.marks):
+            return [None] * len(self.table)
         stored = home.fixed_marks
         sheets = [""] * len(self.table) if self.table.sheets is None else self.table.sheets
         return [
