@@ -88,7 +88,7 @@ class Replica:
         """`changes` counts those to the actions since it started."""
         self.bandit, self.event = bandit, 0
         self.gathers = False
-        """Whether it replays neighbouring events as one, which is quicker but cannot be repeated."""
+        """Whether it replays neighbouring events as one, which is quick but not repeatable."""
         self.served = served
         """Whether it takes late rewards in place, as a service does, and not by a replay."""
         self.stale = math.inf
