@@ -303,6 +303,8 @@ class Engine:
         spent = self.tried if tried and self.plan.once else None
         if exclude is None:
             return spent
+        if isinstance(exclude, RowSet):  # a campaign's stock, which is too long to read each time
+            return exclude if spent is None else spent.including(exclude.array())
         self.require_rows("exclude")
         barred = RowSet() if spent is None else spent.copy()
         barred.add(self.space.encode(exclude).index)

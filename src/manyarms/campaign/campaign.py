@@ -421,7 +421,9 @@ class Campaign:
     def unavailable(self) -> list[Any]:
         """The actions that are marked as out of stock."""
         with self._session.transaction(write=False):
-            return [*self._session.replica.unavailable]
+            replica = self._session.replica
+            rows = replica.unavailable
+            return replica.bandit.space.decode(rows.array()) if rows else []
 
     def predict(self, actions: Any, **options: Any) -> pl.DataFrame:
         """As `Bandit.predict`."""

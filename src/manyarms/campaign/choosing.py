@@ -110,9 +110,12 @@ def check_shape(session: Session, shaped: bool) -> None:
         )
 
 
-def excluded(replica: Replica, exclude: Any) -> list[Any] | None:
+def excluded(replica: Replica, exclude: Any) -> Any:
     """`exclude`, with the actions that are marked unavailable."""
-    return [*replica.unavailable, *(() if exclude is None else as_list("exclude", exclude))] or None
+    listed, barred = [] if exclude is None else as_list("exclude", exclude), replica.unavailable
+    if not barred:
+        return listed or None
+    return barred.including(replica.bandit.space.encode(listed).index) if listed else barred
 
 
 def choose(

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-import numpy as np
-
 from manyarms.bandit import events
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign import checkpoints, entries, pooled
@@ -15,6 +13,7 @@ from manyarms.campaign.checkpoints import Checkpoint
 from manyarms.campaign.settings import Settings
 from manyarms.errors import InputError, UnsupportedError
 from manyarms.packing import pack, unpack
+from manyarms.protocols import RowSet
 from manyarms.storage import Saved, StorageError, Store, StoredEvent
 from manyarms.storage.errors import damaged
 
@@ -100,17 +99,16 @@ class Replica:
         self.unsaved: list[Checkpoint] = []
         self.base = 0
         """Stored checkpoints up to this event are of the same history."""
-        self._unavailable: list[Any] | None = None
+        self._unavailable: RowSet | None = None
         self._work = self._saved_work = self._bytes = 0
         self._seconds = 0.0
 
     @property
-    def unavailable(self) -> list[Any]:
-        """The actions that are out of stock."""
+    def unavailable(self) -> RowSet:
+        """The rows that are out of stock. Do not change it."""
         if self._unavailable is None:
             with self._store.reading():
-                rows = np.array(self._store.unavailable(), np.int64)
-            self._unavailable = self.bandit.space.decode(rows) if len(rows) else []
+                self._unavailable = RowSet(self._store.unavailable())
         return self._unavailable
 
     @classmethod
