@@ -20,7 +20,7 @@ POLL_SECONDS = 0.02
 # Windows close this often, so many in each transaction, since servers wait for it.
 _CLOSING_SECONDS, _CLOSED_AT_ONCE = 0.2, 1000
 # After publishing it rests so many times as long as that took, since servers must load it too.
-_PUBLISHING_REST, _LONGEST_REST = 50, 0.7
+_PUBLISHING_REST, _LONGEST_REST = 100, 0.6
 _REBUILDING_TURN, _CHECKPOINT_SECONDS, _RETRY_SECONDS = 0.1, 30.0, 0.5
 # Corrections that were taken in place are replayed together, after a rest so many times as long.
 _REBUILDING_REST = 3

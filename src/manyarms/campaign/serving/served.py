@@ -17,7 +17,7 @@ from manyarms.campaign.serving.notes import News, Notes, Posterior
 from manyarms.campaign.serving.process import Learners
 from manyarms.campaign.serving.view import ServedSession
 from manyarms.errors import ExhaustedError, ManyarmsError, UnsupportedError
-from manyarms.storage import StorageError, open_store
+from manyarms.storage import StorageError, Store, open_store
 
 PATIENCE = 120.0
 """Seconds that a report waits for the learner."""
@@ -89,7 +89,7 @@ class Served:
                         self._learners.want(self._place, session.settings if self.elected else None)
                     # Older news may be of another history, such as before a backup was restored.
                     if (news := notes.news()) and news != self._news and news.as_of > started:
-                        self._hear(news, notes, session)
+                        self._hear(news, notes, session, store)
                 except Exception as error:
                     if said != (said := f"cannot hear from the learner of {self._place}: {error}"):
                         _LOG.warning("%s", said, exc_info=not isinstance(error, ManyarmsError))
@@ -102,9 +102,9 @@ class Served:
             with suppress(StorageError):
                 notes.resign()
 
-    def _hear(self, news: News, notes: Notes, session: ServedSession) -> None:
+    def _hear(self, news: News, notes: Notes, session: ServedSession, store: Store) -> None:
         if news.version != self._posterior.version and (posterior := notes.posterior()):
-            session.offer(posterior)
+            session.offer(posterior, store)
             self._posterior = posterior
         if news.version == self._posterior.version:
             with self._heard:
@@ -115,10 +115,12 @@ class Served:
         """Choose before the lock is taken, if others' choices cannot matter. Errors come later."""
         if (session := self._session) is not None:
             with session.lock, suppress(ManyarmsError):
-                if (view := session.view) is not None and view.passive and request.n:
+                if session.store.database.depth:  # part of a batch is being tried again
+                    return
+                if (view := session.newest()) is not None and view.passive and request.n:
                     texts = [text for part in request.parts(view) for text in part.texts]
                     choice = choosing.choose(session, view, request, texts)
-                    request.ahead = session.known_change, choice
+                    request.ahead = view.known_change, choice
 
     @property
     def shares_batches(self) -> bool:
@@ -167,5 +169,5 @@ class Served:
                     if not self._heard.wait_for(lambda: self._news.covers(*due), PATIENCE):
                         raise StorageError(f"the learner is {self.lag:.0f} seconds behind. Retry")
                 if session.view is None or session.view.posterior is not self._posterior:
-                    session.offer(self._posterior)
+                    session.offer(self._posterior, session.store)
             yield campaign

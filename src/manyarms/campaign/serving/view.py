@@ -29,14 +29,13 @@ class View(Replica):
     """A replica that learns nothing. It follows only what bears on which actions are eligible."""
 
     posterior: Posterior
+    known_change = -1
+    """The last change to the actions that it is known to have taken in."""
 
     def __init__(
         self, store: Store, settings: Settings, posterior: Posterior, spare: "View | None" = None
     ) -> None:
-        """This does not touch the store, so any thread may do it.
-
-        It takes over the bandit of a `spare` view with the same actions, and so its indexes.
-        """
+        """It takes over the bandit of a `spare` view with the same actions, and so its indexes."""
         state, bandit = posterior.state, None
         if spare is not None and not spare.changes and _same_space(spare.posterior.state, state):
             state, bandit = {key: state[key] for key in state.keys() - _space(state)}, spare.bandit
@@ -62,12 +61,20 @@ class View(Replica):
         while True:
             with self._store.reading():
                 page = self._store.events(self.event, _PAGE, changes=self.passive)
+                change = self._store.last("change")
             for event in page:
                 with self._store.decoding():
                     self._apply(event, check)
                 self._note(event)
             if len(page) < _PAGE:
+                self.known_change = change
                 return True
+
+    def hand_over(self, store: Store) -> None:
+        """Catch up, and then read through another thread's connection."""
+        self.follow()
+        _ = self.unavailable
+        self._store = store
 
     def _replay(self, call: events.Event, check: bool) -> None:
         if call.kind == "observed":
@@ -95,14 +102,20 @@ class ServedSession(Session):
         self._spare: list[View | None] = []
         self._unchanged: tuple[Any, int] | None = None
         self._drawn = 0
-        self.known_change = 0
-        """The last change to the actions that `view` has taken in."""
         self.view: View | None = None
 
-    def offer(self, posterior: Posterior) -> None:
-        """Serve from this at the next transaction. Any thread may call it, and does the work."""
-        spare = self._spare.pop() if self._spare else None
-        self._offered[:] = [View(self.store, self.settings, posterior, spare)]
+    def offer(self, posterior: Posterior, store: Store) -> None:
+        """Serve from this next. Any thread may do the work, with a store of its own."""
+        view = View(store, self.settings, posterior, self._spare.pop() if self._spare else None)
+        view.hand_over(self.store)
+        self._offered[:] = [view]
+
+    def newest(self) -> View | None:
+        """The view of the latest posterior. It may not know the latest changes."""
+        if self._offered:
+            self._spare[:], self.view = [self.view], self._offered.pop()
+            self._replica = None
+        return self.view
 
     @property
     def replica(self) -> Replica:
@@ -115,12 +128,11 @@ class ServedSession(Session):
         return False
 
     def _catch_up(self, *, correct: bool = False) -> Replica:
-        store, view = self.store, self.view
+        store, view = self.store, self.newest()
         self._unchanged = self._replica = self.view = None
         if self._connections != store.database.connections:  # it may have been restored
+            self._posterior = view.posterior if view else self._posterior
             self._connections, view = store.database.connections, None
-        if self._offered:
-            self._spare[:], view = [view], self._offered.pop()
         if (view.posterior if view else self._posterior).event > store.last("events"):
             stored = Replica.newest(store, self.settings)
             view, self._posterior = None, Posterior(stored.bandit.state(), stored.event, "")
@@ -130,10 +142,10 @@ class ServedSession(Session):
         self._replica, self.view, self._posterior = view, view, view.posterior
         self._unchanged = (view, view.event) if view.passive else None
         self._drawn = max(self._drawn, store.last("decisions"))
-        self.known_change = store.last("change")
         return view
 
     def forget(self) -> None:
+        self._posterior = self.view.posterior if self.view else self._posterior
         self._replica = self.view = None
 
     def _undo(self) -> None:
