@@ -269,3 +269,31 @@ def test_results_may_stand_under_either_name_of_the_reward(cli, sought, filled):
     assert "has results in both" in cli("campaign observe c plate.csv", status=2).err
     sheet.with_columns(reward=None, y=None).with_columns(**{filled: 7}).write_csv("plate.csv")
     assert "2 recorded" in cli("campaign observe c plate.csv").err
+
+
+def test_users_are_erased_and_history_is_compacted(cli):
+    cli("campaign init c table.csv --repeat")
+    for at, user in enumerate((42, "42", "ann", -7)):
+        cli(
+            f"campaign choose c --batch 2 --out {at}.csv --context", json.dumps({"user": f"{user}"})
+        )
+        fill(f"{at}.csv", ["1", "2"])
+    cli("campaign observe c 0.csv 2.csv")
+    assert "4 decisions would be erased" in cli("campaign erase c user 42 --dry-run").out
+    said = cli("campaign erase c user 42 bob").out
+    assert said == "user '42': 4 decisions erased.\nuser 'bob': no decisions on file.\n"
+    assert "2 ignored" in "".join(cli("campaign observe c 1.csv"))
+    assert "erased: 4" in cli("campaign status c").out
+    assert "no context has the key 'usr'" in cli("campaign erase c usr ann", status=2).err
+    assert "the users to erase" in cli("campaign erase c user=ann", status=2).err
+    for age in ("90", "3m", "soon"):
+        assert "its unit" in cli(f"campaign compact c --older-than {age}", status=2).err
+    assert "Pooled 0 decisions" in cli("campaign compact c --older-than 90d").err
+    assert json.loads(cli("campaign compact c --older-than 0 --json").out) == {"pooled": 8}
+    assert "decision 5 has been compacted" in cli("campaign observe c 2.csv", status=2).err
+    assert read(io.StringIO(cli("campaign export c").out))["decision"].to_list() == ["7", "8"]
+    cli("campaign status c --report status.html")
+    erased = json.loads(cli("campaign erase c user ann -7 --json").out)
+    assert erased == {"erased": {"ann": 2, "-7": 2}}
+    cli("campaign status c --report status.html")
+    cli("campaign export c")

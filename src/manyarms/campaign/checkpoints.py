@@ -2,13 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from manyarms.storage import Saved, Store
-from manyarms.storage.steps import step
+from manyarms.storage.steps import repeat
 
 MOST_BYTES, FEWEST = 1 << 25, 3
 """A release's checkpoints take so many bytes in all, unless that leaves it fewer than so many."""
@@ -86,9 +86,18 @@ def drop_abandoned(store: Store) -> None:
         others.pop(note.partition("-")[0], None)
     if others and max(others.values()) > time.time() - _KEPT_SECONDS:
         others.popitem()
-    for release in others:
-        with store.reading():
-            held = store.checkpoints(release)
-        for saved in held:
-            with step(store):
-                store.drop_checkpoints([(release, saved.event)])
+    if others:
+        drop_in_steps(store, lambda release, _: release in others)
+
+
+def drop_in_steps(store: Store, unwanted: Callable[[str, Saved], bool] = lambda *_: False) -> None:
+    """Delete the `unwanted` checkpoints of any release, and those that compacting has overtaken."""
+    with store.reading():
+        dropped = [
+            (release, saved.event)
+            for release in store.releases()
+            for saved in store.checkpoints(release)
+            if unwanted(release, saved) or store.is_overtaken(saved.event, saved.revisions)
+        ]
+    for release, event in dropped:
+        repeat(store, partial(store.shorten_checkpoint, release, event))

@@ -9,7 +9,7 @@ from manyarms.campaign.windows import Windows
 from manyarms.checks import positive
 from manyarms.storage import Store
 from manyarms.storage.compacting import Compactor, last_before
-from manyarms.storage.steps import PAGE, drop_unused, give_space_back, step
+from manyarms.storage.steps import PAGE, drop_unused, give_space_back, repeat, step
 
 
 def compact(session: Session, older_than: float | timedelta) -> int:
@@ -22,13 +22,16 @@ def compact(session: Session, older_than: float | timedelta) -> int:
         with session.transaction(write=False):
             last_event, before = session.replica.event, session.store.last("pooled decisions")
             last = session.store.last("decisions")
-        if not (last := last_before(store, time.time() - age) if age else last):
+        if age:
+            last = last_before(store, time.time() - age)
+        if not last and not before:
             return 0
         shape = upkeep.present_shape(session)
         with step(store):
             upkeep.keep_shape(store, shape)
         once, outcomes = settings.options["once"], [*settings.defaults]
         Compactor(store, last_event, last, outcomes, once=once, ordered=settings.ordered).run()
+        checkpoints.drop_in_steps(store)
         # With a checkpoint past the pools, this release chooses as if nothing had been pooled.
         with session.transaction():
             held = session.store.checkpoints(checkpoints.stamp())
@@ -43,7 +46,6 @@ def compact(session: Session, older_than: float | timedelta) -> int:
 
 def _close_windows(store: Store, windows: Windows) -> None:
     with store.reading():
-        more = windows.any_overdue()
-    while more:
-        with step(store):
-            more = windows.close(PAGE) == PAGE
+        overdue = windows.any_overdue()
+    if overdue:
+        repeat(store, lambda: windows.close(PAGE) == PAGE)

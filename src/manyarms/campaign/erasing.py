@@ -116,13 +116,7 @@ def _unlearn(store: Store, settings: Settings, first: int, served: bool) -> None
     replica = Replica.before(store, settings, first, served=served)
     replica.follow()
     replica.checkpoint()
-    with store.reading():
-        held = {stamp: store.checkpoints(stamp) for stamp in store.releases()}
-    for stamp, saved in held.items():
-        for old in saved[:-1]:
-            if old.event >= first:
-                with step(store):
-                    store.drop_checkpoints([(stamp, old.event)])
+    checkpoints.drop_in_steps(store, lambda _, saved: saved.event >= first)
     with step(store):
         replica.check_current()
         store.rewritten(first)

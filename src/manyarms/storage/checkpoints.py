@@ -34,9 +34,14 @@ class Checkpoints(Log):
             self._execute("DELETE FROM checkpoints WHERE stamp = ? AND event = ?", stamp, event)
             self._delete(f"checkpoint {stamp} {event}")
 
-    def drop_overtaken_checkpoints(self) -> None:
-        held = self._execute("SELECT stamp, event, revisions FROM checkpoints")
-        self.drop_checkpoints([row[:2] for row in held if self.is_overtaken(*row[1:])])
+    def shorten_checkpoint(self, stamp: str, event: int) -> bool:
+        """Drop a part of it, or else the rest. Return whether any is left, which none can use."""
+        name = f"checkpoint {stamp} {event}"
+        if last := self._one("SELECT max(part) FROM blobs WHERE name = ?", name):
+            self._execute("DELETE FROM blobs WHERE name = ? AND part = ?", name, last)
+        else:
+            self.drop_checkpoints([(stamp, event)])
+        return bool(last)
 
     def rewritten(self, first: int) -> None:
         """Note that what was logged at or after this event has been changed or deleted.

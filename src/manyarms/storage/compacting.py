@@ -60,7 +60,7 @@ class Compactor:
                 ends = stretches[-1].ends
                 closed = self._closed({*ids, *left_over[:PAGE]}, ends[2])
                 contexts = {id: entry.context for id, entry in store.played(closed).items()}
-                state = self._state(ends, closed)
+                state = self._state(ends)
             stretches[-1].pool.decisions.extend(
                 (overall(it.status for it in reports), contexts.get(id), 1, ends[0], ends[0])
                 for id, reports in closed.items()
@@ -68,7 +68,7 @@ class Compactor:
             packed = [self._packed(stretch.pool) for stretch in stretches]
             with step(store):
                 # If a result was revised or erased meanwhile, the stretch is read again.
-                if self._state(ends, closed) == state:
+                if self._state(ends) == state and self._reports(closed) == closed:
                     self._replace(stretches, packed, [*closed])
                     del left_over[:PAGE]
 
@@ -167,12 +167,12 @@ class Compactor:
             )
         }
 
-    def _state(self, ends: list[int], closed: Collection[int]) -> list[Any]:
-        """What changes if anything does that a step has read."""
+    def _state(self, ends: list[int]) -> list[Any]:
+        """It changes if the results that a step has read do."""
         store = self._store
         revisions = self._revisions(store.last("pooled results"), ends[2])
         heads = store.last("pooled"), store.last("rewrite")
-        return [heads, store.erasure(), revisions, self._reports(closed)]
+        return [heads, store.erasure(), revisions]
 
     def _packed(self, pool: Pool) -> bytes:
         results = pool.results if self._ordered else merged(pool.results)
@@ -188,7 +188,6 @@ class Compactor:
         store.release(closed, "DELETE FROM decisions")
         query = f"DELETE FROM other_outcomes WHERE id {database.AMONG}"
         database.execute(query, database.listed(closed))
-        store.drop_overtaken_checkpoints()
 
 
 def last_before(store: Store, time: float) -> int:

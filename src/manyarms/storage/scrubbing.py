@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from manyarms.storage.sqlite import SQLite
-from manyarms.storage.steps import step
+from manyarms.storage.steps import repeat, step
 from manyarms.storage.store import Store
 from manyarms.storage.tables import TABLES
 
@@ -30,11 +30,11 @@ def scrub(store: Store) -> None:
             with store.reading():
                 move = _Move(database, name)
             # A move that is under way may have copied rows that have been deleted since.
-            for begin in (False, True):
-                more = True
-                while more:
-                    with step(store):
-                        more, begin = move.advance(begin), False
+            repeat(store, move.advance)
+            with step(store):
+                if not move.advance():
+                    move.begin()
+            repeat(store, move.advance)
 
 
 class _Move:
@@ -54,14 +54,12 @@ class _Move:
     def _each(self, form: str) -> str:
         return ", ".join(map(form.format, self._keys))
 
-    def advance(self, begin: bool) -> bool:
-        """Take the next step, or if there is none and `begin`, the first. Return if it took one."""
+    def advance(self) -> bool:
+        """Take the next step of a move that is under way. Return whether one was."""
         if self._statements("table", self._spent):
             self._free()
         elif self._statements("table", self._fresh):
             self._copy()
-        elif begin:
-            self._begin()
         else:
             return False
         return True
@@ -70,7 +68,7 @@ class _Move:
         query = "SELECT sql FROM sqlite_schema WHERE type = ? AND tbl_name = ? AND sql NOTNULL"
         return [statement for (statement,) in self._execute(query, kind, table)]
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         name, fresh = self._name, self._fresh
         for statement in self._statements("table", name) + self._statements("index", name):
             # An index cannot be renamed, so its name gains and loses a last "_" by turns.

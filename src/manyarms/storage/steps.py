@@ -1,7 +1,7 @@
 """Work on a whole campaign, in transactions so short that its servers hardly wait."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,6 +35,14 @@ def step(store: Store) -> Iterator[None]:
     time.sleep(time.perf_counter() - start)
 
 
+def repeat(store: Store, work: Callable[[], bool]) -> None:
+    """Call `work` in a step of its own for as long as it returns True."""
+    more = True
+    while more:
+        with step(store):
+            more = work()
+
+
 def drop_unused(store: Store) -> None:
     """Delete the request keys and candidates of decisions that were erased or compacted."""
     database = store.database
@@ -56,7 +64,4 @@ def drop_unused(store: Store) -> None:
 def give_space_back(store: Store) -> None:
     if isinstance(store.database, SQLite):
         store.database.allow_shrinking()
-    more = True
-    while more:
-        with step(store):
-            more = store.database.shrink()
+    repeat(store, store.database.shrink)
