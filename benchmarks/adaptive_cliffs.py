@@ -17,8 +17,8 @@ Means ± standard errors, with no options, and seeds that count up from 1,000.
 
 - **The bowl** lies in 3 of 10 uniform columns of 3,000 rows. The score is regret as a share of
   uniform play's, over 15 batches of 20 of which the first is random, with noise of a tenth of the
-  rewards' standard deviation (30 seeds). A sweep steps across each size at which a solver or a
-  search changes, or once did, and shows the largest ratio between neighbours (10 seeds). The
+  rewards' standard deviation (30 seeds). A sweep steps across the sizes at which a solver or a
+  search changes, among others, and shows the largest ratio between neighbours (10 seeds). The
   largest of several noisy ratios is above 1 by chance, so read it beside its error.
 - **The large bowl** lies in all of 12 normal columns. The recommended row is ranked after 2,000
   rounds in batches of 20, with noise of half the rewards' standard deviation (10 seeds).

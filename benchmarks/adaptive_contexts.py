@@ -17,9 +17,9 @@ shows the best of three rivals, none tuned per table. LinUCB has a ridge model f
 width of 0.5. Trees are ten extra trees an arm, refitted as the log grows by 15%; a draw is the mean
 of three, plus Beta(1, 1 + the arm's plays). Vowpal Wabbit is `--cb_explore_adf -q ca --squarecb`.
 Seeds count up from 1,000: 4 on tables of over 1,000 rows, and 10 on the others. The model's
-constants were chosen on the first five tables, with other seeds, though the prior on a length scale
-was revised after a look at these. The last three were held out: two
-come with scikit-learn, and clusters is from its `make_classification`.
+constants were chosen on the first five tables, with other seeds; but these seeds bore on one prior,
+so they are not wholly held out. The last three tables are: two come with scikit-learn, and clusters
+is from its `make_classification`.
 """
 BINARY = partial(labelled.Ours, binary=True)
 

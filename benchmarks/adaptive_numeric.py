@@ -9,7 +9,7 @@ from benchmarks.baselines import unit_rows
 from benchmarks.harness import Line
 from benchmarks.surfaces import SURFACES
 
-TITLE = "Adaptive on numbers and contexts"
+TITLE = "The default model: test functions and clicks"
 METHOD = """Regrets are cumulative: means ± standard errors over the seeds in brackets. Test
 functions run for 200 rounds on a `Box`, with no `horizon` and with Gaussian noise of a tenth of the
 function's standard deviation. Optuna uses its default sampler, TPE, as it comes. The model's

@@ -8,7 +8,7 @@ import manyarms as ma
 from benchmarks.adaptive_numeric import linear_problem
 from benchmarks.harness import Line, duration, seconds, side_by_side
 
-TITLE = "Adaptive's speed on numbers and contexts"
+TITLE = "The default model: time on numbers and contexts"
 METHOD = """A round is `choose` and `observe` through `Bandit`, with any refits that fall due. The
 linear problem has 10,000 unit-sphere rows and d = 16. Items are named, contexts are dicts and
 rewards are clicks."""

@@ -25,7 +25,7 @@ three plates and a quarter of a plate. Each question counts as a run, which ends
 
 The weights behind `chance_of_gain` were fitted to other seeds on gb1, fluorescent,
 buchwald_hartwig, enamine10k and Suzuki conversion. The other five, called held out, did not set
-them, but were looked at when the formula's terms were chosen.
+them, but did bear on which terms the formula has.
 
 Noisy runs have 20 batches, on the five tables of factors. *Duplicates* tests 12 new rows twice
 each, with noise of a quarter of the rewards' standard deviation. *Repeated play* makes 50 free

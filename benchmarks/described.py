@@ -17,13 +17,13 @@ METHOD = """
 No options are given but `once`, and `minimize` for docking; the first batch is random. **Docking**
 follows MolPAL: 6 batches of 1% of the table, scored by the share of the top 100 scores found (500
 in the larger table), with ties alike. The rival's figures are LightGBM's on count fingerprints and
-13 descriptors, from an earlier run of the same protocol. **Quinazolines** come from three `.smi`
-files, in plates of 100. Their reward is a similarity, which suits fingerprints. **Proteins** and
+13 descriptors, by the same protocol; this suite does not rerun it. **Quinazolines** come from three
+`.smi` files, in plates of 100. Their reward, a similarity, suits fingerprints. **Proteins** and
 **reactions** are screened as above, with `horizon`, beside the same model on plain categories. For
 *untried levels*, 60 random results use half the ligands or aryl halides; the model then ranks the
 other half's rows, and has 3 batches of 10 to find their top 40. Seeds count up from 1,000. The
-constants were chosen on these same tables, with seeds from 0. Two of them were revised, on those
-seeds, after docking had scored 83.4 and 83.8 on these. Times are processor times.
+constants were chosen on these same tables, with seeds from 0. The docking figures had a part in
+that choice, so their seeds are not wholly held out. Times are processor times.
 """
 _DOCKING = {"enamine10k": (100, 40, 74.7, 83), "enamine50k": (500, 8, 83.4, 84)}
 """How many scores are top, the seeds, the rival's percentage and the target."""
@@ -79,8 +79,8 @@ def _proteins(data, seeds):
         yield _beside(f"{name}: hits", ours, plain, 1)
         if name == "gb1":
             best = [table.rewards[rows].max() / table.rewards.max() for rows in tested]
-            text, ratio = summary(best, 3), np.mean(best) / 0.964
-            yield Line("gb1: best fitness found", text, "release 0.1.0", "0.964", ratio, 1)
+            text, ratio = summary(best, 3), np.mean(best)
+            yield Line("gb1: best fitness found", text, "the table's best", "1", ratio, 0.964)
     ratio, text = geometric_mean(pairs)
     yield Line("proteins: geometric mean", text, "plain categories", "1", ratio, 1.1)
 
