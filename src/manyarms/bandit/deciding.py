@@ -221,7 +221,8 @@ def rehearsal(
     slots = [*range(size)] if slate else None
     coder, learner = engine.shaped("context", context, slots)
     contexts = coder.code(coder.read("context", context, size, slots))
-    offer, stream = Offer.of(engine, among, exclude), Stream(engine.rehearsal_key, first)
+    offer = among if isinstance(among, Offer) else Offer.of(engine, among, exclude)
+    stream = Stream(engine.rehearsal_key, first)
     request = _request(
         engine, size, stream, contexts, size > 1, engine.decisions, slate or context is not None
     )

@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 
 from manyarms.bandit import deciding
 from manyarms.bandit.bounds import Bounds
+from manyarms.bandit.choices import Offer
 from manyarms.bandit.explaining import Explanation
 from manyarms.bandit.loop import Bandit
 from manyarms.bandit.marks import Labels
 from manyarms.bandit.measured import Measured, measured
 from manyarms.bandit.outcomes import read_outcomes
 from manyarms.bandit.summary import action_column
-from manyarms.protocols import Contexts, Observations, Posterior, Rows, Space, Stream
+from manyarms.protocols import Contexts, Ints, Observations, Posterior, Rows, Space, Stream
 from manyarms.rules import Request, Rule, Search
 from manyarms.spaces.catalogue import Catalogue
+from manyarms.spaces.catalogue.records import has_records
 
 
 def best_few(
@@ -121,6 +123,19 @@ def likely_choices(
         return rule.rehearse(posterior, search, request, times)[:, 0]
     again = (replace(request, stream=request.draws(turn, 1)[0]) for turn in range(times))
     return np.concatenate([rule.checked_choice(posterior, search, each) for each in again])
+
+
+def rehearsed(
+    bandit: Bandit, n: int, size: int, first: int, context: Any, slate: bool, *eligible: Any
+) -> tuple[Ints, list[Any] | None]:
+    """As `Bandit.rehearse`, given `among` and `exclude`. If any candidate is a record, it gives
+    positions in the list that comes with them, and skips those that the bandit cannot score."""
+    with bandit.lock:
+        engine, (among, exclude) = bandit.engine, eligible
+        engine.require_rows("rehearse")
+        offer = Offer.of(engine, among, exclude, skip_unknown=has_records(among))
+        asked = deciding.rehearsal(engine, size, first, context, slate, offer)
+        return engine.rule.rehearse(*asked, n), offer.given
 
 
 def optimism(bandit: Bandit, first: int, rows: Rows, contexts: Contexts | None) -> float:

@@ -29,6 +29,7 @@ from manyarms.campaign import (
     saving,
 )
 from manyarms.campaign.choosing import Decision, Decisions, Request
+from manyarms.campaign.export import Exported
 from manyarms.campaign.reports import FAILED, RETRACTED, Effect
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
@@ -484,14 +485,19 @@ class Campaign:
             {"related": related} if related else {}
         )
 
-    def export(self, *, pending: bool = False) -> pl.DataFrame:
+    def export(self, *, pending: bool = False, candidates: bool = False) -> pl.DataFrame:
         """Every decision, or those that await an outcome.
 
         The columns are `decision`, `action`, `reward` (null until known), `status`, `propensity`,
         `slot`, `trials`, `suggested` and `time`, then a `context_…` for each part of the context.
         With goals, each outcome has a column in place of `reward`. `censored`, `plate`, `task` and
-        `features` are there if any result has them.
+        `features` are there if any result has them. `candidates` adds what each was chosen from.
         """
+        exported = self.exported(pending=pending)
+        return export.with_candidates(self._session, exported) if candidates else exported.frame
+
+    def exported(self, *, pending: bool = False) -> Exported:
+        """`export` with the stored candidates, for the layers above."""
         self._close_windows()
         with self._session.store.decoding():
-            return export.decisions(self._session, pending).frame
+            return export.decisions(self._session, pending)

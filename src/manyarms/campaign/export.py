@@ -11,6 +11,7 @@ from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import ContextShape, context_shape
 from manyarms.bandit.log import REWARD
 from manyarms.campaign import entries
+from manyarms.campaign.candidates import CandidateSets
 from manyarms.campaign.session import Session
 from manyarms.protocols import Space
 from manyarms.spaces.catalogue import Catalogue
@@ -44,8 +45,6 @@ _SITUATIONS: dict[str, Any] = {"situation": pl.Int64, "context": pl.String, "off
 
 class Exported(NamedTuple):
     frame: pl.DataFrame
-    rows: pl.Series
-    """Each action's row number, if it has one."""
     offered: pl.Series
     """What each decision's situation holds of its candidates."""
 
@@ -66,6 +65,7 @@ def decisions(session: Session, pending: bool) -> Exported:
         bandit = session.replica.bandit
         space, shape = bandit.space.private(), context_shape(bandit)
         ids: Sequence[int] = range(1, store.last("decisions") + 1)
+        pooled = store.last("pooled decisions")
         if pending:
             ids = sorted({id for name in settings.defaults for id in store.pending(name)})
     situations, frame, *others = _read(session, ids)
@@ -86,6 +86,8 @@ def decisions(session: Session, pending: bool) -> Exported:
     own = "features" if isinstance(space, Catalogue) else None
     frame = frame.with_columns(
         features=pl.coalesce("weighed", own),
+        # What compacting left of its stretch is no fair sample, so it must not be evaluated.
+        propensity=pl.when(pl.col("decision") > pooled).then("propensity"),
         suggested=pl.col("suggested") == 1,
         time=(pl.col("time") * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")),
     )
@@ -97,7 +99,16 @@ def decisions(session: Session, pending: bool) -> Exported:
         situations.with_row_index(), "situation", "left", nulls_equal=True, maintain_order="left"
     )
     columns += (it.gather(places["index"]) for it in _contexts(situations["context"], shape))
-    return Exported(pl.DataFrame(columns), frame["row"], places["offered"])
+    return Exported(pl.DataFrame(columns), places["offered"])
+
+
+def with_candidates(
+    session: Session, exported: Exported, *, numbered: bool = False
+) -> pl.DataFrame:
+    """With `numbered`, a grid's candidates are row numbers, as the actions of a sheet are."""
+    frame, suggested = exported.frame, exported.frame["suggested"]
+    sets = CandidateSets(session, frame["decision"], exported.offered)
+    return frame.with_columns(sets.as_json(numbered=numbered).set(~suggested, None))
 
 
 def _read(session: Session, ids: Sequence[int]) -> list[pl.DataFrame]:

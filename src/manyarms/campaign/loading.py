@@ -70,11 +70,13 @@ def snapshot(session: Session, with_results: bool) -> Bandit:
 
 def _snapshot(session: Session, with_results: bool) -> Bandit:
     store = session.store
-    with session.transaction(write=False):
-        replica, pools = session.replica, store.pooled_events() if with_results else []
-        unpooled = store.last("pooled results") + 1
-        choice, report = store.last_event("chose"), store.last_event("observed")
-        before_choice = store.last_event("observed", choice.number)
+    with session.lock:
+        with session.transaction(write=False):
+            replica, pools = session.replica, store.pooled_events() if with_results else []
+            unpooled = store.last("pooled results") + 1
+            choice, report = store.last_event("chose"), store.last_event("observed")
+            before_choice = store.last_event("observed", choice.number)
+        # Copying takes too long for a transaction, which would hold up writers.
         try:
             bandit = session.settings.start()
             bandit.restore(replica.bandit.state())

@@ -68,7 +68,7 @@ class Reader:
         features += (name for name in names if name.lower().startswith(export.CONTEXT))
         # In an export, `time` is when a decision was made. Elsewhere it may be a factor.
         is_export = any(map(_is_export, tables))
-        own = [*OWN_COLUMNS, "task"] if is_export else [*{*OWN_COLUMNS} - {"time"}]
+        own = [*OWN_COLUMNS, "task", "candidates"] if is_export else [*{*OWN_COLUMNS} - {"time"}]
         own += [*added_columns(self._outcomes), *(bandit.aims.names if bandit.aims else ())]
         own += [*map(export.outcome_column, self._outcomes), "features"]
         own += map(export.censored_column, self._outcomes)

@@ -226,6 +226,7 @@ def export(
     /,
     *,
     pending: Flag = False,
+    candidates: Flag = False,
     out: Path | None = None,
     force: Force = False,
     separator: _Separator = ",",
@@ -235,15 +236,19 @@ def export(
 
     Args:
         pending: Only the decisions that await a reward, ready to be filled in.
+        candidates: Add a column of what each was chosen from, which `evaluate` reads.
         out: Write to this CSV or Parquet file.
         json: Print one JSON object.
     """
     from manyarms.campaign import Campaign
+    from manyarms.campaign.export import with_candidates
     from manyarms.cli.campaign_steps import Output, exported
 
     with Campaign.open(campaign) as opened:
         output = Output(opened, out, force, separator, json, to_fill_in=pending)
-        rows = exported(opened, opened.export(pending=pending))
+        log = opened.exported(pending=pending)
+        frame = with_candidates(opened.session, log, numbered=True) if candidates else log.frame
+        rows = exported(opened, frame)
     output.show(rows, saved=output.save(rows))
 
 

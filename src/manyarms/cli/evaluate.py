@@ -19,8 +19,12 @@ def evaluate(
     context: Names = (),
     slot: str | None = None,
     first_slot: int | None = None,
+    candidates: str | None = None,
     empty_reward: float | Literal["skip"] | None = None,
     actions: int | None = None,
+    replay: Flag = False,
+    horizon: int | None = None,
+    runs: int | None = None,
     confidence: float = 0.95,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -37,8 +41,12 @@ def evaluate(
         context: The context's columns, as A,B. By default the slot and those that start context_.
         slot: The column of places in a slate. By default slot or position.
         first_slot: The number of a slate's first place, if the log leaves that unclear.
+        candidates: The column of JSON lists that each row chose from. By default candidates.
         empty_reward: What a row with no reward earned, such as 0; or skip, if lost by chance.
         actions: How many actions `uniform` chooses from, if the log does not hold them all.
+        replay: Let copies of the policy's campaign learn as they go through the log.
+        horizon: How many decisions a replay speaks for. By default what the log supports.
+        runs: How many copies share the log. By default 5; fewer reach a longer horizon.
         confidence: The intervals' level.
         sheet: The workbook's sheet that holds the log.
         encoding: The text file's encoding, such as shift_jis.
@@ -52,6 +60,7 @@ def evaluate(
     result = evaluation.evaluate(
         log, policy, action=action, reward=reward, propensity=propensity, context=names,
         slot=slot, first_slot=first_slot, empty_reward=empty_reward, actions=actions,
+        candidates=candidates, replay=replay, horizon=horizon, runs=runs,
         confidence=confidence, sheet=sheet, encoding=encoding,
     )  # fmt: skip
     if json:

@@ -15,21 +15,24 @@ from manyarms.bandit.context_keys import SLOT
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
 from manyarms.campaign.export import CONTEXT
-from manyarms.campaign.sheets import action_names, read_contexts
+from manyarms.campaign.sheets import action_name, action_names, read_contexts
 from manyarms.errors import InputError
 from manyarms.evaluation.logs import Log
 from manyarms.protocols import Ints, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.tables import read_numbers
-from manyarms.tables.table import as_text, first, listing, loosely
+from manyarms.tables.table import as_text, first, folded, listing, loosely
 
 NO_SLOT = -1
 """The slot of a single choice, which was part of no slate."""
 
 
-def slots(bandit: Bandit, log: Log, first_slot: int | None) -> Ints:
-    """Each row's slot, counted from 0."""
-    table, column, known = log.table, log.slot_column, context_shape(bandit).slots
+def slots(bandit: Bandit, log: Log, first_slot: int | None, *, learns: bool) -> Ints:
+    """Each row's slot, counted from 0. A bandit that `learns` takes up the log's, if it can."""
+    table, column, shape = log.table, log.slot_column, context_shape(bandit)
+    known = shape.slots
+    if known is None and learns and not shape.fixed and column and table.cells[column].count():
+        known = ()
     if known is None:
         return np.full(len(table), NO_SLOT)
     if column is None:
@@ -59,12 +62,20 @@ def _first_slot(log: Log, column: str, given: Any, known: Collection[str]) -> in
     )
 
 
-def contexts(bandit: Bandit, log: Log) -> Any:
-    """Each row's context as the bandit takes it, or None."""
+def contexts(bandit: Bandit, log: Log, *, learns: bool) -> Any:
+    """Each row's context as the bandit takes it, or None. One that `learns` takes new keys too."""
     shape = context_shape(bandit, learnt=True)
     unnested = [column for column in log.contexts if column.name not in log.table.cells.columns]
     table = replace(log.table, cells=log.table.cells.with_columns(unnested))
-    given = read_contexts(bandit, table, learnt=True)
+    if learns:
+        named = (it for it in log.contexts.columns if it != log.slot_column)
+        prefixed = {it: CONTEXT + it for it in named if not folded(it).startswith(CONTEXT)}
+        unnamed = [it for it in table.cells.columns if folded(it).startswith(CONTEXT)]
+        unnamed = [it for it in unnamed if it not in log.contexts or it == log.slot_column]
+        needed = {CONTEXT + key.split(".")[0] for key in (*shape.numbers, *shape.categories)}
+        cells = table.cells.drop(it for it in unnamed if it.split(".")[0] not in needed)
+        table = replace(table, cells=cells.rename(prefixed))
+    given = read_contexts(bandit, table, learnt=not learns)
     if shape.slates and log.from_campaign and (own := table.find(CONTEXT + SLOT)):
         given = pl.DataFrame([*pl.DataFrame(given), as_text(table.cells[own]).alias(SLOT)])
     for name, known in shape.categories.items():
@@ -82,16 +93,35 @@ def contexts(bandit: Bandit, log: Log) -> Any:
     return given
 
 
-def actions(space: Space, log: Log) -> list[str]:
-    """The log's actions as `action_names` gives them."""
+def played_rows(space: Space, log: Log) -> Ints:
+    """The row of each of the log's actions, or -1."""
     column, size = log.table.cells[log.action_column], str(space.schema.size)
     if isinstance(column.dtype, pl.Struct):
-        return action_names(space, space.encode(column.unique(maintain_order=True).to_list()).index)
-    numbered = not isinstance(space, Catalogue) or space.features.ids is None
-    if numbered and size in log.names and "0" not in log.names:
+        return rows_of(space, column.unique(maintain_order=True).to_list())
+    if _is_numbered(space) and size in log.names and "0" not in log.names:
         row = int(np.argmax(log.actions == log.names.index(size)))
         raise InputError(
             f"{log.table.place(row, log.action_column)}: there is no action {size}, since the "
             "policy numbers its actions from 0. If the log counts from 1, subtract 1"
         )
-    return log.names
+    return rows_of(space, log.names)
+
+
+def _is_numbered(space: Space) -> bool:
+    return not isinstance(space, Catalogue) or space.features.ids is None
+
+
+def rows_of(space: Space, actions: list[Any]) -> Ints:
+    """The rows of a grid's dicts, or of actions as a sheet names them. Unknown ones are -1."""
+    if actions and isinstance(actions[0], dict):
+        return space.encode(actions).index
+    names, size = [*map(action_name, actions)], space.schema.size or 0
+    if _is_numbered(space):
+        numbers = (int(name) if name.isdecimal() else size for name in names)
+        return np.array([number if number < size else -1 for number in numbers], np.int64)
+    if isinstance(space, Catalogue) and space.library is not None:  # its ids are not in memory
+        known = space.without_unknown(names)[0]
+        rows = dict(zip(known, space.encode(known).index.tolist() if known else (), strict=True))
+    else:
+        rows = dict(zip(action_names(space, np.arange(size)), range(size), strict=True))
+    return np.array([rows.get(name, -1) for name in names], np.int64)

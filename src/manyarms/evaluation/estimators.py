@@ -6,12 +6,17 @@ from statistics import NormalDist
 
 import numpy as np
 
+from manyarms.evaluation.logs import Log
 from manyarms.evaluation.regression import Fitted, Target, cross_fit
 from manyarms.protocols import Floats, Ints
 
 LEAST_EFFECTIVE_SIZE = 50
 # The mean weight may stray from 1 by three standard errors, but always this far and never further.
 _STRAY = (0.1, 0.25)
+_NO_CANDIDATES = (
+    "The log has no candidates, so every action counted as on offer in every row. If not all were, "
+    "give a table a candidates column, as `campaign export --candidates` does."
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,20 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Replay:
+    """What a log says of a policy that learns as it goes."""
+
+    estimate: Estimate | None
+    """Of the mean reward of its next `horizon` decisions."""
+    horizon: int
+    runs: int
+    kept: int
+    """The rows that the runs learnt from, in all."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """What a log says of a policy. Both estimates are None if `refusal` gives a reason."""
+    """What a log says of a policy. Every estimate is None if `refusal` gives a reason."""
 
     self_normalised: Estimate | None
     doubly_robust: Estimate | None
@@ -41,10 +58,20 @@ class Evaluation:
     """The mean reward of the policy that wrote the log."""
     confidence: float
     notes: tuple[str, ...] = ()
+    replay: Replay | None = None
+    """If one was asked for, it stands in place of the two estimates above."""
 
     def __str__(self) -> str:
         if self.refusal:
             lines = [f"No estimate: {self.refusal}"]
+        elif replay := self.replay:
+            lines = [
+                f"Estimated reward per decision over {replay.horizon:,} decisions of learning, "
+                f"with a {100 * self.confidence:g}% interval",
+                f"  replay                 {replay.estimate}",
+                f"  rows kept              {replay.kept:,}, by {replay.runs:,} "
+                + ("run" if replay.runs == 1 else "runs"),
+            ]
         else:
             lines = [
                 f"Estimated reward per decision, with {100 * self.confidence:g}% intervals",
@@ -62,28 +89,29 @@ class Evaluation:
         )
 
 
-def estimate(
-    actions: Ints,
-    rewards: Floats,
-    propensities: Floats,
-    contexts: list[Ints],
-    target: Target,
-    confidence: float,
-    notes: tuple[str, ...] = (),
+def estimate(log: Log, target: Target, confidence: float, notes: tuple[str, ...]) -> Evaluation:
+    weights = _chances(target, log.actions) / log.propensities
+    return from_weights(log, weights, target, confidence, notes)
+
+
+def from_weights(
+    log: Log, weights: Floats, target: Target, confidence: float, notes: tuple[str, ...]
 ) -> Evaluation:
-    """Estimate the target's value from checked columns. Actions and contexts are codes."""
-    weights = _chances(target, actions) / propensities
+    """The target serves only the reward model here, so it may be a sample of the policy's play."""
+    actions, rewards = log.actions, log.rewards
     count, mean = len(weights), float(weights.mean())
     shares = weights / weights.sum() if mean else weights
     effective = float(1 / np.square(shares).sum()) if mean else 0.0
     error = mean * float(shares.std()) * math.sqrt(count)
     refusal = _refusal(mean, error, effective, rewards[weights > 0])
+    if refusal and mean < 1 - _STRAY[0] and not log.candidates.limited and not log.campaign:
+        notes = (*notes, _NO_CANDIDATES)
     normalised = robust = None
     if refusal is None:
         # In units of the range, so that cubes of rewards neither overflow nor vanish.
         least, width = float(rewards.min()), float(np.ptp(rewards))
         scaled = (rewards - least) / width
-        fitted = cross_fit(actions, scaled, contexts, target)
+        fitted = cross_fit(actions, scaled, log.context_codes(), target)
         flat = Fitted(np.zeros(count), np.zeros(count), fitted.spread)
         ends = [
             _interval(shares, scaled, fit, 1 - mean, error, confidence) for fit in (flat, fitted)

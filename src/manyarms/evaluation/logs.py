@@ -1,9 +1,14 @@
 """Any log as checked columns."""
 
+import json
 import os
 import re
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,11 +17,12 @@ import polars as pl
 from manyarms.addresses import Address
 from manyarms.bandit.inspecting import known_column
 from manyarms.campaign.campaign import Campaign
+from manyarms.campaign.candidates import CandidateSets
 from manyarms.campaign.export import CONTEXT, outcome_column
-from manyarms.campaign.sheets import action_name
 from manyarms.errors import InputError
-from manyarms.evaluation import missing
-from manyarms.protocols import Floats, Ints, Space
+from manyarms.evaluation import candidates, missing
+from manyarms.evaluation.candidates import Candidates, name_of
+from manyarms.protocols import Floats, Ints
 from manyarms.storage import is_campaign
 from manyarms.tables import Table, read_chances, read_table
 from manyarms.tables.columns import typed
@@ -29,6 +35,7 @@ _USUAL_NAMES = {
 }
 _SLOT_NAME = re.compile(r"(context_)?(slot|position|pos)(_?(id|index|number))?")
 _BINS = 8
+_OFFERED = " offered"
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Reading:
     propensity: str | None
     context: str | list[str] | None
     slot: str | None
+    candidates: str | None
     empty_reward: float | str | None
     sheet: str | None
     encoding: str | None
@@ -62,8 +70,26 @@ class Log:
     slot_column: str | None
     from_campaign: bool
     """Whether a campaign wrote it, so that slots count from 0 and single choices have none."""
-    space: Space | None = None
-    """That of the campaign which wrote it, if one did."""
+    candidates: Candidates
+    campaign: Campaign | None = None
+    """The one that it was read from."""
+
+    @property
+    def unplayed(self) -> int:
+        """The code that all actions share which the log never played."""
+        return len(self.names)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    def codes(self, names: Iterable[str]) -> Ints:
+        """Each name's position in `names`, or `unplayed`."""
+        return np.fromiter(map(self._codes.get, names, repeat(self.unplayed)), np.int64)
+
+    @cached_property
+    def candidate_codes(self) -> Ints:
+        return self.codes(self.candidates.names)
 
     def context_codes(self) -> list[Ints]:
         """Each context column as categories. Numbers with many values go in bins of equal count."""
@@ -76,20 +102,21 @@ class Log:
         return codes
 
 
-def read_log(source: Any, reading: Reading) -> Log:
+@contextmanager
+def opened(source: Any, reading: Reading) -> Iterator[Log]:
+    """A campaign's file stays open for its candidates, which are read as they are needed."""
     missing.check_meaning(reading.empty_reward)
     if isinstance(source, str | os.PathLike | Address) and is_campaign(source):
         with Campaign.open(source) as campaign:
-            return _of_campaign(campaign, reading)
-    if isinstance(source, Campaign):
-        return _of_campaign(source, reading)
-    names = [
-        name for role, usual in _USUAL_NAMES.items() for name in (getattr(reading, role), *usual)
-    ]
-    table = read_table(
-        source, [*filter(None, names)], sheet=reading.sheet, encoding=reading.encoding
-    )
-    return _of_table(table, reading)
+            yield _of_campaign(campaign, reading)
+    elif isinstance(source, Campaign):
+        yield _of_campaign(source, reading)
+    else:
+        names = (it for role, usual in _USUAL_NAMES.items() for it in (vars(reading)[role], *usual))
+        table = read_table(
+            source, [*filter(None, names)], sheet=reading.sheet, encoding=reading.encoding
+        )
+        yield _of_table(table, reading)
 
 
 def _with_goal_as_reward(campaign: Campaign, frame: pl.DataFrame) -> pl.DataFrame:
@@ -113,7 +140,10 @@ def _with_goal_as_reward(campaign: Campaign, frame: pl.DataFrame) -> pl.DataFram
 
 
 def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
-    now, frame = time.time(), campaign.export()
+    if reading.candidates is not None:
+        raise InputError(f"{campaign.path} has its own record of candidates, so name no column")
+    now, (frame, offered) = time.time(), campaign.exported()
+    frame = frame.with_columns(offered.alias(_OFFERED))
     if campaign.settings.options["goals"]:
         frame = _with_goal_as_reward(campaign, frame)
     usable = frame["suggested"] & frame["propensity"].is_not_null()
@@ -133,11 +163,10 @@ def _of_campaign(campaign: Campaign, reading: Reading) -> Log:
     if reading.empty_reward is None:  # a campaign in which silence means something has a window
         reading = replace(reading, empty_reward=missing.SKIP)
     table = Table(frame, str(campaign.path), frame["decision"].to_numpy(), notes=tuple(notes))
-    log = _of_table(table.take(np.flatnonzero(usable.fill_null(False))), reading)
-    return replace(log, space=campaign.space)
+    return _of_table(table.take(np.flatnonzero(usable.fill_null(False))), reading, campaign)
 
 
-def _of_table(table: Table, reading: Reading) -> Log:
+def _of_table(table: Table, reading: Reading, campaign: Campaign | None = None) -> Log:
     action, reward, propensity = (_column(table, role, reading) for role in _USUAL_NAMES)
     chances = read_chances(table, propensity, blanks=True)
     for row in np.flatnonzero((chances < 1e-100) | (chances > 1))[:1]:
@@ -155,15 +184,53 @@ def _of_table(table: Table, reading: Reading) -> Log:
     if not len(kept):
         raise InputError(" ".join([f"{table.name} has no row with a reward to evaluate.", *notes]))
     table = table.take(kept) if len(kept) < len(table) else table
-    texts = _texts(table.cells[action])
+    texts, own = _texts(table.cells[action]), missing.is_export(table)
+    column = None if campaign else candidates.column_of(table, reading.candidates)
+    if campaign:
+        sets = CandidateSets(campaign.session, table.cells["decision"], table.cells[_OFFERED])
+        offered = candidates.of_campaign(sets)
+    else:
+        played = table.cells[action].filter(texts.is_first_distinct())
+        offered = candidates.of_table(table, column, played)
+    if own and (features := table.find("features")):
+        texts = candidates.played_records(offered, texts, as_text(table.cells[features]))
     if texts.has_nulls():
         raise InputError(f"{table.place(first(texts.is_null()), action)}: the action is missing")
     names = texts.unique(maintain_order=True)
     codes = texts.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
     slot = _slot_column(table, reading.slot)
     columns = rewards[kept], chances[kept], _contexts(table, reading.context, slot, reward)
-    own = missing.is_export(table)
-    return Log(table, names.to_list(), codes, *columns, tuple(notes), action, slot, own)
+    listed = names.to_list()
+    if isinstance(table.cells[action].dtype, pl.Struct):
+        listed = [name_of(json.loads(name)) for name in listed]
+    log = Log(table, listed, codes, *columns, tuple(notes), action, slot, own, offered, campaign)
+    if column is not None and not own:
+        _check_offered(log, column)
+    return log
+
+
+def _check_offered(log: Log, column: str) -> None:
+    """Ids that are spelt in two ways would otherwise look like a policy that is not covered."""
+    for number, rows in enumerate(rows_by_group(log.candidates.of_row)):
+        places, all_but, records = log.candidates.offered(number)
+        codes = np.append(log.candidate_codes[places], log.codes(records))
+        for row in rows[np.isin(log.actions[rows], codes) == all_but][:1]:
+            raise InputError(
+                f"{log.table.place(row, column)}: the action {log.names[log.actions[row]]!r:.60} "
+                "is not one of its row's candidates. List it there too, spelt in the same way"
+            )
+
+
+def groups_of(keys: pl.DataFrame, count: int) -> tuple[Ints, Ints]:
+    """The first of each distinct row of keys, in order, and each row's position among those."""
+    hashes = keys.hash_rows().to_numpy() if keys.width else np.zeros(count)
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    order = firsts.argsort()
+    return firsts[order], order.argsort()[groups]
+
+
+def rows_by_group(groups: Ints) -> list[Ints]:
+    return np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
 
 
 def _column(table: Table, role: str, reading: Reading) -> str:
@@ -183,9 +250,7 @@ def _texts(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Struct):
         return column.struct.json_encode()
     if column.dtype == pl.Object:
-        return pl.Series(
-            [None if it is None else action_name(it) for it in column], dtype=pl.String
-        )
+        return pl.Series([None if it is None else name_of(it) for it in column], dtype=pl.String)
     return as_text(column)
 
 
