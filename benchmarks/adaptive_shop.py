@@ -1,24 +1,24 @@
-"""The default model in a shop, and the time of a round with contexts, against Vowpal Wabbit."""
+"""The default model's times in a shop, and in a round with contexts, against Vowpal Wabbit."""
 
 import time
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
+import manyarms as ma
 from benchmarks import labelled
-from benchmarks.harness import Line, side_by_side, speed, with_peak_memory
-from benchmarks.shop import OurSlates, Shop, Takings, WabbitSlates, trade
+from benchmarks.harness import Line, duration, side_by_side, speed, with_peak_memory
+from benchmarks.shop import SLATE, OurSlates, Shop, Takings, WabbitSlates, trade
+from manyarms.packing import pack, unpack
 
 TITLE = "The default model: a shop"
 METHOD = """
 A generated shop has 20,000 items with a category, a price and 64 numbers. A context has one of
-100,000 user ids, a device, a country and 64 numbers. Each of 20,000 visits is shown 5 of 200
-candidates, and results arrive 50 slates at a time. Clicks are expected ones, in one run with seed
-1,000, and are lost if the best slate would have had them. Slates are then timed by turns, in
-process and without propensities. Memory is the peak of a process that holds the shop and plays it.
+100,000 user ids, a device, a country and 64 numbers. Each of 10,000 visits is shown 5 of 200
+candidates, and results arrive 50 slates at a time, with seed 1,000. Slates are then timed by turns,
+in process, from ids to ids, with propensities from 100 draws. Memory is the peak of a process that
+holds the shop and plays it. Loading is from bytes to a first slate.
 Vowpal Wabbit is `--cb_explore_adf -q ca --squarecb`. Its items are parsed beforehand and its
-contexts are ready as text. In the shop it shows its top five, and learns by plain gradient
-descent at a rate of 0.0002, the best of ten settings on another seed. A round is a choice and its
+contexts are ready as text. A round is a choice and its
 result, over the first 3,000 rows of a classification table. Times are processor times.
 """
 _SEED = 1000
@@ -29,26 +29,50 @@ class Run(NamedTuple):
     policy: OurSlates | WabbitSlates
 
 
-def run(seed, policy=OurSlates, slates=20_000, **sizes):
+def run(seed, policy=OurSlates, slates=10_000, **sizes):
     shop = Shop(seed, **sizes)
     player = policy(shop, seed)
     return Run(trade(shop, player, slates), player)
 
 
-def slate_seconds(seed, *policies, **sizes):
-    """Each policy's time for a slate. All get the same visits, and new ones at each turn."""
+def slate_seconds(seed, *contenders, **sizes):
+    """The time for a slate of each (policy, function). All get the same new visits at each turn."""
 
-    def contender(policy):
+    def contender(policy, slate):
         shop = Shop(seed, **sizes)
 
         def prepare():
             requests = [policy.request(shop.visit()) for _ in range(100)]
-            return lambda: [policy.slate(*request) for request in requests]
+            return lambda: [slate(*request) for request in requests]
 
         return prepare
 
-    hundreds = side_by_side(*map(contender, policies), clock=time.process_time)
+    hundreds = side_by_side(*(contender(*it) for it in contenders), clock=time.process_time)
     return [taken / 100 for taken in hundreds]
+
+
+def logged_slate(bandit, context, candidates, whole=False):
+    return bandit.decide(SLATE, slate=True, context=context, among=None if whole else candidates)
+
+
+def learner_lines(policy, shop):
+    bandit, space = policy.bandit, ma.Catalogue(shop.items, id="item")
+    requests = [policy.request(shop.visit()) for _ in range(100)]
+    results = [(context, ids[at], at, 0.0) for context, ids in requests for at in range(SLATE)]
+    data = bytes(pack(bandit.state()))
+
+    def loaded():
+        fresh = ma.Bandit(space, bandit.model, seed=bandit.seed)
+        fresh.restore(unpack(data))
+        return logged_slate(fresh, *requests[0])
+
+    yield Line("its state", f"{len(data) / 1e6:.1f} MB")
+    for work, job in (
+        ("saving it", lambda: pack(bandit.state())),
+        ("loading it", loaded),
+        ("learning 500 results", lambda: policy.learn(results)),
+    ):
+        yield Line(work, duration(*side_by_side(lambda job=job: job, clock=time.process_time)))
 
 
 def round_seconds(table, seed, rounds=labelled.ROUNDS):
@@ -58,21 +82,18 @@ def round_seconds(table, seed, rounds=labelled.ROUNDS):
     return [labelled.play(table, seed, policy, rounds).seconds_a_round for policy in policies]
 
 
-def shop_lines(seed, slates=20_000, **sizes):
+def shop_lines(seed, slates=10_000, **sizes):
     (ours, policy), peak = with_peak_memory(run, seed, OurSlates, slates, **sizes)
     theirs, wabbit = run(seed, WabbitSlates, slates, **sizes)
-    rival, times = "Vowpal Wabbit", slate_seconds(seed, policy, wabbit, **sizes)
-    yield speed("a slate of 5 from 200", times[0], rival, times[1], 3)
-    yield speed("the same with learning", ours.seconds / slates, rival, theirs.seconds / slates)
+    some, whole = (partial(logged_slate, policy.bandit, whole=it) for it in (False, True))
+    contenders = (policy, some), (wabbit, wabbit.slate), (policy, whole)
+    rival, (listed, other, full) = "Vowpal Wabbit", slate_seconds(seed, *contenders, **sizes)
+    yield speed("a slate of 5 from 200, with propensities", listed, rival, other, 2)
+    against = "from 200", duration(listed), full / listed, 5, True
+    yield Line("the same from all the items", duration(full), *against)
+    yield speed("choosing and learning", ours.seconds / slates, rival, theirs.seconds / slates)
     yield Line("peak memory", f"{peak / 1e6:,.0f} MB", "the limit", "1 GB", peak / 1e9, 1, True)
-    clicks = np.array([ours.clicks, theirs.clicks])
-    for work, (mine, other), target, lower_is_better in (
-        (f"clicks; random slates get {ours.at_random:,.0f}", clicks, 1, False),
-        ("clicks lost", ours.at_best - clicks, None, True),
-    ):
-        yield Line(
-            work, f"{mine:,.0f}", rival, f"{other:,.0f}", mine / other, target, lower_is_better
-        )
+    yield from learner_lines(policy, Shop(seed, **sizes))
 
 
 def measure(data):

@@ -44,6 +44,11 @@ class Tuning:
     """A share of p (1 − p). No smooth function fits rewards of 0 or 1 exactly."""
     least_context: float = 0.05
     """The least share of its prior median that a context's variance keeps, so it can return."""
+    lean_start: float = 0.1
+    """For clicks in a large catalogue, the context's variances start at this times their medians.
+    So many weights add more noise than they explain, until many clicks have come."""
+    lean_least: float = 0.75
+    """`least_context` there, for an action's numbers, whose weights are too small to show alone."""
 
     # Fitting.
     growth: float = 1.25
@@ -90,6 +95,8 @@ class Tuning:
     """As `lift`, for an action in contexts unlike those that it has met."""
     lean_effects: float = 0.3
     """`effects_scale` in a large catalogue with contexts, where each request brings its own mix."""
+    lean_context: float = 0.1
+    """`context_scale` there. Less would earn a little more, and leave logs that say less."""
     lean_doubt: float = 0.04
     """The most that is added there to own effects' variance, until rounds outnumber weights."""
     usual_rounds: int = 1000

@@ -110,6 +110,7 @@ def test_a_new_category_and_a_list_column_may_come_with_a_candidate():
         ([{"item": "item2", "price": float("inf")}], "price"),
         ([{"item": "item2", "price": 1}, {"item": "item2", "price": 2}], "give each action once"),
         (["gone", NEW], "gone"),
+        ([{}], "not in the catalogue"),
     ],
 )
 def test_unsound_candidates_are_refused(among, message):

@@ -101,6 +101,11 @@ class ContextFeatures:
         centre[len(stretch)] = -np.sqrt(strengths[kept].sum() / len(knots))
         return replace(features, centre=centre)
 
+    def without_flat_bump(self) -> "ContextFeatures":
+        """For where that would only compete with the shared effects."""
+        flat = np.arange(len(self.centre)) == len(self.stretch)
+        return replace(self, centre=np.where(flat, 0.0, self.centre))
+
     @cached_property
     def sources(self) -> Ints:
         """The column of each number and indicator: the numbers, then the categories."""

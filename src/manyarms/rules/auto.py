@@ -145,14 +145,16 @@ def _spread(known: Experience, sign: float, horizon: int | None, actions: float)
     # Noise delays only doubt beyond the scores' own variance: among equals, looking costs little.
     doubt = max(_doubt(lessons, actions), min(_doubt(results, actions), 1.0))
     crossed = _doubt(lessons, actions * max(known.context_features, 1))
+    context = t.context_scale
     if known.lean:  # contexts already show each user other actions
         doubt, effects = max(min(doubt, t.lean_doubt), crossed), t.lean_effects
+        context = t.lean_context
     return Spread(
         effects=effects,
         between=t.between_scale if actions == np.inf else effects,
         tried=t.tried_scale,
         untried=t.untried_scale,
-        context=(t.context_scale + crossed) / (1 + crossed),
+        context=(context + crossed) / (1 + crossed),
         lift=sign * t.lift * _index(left, known.residual + doubt, known.noise),
         venture=sign * venture * (actions < np.inf),
         dome=sign * t.dome * (actions == np.inf),

@@ -9,7 +9,7 @@ import numpy as np
 from manyarms.features.actions import action_features
 from manyarms.features.columns import Columns
 from manyarms.features.contexts import ContextFeatures, common_levels
-from manyarms.features.embeddings import dot_product_shares
+from manyarms.features.embeddings import Embeddings
 from manyarms.features.scale import Scale, tame_range
 from manyarms.kernels.adaptive import contexts as kernels
 from manyarms.kernels.adaptive.contexts import ITEM, KINDS
@@ -38,6 +38,11 @@ def _tamed(rewards: Floats) -> Floats:
     """Less the first, and with wild ones cut back to the others."""
     tamed: Floats = rewards.clip(*tame_range(np.unique(rewards)[:, None], 0.1)[:, 0])
     return tamed - float(tamed[0])
+
+
+def _is_lean(columns: Columns, features: int) -> bool:
+    """Whether there are columns to go by, and too many actions for each to have weights."""
+    return columns.relate_actions and columns.size * features > _ITEM_WEIGHTS
 
 
 def _boosts(rows: int, variety: float | None) -> Floats:
@@ -102,12 +107,9 @@ class Contextual:
         shared: SharedEffects,
         variety: float | None,
         last: "Contextual | None",
-        pairs: Ints,
+        vectors: Embeddings,
     ) -> tuple["Contextual", Floats]:
-        """From `results` alone, whose rewards must differ. Also gives each one's context effect.
-
-        `pairs` are the columns that `paired_columns` gives.
-        """
+        """From `results` alone, whose rewards must differ. Also gives each one's context effect."""
         contexts, dim = results.contexts, len(shared.columns.scale)
         offsets = _tamed(results.rewards)
         assert contexts is not None
@@ -117,17 +119,26 @@ class Contextual:
         targets = (offsets - offsets.mean()) / unit
         joint = JointFit(results, targets, shared.full_prior, linear, shape)
         found, usual = joint.variances(None if last is None else last.logs)
+        width = len(linear.stretch) + _FEWEST_BUMPS
+        if wary := bool(variety) and _is_lean(shared.columns, width):
+            found = replace(
+                usual, kinds=TUNING.lean_start * usual.kinds, logs=found.logs, noise=found.noise
+            )
         boosted = replace(found, kinds=found.kinds * _boosts(KINDS, variety))
         most = max(_FEATURES - 1 - len(linear.stretch), _FEWEST_BUMPS)
         most = min(most, _BUMP_BUDGET // (len(np.unique(results.rows.index)) + dim))
         features = linear.with_bumps(found.stretch, contexts, contexts, most)
+        features = features.without_flat_bump() if wary else features
         # A group for each column, then one for the bumps.
         groups = features.groups(
             *np.split(np.arange(len(found.columns) + 1), [len(linear.scale), -1])
         )
         priors = np.array([some.by_group(dim) for some in (boosted, found, usual)])
-        shares = dot_product_shares(pairs, shared.columns.scale, linear.scale)
-        paired = TUNING.paired * shape.signal * shares
+        pairs, both = vectors.pairs, (shared.columns.scale, linear.scale)
+        paired = TUNING.paired * shape.signal * vectors.pair_shares(*both)
+        exact = priors[0].copy()
+        exact[KINDS + pairs[0], pairs[1]] += paired
+        priors[:, KINDS:, : len(linear.scale)] *= vectors.emphasis(*both)
         priors[:2, KINDS + pairs[0], pairs[1]] += paired
         # What the bumps leave out of the Matérn term acts as noise.
         noise = found.noise + found.curve * features.missed(contexts) * joint.action_variance(found)
@@ -149,7 +160,9 @@ class Contextual:
         products = values[:, 1 + pairs[0]] * encoded[:, pairs[1]]
         more = products * paired @ products.T
         coefficients = joint.coefficients(replace(boosted, noise=noise), covariance, more)
-        means = table.weights.prior[table.rows] * ((design[:, :-1].T * coefficients) @ encoded)
+        means = exact[table.rows][:, groups[: table.size]] * (
+            (design[:, :-1].T * coefficients) @ encoded
+        )
         # The exact fit has no rare levels, and has given their part to the other terms.
         table.mean[: len(means)], table.sparse[:, kernels.MEAN] = means, 0.0
         return new, unit * kernels.effects(table.weights, keys, values, encoded, rare)[0]
@@ -158,7 +171,8 @@ class Contextual:
         self, results: Observations, columns: Columns, variety: float | None
     ) -> "Contextual":
         """With the likeliest variances, and with new features if recent `results` outgrow these."""
-        recent, prior = results.contexts, self.table.likelier_prior()
+        recent, wary = results.contexts, bool(variety) and self.is_lean(columns)
+        prior = self.table.likelier_prior(TUNING.lean_least if wary else TUNING.least_context)
         assert recent is not None
         sample = Contexts.joined([self.sample[::2], recent[1::2]])
         met = *action_features(columns, results.rows), *self.features.encode(recent)
@@ -170,6 +184,7 @@ class Contextual:
         scales[[kernels.SQUARES, kernels.COUNT]] /= 4  # older misses came from a worse fit
         old, features = self.features, self.features.renewed(recent, sample, self.reference)
         if features is not old:
+            features = features.without_flat_bump() if wary else features
             table, fresh = table.with_groups(len(features.scale) - len(old.scale))
             numbers = np.append(table.groups[: len(old.scale)], fresh)
             bumps = table.groups[[table.size - 1]]
@@ -197,8 +212,7 @@ class Contextual:
         return self.scales
 
     def is_lean(self, columns: Columns) -> bool:
-        """Whether there are columns to go by, and too many actions for each to have weights."""
-        return columns.relate_actions and columns.size * self.table.size > _ITEM_WEIGHTS
+        return _is_lean(columns, self.table.size)
 
     def _earned(self, keys: Ints, rows: Rows, pool: Pool) -> Ints:
         """Actions' own keys, or -1 where one has no weights and too few results to get any."""

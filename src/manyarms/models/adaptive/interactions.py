@@ -147,8 +147,11 @@ class Interactions:
         blocks = np.where(np.tri(blocks.shape[1], dtype=np.bool_), blocks, blocks.mT)
         return sds, blocks / sds / sds.mT
 
-    def likelier_prior(self) -> Floats:
-        """rows × groups: the variances by all that has been learnt."""
+    def likelier_prior(self, least_for_numbers: float = TUNING.least_context) -> Floats:
+        """rows × groups: the variances by all that has been learnt.
+
+        `least_for_numbers` takes the place of `TUNING.least_context` for an action's numbers.
+        """
         learnt, first, usual = self.priors + _TINY
         statistics, scaled = np.zeros((4, learnt.size)), self._whitened()[1]
         for places, mean, variance, results in self._parts():
@@ -171,6 +174,7 @@ class Interactions:
         for kind in np.unique(kinds):
             logs[kinds == kind] = likeliest_alike(evidence[kinds == kind], TUNING.variance_sd)
         least = TUNING.least_context * usual * statistics[1].reshape(now.shape).any(axis=1)[:, None]
+        least[KINDS:] *= least_for_numbers / TUNING.least_context
         moved = first * np.exp(np.maximum(logs, now - _LONGEST_FALL))
         return np.asarray(np.maximum(moved, least))
 

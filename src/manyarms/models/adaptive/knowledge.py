@@ -7,7 +7,7 @@ import numpy as np
 
 from manyarms.features.actions import keys_of
 from manyarms.features.columns import Columns
-from manyarms.features.embeddings import paired_columns
+from manyarms.features.embeddings import Embeddings
 from manyarms.kernels.adaptive.pool import REPEATS, WEIGHT
 from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.corrections import Corrections
@@ -215,9 +215,9 @@ class Knowledge:
         if self.contextual and not self.contextual.wants_exact_fit(self.in_context, variety):
             self.contextual = self.contextual.refitted(recent, shared.columns, variety)
         elif np.ptp(recent.rewards) > LEAST_UNIT:
-            pairs = paired_columns(schema.number_names, schema.context_number_names)
+            vectors = Embeddings.of(schema)
             self.contextual, explained = Contextual.fit(
-                recent, shared, variety, self.contextual, pairs
+                recent, shared, variety, self.contextual, vectors
             )
             if self.seen == len(recent):
                 shared.pool = shared.pool.take(np.arange(0))

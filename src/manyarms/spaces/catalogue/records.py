@@ -29,7 +29,7 @@ def has_features(actions: Any) -> bool:
 def _listed_rows(store: Store, name: str, actions: list[Any]) -> Ints:
     """The row of each id, which must exist, and that of each record or -1."""
     id_name = store.features.id_name
-    bare = [at for at, action in enumerate(actions) if type(action) is not dict]
+    bare = [at for at, action in enumerate(actions) if type(action) is not dict or not action]
     ids = [action.get(id_name) if type(action) is dict else None for action in actions]
     index = np.array(store.names.find_all(ids), np.int64)
     if bare:
