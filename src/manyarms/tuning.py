@@ -33,7 +33,7 @@ class Tuning:
     """Of a numeric column's log relevance. Columns are often there because they were to hand."""
     common_context: float = 0.25
     """What a context does to all actions alike, beside what it does to each: it seldom matters."""
-    paired: float = 0.2
+    paired: float = 0.35
     """Of the dot product of an action's vector and a context's, where they are as long."""
     context_boost: float = 3.0
     """For rewards of 0 or 1, times the likeliest variance of an action's own effect in a context.
@@ -47,7 +47,7 @@ class Tuning:
     lean_start: float = 0.1
     """For clicks in a large catalogue, the context's variances start at this times their medians.
     So many weights add more noise than they explain, until many clicks have come."""
-    lean_least: float = 0.75
+    lean_least: float = 0.4
     """`least_context` there, for an action's numbers, whose weights are too small to show alone."""
 
     # Fitting.

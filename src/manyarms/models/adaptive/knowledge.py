@@ -222,7 +222,11 @@ class Knowledge:
             if self.seen == len(recent):
                 shared.pool = shared.pool.take(np.arange(0))
                 shared.record(replace(recent, rewards=recent.rewards - explained))
-        schedule, waiting = self.schedule, min(self.in_context, _LEAST_WAIT)
+        lean = self.contextual is not None and self.contextual.is_lean(shared.columns)
+        schedule, waiting = (
+            self.schedule,
+            min(self.in_context, WINDOW // 2 if lean else _LEAST_WAIT),
+        )
         schedule.refit_due = max(schedule.refit_due, schedule.count + min(waiting, schedule.count))
         contextual = self.contextual
         return contextual.noise if contextual and contextual.matters(shared) else None
