@@ -75,7 +75,7 @@ def batches(rows):
             playing(policy, rows @ theta, rounds)()
         return lambda: [policy.choose_many(1000) for policy in policies]
 
-    for label, rounds, target in (("cold", 0, 1), ("after 5,000 observations", 5000, 15)):
+    for label, rounds, target in (("cold", 0, 4), ("after 5,000 observations", 5000, 15)):
         mine, theirs = side_by_side(
             lambda rounds=rounds: after(ours, rounds), lambda: after(NumpyThompson, 0), repeats=3
         )
@@ -124,17 +124,17 @@ def starts():
 
 
 def rounds_by_size(rng):
-    for power, against_numpy in ((2, 1.25), (4, 2), (5, 2), (6, 4)):
+    for power, against_numpy in ((2, 1.25), (4, 2), (5, 2), (6, 8)):
         targets = {"NumPy": against_numpy} | ({"bayesianbandits": 20} if power < 6 else {})
         yield from first_rounds(f"K = 1e{power}", unit_rows(10**power, 32, rng), targets)
 
 
 def whole_runs(rng):
     rows = unit_rows(10**6, 32, rng)
-    yield whole_run("d = 32", rows, 50)
-    yield whole_run("a tenth of the signal", rows, 5, signal=0.1)
-    yield whole_run("100 clusters", clustered(10**6, 32, rng), 5)
-    yield whole_run("d = 128", unit_rows(10**6, 128, rng), 5)
+    yield whole_run("d = 32", rows, 150)
+    yield whole_run("a tenth of the signal", rows, 15, signal=0.1)
+    yield whole_run("100 clusters", clustered(10**6, 32, rng), 15)
+    yield whole_run("d = 128", unit_rows(10**6, 128, rng), 15)
 
 
 def awkward_rounds(rng):

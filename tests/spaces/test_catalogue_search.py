@@ -1,61 +1,24 @@
 """The search must equal brute force on the same draw, whatever its caches hold."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import manyarms as ma
-from manyarms.kernels.search import pruning
+from manyarms.kernels.search import packing, pruning
 from manyarms.protocols import RowSet
 from manyarms.scores.weights import Weights
 from manyarms.spaces.catalogue import search
 from manyarms.spaces.catalogue.pruner import Pruner
-
-KINDS = ["normal", "ties", "duplicates", "last bits", "outliers", "scales", "sparse", "offset"]
-
-
-def scores(numbers, weights):
-    """The defining sum, spelt out: eight running lanes, then halves."""
-    products = np.pad(numbers.astype(float) * weights, [(0, 0), (0, -len(weights) % 8)])
-    lanes = np.zeros((len(numbers), 8))
-    for start in range(0, products.shape[1], 8):
-        lanes += products[:, start : start + 8]
-    for half in (4, 2, 1):
-        lanes = lanes[:, :half] + lanes[:, half:]
-    return lanes[:, 0]
-
-
-def brute_force(numbers, weights, k, mask):
-    allowed = np.flatnonzero(mask)
-    order = allowed[np.argsort(-scores(numbers, weights)[allowed], kind="stable")][:k]
-    return [*order, *[-1] * (k - len(order))]
-
-
-def catalogue(kind, count, dim, dtype, rng):
-    numbers = rng.standard_normal((count, dim))
-    if kind == "ties":
-        numbers = numbers.round()
-    elif kind == "duplicates":
-        numbers = numbers[rng.integers(min(count, 7), size=count)]
-    elif kind == "last bits":
-        numbers = numbers[rng.integers(min(count, 3), size=count)]
-        numbers *= 1 + np.finfo(dtype).eps * rng.integers(-3, 4, numbers.shape)
-    elif kind == "outliers":
-        numbers[rng.integers(count, size=3)] *= 1e9
-    elif kind == "scales":
-        numbers *= 10.0 ** rng.integers(-30, 30, dim)
-    elif kind == "sparse":
-        numbers *= rng.random(numbers.shape) < 0.02
-    elif kind == "offset":
-        numbers += 1e6 if dtype == np.float32 else 1e14
-    return numbers.astype(dtype)
-
+from tests.awkward_rows import KINDS, brute_force, catalogue, scores
 
 problems = st.tuples(
     st.sampled_from(KINDS),
-    st.sampled_from([1, 2, 63, 64, 65, 700, 4500]),
-    st.sampled_from([1, 2, 3, 8, 13, 32, 50]),
+    st.sampled_from([1, 2, 63, 64, 65, 700, 4500, 9000]),
+    st.sampled_from([1, 2, 3, 8, 13, 18, 32, 50]),
     st.sampled_from([np.float32, np.float64]),
     st.integers(0, 2**32),
 )
@@ -82,16 +45,65 @@ def test_cold_search_equals_brute_force(problem, k, share, size):
     assert space.argmax(weights[1]) == scores(numbers, weights[1]).argmax()
 
 
-def pruned(numbers, mean, root, eligible=search.EVERY_ROW):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("count", "dim"), [(30_011, 21), (9000, 130)])
+def test_a_search_through_the_coarse_codes_equals_brute_force(kind, count, dim):
+    rng = np.random.default_rng(dim)
+    numbers = catalogue(kind, count, dim, np.float32, rng)
+    finder, weights = ma.Catalogue(numbers).search, rng.standard_normal((4, dim))
+    weights[0] = weights[0].round()
+    for mask in (np.ones(count, bool), rng.random(count) < 0.5):
+        eligible = search.EVERY_ROW if mask.all() else mask
+        expected = [brute_force(numbers, draw, 3, mask) for draw in weights]
+        assert finder.top(weights, 3, eligible).index.tolist() == expected
+        assert finder.top(weights, 1, eligible).index.tolist() == [row[:1] for row in expected]
+        assert [finder.best(draw, eligible) for draw in weights] == [row[0] for row in expected]
+
+
+def test_a_coarse_bound_that_is_too_tight_loses_the_best_row():
+    """All of the last row's 4-bit codes but one round down by nearly half a step."""
+    numbers = np.random.default_rng(0).choice([-1.0, 1.0], (20_000, 32))
+    numbers[-1] = 6.45 / 7.49
+    numbers[-1, 0] = 1
+    numbers[0] = numbers[-1] - 1e-3
+    finder, weights = ma.Catalogue(numbers).search, np.ones(32)
+    assert finder.best(weights, search.EVERY_ROW) == len(numbers) - 1
+    finder.cold.blocks[packing.ERROR_NORM] *= 0.8
+    assert finder.best(weights, search.EVERY_ROW) == 0
+
+
+def test_coarse_codes_follow_a_catalogue_that_grows_large_enough_for_them():
+    rng = np.random.default_rng(0)
+    numbers = rng.standard_normal((8100, 16))
+    bandit = ma.Bandit(ma.Catalogue(numbers[:8000]), ma.Linear(1, 1))
+    assert not len(bandit.space.search.cold.coarse)
+    bandit.add(numbers[8000:])
+    numbers[7000] = 3
+    bandit.edit([7000], numbers[[7000]])
+    assert len(bandit.space.search.cold.coarse)
+    for weights in (np.ones(16), *rng.standard_normal((30, 16))):
+        assert bandit.space.argmax(weights) == scores(numbers, weights).argmax()
+
+
+def pruned(numbers, mean, root, grouped=False):
     finder = ma.Catalogue(numbers).search
-    anchor = finder.best(mean, eligible)
-    finder.use(Pruner(numbers, finder.cold, anchor, mean, root @ root.T).pack())
+    best = partial(finder.top, k=1, eligible=search.EVERY_ROW)
+    with np.errstate(all="ignore"):
+        pruner = Pruner(numbers, finder.cold, mean, root @ root.T, best)
+        plan = next(pruner.many_groups()) if grouped and len(numbers) > 9 else pruner.one_group()
+        finder.use(pruner.pack(plan.pivots) if pruner.usable else None)
     return finder
 
 
 @settings(max_examples=300)
-@given(problems, st.sampled_from([1, 0.1, 1e-3, 1e-9, 1e-17]), st.booleans(), st.booleans())
-def test_warm_search_equals_brute_force(problem, spread, thin, masked):
+@given(
+    problems,
+    st.sampled_from([1, 0.1, 1e-3, 1e-9, 1e-17]),
+    st.booleans(),
+    st.booleans(),
+    st.booleans(),
+)
+def test_warm_search_equals_brute_force(problem, spread, thin, masked, grouped):
     rng = np.random.default_rng(problem[-1])
     numbers = catalogue(*problem[:-1], rng)
     dim = numbers.shape[1]
@@ -100,7 +112,7 @@ def test_warm_search_equals_brute_force(problem, spread, thin, masked):
     mask = rng.random(len(numbers)) < (0.7 if masked else 1)
     mask[-1] = True
     eligible = mask if masked else search.EVERY_ROW
-    finder = pruned(numbers, mean, root)
+    finder = pruned(numbers, mean, root, grouped)
     # From the centre to far outside, as when the cache is stale.
     draws = mean + np.linspace(0, 3, 12)[:, None] * rng.standard_normal((12, dim)) @ root.T
     expected = [brute_force(numbers, draw, 1, mask)[0] for draw in draws]
@@ -108,28 +120,52 @@ def test_warm_search_equals_brute_force(problem, spread, thin, masked):
     assert finder.top(draws, 1, eligible).index[:, 0].tolist() == expected
 
 
-def wrong_warm_choices(tamper):
+def wrong_warm_choices(grouped, tamper):
     """On draws aimed at single rows, where Cauchy–Schwarz is tight."""
     rng = np.random.default_rng(0)
-    numbers, mean = rng.standard_normal((4000, 4)), np.ones(4)
+    numbers, mean = rng.standard_normal((20_000, 4)), np.ones(4)
     numbers /= np.linalg.norm(numbers, axis=1, keepdims=True)
-    finder = pruned(numbers, mean, 0.2 * np.eye(4))
-    facts = finder.warm.frame[pruning.FACTS]
-    assert len(finder.warm.order) < len(numbers) / 2
+    finder = pruned(numbers, mean, 0.2 * np.eye(4), grouped)
     tamper(finder.warm)
-    offsets = numbers[finder.warm.order[1:]] - numbers[int(facts[pruning.ANCHOR])]
-    draws = mean + 0.2 * 4.2 * offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
+    directions = rng.standard_normal((500, 4))
+    draws = mean + 0.2 * 4.2 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
     wrong = sum(finder.best(d, search.EVERY_ROW) != scores(numbers, d).argmax() for d in draws)
-    assert facts[pruning.MISSES] == 0
+    facts = finder.warm.frame[pruning.FACTS]
+    assert facts[pruning.MISSES] < 50
+    assert facts[pruning.BLOCKS_READ] * search.BLOCK < len(draws) * len(numbers) / 3
     return wrong
 
 
-def test_halving_the_warm_radius_is_caught():
+@pytest.mark.parametrize("grouped", [False, True])
+def test_halving_a_warm_draws_distance_is_caught(grouped):
     def halve(pack):
-        pack.frame[pruning.WHITEN :] /= 2
+        pack.frame[pruning.WHITEN : pruning.WHITEN + 4] /= 2
 
-    assert wrong_warm_choices(lambda pack: None) == 0
-    assert wrong_warm_choices(halve) > 0
+    assert wrong_warm_choices(grouped, lambda pack: None) == 0
+    assert wrong_warm_choices(grouped, halve) > 0
+
+
+def test_a_pruned_pack_gives_no_answer_when_the_best_eligible_row_was_left_out():
+    numbers, mean = np.random.default_rng(0).standard_normal((5000, 6)), np.ones(6)
+    finder = pruned(numbers, mean, 0.2 * np.eye(6))
+    eligible = np.ones(5000, bool)
+    eligible[finder.warm.order] = False
+    eligible[finder.warm.order[-1]] = True
+    ask = partial(search.best_row, numbers, *finder.warm, eligible, mean)
+    assert ask() == -1
+    finder.warm.frame[pruning.FACTS, pruning.CUT] = -np.inf
+    assert ask() == finder.warm.order[-1]
+
+
+def test_clusters_get_pivots_of_their_own():
+    rng = np.random.default_rng(0)
+    numbers = catalogue("clusters", 100_000, 16, np.float32, rng)
+    finder, draws = ma.Catalogue(numbers).search, rng.standard_normal((20, 16))
+    finder.anticipate(lambda: (np.zeros(16), np.eye(16)), 100_000, search.EVERY_ROW)
+    expected = [scores(numbers, draw).argmax() for draw in draws]
+    assert [finder.best(draw, search.EVERY_ROW) for draw in draws] == expected
+    read = finder.warm.frame[pruning.FACTS, pruning.BLOCKS_READ] * search.BLOCK
+    assert read < len(draws) * len(numbers) / 3
 
 
 @pytest.mark.parametrize("minimize", [False, True])

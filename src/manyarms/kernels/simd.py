@@ -27,8 +27,10 @@ INT32 = ir.IntType(32)
 INT64 = ir.IntType(64)
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.extending.intrinsic
-_lanes = type("Lanes", (types.Type,), {})(name="manyarms.Lanes")
-register_model(type(_lanes))(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+lanes_type = type("Lanes", (types.Type,), {})(name="manyarms.Lanes")
+register_model(type(lanes_type))(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES)
+)
 
 
 def padded(length: int, step: int = LANES) -> int:
@@ -65,10 +67,26 @@ def shuffle(builder: Any, vector: Any, places: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(INT32, len(chosen))(chosen))
 
 
+def joined(builder: Any, parts: list[Any]) -> Any:
+    """Vectors end to end. Their count is a power of two."""
+    while len(parts) > 1:
+        count = 2 * parts[0].type.count
+        places = ir.VectorType(INT32, count)(list(range(count)))
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [builder.shuffle_vector(*pair, places) for pair in pairs]
+    return parts[0]
+
+
 def broadcast(builder: Any, value: Any, count: int) -> Any:
     """`count` lanes that all hold `value`."""
     single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, INT32(0))
     return shuffle(builder, single, [0] * count)
+
+
+def _below(builder: Any, count: Any) -> Any:
+    """Whether each lane is among the first `count`."""
+    places = ir.VectorType(INT32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", places, broadcast(builder, builder.trunc(count, INT32), LANES))
 
 
 def _widen(builder: Any, vector: Any) -> Any:
@@ -84,7 +102,7 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
         vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
         return _widen(builder, builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1))
 
-    return _lanes(array, types.intp, types.intp), generate
+    return lanes_type(array, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -93,15 +111,13 @@ def load_tail(_: Any, array: Any, row: Any, column: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         pointer, width = address(context, builder, array, *arguments)
-        left = builder.trunc(builder.sub(width, arguments[2]), INT32)
-        places = ir.VectorType(INT32, LANES)(list(range(LANES)))
-        inside = builder.icmp_signed("<", places, broadcast(builder, left, LANES))
+        inside = _below(builder, builder.sub(width, arguments[2]))
         vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
         name = f"llvm.masked.load.v8f{array.dtype.bitwidth}.p0"
         pointer = builder.bitcast(pointer, vector.as_pointer())
         return _widen(builder, call(builder, name, vector, pointer, INT32(1), inside, vector(None)))
 
-    return _lanes(array, types.intp, types.intp), generate
+    return lanes_type(array, types.intp, types.intp), generate
 
 
 @intrinsic
@@ -118,22 +134,42 @@ def store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
             value = builder.fptrunc(value, vector)
         builder.store(value, builder.bitcast(pointer, vector.as_pointer()), align=1)
 
-    return types.void(array, types.intp, types.intp, _lanes), generate
+    return types.void(array, types.intp, types.intp, lanes_type), generate
+
+
+@intrinsic
+def first_lanes(_: Any, lanes: Any, count: Any) -> Any:
+    """The first `count` lanes, and then NaN."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.select(
+            _below(builder, arguments[1]), arguments[0], _DOUBLES([math.nan] * LANES)
+        )
+
+    return lanes_type(lanes_type, types.intp), generate
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """Eight copies of a number."""
-    return _lanes(types.float64), lambda _, builder, __, given: broadcast(builder, given[0], LANES)
+    return lanes_type(types.float64), lambda _, builder, __, given: broadcast(
+        builder, given[0], LANES
+    )
 
 
 def _larger(builder: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", second, first), second, first)
 
 
+def _smaller(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", second, first), second, first)
+
+
 def _lane_by_lane(operation: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def typer(_: Any, first: Any, second: Any) -> Any:
-        return _lanes(_lanes, _lanes), lambda _, builder, __, given: operation(builder, *given)
+        return lanes_type(lanes_type, lanes_type), lambda _, builder, __, given: operation(
+            builder, *given
+        )
 
     return intrinsic(typer)
 
@@ -149,7 +185,7 @@ def _across_lanes(operation: Callable[[Any, Any, Any], Any]) -> Callable[..., An
         return builder.extract_element(vector, INT32(0))
 
     def typer(_: Any, lanes: Any) -> Any:
-        return types.float64(_lanes), generate
+        return types.float64(lanes_type), generate
 
     return intrinsic(typer)
 
@@ -159,18 +195,22 @@ minus = _lane_by_lane(ir.IRBuilder.fsub)
 times = _lane_by_lane(ir.IRBuilder.fmul)
 over = _lane_by_lane(ir.IRBuilder.fdiv)
 larger = _lane_by_lane(_larger)
+smaller = _lane_by_lane(_smaller)
 total = _across_lanes(ir.IRBuilder.fadd)
 largest = _across_lanes(_larger)
 
 
-@intrinsic
-def magnitude(_: Any, lanes: Any) -> Any:
-    """Absolute values."""
+def _of_each_lane(name: str) -> Callable[..., Any]:
+    def typer(_: Any, lanes: Any) -> Any:
+        return lanes_type(lanes_type), lambda _, builder, __, given: call(
+            builder, name, _DOUBLES, *given
+        )
 
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return call(builder, "llvm.fabs.v8f64", _DOUBLES, arguments[0])
+    return intrinsic(typer)
 
-    return _lanes(_lanes), generate
+
+magnitude = _of_each_lane("llvm.fabs.v8f64")
+nearest = _of_each_lane("llvm.rint.v8f64")
 
 
 @intrinsic

@@ -50,7 +50,7 @@ class NumberedRows(MaskedRows):
 
 @dataclass(slots=True)
 class PackedRows(NumberedRows):
-    """Those of a catalogue in memory, which packs an 8-bit copy when it is first asked to."""
+    """Those of a catalogue in memory, which packs a small copy when it is first asked to."""
 
     linear: "Callable[[], LinearSearch]"
 

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from manyarms.kernels.compiler import lean_kernel
+from manyarms.kernels.search.blocks import BLOCK, write_sums
 from manyarms.kernels.simd import (
     INT32,
     INT64,
@@ -23,6 +24,7 @@ from manyarms.kernels.simd import (
     call,
     dot,
     intrinsic,
+    joined,
     larger,
     largest,
     load,
@@ -38,12 +40,11 @@ from manyarms.protocols import Codes, Floats, Ints
 
 Shorts = NDArray[np.int16]
 
-BLOCK = 64
 LARGEST_CODE = 127
 CENTRE, SCALE, INVERSE_SCALE = 0, 1, 2
 """The first rows of a pack's `frame`."""
-MULTIPLIER = 0
-"""The first column of a pack's `blocks`."""
+MULTIPLIER, CODE_NORM, ERROR_NORM, BLOCK_FACTS = range(4)
+"""The first rows of a pack's `blocks`, and their count. The norms belong to `coarse`."""
 
 _SMALLEST_MULTIPLIER = 1e-100
 _ROWS_A_VECTOR = 16
@@ -68,7 +69,7 @@ def prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def sum_block(_: Any, codes: Any, block: Any, steps: Any, draw: Any, sums: Any, slot: Any) -> Any:
-    """Write codes · `steps[draw]` of a block's rows to `sums[slot]`, and return the largest.
+    """Write codes · `steps[draw]` of a block's rows to `sums[slot]`.
 
     LLVM makes a paired multiply-add of the even and odd lanes only when they are spelt out.
     """
@@ -97,34 +98,41 @@ def sum_block(_: Any, codes: Any, block: Any, steps: Any, draw: Any, sums: Any, 
                 products = builder.mul(builder.sext(packed, both.type), both)
                 even, odd = (shuffle(builder, products, range(side, wide, 2)) for side in (0, 1))
                 builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
-        out = builder.bitcast(out, _SUMS.as_pointer())
-        best = builder.load(totals[0])
-        for part, total in enumerate(totals):
-            builder.store(builder.load(total), builder.gep(out, [INT64(part)]), align=4)
-            best = call(builder, "llvm.smax.v16i32", _SUMS, best, builder.load(total))
-        return builder.sext(call(builder, "llvm.vector.reduce.smax.v16i32", INT32, best), INT64)
+        write_sums(builder, [builder.load(total) for total in totals], out)
 
-    return types.int64(codes, types.intp, steps, types.intp, sums, types.intp), generate
+    return types.void(codes, types.intp, steps, types.intp, sums, types.intp), generate
 
 
 @intrinsic
-def at_least(_: Any, sums: Any, slot: Any, least: Any) -> Any:
-    """One bit for each of a block's rows: whether its sum is at least `least`, an int32."""
+def _write_codes(
+    _: Any, scaled: Any, lane: Any, column: Any, factor: Any, codes: Any, block: Any
+) -> Any:
+    """Round `factor` × eight rows by eight columns of `scaled` into their places in a block."""
 
-    def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        pointer, _ = address(context, builder, sums, given[0], given[1], INT64(0))
-        vector = ir.VectorType(INT32, BLOCK)
-        block = builder.load(builder.bitcast(pointer, vector.as_pointer()), align=4)
-        floor = broadcast(builder, builder.trunc(given[2], INT32), BLOCK)
-        return builder.bitcast(builder.icmp_signed(">=", block, floor), INT64)
+    def generate(context: Any, builder: Any, _: Any, given: Any) -> None:
+        doubles, parts = ir.VectorType(ir.DoubleType(), LANES), []
+        for row in range(LANES):
+            row = builder.add(given[1], INT64(row))
+            pointer = address(context, builder, scaled, given[0], row, given[2])[0]
+            values = builder.load(builder.bitcast(pointer, doubles.as_pointer()), align=8)
+            values = builder.fmul(values, broadcast(builder, given[3], LANES))
+            values = call(builder, "llvm.rint.v8f64", doubles, values)
+            parts.append(builder.fptosi(values, ir.VectorType(INT32, LANES)))
+        tile = builder.trunc(joined(builder, parts), ir.VectorType(ir.IntType(8), LANES * LANES))
+        pairs = LANES // 2
+        tile = builder.bitcast(tile, ir.VectorType(ir.IntType(16), LANES * pairs))
+        first, length = address(context, builder, codes, given[4], given[5], given[1])
+        # Pairs past the last land on it, and are then overwritten.
+        for pair in reversed(range(pairs)):
+            place = builder.mul(
+                builder.add(builder.lshr(given[2], INT64(1)), INT64(pair)), INT64(BLOCK)
+            )
+            place = call(builder, "llvm.smin.i64", INT64, place, builder.sub(length, INT64(BLOCK)))
+            part = shuffle(builder, tile, range(pair, LANES * pairs, pairs))
+            pointer = builder.bitcast(builder.gep(first, [place]), part.type.as_pointer())
+            builder.store(part, pointer, align=2)
 
-    return types.int64(sums, types.intp, types.int64), generate
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The place of the lowest bit that is set."""
-    return types.int64(types.int64), lambda _, builder, __, x: builder.cttz(x[0], cgutils.true_bit)
+    return types.void(scaled, types.intp, types.intp, types.float64, codes, types.intp), generate
 
 
 @lean_kernel
@@ -137,12 +145,10 @@ def pack_blocks(
     first: int,
     last: int,
     scaled: Floats,
-    row_bytes: NDArray[np.int8],
-    row_pairs: Shorts,
 ) -> None:
     """Fill blocks `first` to `last` with the rows in `order`, or all rows if that is empty.
 
-    The last three are scratch for one block; `row_pairs` is a view of `row_bytes`.
+    `scaled` is scratch for one block.
     """
     count = len(order) or len(numbers)
     for block in range(first, last):
@@ -160,14 +166,10 @@ def pack_blocks(
                 store(scaled, lane, column, offset)
                 widest = larger(widest, magnitude(offset))
         multiplier = max(largest(widest) / LARGEST_CODE, _SMALLEST_MULTIPLIER)
-        blocks[block, MULTIPLIER] = multiplier
-        inverse = splat(1 / multiplier)
-        for lane in range(BLOCK):
+        blocks[MULTIPLIER, block] = multiplier
+        for lane in range(0, BLOCK, LANES):
             for column in range(0, numbers.shape[1], LANES):
-                store(row_bytes, lane, column, times(load(scaled, lane, column), inverse))
-        for pair in range(codes.shape[1] // BLOCK):
-            for lane in range(BLOCK):
-                codes[block, np.uint64(pair * BLOCK + lane)] = row_pairs[lane, pair]
+                _write_codes(scaled, lane, column, 1 / multiplier, codes, block)
 
 
 @lean_kernel

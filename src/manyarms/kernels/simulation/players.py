@@ -11,7 +11,7 @@ from manyarms.kernels.heap import NO_ROW
 from manyarms.kernels.matching import propagation
 from manyarms.kernels.points import ball_argmax, box_argmax
 from manyarms.kernels.rules.reach import Dial, setting_at
-from manyarms.kernels.search.packing import BLOCK
+from manyarms.kernels.search.blocks import BLOCK, ZERO
 from manyarms.kernels.search.pruning import ANCHOR, FACTS
 from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_rows
 from manyarms.kernels.simd import on_stack
@@ -56,7 +56,14 @@ class RowSearch(NamedTuple):
             pack = self.cold
         while row < 0:
             row = best_row(
-                self.numbers, pack.codes, pack.blocks, pack.order, pack.frame, eligible, weights
+                self.numbers,
+                pack.codes,
+                pack.coarse,
+                pack.blocks,
+                pack.order,
+                pack.frame,
+                eligible,
+                weights,
             )
             pack = self.cold
         if self.strikes:
@@ -76,8 +83,8 @@ def _best_rows(numbers: Floats, pack: Any, eligible: Bools, weights: Floats, row
         for draw in range(count):
             values[draw, 0], found[draw, 0] = -math.inf, NO_ROW
         top_rows(
-            numbers, pack.codes, pack.blocks, pack.order, pack.frame, eligible, 0, blocks,
-            weights[first : first + count], values[:count], found[:count],
+            numbers, pack.codes, pack.coarse, pack.blocks, pack.order, pack.frame, eligible,
+            ZERO, blocks, weights[first : first + count], values[:count], found[:count],
         )  # fmt: skip
         for draw in range(count):
             rows[first + draw] = found[draw, 0]

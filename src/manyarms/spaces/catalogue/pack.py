@@ -1,11 +1,13 @@
-"""Building the 8-bit copy of a catalogue that the search reads."""
+"""Building the small copy of a catalogue that the search reads."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from manyarms.kernels.search.blocks import BLOCK
+from manyarms.kernels.search.coarse import SIZE_WORDS, Words, coarsen_blocks
 from manyarms.kernels.search.packing import (
-    BLOCK,
+    BLOCK_FACTS,
     CENTRE,
     LARGEST_CODE,
     MULTIPLIER,
@@ -14,6 +16,7 @@ from manyarms.kernels.search.packing import (
     drop_repeats,
     pack_blocks,
 )
+from manyarms.kernels.search.products import GROUP, WORDS
 from manyarms.kernels.simd import aligned_zeros, padded
 from manyarms.protocols import Codes, Floats
 from manyarms.threads import in_parallel, thread_count
@@ -23,12 +26,15 @@ ALL_ROWS: Codes = np.empty(0, np.int32)
 SAMPLED_ROWS = 2048
 _SMALLEST_SCALE = 1e-150
 _CELLS_A_THREAD = 2_000_000
+# With fewer rows or columns, 4-bit codes save little. With more columns, they rule out little.
+_FEWEST_COARSE, _COARSE_COLUMNS = 8192, range(16, 1025)
 
 
 class Pack(NamedTuple):
-    """A catalogue in 8-bit codes. `manyarms.kernels.search.packing` gives the arrays' layout."""
+    """A catalogue in 8-bit and perhaps 4-bit codes, laid out by `packing` and `coarse`."""
 
     codes: Shorts
+    coarse: Words
     blocks: Floats
     order: Codes
     frame: Floats
@@ -57,26 +63,33 @@ def column_frame(numbers: Floats) -> Floats:
 
 def largest_features(pack: Pack) -> Floats:
     """An upper bound on the size of each column's entries."""
-    reach = (LARGEST_CODE + 1) * pack.blocks[:, MULTIPLIER].max()
+    reach = (LARGEST_CODE + 1) * pack.blocks[MULTIPLIER].max()
     largest: Floats = np.abs(pack.frame[CENTRE]) + reach * pack.frame[SCALE]
     return largest
 
 
-def empty_pack(dim: int, room: int, order: Codes, frame: Floats, facts: int = 1) -> Pack:
-    """A pack with room for `room` rows, and `facts` numbers about each block."""
+def empty_pack(
+    dim: int, room: int, order: Codes, frame: Floats, facts: int = BLOCK_FACTS, lean: bool = False
+) -> Pack:
+    """A pack with room for `room` rows, and `facts` numbers about each block.
+
+    A `lean` one has no 4-bit codes, so that three packs together stay smaller than the catalogue.
+    """
     blocks = -(-room // BLOCK)
     codes = aligned_zeros((blocks, padded(dim, 2) // 2 * BLOCK), np.int16)
-    return Pack(codes, np.zeros((blocks, facts)), order, frame)
+    lines = blocks if room >= _FEWEST_COARSE and dim in _COARSE_COLUMNS and not lean else 0
+    coarse = aligned_zeros((lines, SIZE_WORDS + padded(dim, GROUP) // GROUP * WORDS), np.uint32)
+    return Pack(codes, coarse, np.zeros((facts, blocks)), order, frame)
 
 
 def fill(pack: Pack, numbers: Floats, first_row: int, end_row: int) -> None:
     """Repack the blocks that hold positions `first_row` to `end_row` of the pack."""
 
     def work(span: tuple[int, int]) -> None:
-        shape: Any = (BLOCK, pack.frame.shape[1])
-        row_bytes = np.empty(shape, np.int8)
-        scratch: Any = aligned_zeros(shape), row_bytes, row_bytes.view(np.int16)
-        pack_blocks(numbers, pack.order, pack.frame, pack.codes, pack.blocks, *span, *scratch)
+        scratch = aligned_zeros((BLOCK, pack.frame.shape[1]))
+        pack_blocks(numbers, pack.order, pack.frame, pack.codes, pack.blocks, *span, scratch)
+        if len(pack.coarse):
+            coarsen_blocks(pack.codes, pack.coarse, pack.blocks, *span)
 
     cells = (end_row - first_row) * numbers.shape[1]
     in_parallel(work, spans(first_row // BLOCK, -(-end_row // BLOCK), cells // _CELLS_A_THREAD))
@@ -89,10 +102,12 @@ def spans(first: int, last: int, most: int) -> list[tuple[int, int]]:
     return list(zip(ends, ends[1:], strict=False))  # noqa: RUF007
 
 
-def packed(numbers: Floats, order: Codes, frame: Floats, facts: int = 1) -> Pack:
+def packed(
+    numbers: Floats, order: Codes, frame: Floats, facts: int = BLOCK_FACTS, lean: bool = False
+) -> Pack:
     """The rows in `order`, packed."""
     count = len(order) or len(numbers)
-    pack = empty_pack(numbers.shape[1], count, order, frame, facts)
+    pack = empty_pack(numbers.shape[1], count, order, frame, facts, lean)
     fill(pack, numbers, 0, count)
     return pack
 

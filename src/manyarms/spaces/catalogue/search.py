@@ -10,7 +10,7 @@ import numpy as np
 from manyarms.kernels.compiler import Direct
 from manyarms.kernels.heap import EVERY_ROW, NO_ROW, empty_heaps, ranked
 from manyarms.kernels.search import pruning
-from manyarms.kernels.search.packing import BLOCK
+from manyarms.kernels.search.blocks import BLOCK
 from manyarms.kernels.search.scan import MOST_DRAWS, MOST_STEPS, best_row, top_rows
 from manyarms.protocols import Bools, Floats, Found, Ints
 from manyarms.protocols.space import Ellipsoid
@@ -25,12 +25,14 @@ from manyarms.spaces.catalogue.pack import (
     packed,
     spans,
 )
-from manyarms.spaces.catalogue.pruner import Pruner
+from manyarms.spaces.catalogue.pivots import MOST_GROUPS
+from manyarms.spaces.catalogue.pruner import Plan, Pruner
 from manyarms.threads import in_parallel, one_blas_thread
 
 # Reading this many codes takes long enough to wake a thread for.
 _CELLS_A_THREAD = 8_000_000
 _FEWEST_PRUNED = 8 * BLOCK
+_FINDING_GROUPS = 1e6  # nanoseconds a column
 
 _BEST_ROW = Direct(
     best_row,
@@ -58,7 +60,8 @@ class ColdPacks:
         with self._lock:
             if self._packs is None:
                 numbers, frame = self._numbers, column_frame(self._numbers)
-                every, order = packed(numbers, ALL_ROWS, frame), first_of_each(numbers)
+                order = first_of_each(numbers)
+                every = packed(numbers, ALL_ROWS, frame, lean=bool(len(order)))
                 self._packs = every, packed(numbers, order, frame) if len(order) else every
             return self._packs
 
@@ -68,9 +71,11 @@ def _search_cost(rows: float, dim: int) -> float:
     return rows * (0.02 * dim + 0.05)
 
 
-def _pruning_cost(rows: float, dim: int, measured: float, stored: float) -> float:
+def _pruning_cost(rows: float, dim: int, measured: float, stored: float, groups: int = 1) -> float:
     """Roughly the nanoseconds to prune, given the shares of rows that are measured and kept."""
-    return rows * (0.3 * dim + measured * (25 + dim + 0.02 * dim**2) + stored * (30 + dim))
+    grouping = 0 if groups == 1 else 20 + dim + groups * (0.2 + 0.015 * dim)
+    each = 0.3 * dim + grouping + measured * (10 + 0.6 * dim + 0.012 * dim**2) + stored * (30 + dim)
+    return rows * each + 1e5 * groups
 
 
 class LinearSearch:
@@ -81,6 +86,7 @@ class LinearSearch:
         self.every, self.cold = shared.get()
         self._owns_pack = False
         self._framed_rows = len(numbers)
+        self._least_cost = 0.0
         self.use(None)
 
     def use(self, warm: Pack | None) -> None:
@@ -158,28 +164,48 @@ class LinearSearch:
         dim, count = self.numbers.shape[1], len(self.cold.order) or len(self.numbers)
         if count < _FEWEST_PRUNED:
             return
-        reading_all = searches * _search_cost(count, dim)
+        # Replacing a pack gains only until the next replacement, which is about half as long.
+        reading_all = searches * _search_cost(count, dim) / (1 if self.warm is None else 2)
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
         fixed = 3e5 + 0.3 * dim**3 + _pruning_cost(SAMPLED_ROWS, dim, 1, 0)
         least = 2 * fixed + locating + _pruning_cost(count, dim, 0, 0)
-        if current < least or (len(eligible) and self.cold is not self.every):
+        if current < max(least, self._least_cost) or (
+            len(eligible) and (self.cold is not self.every or not eligible.any())
+        ):
             return
         mean, covariance = ellipsoid()
-        if (anchor := self.best(np.array(mean, np.float64), eligible)) < 0:
-            return
         with one_blas_thread(), np.errstate(all="ignore"):
             try:
-                pruner = Pruner(self.numbers, self.cold, anchor, mean, covariance)
+                pruner = Pruner(
+                    self.numbers,
+                    self.cold,
+                    mean,
+                    covariance,
+                    partial(self.top, k=1, eligible=eligible),
+                )
             except np.linalg.LinAlgError:
                 return
             if not pruner.usable:
                 return
-            measured, stored, read = pruner.shares()
-            building = _pruning_cost(count, dim, measured, stored)
-            if building + reading_all * read + locating < current:
+
+            def building(plan: Plan) -> float:
+                return _pruning_cost(count, dim, plan.measured, plan.stored, len(plan.pivots))
+
+            def cost(plan: Plan) -> float:
+                pivots = searches * len(plan.pivots) * (15 + 0.15 * dim)
+                return float(building(plan) + reading_all * plan.read + locating + pivots)
+
+            plan = pruner.one_group()
+            grouping = _pruning_cost(count, dim, 1, 1, MOST_GROUPS // 8) + _FINDING_GROUPS * dim
+            if min(current, cost(plan)) > grouping:
+                plan = min(plan, *pruner.many_groups(), key=cost)
+            # Until searches cost about as much as this plan would to build, planning is a waste.
+            self._least_cost = building(plan) / 2
+            if cost(plan) < current:
                 self.use(None)  # free its memory first
-                self.use(pruner.pack())
+                self.use(pruner.pack(plan.pivots))
+                self._least_cost = 0.0
 
     def _share_read(self, count: int) -> float:
         """The share of the rows that searches have read since this was last asked."""
@@ -203,7 +229,10 @@ class LinearSearch:
                 room = max(len(numbers) + len(numbers) // 4, len(old.codes) * BLOCK)
                 self.every = empty_pack(numbers.shape[1], room, ALL_ROWS, old.frame)
                 self.every.codes[: len(old.codes)] = old.codes
-                self.every.blocks[: len(old.blocks)] = old.blocks
+                self.every.blocks[:, : len(old.codes)] = old.blocks
+                self.every.coarse[: len(old.coarse)] = old.coarse
+                if len(self.every.coarse) and not len(old.coarse):
+                    changed = np.arange(len(numbers))
             blocks = np.unique(changed // BLOCK)
             for run in np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1):
                 fill(self.every, numbers, int(run[0]) * BLOCK, (int(run[-1]) + 1) * BLOCK)
