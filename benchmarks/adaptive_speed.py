@@ -44,43 +44,51 @@ def _batch(table, tested):
     return ours, *map(peer, catalogues.REGRESSORS)
 
 
-def _rounds(bandit, means, rng, count):
+def last_batch(data, name, target):
+    table = catalogues.real(data, name)
+    size, batches, _ = table.plan
+    tested = screen(table, Ours(table, 0, once=True, horizon=size * batches), 0)
+    ours, *peers = side_by_side(*_batch(table, tested))
+    work = f"{name}: a batch of {size} after {len(tested) - size} results"
+    return speed(work, ours, "bayesianbandits", min(peers), target)
+
+
+def time_a_round(bandit, mean_of, rng, count):
     def play():
         for noise in rng.normal(size=count):
             action = bandit.choose()
-            bandit.observe(action, means[action] + noise)
+            bandit.observe(action, mean_of(action) + noise)
 
     return seconds(play) / count
 
 
-def _long_histories(label, levels):
-    rng = np.random.default_rng(0)
-    codes = rng.integers(levels, size=(100_000, len(levels)))
+def factor_table(levels, rows, rng):
+    """A catalogue of rows at random, and their additive mean rewards."""
+    codes = rng.integers(levels, size=(rows, len(levels)))
     means = sum(rng.normal(size=size)[column] for size, column in zip(levels, codes.T, strict=True))
     frame = pl.DataFrame(codes).select(pl.format("level {}", pl.all()))
-    catalogue = ma.Catalogue(frame, features=frame.columns)
+    return ma.Catalogue(frame, features=frame.columns), means
+
+
+def _long_histories(label, levels):
+    rng = np.random.default_rng(0)
+    catalogue, means = factor_table(levels, 100_000, rng)
     for history in (10**3, 10**5, 10**6):
         bandit = ma.Bandit(catalogue, seed=0)
         rows = rng.integers(len(means), size=history)
         first = seconds(partial(bandit.observe_many, rows, rng.normal(means[rows])))
-        each = _rounds(bandit, means, rng, 200)
+        each = time_a_round(bandit, means.item, rng, 200)
         size = sum(array.nbytes for array in bandit.state().values()) / 1e6
         figures = f"{duration(each)} a round, {duration(first)} to learn, {size:.2g} MB of state"
         yield Line(f"{label}, after {history:,} results", figures)
 
 
 def measure(data):
-    for name in ("gb1", *catalogues.REAL[2:]) if data else ():
-        table = catalogues.real(data, name)
-        size, batches, _ = table.plan
-        tested = screen(table, Ours(table, 0, once=True, horizon=size * batches), 0)
-        ours, *peers = side_by_side(*_batch(table, tested))
-        work = f"{name}: a batch of {size} after {len(tested) - size} results"
-        yield speed(work, ours, "bayesianbandits", min(peers), 2 if name == "gb1" else None)
     if data:
+        yield last_batch(data, "gb1", 2)
         table = catalogues.real(data, "buchwald_hartwig")
         means, bandit = 2 * table.rewards / table.rewards.std(), ma.Bandit(table.catalogue, seed=0)
-        each = _rounds(bandit, means, np.random.default_rng(0), 10_000)
+        each = time_a_round(bandit, means.item, np.random.default_rng(0), 10_000)
         yield Line("buchwald_hartwig: the first 10,000 rounds", f"{duration(each)} a round")
     yield from _long_histories("40 factors of 4 levels", [4] * 40)
     yield from _long_histories("factors of 10,000, 10 and 10 levels", [10_000, 10, 10])

@@ -12,6 +12,7 @@ from manyarms.tuning import TUNING
 
 _RANK_STEPS = 33
 _FEWEST_TAME = 4
+_CELLS_AT_ONCE, _FEWEST_COLUMNS = 1 << 16, 16
 
 
 def tame_range(ordered: Floats, share: float) -> Floats:
@@ -58,6 +59,13 @@ class Scale:
     @classmethod
     def of_sorted(cls, ordered: Floats, *, ranked: bool) -> "Scale":
         """The same, from sorted columns with no missing value."""
+        # A few columns at a time stay in the cache, and need no large scratch arrays.
+        step = max(_CELLS_AT_ONCE // len(ordered), _FEWEST_COLUMNS)
+        if ordered.shape[1] > step:
+            blocks = np.split(ordered, range(step, ordered.shape[1], step), axis=1)
+            parts = [cls.of_sorted(np.ascontiguousarray(it), ranked=ranked) for it in blocks]
+            rest = zip(*((it.ranks, it.variances, it.flags) for it in parts), strict=True)
+            return cls(np.hstack([it.units for it in parts]), *map(np.concatenate, rest))
         low, high = tame_range(ordered, 0.1)
         span = high - low
         # A wild value is brought near the others. Beyond the rest there is room for new rows.

@@ -60,7 +60,8 @@ class Scores(ABC):
             positions = np.flatnonzero(eligible)
             return self.top(rows.take(positions), k).numbered(positions)
         values, index = heap.empty_heaps(n, k)
-        step = max(_VALUES_AT_ONCE // (n + rows.numbers.shape[1] or 1), _FEWEST_ROWS)
+        width = rows[:0].numbers.shape[1]  # some rows gather their numbers when these are read
+        step = max(_VALUES_AT_ONCE // (n + width or 1), _FEWEST_ROWS)
         for start in range(0, count, step):
             part = self.values(rows if count <= step else rows[start : start + step])
             if (shape := np.asarray(part).shape) != (n, min(step, count - start)):
