@@ -1,6 +1,7 @@
 """What is kept from one round to the next saves time, and changes no answer."""
 
 import tracemalloc
+import weakref
 from itertools import combinations
 
 import numpy as np
@@ -55,6 +56,21 @@ def test_choices_are_those_made_without_merged_tables_even_after_an_edit(monkeyp
     assert 9000 in with_tables
     monkeypatch.setattr(merged, "_FEWEST_LOOKUPS", np.inf)
     assert with_tables == play()
+
+
+def test_merged_tables_last_only_as_long_as_the_rows_that_they_were_made_for():
+    terms, index = Terms(tuple(combinations(range(9), 2)), ((2, 2),) * 36), np.arange(8000)
+
+    def asked(rows):
+        return merged.merged_for(terms, rows, b"", lambda some: some.codes)
+
+    rows = Rows(np.empty((8000, 0)), np.zeros((8000, 9), np.int32), index)
+    assert asked(rows) is None
+    assert asked(rows) is asked(rows) is not None
+    tables = weakref.ref(asked(rows))
+    rows = Rows(rows.numbers, rows.codes + 1, index)
+    assert asked(rows) is None
+    assert tables() is None
 
 
 def test_a_plan_reuses_the_solved_entries_until_one_of_them_changes():

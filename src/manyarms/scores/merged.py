@@ -85,8 +85,8 @@ class Merged:
         return np.sort(np.append(found[:count], unmet))
 
 
-_searched: dict[int, dict[Any, Merged | None]] = {}
-"""By the identity of some rows, for as long as they live: what was asked of them lately."""
+_searched: dict[tuple[int, ...], tuple[list[Any], dict[Any, Merged | None]]] = {}
+"""By the identities of some rows' arrays, while all of them live: what was asked of them lately."""
 
 
 def merged_for(
@@ -98,11 +98,14 @@ def merged_for(
     """
     if len(rows) * len(terms) < _FEWEST_LOOKUPS or len(terms) == 1:
         return None
-    if (asked := _searched.get(identity := id(rows.index))) is None:
-        asked = _searched[identity] = {}
-        weakref.finalize(rows.index, _searched.pop, identity, None)
+    arrays = rows.index, rows.codes, rows.numbers
+    identity = tuple(map(id, arrays))
+    if (entry := _searched.get(identity)) is None:
+        watches = [weakref.ref(it, lambda _: _searched.pop(identity, None)) for it in arrays]
+        entry = _searched[identity] = watches, {}
+    watches, asked = entry
     if (key := (terms.terms, terms.shapes, coding)) not in asked:
-        _searched[identity] = dict([*asked.items(), (key, None)][-_KEPT:])
+        _searched[identity] = watches, dict([*asked.items(), (key, None)][-_KEPT:])
         return None
     asked[key] = found = asked[key] or Merged(terms, len(rows), lambda part: codes_of(rows[part]))
     return found
