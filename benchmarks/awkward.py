@@ -12,13 +12,14 @@ from manyarms.scores.lookups import Lookups
 
 TITLE = "Large, wide and long cases"
 METHOD = """
-The model is the default unless a row names another. An allowance is the time that a case is
-meant to stay within. `best` is timed after 300 results on the grid and 3,000 on the numbers. A wide table
+The model is the default unless a row names another. An allowance is the time that a case is meant
+to stay within. `best` is timed after 300 results on the grid and 3,000 on the numbers. A wide table
 has normal numbers, and its job is to make a bandit, learn 100 results or 500 on the longer table,
-choose 96 and ask for `best`; memory is the peak of a process that does only that. A round is
-`choose` and `observe`, averaged over 200 with any refits among them, after 20 untimed. Under `once`
-the tried rows are spread at random, but in the last such row they are the best of the grid, which
-every search must get past. A batch of 10 includes the whole fit, as in the table of time on factors.
+choose 96 and ask for `best`; memory is the peak of a process that does that and `explain`. A round
+is `choose` and `observe`, averaged over 200 with any refits among them, after 20 untimed. Under
+`once` the tried rows are spread at random, but in the last such row they are the best of the grid,
+which every search must get past. A batch of 10 includes the whole fit, as in the table of time on
+factors.
 """
 
 
