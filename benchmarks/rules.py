@@ -13,8 +13,8 @@ METHOD = """Figures are mean regret ± its standard error, and every rule meets 
 noise as plain Thompson sampling (TS). Unless a row says otherwise, actions are on the unit sphere,
 θ ~ N(0, I), the noise is 1 and the rule knows the horizon T. Constants were chosen on other sizes
 and seeds. Russo and Van Roy's problem draws 30 actions with entries uniform within ±1/√5 for each
-run, with a prior variance of 10 and T = 250; it is compared with separate NumPy programs of both
-rules. The last row counts tests until one of 50 arms with N(0, 1) means has a 99% chance of being
+run, with a prior variance of 10 and T = 250.
+The last row counts tests until one of 50 arms with N(0, 1) means has a 99% chance of being
 the best, and gives the median of 300 runs."""
 
 SEED = 1000
@@ -56,11 +56,12 @@ def russo_and_van_roy():
     def actions(rng):
         return rng.uniform(-1, 1, (30, 5)) / np.sqrt(5)
 
-    for rule, reference in ((Thompson(), 37.6), (InformationDirected(), 30.7)):
-        model = ma.Linear(np.sqrt(10))
-        regrets = ma.simulate(actions, model, rule=rule, rounds=250, runs=2000, seed=SEED).regret
-        work = f"`{type(rule).__name__}()`, Russo and Van Roy's problem"
-        yield Line(work, shown(regrets), "NumPy", str(reference), regrets.mean() / reference)
+    model = ma.Linear(np.sqrt(10))
+    plain, ours = (
+        ma.simulate(actions, model, rule=rule, rounds=250, runs=2000, seed=SEED).regret
+        for rule in (Thompson(), InformationDirected())
+    )
+    yield against_thompson("`InformationDirected()`, Russo and Van Roy's problem", ours, plain)
 
 
 def many_arms():

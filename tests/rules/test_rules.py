@@ -53,6 +53,38 @@ def test_the_farthest_point_of_an_ellipse(centre):
     assert np.linalg.norm(found) == pytest.approx(np.linalg.norm(edge, axis=1).max())
 
 
+@pytest.mark.parametrize(("horizon", "width"), [(5, 0), (6, 0.78), (10_000, 4.04), (4, 2)])
+def test_the_default_width_follows_the_horizon(horizon, width):
+    order = np.argsort(-bounds(FEATURES, width, 1))
+    assert taught(rule=UpperBound(), horizon=horizon).choose() == order[0]
+    planned = taught(rule=UpperBound(), horizon=horizon + 7 * (horizon > 4))
+    assert planned.choose_many(8, distinct=True) == order[:8].tolist()
+
+
+@pytest.mark.parametrize(("horizon", "scale"), [(5, 0.445), (10**6, 1), (None, 0.716)])
+def test_the_automatic_scale_follows_the_horizon(horizon, scale):
+    space, model = ma.Catalogue(np.eye(2)), ma.Linear(prior_mean=[1, 0])
+    bandit = ma.Bandit(space, model, rule=Thompson("auto"), horizon=horizon, seed=0)
+    wins = int((bandit.rehearse(4000) == 0).sum())
+    right, wrong = stats.norm.cdf(1 / np.sqrt(2) / np.array([scale, 1.3 * scale]))
+    assert stats.binomtest(wins, 4000, right).pvalue > ALPHA
+    assert stats.binomtest(wins, 4000, wrong).pvalue < ALPHA
+
+
+def test_a_last_batch_of_draws_is_varied_where_the_means_tie():
+    bandit = ma.Bandit(
+        ma.Catalogue(FEATURES), ma.Linear(), rule=Thompson("auto"), horizon=9, seed=0
+    )
+    assert len({*bandit.choose_many(9)}) > 1
+
+
+def test_bounds_behind_a_steep_link_do_not_tie_at_one():
+    bandit = ma.Bandit(
+        ma.Catalogue([[1.0], [3.0], [2.0]]), ma.Logistic(1.0, 500), rule=UpperBound()
+    )
+    assert bandit.choose_many(3, distinct=True) == [1, 2, 0]
+
+
 def test_greedy_play_leaves_the_centre_of_a_ball():
     bandit = ma.Bandit(ma.Ball(3), ma.Linear(), rule=Greedy(), seed=0)
     assert np.linalg.norm(bandit.choose()) == pytest.approx(1)
@@ -115,6 +147,7 @@ def test_samples_are_joint_draws_from_the_posterior_whatever_the_rule(rule):
     "make",
     [
         lambda: Thompson(0),
+        lambda: Thompson("wide"),
         lambda: UpperBound(9),
         lambda: UpperBound("2"),
         lambda: taught(rule="greedy"),

@@ -140,7 +140,7 @@ def test_a_batch_is_its_choices_one_by_one(rule):
         one.choose_many(21, distinct=True, among=[*range(20)])
 
 
-@pytest.mark.parametrize("rule", [*RULES, TopTwo(draws=8), Thompson(0.5)], ids=repr)
+@pytest.mark.parametrize("rule", [*RULES, TopTwo(draws=8), Thompson("auto")], ids=repr)
 def test_a_rule_is_saved_and_logs_propensities(tmp_path, rule):
     space, model = ma.Catalogue(np.eye(4)), ma.Linear()
     with ma.Campaign.create(tmp_path / "a.campaign", space, model, rule=rule, seed=0) as campaign:
@@ -160,6 +160,7 @@ def test_a_rule_is_saved_and_logs_propensities(tmp_path, rule):
         ("satisficing:1e-1", Satisficing(0.1)),
         ("top-two", TopTwo()),
         ("ts:0.5", Thompson(0.5)),
+        ("ts:auto", Thompson("auto")),
         ("ucb", ma.rules.UpperBound()),
     ],
 )

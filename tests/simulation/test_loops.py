@@ -69,6 +69,8 @@ def assert_loops_agree(monkeypatch, play):
         (ma.Ball(2), ma.Logistic(0.3, 3.0), {"rounds": 700, "contexts": CONTEXTS}),
         (ROWS, ma.Generalized("logistic", 1.0, 0.2), {}),
         (ROWS, THREE_OUTCOMES, {"refresh": 2}),
+        (ROWS, THREE_OUTCOMES, {"policy": "ids"}),
+        (ROWS, ma.Finite.from_parameters(THETAS, noise_sd=2.0), {"policy": "satisficing:0.1"}),
         (ma.Ball(4), ma.Finite.from_parameters(THETAS, "logistic", slope=2.0), {}),
         (ROWS, ma.Finite.from_parameters(THETAS, noise_sd=2.0), {}),
     ],

@@ -9,9 +9,11 @@ from manyarms.bandit.searching import pruning_plan
 from manyarms.bandit.streams import stream_keys
 from manyarms.kernels.heap import EVERY_ROW
 from manyarms.kernels.rules.reach import Dial
+from manyarms.kernels.simd import padded
 from manyarms.kernels.simulation import players as kernels
 from manyarms.kernels.simulation.arms import GROUPS, BetaArms, NormalArms
 from manyarms.kernels.simulation.loop import Player
+from manyarms.kernels.simulation.weighers import FiniteWeigher
 from manyarms.models import linear, matching
 from manyarms.models.finite import Finite
 from manyarms.models.finite.posterior import FinitePosterior
@@ -24,7 +26,7 @@ from manyarms.protocols.space import replaced_search
 from manyarms.rules import compiled
 from manyarms.rules.thompson import SCALE_A_REACH
 from manyarms.rules.upper_bound import WIDEST
-from manyarms.rules.weighing import WEIGHING_RULES, Weighing
+from manyarms.rules.weighing import ALL_CANDIDATES, WEIGHING_RULES, Weighing
 from manyarms.simulation.policies import BanditPolicy, Greedy, IndependentArms, Thompson
 from manyarms.simulation.problem import Problem
 from manyarms.simulation.run import Run
@@ -78,6 +80,12 @@ def _rule(run: Run) -> rules.Rule | None:
 
 def _planned(run: Run, most: float, factor: float) -> Dial:
     return Dial(np.array([float(most)]), factor, run.rounds, run.schedule.batch)
+
+
+def _has_few_rows(problem: Problem) -> bool:
+    """Whether a weighing rule takes all of a catalogue's rows as its candidates."""
+    listed = is_plain(problem.space, Catalogue) and not problem.space.altered
+    return listed and len(problem.rows) <= ALL_CANDIDATES
 
 
 def _numeric_catalogue(problem: Problem) -> Catalogue | None:
@@ -181,26 +189,37 @@ class _Weighing(_Gaussian):
 
 
 class _Finite(CompiledPlayer):
-    """Thompson sampling on finitely many parameters, whose best actions are all that it plays."""
+    """Finitely many parameters. Thompson sampling plays only their best actions."""
 
     def __init__(self, run: Run, prior: FinitePosterior) -> None:
         model, self.posterior = prior.model, prior
+        weighs = isinstance(rule := _rule(run), Weighing)
         self.playable, best, tables = run.problem.prepare(
-            "finite", lambda: _playable(run.problem, prior)
+            "finite, all" if weighs else "finite", lambda: _playable(run.problem, prior, weighs)
         )
         rewards = NONE if model.rewards is None else np.array(model.rewards)
         belief = kernels.FinitePlayer(
             stream_keys(run.seed)[0], best, tables, rewards, float(model.noise_sd or 0),
             model.log_prior, prior.evidence, prior.cumulative, np.ones(1, np.bool_),
         )  # fmt: skip
-        self.parts = _player(belief, kernels.NoSearch(NO_TABLE), belief, 0)
+        chooser: Any = belief
+        if isinstance(rule, Weighing):
+            scores = prior.worlds(np.arange(len(best)), None).values(self.playable)
+            means = np.zeros((len(best), padded(len(self.playable))))
+            means[:, : len(self.playable)] = run.problem.sign * prior.to_reward(scores)
+            scratch = np.empty(len(best)), np.zeros((1 + len(best), means.shape[1]))
+            chooser = FiniteWeigher(belief, rule.method, rule.setting, means, *scratch)
+        self.parts = _player(chooser, kernels.NoSearch(NO_TABLE), belief, 0)
 
 
-def _playable(problem: Problem, prior: FinitePosterior) -> tuple[Rows, Any, Floats]:
+def _playable(problem: Problem, prior: FinitePosterior, every: bool) -> tuple[Rows, Any, Floats]:
+    """`every` row, or the best actions; each parameter's best among them; and their tables."""
     worlds = prior.worlds(np.arange(len(prior.evidence)), None)
     found = problem.space.private().top(-worlds if problem.minimize else worlds)
     chosen: Any = found.winners
     distinct, best = np.unique(chosen, axis=0, return_inverse=True)
+    if every:
+        distinct, best = problem.row_numbers, problem.row_numbers.searchsorted(chosen)
     playable = problem.space.rows(distinct)
     tests = Observations(playable, np.zeros(len(playable)), np.ones(len(playable)))
     if prior.model.rewards is None:
@@ -273,20 +292,23 @@ def compiled_player(run: Run) -> CompiledPlayer | None:
     by_bandit = isinstance(policy, BanditPolicy)
     if problem.weighs_goals or (by_bandit and (problem.same or problem.earlier)):
         return None
-    if isinstance(model := problem.model, Finite) and isinstance(policy, Thompson):
+    rule = _rule(run)
+    bounds, weighs = is_plain(rule, rules.UpperBound), is_plain(rule, *WEIGHING_RULES)
+    if isinstance(model := problem.model, Finite) and (isinstance(policy, Thompson) or weighs):
         size = len(model.prior)
         cells = size * min(size, problem.schema.size or size) * len(np.atleast_1d(model.rewards))
         if not is_plain(model, Finite) or replaced_search(problem.space):
             return None
         if problem.once or problem.contexts is not None or cells > _MOST_CELLS:
             return None
-        return _Finite(run, FinitePosterior(model, problem.schema))
+        prior = FinitePosterior(model, problem.schema)
+        if weighs and not (_has_few_rows(problem) and prior.support(None)):
+            return None
+        return _Finite(run, prior)
     if isinstance(world, ScoreWorld) and not world.compiles:
         return None
     if isinstance(policy, IndependentArms):
         return _Arms(run)
-    rule = _rule(run)
-    bounds, weighs = is_plain(rule, rules.UpperBound), is_plain(rule, *WEIGHING_RULES)
     # Among points, the greedy rule alone breaks its first tie by a draw.
     greedy = isinstance(policy, Greedy) or (is_plain(rule, rules.Greedy) and problem.schema.listed)
     known = is_plain(rule, rules.Thompson) or ((bounds or greedy or weighs) and not problem.once)

@@ -13,7 +13,8 @@ def reach(spent: int, left: int) -> float:
 
     The constants were chosen on linear problems and on plain arms, where the optimum is flat.
     """
-    return math.sqrt(2 * math.log1p(5 * left / (spent + 10)))
+    # The little that is left in the last batch breaks ties.
+    return max(math.sqrt(2 * math.log1p(5 * left / (spent + 10))), 1e-9)
 
 
 class Dial(NamedTuple):

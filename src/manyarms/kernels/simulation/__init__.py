@@ -1,1 +1,1 @@
-"""The simulator's compiled loop, and the policies that it can play."""
+"""The simulator's compiled loop, and the policies that it can play. `Bandit` calls some too."""

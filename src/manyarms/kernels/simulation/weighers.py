@@ -1,8 +1,9 @@
-"""A weighing rule's whole choice under a Gaussian belief: draws, their winners, and the lot."""
+"""A weighing rule's whole choice: the worlds, their winners, the table and the lot."""
 
+import math
 from typing import Any, NamedTuple
 
-from manyarms.kernels import gaussian
+from manyarms.kernels import finite, gaussian
 from manyarms.kernels.compiler import inner
 from manyarms.kernels.rules.weighing import (
     MOST_STRETCHES,
@@ -14,8 +15,33 @@ from manyarms.kernels.rules.weighing import (
 )
 from manyarms.kernels.simd import LANES, load, plus, splat, store, times
 from manyarms.kernels.simulation.loop import find, find_each, through_link
-from manyarms.kernels.simulation.players import mean_weights
+from manyarms.kernels.simulation.players import FinitePlayer, mean_weights
 from manyarms.protocols import Floats, Ints
+
+
+class FiniteWeigher(NamedTuple):
+    """The exact form on finitely many parameters. Each of the belief's rows is a candidate."""
+
+    belief: FinitePlayer
+    method: int
+    setting: float
+    rewards: Floats
+    """Parameters × rows, padded. Higher is better."""
+    masses: Floats
+    """Scratch, as is `table`, which has one more row than `rewards`."""
+    table: Floats
+
+    def choose(self, number: int, context: Floats, weights: Floats, lift: Floats) -> int:
+        belief, table, chances = self.belief, self.table[:-1], self.table[-1]
+        finite.settle(belief.log_prior, belief.evidence, belief.cumulative)
+        for world in range(len(table)):
+            mass = math.exp(belief.log_prior[world] + belief.evidence[world])
+            self.masses[world] = mass / belief.cumulative[-1]
+            for column in range(0, table.shape[1], LANES):
+                store(table, world, column, load(self.rewards, world, column))
+        count = len(belief.tables)
+        weigh(self.method, self.setting, table, belief.best, self.masses, count, chances)
+        return by_lot(chances, belief.key, number)
 
 
 class GaussianWeigher(NamedTuple):
