@@ -114,9 +114,14 @@ class Offer:
             return Choices(found.tolist(), rows, features, propensities, None, [], [])
         assert isinstance(space, Catalogue)
         actions = [given[at] for at in found]
-        for place, (at, action) in enumerate(zip(found, actions, strict=True)):
-            if type(action) is dict and not space.holds(own[at : at + 1]):
-                features[place] = space.whole_records([action])[0]
+        unlike = [
+            place
+            for place, at in enumerate(found)
+            if type(given[at]) is dict and not space.holds(own[at : at + 1])
+        ]
+        whole = space.whole_records([actions[place] for place in unlike]) if unlike else []
+        for place, record in zip(unlike, whole, strict=True):
+            features[place] = record
         records = [it for it in given if type(it) is dict]
         listed = np.sort(own.index[[type(it) is not dict for it in given]])
         return Choices(actions, rows, features, propensities, listed, records, self.skipped)

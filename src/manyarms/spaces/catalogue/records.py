@@ -81,7 +81,8 @@ def completed(store: Store, name: str, actions: list[Any]) -> list[dict[str, Any
             raise InputError(
                 f"{name}[{at}] is not in the catalogue, so it needs {listing(sorted(lacking))} too"
             )
-    for at, row in zip(partial, store.table(index[partial]).iter_rows(named=True), strict=True):
+    listed = store.table(index[partial]).to_dicts() if partial else []
+    for at, row in zip(partial, listed, strict=True):
         # A misspelt column would otherwise be passed over, and the old value used.
         if unknown := [key for key in records[at] if key not in row]:
             raise InputError(f"{name}[{at}] has {unknown[0]!r}, which is not one of {listing(row)}")
