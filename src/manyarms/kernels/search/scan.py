@@ -82,7 +82,7 @@ MOST_DRAWS = 256
 MOST_STEPS = 1 << 16
 """Draws × columns in one call: their integer weights live on the stack."""
 
-_MOST_BLOCKS, _QUEUE = 64, 512
+_MOST_BLOCKS, _QUEUE, _ROWS_AHEAD = 64, 512, 8
 # A run of this many 8-bit codes stays near the processor while all the draws read it.
 _BATCH_BYTES = 62 * 1024
 # More 8-bit codes than this come from main memory, so the 4-bit ones save more time.
@@ -152,6 +152,15 @@ def _score_queue(
     Rows wait there so that they come from memory side by side, or are beaten before their turn.
     """
     for place in range(count):
+        # Queueing a row fetched three cache lines of it. A wider one gets the rest now.
+        later = place + _ROWS_AHEAD
+        if (
+            numbers.shape[1] > 48
+            and later < count
+            and ceilings[later, 0] >= values[queue[later, 1], 0]
+        ):
+            for column in range(2 * LANES, min(numbers.shape[1], 256), 2 * LANES):
+                prefetch(numbers, queue[later, 0], column)
         row, draw = queue[place, 0], queue[place, 1]
         if ceilings[place, 0] >= values[draw, 0]:
             value = dot(numbers, row, weights, draw)
@@ -196,7 +205,8 @@ def top_rows(
     """
     draws, count, pruned = len(weights), len(order) or len(numbers), len(frame) > FACTS
     width, columns, single = numbers.shape[1], frame.shape[1], values.shape[1] == 1
-    steps, small_steps = on_stack(draws, columns, np.int16), on_stack(draws, columns, np.int8)
+    steps = on_stack(draws, columns, np.int16)
+    small_steps = on_stack(draws if len(coarse) else 0, columns, np.int8)
     known, offset = on_stack(draws, _DRAW_FACTS, np.float64), on_stack(1, columns, np.float64)
     sums, tops = on_stack(_MOST_BLOCKS + 1, SUMS, np.int32), on_stack(1, _MOST_BLOCKS, np.float64)
     queue, ceilings = on_stack(_QUEUE + BLOCK, 2, np.int64), on_stack(_QUEUE + BLOCK, 1, np.float64)

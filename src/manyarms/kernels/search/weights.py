@@ -47,7 +47,10 @@ def round_weights(
     small_steps: NDArray[np.int8],
     known: Floats,
 ) -> None:
-    """Round a draw's weights to 16-bit `steps`, and write bounds on the error to `known`."""
+    """Round a draw's weights to 16-bit `steps`, and write bounds on the error to `known`.
+
+    If `small_steps` has rows, the same is done in 8 bits, for the 4-bit codes.
+    """
     width = weights.shape[1]
     widest, absolute, base, base_absolute = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for column in range(0, width, LANES):
@@ -59,26 +62,30 @@ def round_weights(
     weight_sum = total(absolute)
     # No step passes int16, and no sum of codes × steps passes int32.
     unit = max(largest(widest) / 32000, weight_sum / 16e6, _UNDERFLOW)
-    small_unit = max(largest(widest) / LARGEST_WEIGHT, _UNDERFLOW)
-    inverse, small_inverse = splat(1 / unit), splat(1 / small_unit)
-    squares, left_squares, rounded = splat(0.0), splat(0.0), splat(0.0)
+    inverse = splat(1 / unit)
     for column in range(0, width, LANES):
         scaled = times(load_tail(weights, draw, column), load(frame, SCALE, column))
         store(steps, draw, column, times(scaled, inverse))
-        scaled = times(scaled, small_inverse)
-        store(small_steps, draw, column, scaled)
-        left = minus(scaled, nearest(scaled))
-        squares, rounded = plus(squares, times(scaled, scaled)), plus(rounded, nearest(scaled))
-        left_squares = plus(left_squares, times(left, left))
-    known[draw, COARSE_UNIT] = small_unit / SIZES_A_STEP
-    known[draw, NORM], known[draw, LEFT_NORM] = (
-        math.sqrt(total(squares)),
-        math.sqrt(total(left_squares)),
-    )
-    known[draw, HALF_SUM] = weight_sum / small_unit * (0.5 + MARGIN)
-    known[draw, CONSTANT] = 2 - 8 * total(rounded)
     rounding = (width + 8) * _ROUNDING
     known[draw, BASE] = total(base) + rounding * total(base_absolute) + _UNDERFLOW
     known[draw, UNIT] = unit
     # Half a step in each code, half a step in each weight, and float64's own rounding.
     known[draw, SLACK] = weight_sum * (0.5 + 512 * rounding) + unit * width * (LARGEST_CODE + 1) / 2
+    known[draw, COARSE_UNIT] = known[draw, NORM] = 0.0
+    if not len(small_steps):
+        return
+    unit = max(largest(widest) / LARGEST_WEIGHT, _UNDERFLOW)
+    inverse, squares, left_squares, rounded = splat(1 / unit), splat(0.0), splat(0.0), splat(0.0)
+    for column in range(0, width, LANES):
+        scaled = times(load_tail(weights, draw, column), load(frame, SCALE, column))
+        scaled = times(scaled, inverse)
+        store(small_steps, draw, column, scaled)
+        left = minus(scaled, nearest(scaled))
+        squares, rounded = plus(squares, times(scaled, scaled)), plus(rounded, nearest(scaled))
+        left_squares = plus(left_squares, times(left, left))
+    known[draw, COARSE_UNIT] = unit / SIZES_A_STEP
+    known[draw, NORM] = math.sqrt(total(squares))
+    known[draw, LEFT_NORM] = math.sqrt(total(left_squares))
+    known[draw, HALF_SUM] = weight_sum / unit * (0.5 + MARGIN)
+    # 2 covers rounding the slack to a whole number. Each stored code is 8 too large.
+    known[draw, CONSTANT] = 2 - 8 * total(rounded)
