@@ -50,6 +50,15 @@ def any_eligible(bandit: Bandit, exclude: Any) -> bool:
         return not barred or len(barred) < (space.schema.size or 0)
 
 
+def unknown_among(bandit: Bandit, among: Any) -> list[Any]:
+    """The ids that `skip_unknown` passes over."""
+    return Offer.of(bandit.engine, among, None, skip_unknown=True).skipped
+
+
+def has_fixed_contexts(bandit: Bandit) -> bool:
+    return bandit.engine.fixed
+
+
 def explanation_of(bandit: Bandit, outcome: str, context: Any) -> Explanation:
     """What `explain` makes its frames of. Hold the bandit's lock while you use it."""
     return Explanation.of(bandit.engine, outcome, context)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from manyarms import limits
 from manyarms.bandit.events import context_shape
+from manyarms.bandit.inspecting import unknown_among
 from manyarms.campaign import entries, keys, offers
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.session import Session
@@ -198,7 +199,7 @@ def _choice(session: Session, request: Request, fresh: list[_Part], parts: int) 
     skipped: list[Any] = []
     if request.skip_unknown:
         with suppress(ManyarmsError):
-            skipped = entries.unknown_among(replica.bandit, request.among)
+            skipped = unknown_among(replica.bandit, request.among)
     return Choice([], [], skipped)
 
 

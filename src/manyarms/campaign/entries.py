@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from manyarms.bandit import events
-from manyarms.bandit.choices import Choices, Offer
+from manyarms.bandit.choices import Choices
 from manyarms.bandit.context_keys import is_list, is_missing
 from manyarms.bandit.events import Event, Kind, listed_contexts
 from manyarms.bandit.log import REWARD
@@ -120,11 +120,6 @@ def of_choices(space: Space, choices: Choices) -> tuple[list[Any], list[Any]]:
         named = space.decode(np.array([row]))[0] if own is None and choices.records else action
         actions.append(named if own is None else own)
     return played, actions
-
-
-def unknown_among(bandit: Bandit, among: Any) -> list[Any]:
-    """The ids that `skip_unknown` passes over."""
-    return Offer.of(bandit.engine, among, None, skip_unknown=True).skipped
 
 
 def plain_actions(space: Space, actions: Any, rows: Rows) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyarms.bandit import events
+from manyarms.bandit.inspecting import has_fixed_contexts
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.serving.notes import Posterior
 from manyarms.campaign.session import Session
@@ -48,7 +49,9 @@ class View(Replica):
         """Whether choices and results have no effect on it, so that it need not read them."""
         bandit = self.bandit
         # Under a stated model, the first decision or result fixes the shape of contexts.
-        shaped = bandit.model.flexible_contexts or bandit.engine.fixed or bandit.decisions > 0
+        shaped = (
+            bandit.model.flexible_contexts or has_fixed_contexts(bandit) or bandit.decisions > 0
+        )
         return shaped and not bandit.once
 
     def check_current(self) -> None:
