@@ -114,6 +114,8 @@ def test_a_report_for_a_compacted_decision_is_refused(path):
             call(2)
     with pytest.raises(ConflictError, match="compacted"):
         campaign.observe_table(table)
+    with pytest.raises(ConflictError, match="compacted"):
+        campaign.observe(1, 1, key="sale")
     for age in (-1, float("nan"), "90d", None):
         with pytest.raises(ma.InputError, match="older_than"):
             campaign.compact(age)

@@ -1,15 +1,15 @@
 """Erasing users, on each store."""
 
 import struct
-from contextlib import closing
-from itertools import count
+from contextlib import closing, suppress
+from itertools import chain, count
 
 import numpy as np
 import pytest
 
 import manyarms as ma
 from manyarms.addresses import place_of
-from manyarms.campaign import checkpoints, copy, replica
+from manyarms.campaign import ConflictError, checkpoints, copy, replica
 from manyarms.storage import open_store, scrubbing
 from tests.campaign.upkeep import (
     after_each_commit,
@@ -50,6 +50,7 @@ def test_a_user_is_gone_and_unlearnt(path, tmp_path, monkeypatch, model, compact
     ids = visit(campaign, USERS)
     campaign.observe(ids[1][0], 9.0, correct=True)
     campaign.retract(ids[1][1])
+    campaign.observe(ids[1][2], 2.0, key="<user1> paid")
     copy(path, twin_path := tmp_path / "twin")
     with (twin := ma.Campaign.open(twin_path)).transaction():
         for id in ids[1]:
@@ -85,6 +86,7 @@ def test_a_late_reward_brings_nothing_back(path, wait, tmp_path):
     before = beliefs(campaign, context=context(0))
     assert campaign.observe_many(ids[1], [5, 5, 5], correct=True) == ["erased"] * 3
     assert campaign.fail(ids[1][2]) == campaign.retract(ids[1][0]) == "erased"
+    assert campaign.observe(ids[1][2], 5, key="<user1> paid") == "erased"
     (sheet := tmp_path / "results.csv").write_text(f"decision,reward,note\n{ids[1][2]},5,<user1>")
     assert campaign.observe_table(sheet) == {"erased": 1}
     assert (beliefs(campaign, context=context(0)) == before).all() and not traces(path, 1)
@@ -214,8 +216,9 @@ def test_it_can_be_repeated_after_a_crash_at_any_step(tmp_path, monkeypatch):
     visit(campaign, USERS[:8])
     campaign.compact(0)
     visit(campaign, USERS[:8], np.random.default_rng(1))
+    campaign.choose_slate(3, context=context(1), key="again")
     outcomes = set()
-    for steps in count(1, 2):
+    for steps in chain(range(1, 7), count(8, 17)):  # the later ones only move tables
         copy(original, path := tmp_path / f"cut after {steps}.campaign")
         left = iter(range(steps - 1))
         try:
@@ -224,11 +227,13 @@ def test_it_can_be_repeated_after_a_crash_at_any_step(tmp_path, monkeypatch):
             break
         except RuntimeError:
             campaign = ma.Campaign.open(path)
-        campaign.choose(context=context(0))
+        with suppress(ConflictError):  # a retry never gets an erased decision
+            retry = campaign.choose_slate(3, context=context(1), key="again")
+            assert retry[0].id > 51 or steps < 3
         campaign.erase("user", name(1))
         assert not traces(path, 1)
         assert not query(path, "SELECT 1 FROM sqlite_schema WHERE name GLOB '[fs]*[ht]_*'")
         outcomes.add(
-            (*campaign.status().items(), *beliefs(campaign, context=context(0))[0].round(9))
+            (campaign.status()["observed"], *beliefs(campaign, context=context(0))[0].round(9))
         )
     assert steps > 20 and len(outcomes) == 1

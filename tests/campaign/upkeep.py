@@ -85,4 +85,5 @@ def after_each_commit(monkeypatch, action):
 
     with monkeypatch.context() as patch:
         patch.setattr(sqlite.SQLite, "transaction", transaction)
+        patch.setattr("time.sleep", lambda seconds: None)
         yield

@@ -155,6 +155,9 @@ def decide(session: Session, requests: Sequence[Request]) -> list[Decisions]:
     used: dict[Any, Any] = store.requests(
         [part.key for parts in asked for part in parts if part.key]
     )
+    for key, (_, start, size) in used.items():
+        if len(store.played(range(start, start + size))) < size:
+            raise keys.spent(key)
     first = store.last("decisions") + 1
     new = Choice([], [], [])
     keyed: dict[Any, tuple[bytes, int, int]] = {}

@@ -25,6 +25,12 @@ def reused(key: object) -> ConflictError:
     return ConflictError(f"key {key!r} was used for another request. Give each request its own")
 
 
+def spent(key: object) -> ConflictError:
+    return ConflictError(
+        f"the decisions of key {key!r} have just been erased or compacted. Use another key"
+    )
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Set):
         return sorted(map(repr, value))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from manyarms.campaign import keys
 from manyarms.campaign.errors import ConflictError
-from manyarms.campaign.reports import SAME_WITHIN, Effect
-from manyarms.errors import InputError, UnknownError
+from manyarms.campaign.reports import SAME_WITHIN, Effect, missing
+from manyarms.errors import InputError
 from manyarms.storage import Report, Store
 
 
@@ -33,7 +33,10 @@ def add_up(
     sums, new = Sums([], {}, set()), {}
     for id, report, key in zip(ids, reported, map(keys.checked, given_keys), strict=True):
         if (old := held.get(id)) is None:
-            raise UnknownError(f"there is no decision {id} in this campaign")
+            raise missing(store, id)
+        if old.status == "erased":
+            sums.effects.append("erased")
+            continue
         value, known, counted = report.reward or 0.0, parts.get((id, key)), old.status == "observed"
         if report.trials != 1 or report.censored or (counted and old.censored):
             raise InputError(f"decision {id}: only plain numbers add up, with no trials or limit")

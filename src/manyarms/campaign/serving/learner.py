@@ -8,6 +8,7 @@ from contextlib import closing
 
 from manyarms.addresses import Place
 from manyarms.bandit.events import context_shape
+from manyarms.campaign.checkpoints import drop_abandoned
 from manyarms.campaign.rebuilding import Rebuild
 from manyarms.campaign.replica import Replica, RewrittenError
 from manyarms.campaign.serving.notes import News, Notes
@@ -110,6 +111,7 @@ class Learner:
         if newest := self._live.unsaved[-1:]:
             with self._store.transaction(write=True):
                 self._live.save(newest)
+            drop_abandoned(self._store)
 
 
 def learn(place: Place, settings: Settings | None, stop: threading.Event) -> None:
