@@ -16,7 +16,7 @@ from scipy.special import expit
 
 import manyarms as ma
 from benchmarks.harness import Line, duration, with_peak_memory
-from benchmarks.shop import _POSITIONS, CANDIDATES, SLATE, Shop
+from benchmarks.shop import CANDIDATES, POSITIONS, SLATE, Shop
 from manyarms.storage.sqlite import SQLite
 
 TITLE = "A million decisions"
@@ -38,7 +38,7 @@ def _peak():
 
 def _rates(visit, names, shown):
     among = [names[row] for row in visit.candidates]
-    return expit(visit.log_odds[[*map(among.index, shown)]] + _POSITIONS)
+    return expit(visit.log_odds[[*map(among.index, shown)]] + POSITIONS)
 
 
 def _trade(campaign, shop, names, slates):

@@ -218,7 +218,7 @@ def test_it_can_be_repeated_after_a_crash_at_any_step(tmp_path, monkeypatch):
     visit(campaign, USERS[:8], np.random.default_rng(1))
     campaign.choose_slate(3, context=context(1), key="again")
     outcomes = set()
-    for steps in chain(range(1, 7), count(8, 17)):  # the later ones only move tables
+    for steps in chain(range(1, 7), count(8, 37)):  # the later ones only move tables
         copy(original, path := tmp_path / f"cut after {steps}.campaign")
         left = iter(range(steps - 1))
         try:
