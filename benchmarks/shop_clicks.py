@@ -13,9 +13,10 @@ manyarms revises those results, and Vowpal Wabbit learns one more. Clicks are ex
 lost if the best slate would have had them. The chance of a click depends on the dot product of the
 item's and the user's numbers. In the turned shop the user's are rotated first, so that no column
 pairs with another. Vowpal Wabbit shows its top five, and learns by plain gradient descent at a rate
-of 0.0002, the best of ten settings on another seed. The gap to a replay compares predictions for
-200 items in each of 50 contexts with those of a bandit that was told each click at once, as in a
-replay. It is the root mean square gap, in that bandit's posterior standard deviations.
+of 0.0002, the best of ten settings on another seed, with no late clicks or new items. The gap to a
+replay compares predictions for 200 items in each of 50 contexts with those of a bandit that was
+told each click at once, as in a replay. It is the root mean square gap, in that bandit's posterior
+standard deviations.
 """
 _SEED, _LATE_SHARE = 1000, 0.2
 
