@@ -19,7 +19,7 @@ _TRIALS = 16
 # Few draws' best rows lead the pivot by this many standard deviations less than the mean lead.
 _LEAD_MARGIN = 3.0
 # Groups that come before the winner's are read further than its score would need.
-_LATE_WINNERS = 2
+_LATE_WINNERS = 3
 # Added to the correlations' diagonal, it bounds their condition number and only widens Σ.
 _RIDGE = 1e-7
 _CELLS_AT_ONCE = 1 << 16

@@ -32,6 +32,8 @@ from manyarms.threads import in_parallel, one_blas_thread
 # Reading this many codes takes long enough to wake a thread for.
 _CELLS_A_THREAD = 8_000_000
 _FEWEST_PRUNED = 8 * BLOCK
+# A plan is judged fresh, and the pack that it would replace by its use as it aged.
+_STALENESS = 1.25
 _FINDING_GROUPS = 1e6  # nanoseconds a column
 
 _BEST_ROW = Direct(
@@ -62,7 +64,9 @@ class ColdPacks:
                 numbers, frame = self._numbers, column_frame(self._numbers)
                 order = first_of_each(numbers)
                 every = packed(numbers, ALL_ROWS, frame, lean=bool(len(order)))
-                self._packs = every, packed(numbers, order, frame) if len(order) else every
+                lean = len(order) > len(numbers) * 3 // 4
+                cold = packed(numbers, order, frame, lean=lean) if len(order) else every
+                self._packs = every, cold
             return self._packs
 
 
@@ -202,7 +206,7 @@ class LinearSearch:
                 plan = min(plan, *pruner.many_groups(), key=cost)
             # Until searches cost about as much as this plan would to build, planning is a waste.
             self._least_cost = building(plan) / 2
-            if cost(plan) < current:
+            if cost(plan) * (1 if self.warm is None else _STALENESS) < current:
                 self.use(None)  # free its memory first
                 self.use(pruner.pack(plan.pivots))
                 self._least_cost = 0.0
