@@ -162,9 +162,12 @@ class Engine:
         if numbers is None and (context is not None or self.coder.length):
             return []
         assert self.quickened is not None
-        self.prune_if_due(1)
-        spent = max(number := self.decisions, self.log.results)
-        left = rounds_left(self.plan.horizon, spent, 1)
+        if (number := self.decisions) >= self.next_pruning:
+            self.prune(1)
+        spent, left = number, None
+        if self.plan.horizon is not None:
+            spent = max(number, self.log.results)
+            left = rounds_left(self.plan.horizon, spent, 1)
         if (rows := self.quickened.one(self.key, number, numbers, spent, left)) is None:
             return []
         self.log.one(rows.item(), numbers)
