@@ -34,7 +34,8 @@ _CELLS_A_THREAD = 8_000_000
 _FEWEST_PRUNED = 8 * BLOCK
 # A plan is judged fresh, and the pack that it would replace by its use as it aged.
 _STALENESS = 1.25
-_FINDING_GROUPS = 1e6  # nanoseconds a column
+# Nanoseconds of searching a column. Looking for clusters takes a twentieth of this.
+_WORTH_GROUPING = 6e6
 
 _BEST_ROW = Direct(
     best_row,
@@ -201,8 +202,8 @@ class LinearSearch:
                 return float(building(plan) + reading_all * plan.read + locating + pivots)
 
             plan = pruner.one_group()
-            grouping = _pruning_cost(count, dim, 1, 1, MOST_GROUPS // 8) + _FINDING_GROUPS * dim
-            if min(current, cost(plan)) > grouping:
+            grouping = _pruning_cost(count, dim, 1, 1, MOST_GROUPS // 8)
+            if min(current, cost(plan)) > max(grouping, _WORTH_GROUPING * dim):
                 plan = min(plan, *pruner.many_groups(), key=cost)
             # Until searches cost about as much as this plan would to build, planning is a waste.
             self._least_cost = building(plan) / 2
