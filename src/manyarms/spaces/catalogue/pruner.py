@@ -15,7 +15,7 @@ from manyarms.spaces.catalogue.pivots import centres, far_apart, nearest_pivots
 
 # A draw's distance is about √d, give or take 0.7: one in a thousand goes this much further.
 _RADIUS_MARGIN = 2.3
-_TRIALS = 16
+TRIALS = 16
 # Few draws' best rows lead the pivot by this many standard deviations less than the mean lead.
 _LEAD_MARGIN = 3.0
 # Groups that come before the winner's are read further than its score would need.
@@ -59,7 +59,7 @@ class Pruner:
         # part along Σ's thinnest axis, an offset bounds the spread far more closely.
         thinnest = vectors[:, 0] * math.sqrt((1 - spectrum[0] / spectrum[-1]) * (1 - 1e-6))
         self._axes: Floats = aligned_zeros((4, width))
-        normals = np.random.default_rng(0).standard_normal((_TRIALS, dim))
+        normals = np.random.default_rng(0).standard_normal((TRIALS, dim))
         self._mean, self._root = mean, sd[:, None] * self._lower
         self._draws, self._distances = (
             mean + normals @ self._root.T,
@@ -126,7 +126,7 @@ class Pruner:
     ) -> float:
         """Of `rows` rows, by the trial draws. `pivot_scores` has a row for each draw."""
         bounds = pivot_scores + promises + np.outer(self._distances - self._usual, spreads)
-        return np.count_nonzero(bounds >= self._best[:, None]) / (_TRIALS * rows)
+        return np.count_nonzero(bounds >= self._best[:, None]) / (TRIALS * rows)
 
     def one_group(self) -> Plan:
         """A plan with one pivot, among the likely winners."""

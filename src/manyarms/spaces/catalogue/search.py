@@ -26,7 +26,7 @@ from manyarms.spaces.catalogue.pack import (
     spans,
 )
 from manyarms.spaces.catalogue.pivots import MOST_GROUPS
-from manyarms.spaces.catalogue.pruner import Plan, Pruner
+from manyarms.spaces.catalogue.pruner import TRIALS, Plan, Pruner
 from manyarms.threads import in_parallel, one_blas_thread
 
 # Reading this many codes takes long enough to wake a thread for.
@@ -174,6 +174,7 @@ class LinearSearch:
         current = reading_all * self._share_read(count)
         locating = searches * 0.2 * dim**2
         fixed = 3e5 + 0.3 * dim**3 + _pruning_cost(SAMPLED_ROWS, dim, 1, 0)
+        fixed += TRIALS * _search_cost(count, dim) * (self.warm is None)
         least = 2 * fixed + locating + _pruning_cost(count, dim, 0, 0)
         if current < max(least, self._least_cost) or (
             len(eligible) and (self.cold is not self.every or not eligible.any())
