@@ -187,7 +187,10 @@ class Engine:
 
     def learner_of(self, outcome: str, coder: ContextCoder) -> Learner:
         """An outcome's learner: a new one, not yet in `learners`, for its first result."""
-        return self.learners.get(outcome) or self._started(coder)[1]
+        return self.learners.get(outcome) or self.new_learner(coder)
+
+    def new_learner(self, coder: ContextCoder) -> Learner:
+        return self._started(coder)[1]
 
     def key_of(self, outcome: Any) -> str:
         """The name under which an outcome is learnt and logged. None is the first."""

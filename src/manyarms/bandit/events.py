@@ -1,7 +1,8 @@
 """A bandit's log in the user's own terms, playing it back, and what a store needs to do so."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 from manyarms.bandit import changing, deciding, log, observing, revising
@@ -14,6 +15,8 @@ from manyarms.errors import InputError
 
 Kind = Literal["chose", "observed", "failed", "added", "edited", "removed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+_PER_ACTION = ("actions", "rewards", "trials", "contexts", "slots", "plates", "censored", "tasks")
+_LOG = logging.getLogger("manyarms")
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,26 @@ def _observe(bandit: Bandit, event: Event, **options: Any) -> None:
     observing.observe(bandit.engine, "rewards", *given, key, marks, stored=True, **options)
 
 
+def _observe_accepted(bandit: Bandit, event: Event) -> None:
+    """Learn all that can be learnt.
+
+    A result that waits in a log was checked without those just before it, and may contradict them.
+    Nobody is there to be refused by then, and the results after it must still be learnt.
+    """
+    try:
+        _observe(bandit, event, accepted=True)
+        return
+    except observing.ClashError as error:
+        if (count := len(event.actions)) == 1:
+            said = "the %s %s of action %.80r is on file, but is not learnt: %s"
+            _LOG.warning(said, event.outcome, event.rewards[0], event.actions[0], str(error))
+            note_unlearnt(bandit, event)
+            return
+    columns = {name: it for name in _PER_ACTION if (it := getattr(event, name)) is not None}
+    for half in (slice(count // 2), slice(count // 2, None)):
+        _observe_accepted(bandit, replace(event, **{key: columns[key][half] for key in columns}))
+
+
 def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
     """Have the effect that the call had. Choices are taken as given, with no search."""
     engine = bandit.engine
@@ -134,7 +157,7 @@ def replay(bandit: Bandit, event: Event, *, accepted: bool = False) -> None:
         case "chose":
             deciding.replay_choices(engine, event.actions, event.contexts, event.slots)
         case "observed":
-            _observe(bandit, event, accepted=accepted)
+            (_observe_accepted if accepted else _observe)(bandit, event)
         case "failed":
             observing.fail(engine, event.actions)
         case "added":
@@ -194,9 +217,17 @@ def clear(bandit: Bandit) -> None:
     bandit.engine.log = log.Log(bandit.log.coder, bandit.log.results, bandit.log.trials)
 
 
-def check(bandit: Bandit, event: Event) -> None:
-    """Raise if an "observed" event would be refused. Nothing changes."""
-    _observe(bandit, event, learn=False, record=False)
+def check(bandit: Bandit, event: Event, *, replacing: bool = False) -> None:
+    """Raise if an "observed" event would be refused. Nothing changes.
+
+    Results that are `replacing` others may contradict the posterior, which still has those.
+    """
+    try:
+        _observe(bandit, event, learn=False, record=False)
+    except InputError:
+        if not replacing:
+            raise
+        _observe(bandit, event, learn=False, record=False, alone=True)
 
 
 def note_keys(bandit: Bandit, given: Any, count: int) -> None:

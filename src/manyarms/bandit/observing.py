@@ -19,6 +19,10 @@ from manyarms.protocols import Floats, Observations, Posterior
 _ONE = np.ones(1)
 
 
+class ClashError(InputError):
+    """Results that were accepted once, but that the posterior as it is now cannot learn."""
+
+
 def _rehearse(
     engine: Engine,
     coder: ContextCoder,
@@ -68,11 +72,13 @@ def observe(
     record: bool = True,
     accepted: bool = False,
     stored: bool = False,
+    alone: bool = False,
     label: str | None = None,
 ) -> None:
     """Check a batch of one outcome; then learn from it and log it, unless told not to.
 
-    A batch that was `accepted` before, and is read back from a log, is not rehearsed again.
+    A batch that was `accepted` before, and is read back from a log, is rehearsed only if it could
+    otherwise be half learnt. One that is only checked may be so `alone`, against the prior.
     For `stored`, see `ContextCoder.read`. `label` names the results in errors, in place of `name`.
     """
     context_name, name = "context" if name == "reward" else "contexts", label or name
@@ -98,6 +104,7 @@ def observe(
         contexts = as_column(contexts, count)
     before, first = engine.shaped(context_name, contexts, slots)
     learner = first if outcome == log.REWARD else engine.learner_of(outcome, before)
+    learner = engine.new_learner(before) if alone else learner
     reading = before.read(context_name, contexts, count, slots, stored)
     coder, ahead = before.having_observed(reading), None
     added: list[Levels] = []
@@ -108,10 +115,12 @@ def observe(
             coded = coded[np.zeros(count, np.int64)]
         weights = _ONE.repeat(count) if counts is None else counts
         batch = Observations(rows, means, weights, coded, *(marks if marked else ()))
-        learner.posterior.check(batch)
+        if learn or not accepted:
+            learner.posterior.check(batch)
         unmet = bool(rows.codes.size and rows.codes.min() < 0)
         grown = coder.has_more_than(before) if coder.flexible else bool(added)
-        if not accepted and (unmet or grown or not learn or not learner.is_one_step(count)):
+        in_steps = learn and not learner.is_one_step(count)
+        if in_steps or (not accepted and (unmet or grown or not learn)):
             ahead = _rehearse(engine, coder, learner, actions, batch, unmet)
         if learn:
             if grown:
@@ -130,6 +139,10 @@ def observe(
                 batch = replace(batch, rows=rows)
             learner.observe(batch, ahead)
             learnt = True
+    except InputError as error:
+        if accepted:
+            raise ClashError(str(error)) from error
+        raise
     finally:
         for levels in () if learnt else added:
             levels.popitem()

@@ -205,7 +205,7 @@ class Replica:
     def follow(self, enough: Callable[[], bool] = lambda: False, *, check: bool = False) -> bool:
         """Replay the events that it has not seen. Return False if stopped early by `enough`.
 
-        What a file holds must be learnt, even a result that would be refused today. So only the
+        What a file holds must be replayed, even a result that would be refused today. So only the
         writer of an event has it `check`ed, before the commit.
         """
         while True:

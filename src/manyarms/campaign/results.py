@@ -106,7 +106,8 @@ def learn(
     if "empty" in effects:
         for id in {*ids} - session.store.reports(ids, None).keys():
             raise reports.missing(session.store, id)
-    session.learn_corrections()
+    given_values = (it and it.reward is not None for each in reported.values() for it in each)
+    session.learn_corrections(check=any(given_values))
     return effects
 
 
@@ -165,8 +166,9 @@ def _enter(
         (*entry[:4], *later[id][1:3], outcome, entry.task, *later[id][4:])
         for id, entry in (store.played(later) if later else {}).items()
     ]
+    replacing = replica.served and not {"late", "corrected"}.isdisjoint(effects)
     for event in entries.result_events(replica.bandit.space, unseen):
-        events.check(replica.bandit, event)
+        events.check(replica.bandit, event, replacing=replacing)
     return effects
 
 

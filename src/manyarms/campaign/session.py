@@ -154,23 +154,24 @@ class Session:
     def close_windows(self) -> None:
         replica = self.replica
         while self.windows.close(_DEFAULTS_AT_ONCE):
-            replica.follow(check=True)
+            replica.follow()
 
     def learn_ready(self, outcome: str | None) -> None:
         """Take in what has just been reported, as far as it is due."""
         replica = self.replica
         self.windows.log_ready(outcome)
         replica.amend()
-        replica.follow(check=True)
+        # Rewards that wait their turn are checked as they come, and may be others' by now.
+        replica.follow(check=not self.windows.in_order)
 
-    def learn_corrections(self) -> None:
+    def learn_corrections(self, *, check: bool) -> None:
         """Replay before the commit, so that an error undoes the call.
 
         That would hold up a service. Its campaigns replay before their next transaction.
         """
         if (live := self.replica).uncorrected and not live.served:
             self.forget()
-            (replica := live.renewed()).follow(check=True)
+            (replica := live.renewed()).follow(check=check)
             self._replica = replica
 
     def revise(self, *, whole: bool) -> None:
