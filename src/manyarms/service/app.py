@@ -61,10 +61,11 @@ class Service:
             telemetry={"auto_configure": False},
             lifespan=self._lifespan,
         )
-        self._metrics, self._started, learners = Metrics(), False, Learners()
+        self._metrics, self._started, self._learners = Metrics(), False, Learners()
         self._routes, self._posts = list[Routes](), dict[str, Any]()
         for prefix, (name, campaign) in _by_prefix(campaigns).items():
-            self._routes.append(routes := Routes(name, Served(campaign, learners), self._metrics))
+            routes = Routes(name, Served(campaign, self._learners), self._metrics)
+            self._routes.append(routes)
             routes.add_to(app, prefix)
             self._posts |= {
                 route.path: (route.endpoint, name, route.path.removeprefix(prefix))
@@ -97,8 +98,9 @@ class Service:
             routes.served.await_learner(patience)
 
     def stop(self) -> None:
-        for routes in self._routes:
-            routes.served.stop()
+        with self._learners.halted():
+            for routes in self._routes:
+                routes.stop()
         self._started = False
         atexit.unregister(self.stop)
 

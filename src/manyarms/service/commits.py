@@ -35,9 +35,14 @@ class Committer:
     def __init__(self, transaction: Callable[[], AbstractContextManager[None]]) -> None:
         self._transaction = transaction
         # Its own, so that slow reports cannot take every thread.
-        self._thread = ThreadPoolExecutor(1, "manyarms-commits")
+        self._thread = _new_thread()
         self._waiting: list[_Job] = []
         self._task: asyncio.Task[None] | None = None
+
+    def rest(self) -> None:
+        """End its thread. Another starts if a request comes."""
+        thread, self._thread = self._thread, _new_thread()
+        thread.shutdown()
 
     async def run(self, call: Callable[[], Any]) -> Any:
         """The value of `call`, once all that it did is on disk."""
@@ -79,6 +84,10 @@ class Committer:
         prepared = [(alike, _prepared(alike)) for alike in kinds.values()]
         with self._transaction():
             return [pair for alike, argument in prepared for pair in _attempt(alike, argument)]
+
+
+def _new_thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "manyarms-commits")
 
 
 def _prepared(jobs: list[_Job]) -> Any:

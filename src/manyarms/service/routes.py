@@ -29,6 +29,10 @@ class Routes:
         self._probe: asyncio.Future[None] | None = None
         metrics.watch(name, served)
 
+    def stop(self) -> None:
+        self._commits.rest()
+        self.served.stop()
+
     def add_to(self, app: FastAPI, prefix: str) -> None:
         def post(path: str, reply: Any) -> Callable[[Any], Any]:
             return app.post(prefix + path, response_model=reply)

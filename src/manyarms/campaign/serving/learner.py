@@ -35,7 +35,7 @@ class Learner:
         self._live = Replica.newest(store, settings, served=True)
         self._live.gathers = True
         self._rebuild: tuple[Rebuild, News] | None = None
-        self._whole = self._announced = News("", time.time(), 0, 0)
+        self._whole = self._announced = News("", 0.0, 0, 0)
         """The last moment of which the live replica has every revision."""
         self._closed_at = 0.0
         self._published: tuple[object, ...] = ()
@@ -53,6 +53,8 @@ class Learner:
         if self._is_due("closing", _CLOSING_SECONDS):
             self._close_windows()
             self._closed_at = as_of
+            if self._notes.is_missed(self._version):
+                self._published = ()
         with store.reading():
             head, heads = store.last("events"), (store.last("results"), store.last("revisions"))
             if store.database.connections != self._connections:

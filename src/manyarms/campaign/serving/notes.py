@@ -76,6 +76,13 @@ class Notes:
         self._board.post(f"{stamp()}-posterior", pack([state, event, version]))
         return version
 
+    def miss(self, version: str) -> None:
+        """Say that a posterior is gone: an erasure cleared it, or a second learner replaced it."""
+        self._post("missed", version)
+
+    def is_missed(self, version: str) -> bool:
+        return bool(self._read(f"{stamp()}-missed") == [version])
+
     def withdraw(self) -> None:
         self._board.clear(f"{stamp()}-posterior")
 

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 
@@ -51,12 +52,24 @@ class Learners:
         self._elected: dict[Place, Settings] = {}
         self._child: subprocess.Popen[bytes] | None = None
         self._told: list[Place] = []
-        self._can_start = bool(sys.executable)
+        self._can_start, self._halted = bool(sys.executable), False
+
+    @contextmanager
+    def halted(self) -> Iterator[None]:
+        """End every learner and start none, so that none leaves a note after its server resigns."""
+        with self._lock:
+            self._halted, self._elected = True, {}
+            self._threads.keep({})
+            self._end_child()
+        try:
+            yield
+        finally:
+            self._halted = False
 
     def want(self, place: Place, settings: Settings | None) -> None:
         """Have this campaign learnt, or with no settings no longer. A child that died restarts."""
         with self._lock:
-            if settings is None:
+            if settings is None or self._halted:
                 self._elected.pop(place, None)
             else:
                 self._elected[place] = settings
@@ -77,7 +90,10 @@ class Learners:
             # An address goes through the pipe, since others can read a command line.
             command = [sys.executable, "-P", "-m", __name__, stamp()]
             settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-            self._child = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, env=settings)
+            # In a group of its own, Ctrl-C does not reach it while it is starting.
+            self._child = subprocess.Popen(
+                command, bufsize=0, stdin=subprocess.PIPE, env=settings, process_group=0
+            )
         assert self._child.stdin is not None
         named = [str(it) if isinstance(it, Path) else astuple(it) for it in places]
         with suppress(OSError):  # it has died, which the next call sees

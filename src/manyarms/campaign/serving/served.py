@@ -63,7 +63,8 @@ class Served:
         with self.front.transaction():  # so that the first request can be chosen ahead
             pass
         self._stop.clear()
-        self._watcher = threading.Thread(target=self._watch, args=[self._session], daemon=True)
+        arguments = self._session, open_store(self._place)
+        self._watcher = threading.Thread(target=self._watch, args=arguments, daemon=True)
         self._watcher.start()
 
     def _new_session(self) -> ServedSession:
@@ -78,9 +79,9 @@ class Served:
         if self._watcher.is_alive():
             self._watcher.join()
 
-    def _watch(self, session: ServedSession) -> None:
+    def _watch(self, session: ServedSession, store: Store) -> None:
         """Load each new posterior, and keep a learner running while this server has the lease."""
-        with closing(session), closing(open_store(self._place)) as store:
+        with closing(session), closing(store):
             notes, stood, said, started = Notes(store.database.board), 0.0, "", self._news.as_of
             while not self._stop.is_set() and not self._campaign.session.closed:
                 try:
@@ -110,6 +111,8 @@ class Served:
             with self._heard:
                 self._news = news
                 self._heard.notify_all()
+        else:
+            notes.miss(news.version)
 
     def choose_ahead(self, request: Request) -> None:
         """Choose before the lock is taken, if others' choices cannot matter. Errors come later."""
