@@ -82,12 +82,14 @@ class Server:
 
 
 class Relay:
-    """Passes one connection at a time to the server, and counts the replies that it waits for."""
+    """Passes connections to the server, and counts the replies that it waits for."""
 
     def __init__(self, server):
         self.round_trips = 0
         self.cut = None
         """Once, "request" drops the next COMMIT, and "reply" drops its answer."""
+        self.beside = b""
+        """What must travel with that COMMIT."""
         self._server, self._folder = server, Path(tempfile.mkdtemp(dir=server.folder))
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(self._folder / _SOCKET))
@@ -105,10 +107,13 @@ class Relay:
     def _serve(self):
         with suppress(OSError):
             while True:
-                with self._listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as server:
-                    server.connect(str(self._server.folder / _SOCKET))
-                    with suppress(ConnectionError):
-                        self._pass(client, server)
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._connect, args=[client], daemon=True).start()
+
+    def _connect(self, client):
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            server.connect(str(self._server.folder / _SOCKET))
+            self._pass(client, server)
 
     def _pass(self, client, server):
         while True:
@@ -117,7 +122,7 @@ class Relay:
             side = "request" if source is client else "reply"
             if not data:
                 return
-            if side == self.cut and b"COMMIT" in data:
+            if side == self.cut and b"COMMIT" in data and self.beside in data:
                 self.cut = None
                 return
             self.round_trips += source is server and data[-6:-1] == b"Z\0\0\0\5"

@@ -1,17 +1,14 @@
 import asyncio
-import socket
-import threading
-from contextlib import contextmanager
 
 import httpx
 import pytest
-import uvicorn
 
 import manyarms as ma
 from manyarms.campaign import StorageError
-from manyarms.service import create_app
+from manyarms.service.app import Service
 from manyarms.service.guard import BODY_BYTES
 from manyarms.storage.sqlite import SQLite
+from tests.service.clients import serving
 
 SHOP = {"id": ["hat", "cap", "coat", "sock"], "price": [1.0, 2.0, 3.0, 4.0]}
 JSON = {"content-type": "application/json"}
@@ -22,25 +19,6 @@ def campaign(tmp_path):
     space = ma.Catalogue(SHOP)
     with ma.Campaign.create(tmp_path / "shop", space, ma.Logistic(), window=None, seed=0) as made:
         yield made
-
-
-@contextmanager
-def serving(campaign, **options):
-    """A client of a real server on loopback."""
-    server = uvicorn.Server(uvicorn.Config(create_app(campaign, **options), log_level="critical"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        thread = threading.Thread(target=server.run, args=([listener],))
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread.start()
-        try:
-            with httpx.Client(
-                base_url=address, timeout=300, trust_env=False, verify=False
-            ) as client:
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @pytest.fixture
@@ -209,13 +187,17 @@ def test_openapi_describes_the_bodies(client):
 
 def at_once(campaign, requests):
     async def send():
-        transport = httpx.ASGITransport(create_app(campaign))
+        transport = httpx.ASGITransport(service)
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             return await asyncio.gather(
                 *(client.post(route, json=body) for route, body in requests)
             )
 
-    return asyncio.run(send())
+    service = Service(campaign)
+    try:
+        return asyncio.run(send())
+    finally:
+        service.stop()
 
 
 def test_concurrent_requests_share_a_commit_and_a_bad_one_fails_alone(campaign, monkeypatch):
