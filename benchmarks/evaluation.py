@@ -9,15 +9,15 @@ from scipy.special import expit
 
 import manyarms as ma
 from benchmarks.harness import Line
-from benchmarks.shop import POSITIONS, SLATE, OurSlates, Shop, trade
+from benchmarks.shop import CANDIDATES, POSITIONS, SLATE, OurSlates, Shop, trade
 
 TITLE = "Evaluation from logs"
-LOGS, ITEMS, SLATES, FEW, PLAYS = 10, 2_000, 2_000, 10, 5
+LOGS, ITEMS, SLATES, FEW, PLAYS = 10, 1_000, 1_000, 10, 5
 METHOD = (
     f"Each line counts the 95% intervals that hold the truth, in {LOGS} logs with seeds from "
     "1000; the ratio is the estimates' mean over the truth's. A shop's log has "
     f"{SLATES:,} slates of {SLATE} from {ITEMS:,} items. In the first lines a campaign writes it, "
-    "with 200 candidates a request and results every 50 slates. The truth is the expected clicks "
+    "with results every 50 slates. The truth is the expected clicks "
     "of the policy on the same visits, and the trained policy has learnt from as many other "
     f"slates. For replays, slates are drawn at random from {FEW} candidates, and the truth is the "
     f"mean of {PLAYS} real plays to the same horizon. The fashion logs (Saito et al., Open Bandit "
@@ -37,6 +37,18 @@ def _line(work, pairs):
     truth = np.mean([truth for _, truth in given])
     ours = f"{held} of {len(given)} hold{refused}; mean {value:.3g} ({low:.3g} to {high:.3g})"
     return Line(work, ours, "the truth", f"{truth:.3g}", value / truth)
+
+
+class _Shop(Shop):
+    """Its visits name only so many candidates."""
+
+    def __init__(self, seed, candidates):
+        super().__init__(seed, ITEMS, 10_000)
+        self._count = candidates
+
+    def visit(self):
+        visit, count = super().visit(), self._count
+        return visit._replace(candidates=visit.candidates[:count], log_odds=visit.log_odds[:count])
 
 
 class _Logging(OurSlates):
@@ -79,13 +91,13 @@ def _expected(policy, visit):
     return _rates(visit, order[np.searchsorted(visit.candidates, rows, sorter=order)]).mean()
 
 
-def campaigns(folder):
+def campaigns(folder, count):
     found = {"uniform": [], "a trained policy": []}
     for seed in range(1000, 1000 + LOGS):
-        shop = Shop(seed, ITEMS, 10_000)
+        shop = _Shop(seed, count)
         trade(shop, trained := OurSlates(shop, seed), SLATES)
-        logger = logged(shop, seed + LOGS, folder / f"{seed}.campaign", SLATES)
-        uniform = np.mean([_rates(it, np.arange(200)[:, None]).mean() for it in logger.visits])
+        logger = logged(shop, seed + LOGS, folder / f"{seed}-{count}.campaign", SLATES)
+        uniform = np.mean([_rates(it, np.arange(count)[:, None]).mean() for it in logger.visits])
         learnt = np.mean([_expected(trained, visit) for visit in logger.visits])
         with logger.campaign as log:
             found["uniform"].append((ma.evaluate(log).doubly_robust, uniform))
@@ -93,17 +105,12 @@ def campaigns(folder):
                 (ma.evaluate(log, trained.bandit).doubly_robust, learnt)
             )
     for policy, pairs in found.items():
-        yield _line(f"shop, a campaign's log: {policy}", pairs)
-
-
-def _short_visit(shop):
-    visit = shop.visit()
-    return visit._replace(candidates=visit.candidates[:FEW], log_odds=visit.log_odds[:FEW])
+        yield _line(f"shop, a campaign's log, {count} candidates: {policy}", pairs)
 
 
 def _random_log(shop, names):
     rows = []
-    for visit in (_short_visit(shop) for _ in range(SLATES)):
+    for visit in (shop.visit() for _ in range(SLATES)):
         offered = [names[row] for row in visit.candidates]
         context = {f"context_{key}": value for key, value in visit.context.items()}
         clicks = visit.luck < _rates(visit, np.arange(SLATE))  # candidates come in a random order
@@ -115,7 +122,7 @@ def _random_log(shop, names):
 def _played(shop, seed, decisions):
     policy, rates = OurSlates(shop, seed), []
     while len(rates) < decisions:
-        context, candidates = policy.request(visit := _short_visit(shop))
+        context, candidates = policy.request(visit := shop.visit())
         shown = policy.slate(context, candidates)
         rates += [*_rates(visit, [*map(candidates.index, shown)])]
         clicks = (visit.luck < rates[-SLATE:]).astype(float)
@@ -126,7 +133,7 @@ def _played(shop, seed, decisions):
 def replays():
     pairs = []
     for seed in range(1000, 1000 + LOGS):
-        shop = Shop(seed, ITEMS, 10_000)
+        shop = _Shop(seed, FEW)
         fresh = OurSlates(shop, seed)
         replay = ma.evaluate(_random_log(shop, fresh.names), fresh.bandit, replay=True).replay
         plays = [_played(shop, seed + LOGS * at, replay.horizon) for at in range(PLAYS)]
@@ -170,7 +177,8 @@ def fashion(data):
 
 def measure(data):
     with tempfile.TemporaryDirectory() as folder:
-        yield from campaigns(Path(folder))
+        for count in (CANDIDATES, FEW):
+            yield from campaigns(Path(folder), count)
     yield from replays()
     if data is not None:
         yield from fashion(data)

@@ -206,3 +206,12 @@ def test_a_campaigns_own_log_leaves_out_open_windows(create, path, wait, space):
     assert result.rows == 2000 and "2,000 decisions whose window is still open" in str(result)
     assert covers(result.doubly_robust, 0.3)
     assert covers(ma.evaluate(campaign, path).doubly_robust, 0.6)
+
+
+def test_one_heavy_click_does_not_rule_out_a_low_rate():
+    reward = np.random.default_rng(9).random(5000) < 0.03
+    log = {"action": [0] * 4999 + [1], "reward": [*reward[1:], True]}
+    log["propensity"] = [0.999] * 4999 + [0.0002]
+    result = ma.evaluate(log, {0: 0.92, 1: 0.08})
+    assert result.self_normalised.value > 0.1
+    assert covers(result.self_normalised, 0.03) and covers(result.doubly_robust, 0.03)

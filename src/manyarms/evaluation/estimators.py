@@ -113,9 +113,7 @@ def from_weights(
         scaled = (rewards - least) / width
         fitted = cross_fit(actions, scaled, log.context_codes(), target)
         flat = Fitted(np.zeros(count), np.zeros(count), fitted.spread)
-        ends = [
-            _interval(shares, scaled, fit, 1 - mean, error, confidence) for fit in (flat, fitted)
-        ]
+        ends = [_sturdy(shares, scaled, fit, 1 - mean, error, confidence) for fit in (flat, fitted)]
         normalised, robust = (Estimate(*(least + width * each).tolist()) for each in ends)
     logged = float(rewards.mean())
     return Evaluation(
@@ -155,6 +153,18 @@ def _refusal(mean: float, error: float, effective: float, rewards: Floats) -> st
             "nothing of how rewards vary. Log more, and log the decisions that earned nothing too."
         )
     return None
+
+
+def _sturdy(shares: Floats, rewards: Floats, fit: Fitted, *rest: float) -> Floats:
+    """`_interval`, widened to that without the row that moves the value most.
+
+    One click on a rare action can be most of an estimate, and is no evidence against a low rate.
+    """
+    value, low, high = _interval(shares, rewards, fit, *rest)
+    residuals, others = rewards - fit.logged, shares.copy()
+    others[np.abs(shares * (residuals - (shares * residuals).sum())).argmax()] = 0
+    without = _interval(others / others.sum(), rewards, fit, *rest)
+    return np.array([value, min(low, without[1]), max(high, without[2])])
 
 
 def _interval(
