@@ -148,17 +148,19 @@ class Settings:
     @classmethod
     def read(cls, store: Store, own: dict[str, Any]) -> "Settings":
         """A file's settings. `own` has any `space`, `model`, `rule` or `link` of the caller's."""
-        with store.transaction(write=False), store.decoding():
+        with store.reading(), store.decoding():
+            plain = store.settings()
+        with store.decoding():  # making a catalogue is slow, and writers need not wait for it
             try:
-                return cls._from_plain(store, own)
+                return cls._from_plain(store, plain, own)
             except _NewerError as error:
                 raise FormatError(
                     f"{store.path} uses {error}, which this release lacks. Upgrade manyarms"
                 ) from None
 
     @classmethod
-    def _from_plain(cls, store: Store, own: dict[str, Any]) -> "Settings":
-        plain, own = store.settings(), dict.fromkeys(("space", "model", "rule", "link")) | own
+    def _from_plain(cls, store: Store, plain: dict[str, Any], own: dict[str, Any]) -> "Settings":
+        own = dict.fromkeys(("space", "model", "rule", "link")) | own
         given = _keywords(plain, _keys("space model rule shape") | _BANDIT | _CAMPAIGN)
         recipe = plain["space"]
         space: Space

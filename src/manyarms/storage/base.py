@@ -101,7 +101,8 @@ class Base:
 
     def library_path(self) -> str | None:
         """Where the campaign's library was last found, if it has moved."""
-        return self._get("library")["path"] if self._has("library") else None
+        with self.reading():
+            return self._get("library")["path"] if self._has("library") else None
 
     def set_library_path(self, path: str) -> None:
         self._delete("library")
