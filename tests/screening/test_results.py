@@ -135,3 +135,36 @@ def test_an_encoding_can_be_named(bench, hand_in, tmp_path):
     (tmp_path / "t.csv").write_text((tmp_path / "t.csv").read_text("utf-8"), "utf-8-sig")
     (tmp_path / "r.csv").write_text("ligand,temp,yield\n触媒,80,5\n", "shift_jis")
     assert hand_in("r.csv", options="--encoding shift_jis") == (1, "触媒,80")
+
+
+@pytest.mark.parametrize(
+    ("table", "levels", "header", "row", "level"),
+    [
+        (";", ("1,125", "1,250"), ",", 'XPhos,"1,250",40.5', 1.25),  # a plate that was printed
+        (";", ("1,125", "1,250"), ",", 'XPhos,"1,250",40', 1.25),
+        (",", ("1.125", "1.250"), ";", "XPhos;1.250;40,5", 1.25),  # saved in another country
+        (",", ("1.125 M", "1.250 M"), ";", "XPhos;1.250 M;40,5", 1.25),
+        (",", ("1125", "1250"), ";", "XPhos;1,250;40", 1250),
+    ],
+)
+def test_the_candidates_say_whether_a_mark_is_decimal(bench, table, levels, header, row, level):
+    names, pairs = ["ligand", "conc", "yield"], [*zip(["XPhos", "SPhos"], levels, strict=True)]
+    rows = (table.join([ligand, conc, ""]) for ligand, _ in pairs for conc in levels)
+    bench.write("t.csv", table.join(names), *rows)
+    bench.write("g.csv", table.join(names[:2]), *map(table.join, pairs))
+    bench.write("r.csv", header.join(names), row)
+    for source in ("t.csv", "g.csv --grid"):
+        found = bench.run(f"suggest {source} --reward yield --results r.csv --json")
+        assert (found["results"], found["candidates"]) == (1, 3)
+    bench.init()
+    bench.observe("r.csv")
+    (kept,) = bench.run("campaign export c --json")["rows"]
+    assert kept["action"] == 1
+    assert kept["conc"] == level
+
+
+def test_a_range_says_whether_a_mark_is_decimal(bench):
+    bench.write("g.csv", "ligand,conc", "XPhos,1..3", "SPhos,")
+    bench.write("r.csv", "ligand;conc;yield", "XPhos;1.250;40,5")
+    found = bench.run("suggest g.csv --grid --reward yield --results r.csv --json")
+    assert float(found["best"]["row"]["conc"]) == 1.25

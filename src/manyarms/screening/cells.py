@@ -14,7 +14,7 @@ from manyarms.protocols import Bools, Floats, Ints
 from manyarms.screening.replicates import molecule_codes
 from manyarms.tables.columns import encode
 from manyarms.tables.features import Features
-from manyarms.tables.numbers import MISSING, read_matrix
+from manyarms.tables.numbers import MISSING, read_matrix, with_marks_settled
 from manyarms.tables.spelling import near_miss
 from manyarms.tables.table import Table, as_text, listing, loosely
 
@@ -80,7 +80,8 @@ class Cells:
         self.absent = [name for name in features if not results.find(name)]
         self.their_numbers = _columns(known.numbers, numbers)
         self.their_codes = _columns(known.codes, categories)
-        self.numbers = read_matrix(results, self._numeric).astype(known.numbers.dtype)
+        settled = with_marks_settled(results, self._numeric, self._has_any)
+        self.numbers = read_matrix(settled, self._numeric).astype(known.numbers.dtype)
         self.codes = np.empty((len(results), len(self._coded)), np.int32)
         self._texts = [as_text(results.cells[results.column(name)]) for name in self._coded]
         for at, name in enumerate(self._coded):
@@ -97,6 +98,10 @@ class Cells:
         self._largest = np.maximum(
             self.their_numbers.max(axis=0, initial=0), -self.their_numbers.min(axis=0, initial=0)
         )
+
+    def _has_any(self, column: int, numbers: Floats) -> bool:
+        theirs = self.their_numbers[:, column]
+        return bool(np.isin(numbers.astype(theirs.dtype), theirs).any())
 
     def differ(self, rows: Ints, actions: Ints) -> Bools:
         """For each of these rows and each name, whether its cell contradicts that action."""

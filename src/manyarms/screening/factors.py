@@ -12,6 +12,7 @@ import polars as pl
 
 from manyarms.errors import InputError
 from manyarms.features.proteins import AMINO_ACIDS
+from manyarms.protocols import Floats
 from manyarms.screening.cells import close, match_levels, why_no_level
 from manyarms.screening.matching import unmatched
 from manyarms.screening.replicates import unrounder
@@ -21,7 +22,7 @@ from manyarms.spaces.variants import Variants
 from manyarms.tables.columns import typed
 from manyarms.tables.kinds import Kinds
 from manyarms.tables.levels import LevelTable, described_lists, read_levels
-from manyarms.tables.numbers import check_numbers, read_numbers
+from manyarms.tables.numbers import check_numbers, read_numbers, with_marks_settled
 from manyarms.tables.proteins import WRITTEN, Protein
 from manyarms.tables.residues import by_position
 from manyarms.tables.sources import read_table
@@ -169,7 +170,8 @@ class Factors:
         """Each row's level, or else its own number or text, or None."""
         levels = self.levels[name]
         if isinstance(levels, Range) or all(isinstance(level, Real) for level in levels):
-            shown = read_numbers(results, name, blanks=True)
+            settled = with_marks_settled(results, [name], lambda _, it: _has_any(levels, it))
+            shown = read_numbers(settled, name, blanks=True)
             own = [None if number != number else number for number in shown.tolist()]
             if isinstance(levels, Range):
                 return own
@@ -182,6 +184,12 @@ class Factors:
             own = as_text(cells).to_list()
             places = match_levels(cells, ["" if it is None else str(it) for it in levels])
         return [levels[at] if at >= 0 else it for at, it in zip(places.tolist(), own, strict=True)]
+
+
+def _has_any(levels: Range | Sequence[Any], numbers: Floats) -> bool:
+    if isinstance(levels, Range):
+        return bool(((levels.low <= numbers) & (numbers <= levels.high)).any())
+    return bool(np.isin(numbers, levels).any())
 
 
 def read_factors(

@@ -1,7 +1,7 @@
 """Text to numbers: decimal commas, thousands marks, percentages and units."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _SAME_UNITS = {
 _PARTS = rf"^(?<sign>[-+]?)(?<money>[$€£¥])?\s?(?<digits>[-+]?[\d.,][\d.,\s'’]*?(?:[eE][-+]?\d+)?)\s?(?<unit>{UNITS})?$"  # noqa: E501
 _DOTTED = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _MIXED_SIZES = (_DOTTED, r"^[-+]?[1-9]\d\d$")
+_TWOFOLD = r"^([-+]?[1-9][0-9]{0,2})[.,]([0-9]{3})([^0-9.,eE][^0-9]*)?$"
 
 
 class Parsed(NamedTuple):
@@ -72,6 +73,30 @@ def read_matrix(table: Table, columns: Sequence[str]) -> NDArray[np.float64]:
     for at in np.flatnonzero(~(np.abs(matrix) <= limits.MAGNITUDE).all(axis=0)):
         matrix[:, at] = read_numbers(table, names[at], blanks=True)
     return matrix
+
+
+def with_marks_settled(
+    table: Table, columns: Sequence[str], is_known: Callable[[int, NDArray[np.float64]], bool]
+) -> Table:
+    """Respell `1,250` as the one of 1.25 and 1250 that is known, where its column gives no clue.
+
+    `is_known(at, numbers)` says whether any of the numbers is expected in `columns[at]`.
+    """
+    schema = table.cells.schema
+    texts = {it: at for at, it in enumerate(map(table.column, columns)) if schema[it] == pl.String}
+    if not texts:
+        return table
+    twofold, marked = pl.all().str.contains(_TWOFOLD), pl.all().str.contains("[.,]")
+    doubts = table.cells[[*texts]].select(twofold.any() & (twofold == marked).all())
+    settled = []
+    for name in (it.name for it in doubts if it.item()):
+        cells = table.cells[name]
+        digits = cells.filter(cells.str.contains(_TWOFOLD)).str.replace(_TWOFOLD, "${1}${2}")
+        wholes = digits.cast(pl.Float64).to_numpy()
+        is_whole, is_fraction = (is_known(texts[name], it) for it in (wholes, wholes / 1000))
+        if is_whole != is_fraction:
+            settled.append(cells.str.replace(_TWOFOLD, "${1}${2}" + "e-3" * is_fraction + "${3}"))
+    return replace(table, cells=table.cells.with_columns(settled)) if settled else table
 
 
 def not_a_number(table: Table, row: int, column: str, remedy: str = "Correct it.") -> InputError:
