@@ -85,6 +85,19 @@ def test_bounds_behind_a_steep_link_do_not_tie_at_one():
     assert bandit.choose_many(3, distinct=True) == [1, 2, 0]
 
 
+@pytest.mark.parametrize("factors", [3, 12])
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_first_greedy_plate_is_not_the_top_of_the_table(factors, listed):
+    levels = {f"f{at}": [*"abcdef"] for at in range(factors)}
+    rows = {name: sorted(it * 36) for name, it in levels.items()} | {"dose": [1, 2, 3] * 72}
+    bandit = ma.Bandit(
+        ma.Catalogue(rows) if listed else ma.Grid(levels), rule=Greedy(), once=True, seed=0
+    )
+    plate = bandit.choose_many(12)
+    for name in levels:
+        assert len({rows[name][it] if listed else it[name] for it in plate}) > 2
+
+
 def test_greedy_play_leaves_the_centre_of_a_ball():
     bandit = ma.Bandit(ma.Ball(3), ma.Linear(), rule=Greedy(), seed=0)
     assert np.linalg.norm(bandit.choose()) == pytest.approx(1)

@@ -1,19 +1,26 @@
 """Greedy play: the action with the best posterior mean."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from manyarms.protocols import Contexts, Posterior, Scores, Stream
+from manyarms.protocols import Contexts, EffectsPosterior, Posterior, Scores, Stream
 from manyarms.rules.rule import Request, Rule, Scorer, Search
+from manyarms.rules.upper_bound import TIES_BY_LOT
 from manyarms.scores.blend import for_each
 from manyarms.scores.weights import Weights
 
 
 @dataclass(frozen=True)
 class Greedy(Rule):
-    """It never explores. Ties go to the lowest row; if all points tie, a draw decides."""
+    """It never explores. Under the default model, ties go by lot.
+
+    Otherwise they go to the lowest row, but if all points tie, a draw decides.
+    """
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         points = search.space.schema.size is None
+        if isinstance(posterior, EffectsPosterior) and not points:
+            return partial(posterior.draw_with, TIES_BY_LOT)
 
         def means(stream: Stream, n: int, contexts: Contexts | None) -> Scores:
             scores = for_each(posterior.expected, n, contexts)

@@ -38,7 +38,7 @@ _ROWS_AT_ONCE = 4096
 _SHORTLIST, _FINALISTS = (270, 10), (100, 5)
 _PLANNED_TOGETHER = 384
 """The finalists' covariance grows with the square of this."""
-_TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
+TIES_BY_LOT = Spread(0.0, 0.0, 1e-6, 1e-6, 0.0)
 
 
 @runtime_checkable
@@ -192,7 +192,7 @@ def _places(rule: tuple[int, int], n: int) -> int:
 def _plan(posterior: EffectsPosterior, search: Search, request: Request, width: float) -> Ints:
     """A batch, in parts. One search ranks the best means for them all."""
     stream, _, contexts = request.draws(0, request.n)
-    means, rng = posterior.draw_with(_TIES_BY_LOT, stream, 1, contexts), stream.generator()
+    means, rng = posterior.draw_with(TIES_BY_LOT, stream, 1, contexts), stream.generator()
     # On ranges the best means are all much the same action, so rows by lot take their place.
     continuous, most = search.space.continuous, min(request.n, _PLANNED_TOGETHER)
     size = _places(_SHORTLIST, most)
