@@ -148,6 +148,14 @@ def test_a_key_keeps_the_kind_that_an_erased_context_gave_it(path, monkeypatch):
         assert refitted(path, monkeypatch).choose_slate(2, context={"user": "cy", "device": "tv"})
 
 
+def test_a_key_is_refused_if_no_decision_has_a_context(path):
+    campaign = shop(path)
+    assert campaign.erase("user", "ann") == {"ann": 0}
+    campaign.choose()
+    with pytest.raises(ma.InputError, match="no decision has a context"):
+        campaign.erase("user", "ann")
+
+
 def test_what_names_no_user_is_refused(path):
     campaign = shop(path)
     campaign.choose(context={"user": "ann", "taste": [1, 2]})

@@ -42,10 +42,12 @@ def erase(session: Session, key: Any, given: Any, dry_run: bool) -> dict[Any, in
         eraser = Eraser(store, user_of, [*settings.defaults], settings.options["once"])
         with store.decoding():
             eraser.find_decisions()
+        with store.reading():
+            any_decisions = store.last("decisions") > 0
         # Asked after the search, so that it covers the contexts that were found.
         shape = upkeep.present_shape(session)
         if not eraser.counts:
-            _check_key(key, shape)
+            _check_key(key, shape, any_decisions)
         elif not dry_run:
             with step(store):
                 upkeep.keep_shape(store, shape)
@@ -80,12 +82,17 @@ def _checked_name(user: Any) -> str:
     return name
 
 
-def _check_key(key: str, shape: ContextShape) -> None:
+def _check_key(key: str, shape: ContextShape, any_decisions: bool) -> None:
     """A mistyped key must not pass for a user who left no trace."""
     keys = [*shape.categories, *shape.numbers]
     if shape.length or (keys and key not in keys):
         have = f"the keys {listing(keys)}" if keys else "no keys, since they are arrays"
         raise InputError(f"no context has the key {key!r}; they have {have}. Nothing was erased")
+    if any_decisions and not keys:
+        raise InputError(
+            f"no context has the key {key!r}, since no decision has a context. Nothing was erased. "
+            "To unlearn a result, retract it"
+        )
     if shape.numbers.get(key):
         raise InputError(f"{key!r} holds lists, and a user is named by one value. Give another key")
 
