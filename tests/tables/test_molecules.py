@@ -125,6 +125,7 @@ def test_kinds_overrule():
 def test_without_rdkit(without_rdkit):
     read = read_features(crossed(x=SOLVENTS.values(), t=[1, 2]))
     assert (read.category_names, read.descriptions) == (("x",), {})
+    assert "only names without RDKit" in "".join(read.notes)
     with pytest.raises(InputError, match=r"pip install '\.\[chem\]'"):
         read_features({"x": LIBRARY})
 

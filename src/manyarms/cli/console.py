@@ -12,7 +12,7 @@ from typing import Any
 
 # Work that ends sooner than this shows no bar.
 QUIET_SECONDS = 1.0
-_ONCE = "Compiling for this machine. This happens on the first run only."
+_ONCE = "Compiling for this machine. Later runs reuse the result."
 _EACH_TIME = (
     "Compiling. To keep the result for later runs, set NUMBA_CACHE_DIR to a writable folder."
 )

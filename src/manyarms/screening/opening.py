@@ -36,7 +36,7 @@ def open_candidates(
     if setup.sites is not None and (path is not None or setup.levels or setup.parent is None):
         raise InputError("--sites goes with --parent, in place of a table and of --levels")
     if setup.mutations is not None and setup.sites is None:
-        raise InputError("--mutations goes with --parent and --sites")
+        raise InputError("--mutations goes with --parent and the sites to vary, as in --sites 2-56")
     if path is None and not setup.levels and setup.sites is None:
         raise InputError(
             "name the candidates: a table, files of levels with --levels NAME=FILE, or a protein "

@@ -259,8 +259,8 @@ def _batch_size(batch: int | None, left: int, table: str) -> int:
     if left == 0:
         raise ExhaustedError(
             "no candidate is left: every eligible row has a result, has failed or is pending. "
-            f"Candidates are the rows of {table} whose reward is empty, so a goal or limit must "
-            "name a column that is still to be measured."
+            f"Candidates are the rows of {table} whose reward is empty. Add such rows, or name a "
+            "column that is still to be measured. To replay a finished screen, use backtest."
         )
     if size > left:
         raise ExhaustedError(f"only {left:,} candidates are left. Ask for --batch {left}.")

@@ -139,6 +139,11 @@ class Recognition:
     def find_descriptions(self, sources: Mapping[str, Any], *, pasted: bool) -> None:
         """Describe categories by their own SMILES, the columns beside them, and `sources`."""
         structures = self._structures() if self._smiles and molecules.has_rdkit() else {}
+        if self._smiles and not molecules.has_rdkit():
+            self.notes.append(
+                f"The molecules in {listing(self._smiles)} are only names without RDKit. To learn "
+                f"from their structures: {molecules.INSTALL}."
+            )
         numbers = self._pasted() if pasted else {}
         tables: dict[str, LevelTable] = {}
         for name in [it for it in self.named if it in structures or it in numbers or it in sources]:
