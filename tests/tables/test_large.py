@@ -38,6 +38,11 @@ FORMS = {
     "a late unit": text("105 rpm", 4),
     "late thousands": text('"1,200"', 4),
     "a late extra cell": text("1,1"),
+    "a late NA and an extra cell": text("NA", below="300,A,1,0.25,100,,7\n"),
+    "a late NA and a blank line": text("NA", below="\n"),
+    "a late NA and a footnote": text("NA", below="measured by LC\n"),
+    "a late NA among decimal commas": text("NA", 3, ";").replace(".", ","),
+    "a late fraction among decimal commas": text("0.5", 2, ";").replace(".", ","),
     "spaces": text(" 1 ").replace(",A,", ", A ,"),
     "decimal commas": text("1x200", 4, ";").replace(".", ",").replace("x", "."),
     "plain decimal commas": text(separator=";").replace(".", ","),
@@ -91,6 +96,15 @@ def test_plain_numbers_are_not_held_as_text(tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text(text())
     kinds = read_table(tmp_path / "t.csv", ["yield"], numbers=True).cells.dtypes
     assert kinds == [pl.String, pl.String, pl.Int64, pl.Float64, pl.Int64, pl.String]
+
+
+@pytest.mark.parametrize("cell", ["NA", "1O5"])
+def test_a_late_odd_cell_makes_only_its_own_column_text(cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "LARGE_CELLS", 0)
+    (tmp_path / "t.csv").write_text(text(cell, 3))
+    cells = read_table(tmp_path / "t.csv", ["yield"], numbers=True).cells
+    assert cells.dtypes == [pl.String, pl.String, pl.Int64, pl.String, pl.Int64, pl.String]
+    assert cells["conc"][249] == cell
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])

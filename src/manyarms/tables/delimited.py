@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -203,12 +204,29 @@ def _read_numbers(
         )
         for narrow in (whole | digits, whole, {})
     )
-    for dtypes in dict.fromkeys(attempts):
+    parse = partial(_parsed, text, separator, start, decimal_comma=mark == ",")
+    for tried, dtypes in enumerate(dict.fromkeys(attempts)):
         schema = {str(at): dtype for at, dtype in enumerate(dtypes)}
-        rows = _parsed(text, separator, start, schema=schema, decimal_comma=mark == ",")
+        rows = parse(schema=schema)
+        if rows is None and not tried:
+            rows = _with_odd_columns_as_text(parse, schema)
         if rows is not None:
             return with_integers(rows), mark
     return None
+
+
+def _with_odd_columns_as_text(
+    parse: Callable[..., pl.DataFrame | None], schema: Mapping[str, type[pl.DataType]]
+) -> pl.DataFrame | None:
+    """The rows, if few columns have a cell that does not fit, such as a late NA."""
+    if (rows := parse(schema=schema, ignore_errors=True)) is None:
+        return None
+    numbers = [at for at, dtype in enumerate(schema.values()) if dtype != pl.String]
+    gaps = rows.null_count().row(0)
+    if not (odd := [at for at in numbers if gaps[at]]) or 2 * len(odd) > len(numbers) + 1:
+        return None
+    texts = parse(schema=dict.fromkeys(schema, pl.String), columns=odd)
+    return None if texts is None or len(texts) != len(rows) else rows.with_columns(texts)
 
 
 def _read_regular(text: Text, separator: str, header: int, width: int) -> pl.DataFrame | None:
