@@ -65,7 +65,10 @@ def read_rewards(table: Table, column: str, *, limits: bool = False) -> Rewards:
             values = words.replace_strict(truths, default=None, return_dtype=pl.Float64)
         unknown = unread & values.is_null() & ~words.is_in([*FAILED, *PENDING])
         if unknown.any():
-            remedy = "Write a number, write 'failed', or leave it empty."
+            remedy = (
+                "Write a number (0 if the test gave nothing), a limit such as <5, or 'failed' if "
+                "the test went wrong. Leave it empty if there is no result yet."
+            )
             raise not_a_number(table, first(unknown), name, remedy)
         failed, started = words.is_in(FAILED).to_numpy(), words.is_in(PENDING).to_numpy()
     check_numbers(table, values, blanks=True)
