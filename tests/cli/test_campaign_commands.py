@@ -297,3 +297,34 @@ def test_users_are_erased_and_history_is_compacted(cli):
     assert erased == {"erased": {"ann": 2, "-7": 2}}
     cli("campaign status c --report status.html")
     cli("campaign export c")
+
+
+def test_a_sheet_opens_in_the_spreadsheet_that_saved_the_table(cli):
+    TABLE.write_csv("table.csv", separator=";", decimal_comma=True)
+    cli("campaign init c table.csv --once")
+    for _ in range(2):  # the second replaces the first, which is untouched
+        cli("campaign choose c --batch 2 --out p.csv --where", "temp > 80")
+    header, first, _ = Path("p.csv").read_text().splitlines()
+    assert ";80,5;" in first
+    Path("p.csv").write_text(f"{header}\n{first}1,5\n")
+    cli("campaign observe c p.csv")
+    assert 1.5 in rewards()
+    cli("campaign status c --predictions all.csv")
+    assert ";80,5;" in Path("all.csv").read_text()
+    assert cli("campaign choose c").out.startswith("decision,")
+    cli("campaign choose c --out q.csv --separator ,")
+    assert Path("q.csv").read_text().startswith("decision,")
+
+
+def test_status_shows_few_of_a_wide_tables_numbers(cli):
+    numbers = pl.from_numpy(np.random.default_rng(0).random((24, 40)))
+    numbers.hstack(TABLE).write_csv("table.csv")
+    cli("campaign init c table.csv --once --features ligand,temp")
+    cli("campaign choose c --batch 3 --out p.csv")
+    fill("p.csv", ["1", "2", "3"])
+    cli("campaign observe c p.csv")
+    said = cli("campaign status c").out
+    assert {"ligand", "temp", "mean", "column_0"} <= {*said.split()}
+    assert "column_39" not in said
+    assert "25 more columns" in said
+    assert "column_39" in cli("campaign status c --json").out

@@ -33,7 +33,13 @@ CampaignPath = Annotated[
     str, Parameter(help="The campaign's file, or postgresql://user@host/database#name.")
 ]
 _Context = Annotated[str | None, Parameter(help="The context as JSON, such as '{\"hour\": 9}'.")]
-_Separator = Annotated[str, Parameter(help="With ';', numbers get decimal commas too.")]
+_Separator = Annotated[
+    str | None,
+    Parameter(
+        help="With ';', numbers get decimal commas too. By default a comma, but a sheet in a file "
+        "has ';' if the campaign's table had."
+    ),
+]
 
 
 @app.command(sort_key=0)
@@ -114,7 +120,7 @@ def choose(
     context: _Context = None,
     out: Path | None = None,
     force: Force = False,
-    separator: _Separator = ",",
+    separator: _Separator = None,
     json: Flag = False,
 ) -> None:
     """Make decisions, and print them as CSV with empty columns for the results.
@@ -229,7 +235,7 @@ def export(
     candidates: Flag = False,
     out: Path | None = None,
     force: Force = False,
-    separator: _Separator = ",",
+    separator: _Separator = None,
     json: Flag = False,
 ) -> None:
     """Print every decision with its reward, propensity and context, as CSV.

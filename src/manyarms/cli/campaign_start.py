@@ -13,7 +13,7 @@ from manyarms.bandit.log import REWARD
 from manyarms.campaign import Campaign
 from manyarms.campaign.observing import Observer
 from manyarms.campaign.result_files import REWARD_TITLE
-from manyarms.cli.campaign_steps import counted_effects, new_campaign
+from manyarms.cli.campaign_steps import SEMICOLONS, counted_effects, new_campaign
 from manyarms.cli.console import note
 from manyarms.cli.options import Columns, Reading, Sites, outcome_bounds, pairs
 from manyarms.errors import InputError
@@ -69,6 +69,8 @@ def start(
                 with campaign.transaction():
                     campaign.session.store.set_metadata(REWARD_TITLE, reward)
                 note(f"Sheets will have a column {REWARD!r} for {reward}. Either name is read.")
+            if candidates.table.separator == ";" and candidates.table.decimal_mark != ".":
+                campaign.set_metadata(SEMICOLONS, True)
             _take_earlier(campaign, candidates, reward)
             if isinstance(candidates, LibraryCandidates) and candidates.among is not None:
                 campaign.remove(np.flatnonzero(~candidates.among))  # rows that repeat another

@@ -1,6 +1,7 @@
 """What `manyarms campaign status` says."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from manyarms.campaign import Campaign
 from manyarms.campaign.predictions import predicted_rows
 from manyarms.campaign.sheets import described
 from manyarms.checks import whole_number
+from manyarms.cli.campaign_steps import own_separator
 from manyarms.cli.console import note, print_json
 from manyarms.cli.outputs import LongTable, Report
 from manyarms.tables.table import listing
+from manyarms.wording import counted
 
 _MOST_SHOWN, _BEST_SHOWN, _FRONT_SHOWN = 1000, 5, 12
-_WIDEST_CELL = 100
+_WIDEST_CELL, _NUMBERS_SHOWN = 100, 16
 
 
 def show(
@@ -42,15 +45,17 @@ def show(
     with Campaign.open(path) as campaign:
         counts, pending = campaign.status(), campaign.export(pending=True)["decision"]
         bandit, unavailable = campaign.snapshot(), campaign.unavailable or None
+        separator = own_separator(campaign)
     answered = counts["observed"] + counts["defaulted"] + counts.get("partial", 0)
     informed = answered > counts.get("related", 0)
     has_front = len(bandit.goals) > 1
     count = count or (_FRONT_SHOWN if has_front else _BEST_SHOWN)
-    best = _best(bandit, count, context, unavailable) if informed else None
+    found = _best(bandit, count, context, unavailable) if informed else None
+    best = None if found is None else described(bandit.space, found, bandit.outcomes)
     asked = {"tolerance": tolerance, "batch": batch, "context": context, "exclude": unavailable}
     progress = bandit.progress(**asked) if informed else None
     if every_row:
-        every_row.save(predicted_rows(bandit, context), ",", False)
+        every_row.save(predicted_rows(bandit, context), separator, separator == ";")
     if page is not None:
         from manyarms.report import write_report
 
@@ -72,7 +77,7 @@ def show(
     print(f"{', '.join(shown).capitalize()}.")
     if len(pending):
         print(f"Pending decisions: {listing(pending)}.")
-    if best is not None:
+    if found is not None and best is not None:
         # Only an exact model's percentages hold.
         intervals = "90% intervals" if bandit.model.exact else "rough intervals"
         local = " that a local search found" if "local" in best["search"] else ""
@@ -82,7 +87,11 @@ def show(
         action = best.get_column("action", default=None)
         if action is not None and any(map(action.equals, best.drop("action"))):  # an id says it
             unshown.append("action")
-        print(_aligned(best.drop("search", *unshown)))
+        own = best.drop(found.columns, strict=False)
+        surplus = _surplus(own, {*bandit.space.schema.number_names})
+        print(_aligned(best.drop("search", *unshown, *surplus)))
+        if surplus:
+            print(f"  and {counted(len(surplus), 'more column')} of numbers; see --json")
     if not (informed and has_front):
         print(progress or "There are no results" + " of its own" * bool(answered) + " yet.")
     elif tolerance is not None:
@@ -93,8 +102,13 @@ def _best(bandit: Bandit, count: int, context: Any, exclude: Any) -> pl.DataFram
     if context is None and context_shape(bandit).needed:
         note("The best action depends on the context. Give one with --context.")
         return None
-    best = best_few(bandit, count, context, exclude)
-    return None if best is None else described(bandit.space, best, bandit.outcomes)
+    return best_few(bandit, count, context, exclude)
+
+
+def _surplus(own: pl.DataFrame, features: Collection[str]) -> list[str]:
+    """The actions' numeric columns that a screen has no room for. Features get room first."""
+    numeric = [column.name for column in own if column.dtype.is_numeric()]
+    return sorted(numeric, key=lambda name: name not in features)[_NUMBERS_SHOWN:]
 
 
 def _aligned(frame: pl.DataFrame) -> str:

@@ -27,6 +27,7 @@ from manyarms.storage import copy, is_campaign, is_taken
 from manyarms.storage.errors import exists
 from manyarms.tables import Table
 
+SEMICOLONS = "table_has_semicolons"
 _EFFECTS = {
     "recorded": "recorded",
     "related": "unlike every candidate, so recorded as related data",
@@ -135,6 +136,11 @@ def _exported_again(campaign: Campaign, old: Table) -> pl.DataFrame:
     )
 
 
+def own_separator(campaign: Campaign) -> str:
+    """The one that the spreadsheet which saved the campaign's table needs."""
+    return ";" if campaign.metadata.get(SEMICOLONS) else ","
+
+
 class Output:
     """Where a campaign's rows go. Making one refuses a bad place, before any decision is made."""
 
@@ -143,12 +149,12 @@ class Output:
         campaign: Campaign,
         path: Path | None,
         force: bool,
-        separator: str,
+        separator: str | None,
         json: bool,
         *,
         to_fill_in: bool,
     ) -> None:
-        if separator not in (",", ";", "\t", "|"):
+        if separator not in (None, ",", ";", "\t", "|"):
             raise InputError(f"--separator must be one of , ; | or a tab, not {separator!r}")
         outcomes = [*map(outcome_column, campaign.settings.outcomes)]
         columns, rewritten = ["decision", "action", *outcomes], partial(_exported_again, campaign)
@@ -156,17 +162,18 @@ class Output:
         if to_fill_in:
             kind = RowsKind("sheet of decisions", columns, outcomes, rewritten)
         self.file = RowsOutput(path, kind, force, files_among(campaign.path))
-        self._separator, self._json = separator, json
+        self._printed, self._json = separator or ",", json
+        self._saved = separator or (own_separator(campaign) if to_fill_in and path else ",")
 
     def save(self, rows: pl.DataFrame) -> bool:
         """Write the file, and say whether there is one."""
-        return self.file.save(rows, self._separator, self._separator == ";")
+        return self.file.save(rows, self._saved, self._saved == ";")
 
     def show(self, rows: pl.DataFrame, *, saved: bool) -> None:
         if self._json:
             print_json({"rows": rows.to_dicts()})
         elif not saved:
-            self.file.print(rows, self._separator)
+            self.file.print(rows, self._printed)
 
 
 def decide(
