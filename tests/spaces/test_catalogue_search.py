@@ -226,3 +226,13 @@ def test_search_follows_additions_edits_and_removals(problem, changes):
             found = bandit.space.top(Weights(weights[None]), k).index[0].tolist()
             assert found == brute_force(numbers, weights, k, present)
         assert space.argmax(weights) == scores(original, weights).argmax()
+
+
+def test_a_stale_pack_of_a_small_catalogue_is_replaced():
+    rng = np.random.default_rng(3)
+    numbers, mean = rng.standard_normal((1000, 16)), rng.standard_normal(16)
+    finder = pruned(numbers, mean, 0.3 * np.eye(16))
+    stale = finder.warm
+    stale.frame[pruning.FACTS, [pruning.SEARCHES, pruning.BLOCKS_READ]] = 1, 5
+    finder.anticipate(lambda: (mean, 1e-4 * np.eye(16)), 100_000, search.EVERY_ROW)
+    assert len(finder.warm.order) < len(stale.order)

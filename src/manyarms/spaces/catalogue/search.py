@@ -172,7 +172,8 @@ class LinearSearch:
         # Replacing a pack gains only until the next replacement, which is about half as long.
         reading_all = searches * _search_cost(count, dim) / (1 if self.warm is None else 2)
         current = reading_all * self._share_read(count)
-        locating = searches * 0.2 * dim**2
+        # Measuring each draw's distance is a new cost only for the first pruned pack.
+        locating = searches * 0.2 * dim**2 * (self.warm is None)
         fixed = 3e5 + 0.3 * dim**3 + _pruning_cost(SAMPLED_ROWS, dim, 1, 0)
         fixed += TRIALS * _search_cost(count, dim) * (self.warm is None)
         least = 2 * fixed + locating + _pruning_cost(count, dim, 0, 0)
