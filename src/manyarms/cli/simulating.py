@@ -65,7 +65,7 @@ class Generated:
         count = read_count("--actions", actions, limits.ROWS, ", or ball")
         limits.check_limit("--actions × --dim", count * dim, limits.CELLS)
         if self.fresh_actions:
-            return count, {"space": OnSphere(count, dim), "max_norm": 1.0}
+            return count, {"space": OnSphere(count, dim)}
         return count, {"space": OnSphere(count, dim)(np.random.default_rng(0))}
 
 

@@ -166,7 +166,7 @@ def certificate_terms(problem: Problem, entry: Entry) -> CertificateTerms:
     except UnsupportedError as error:
         raise UnsupportedError(f"no certificate: {error}") from None
     if problem.fresh and problem.fresh.max_norm:
-        promise = f"no action is longer than {problem.fresh.max_norm:g} (your max_norm)"
+        promise = f"no action is longer than {problem.fresh.max_norm:g} (max_norm)"
         return terms._replace(assumptions=(*terms.assumptions, promise))
     return terms
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from manyarms.checks import whole_number
 from manyarms.errors import InputError
 from manyarms.protocols import Schema, Space
 from manyarms.spaces.catalogue import Catalogue
@@ -51,6 +52,10 @@ class OnSphere:
 
     count: int
     dim: int
+
+    def __post_init__(self) -> None:
+        for name in ("count", "dim"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
 
     def __call__(self, rng: np.random.Generator) -> Catalogue:
         rows = rng.standard_normal((self.count, self.dim), np.float32)

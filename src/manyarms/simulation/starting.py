@@ -20,7 +20,7 @@ from manyarms.protocols import Floats, Model, Space
 from manyarms.protocols.model import check_model
 from manyarms.protocols.space import check_space
 from manyarms.rules import Rule
-from manyarms.simulation.fresh import FreshActions
+from manyarms.simulation.fresh import FreshActions, OnSphere
 from manyarms.simulation.goal_worlds import GoalTable, GoalTruth, GoalWorld
 from manyarms.simulation.hiding import hide, named_columns
 from manyarms.simulation.jobs import Progress
@@ -101,6 +101,8 @@ def simulated_problem(
     """The problem that these arguments of `simulate` describe."""
     fresh = None
     if callable(space) and not isinstance(space, Space | type):
+        if max_norm is None and type(space) is OnSphere:
+            max_norm = 1.0
         fresh = FreshActions(space, None if max_norm is None else positive("max_norm", max_norm))
         space = fresh.draw(0)
     elif max_norm is not None:

@@ -68,7 +68,8 @@ def certified_savings(policy: str, comparisons: Mapping[str, Bound]) -> str:
         return ""
     savings = (f"{figure(it.value, up=True)[1:]} less than {name}" for name, it in better.items())
     label = next(iter(better.values())).label
-    return f"In expectation, {policy} loses at least {'; '.join(savings)} (each a {label})."
+    label = f"each a {label}" if len(better) > 1 else label
+    return f"In expectation, {policy} loses at least {'; '.join(savings)} ({label})."
 
 
 def _options(problem: Problem) -> dict[str, object]:
