@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,6 +49,16 @@ class _Exploring(rules.Rule):
         return found
 
 
+def _own(rule: rules.Rule) -> rules.Rule:
+    """A copy for one run. Were state to pass from run to run, no certificate would hold."""
+    try:
+        return deepcopy(rule)
+    except TypeError as error:
+        raise InputError(
+            f"each run needs its own copy of the rule {type(rule).__name__}, but: {error}"
+        ) from None
+
+
 def _start(run: Run) -> Any:
     problem = run.problem
     if isinstance(run.policy, BanditPolicy):
@@ -55,7 +66,7 @@ def _start(run: Run) -> Any:
         bandit = Bandit(
             problem.space,
             problem.model,
-            rule=_Exploring(run) if isinstance(run.policy, Greedy) else run.policy.rule,
+            rule=_Exploring(run) if isinstance(run.policy, Greedy) else _own(run.policy.rule),
             seed=run.seed,
             once=problem.once,
             minimize=problem.minimize and goals is None,

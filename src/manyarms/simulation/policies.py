@@ -172,14 +172,26 @@ def listed(policies: Any) -> list[Any]:
     return [*policies] if several else [policies]
 
 
+def _same(first: Policy, second: Policy) -> bool:
+    try:
+        return first == second
+    except ValueError:  # settings that are arrays have no single answer
+        return False
+
+
 def as_policies(policies: Any, model: Model) -> list[Policy]:
     """One policy or several, each once."""
     by_name: dict[str, Policy] = {}
     for given in listed(policies):
         policy = as_policy(given, model)
-        if by_name.setdefault(str(policy), policy) != policy:
+        if not _same(by_name.setdefault(str(policy), policy), policy):
+            remedy = (
+                "make your rule a dataclass, or give it a __repr__ that shows its settings"
+                if isinstance(policy, ByRule)
+                else "name each with Custom(start, name)"
+            )
             raise InputError(
-                f"two policies are called {str(policy)!r}; name each with Custom(start, name), "
-                "or make a rule of your own a dataclass"
+                f"two policies are called {str(policy)!r}. If they are one, pass the same object "
+                f"each time; if not, {remedy}"
             )
     return list(by_name.values())

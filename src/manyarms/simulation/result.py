@@ -212,7 +212,11 @@ class Result:
                 for policy in NAMED.values()
                 if not obstacle(problem, policy) and not (batched and policy == Thompson(2))
             ]
-        return as_policies([own, *as_policies(baselines or [], problem.model)], problem.model)[1:]
+        asked = as_policies(baselines or [], problem.model)
+        # Runs are kept by name, so a newcomer must not have the name of another that has played.
+        played = [result.entry.policy for result in self.baselines.values()]
+        as_policies([own, *played, *asked], problem.model)
+        return [policy for policy in asked if str(policy) != self.policy]
 
     def summary(self) -> pl.DataFrame:
         """A row for this policy and each baseline: its mean `regret`, and its `excess` over this

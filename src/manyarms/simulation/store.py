@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
+import inspect
 import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import closing, contextmanager
+from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -26,7 +29,35 @@ _ROWS_PROBED, _DEPTH = 256, 6
 _SAVE_SECONDS = 0.5
 
 
-def _feed(digest: Any, value: Any, depth: int = _DEPTH) -> None:
+def _settings(value: Any) -> Iterable[Any]:
+    """What tells a value from others of its name."""
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, Set):
+        return sorted(value, key=str)
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    named = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return sorted(named.items(), key=str)
+
+
+def _settings_and_code(value: Any) -> Iterable[Any]:
+    """It also looks inside functions, since all lambdas, or closures of one maker, share a name."""
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    if isinstance(value, FunctionType):
+        held = inspect.getclosurevars(value).nonlocals.values()
+        return value.__code__, value.__defaults__, value.__kwdefaults__, *held
+    if isinstance(value, CodeType):
+        return value.co_code.hex(), value.co_names, *value.co_consts
+    return _settings(value)
+
+
+def _feed(
+    digest: Any, value: Any, parts: Callable[[Any], Iterable[Any]], depth: int = _DEPTH
+) -> None:
     """Digest a setting by its contents, since a repr may be cut short or hold an address."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         digest.update(f"{value.dtype}{value.shape}".encode())
@@ -35,12 +66,8 @@ def _feed(digest: Any, value: Any, depth: int = _DEPTH) -> None:
         digest.update(f"{value!r},".encode())
     elif depth:
         digest.update(getattr(value, "__qualname__", type(value).__qualname__).encode())
-        if dataclasses.is_dataclass(value):
-            value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
-            value = sorted((value if isinstance(value, Mapping) else vars(value)).items(), key=str)
-        for part in value if isinstance(value, list | tuple) else ():
-            _feed(digest, part, depth - 1)
+        for part in parts(value):
+            _feed(digest, part, parts, depth - 1)
 
 
 def problem_digest(problem: Problem) -> str:
@@ -54,7 +81,7 @@ def problem_digest(problem: Problem) -> str:
     settings = problem.seed, problem.schedule, problem.contexts, problem.shared_noise
     source = problem.fresh and problem.fresh.source
     for part in (__version__, space, problem.model, problem.truth, means, settings, source):
-        _feed(digest, part)
+        _feed(digest, part, _settings)
     return digest.hexdigest()
 
 
@@ -62,7 +89,7 @@ def cell_key(digest: str, entry: Entry) -> str:
     """A policy of your own is known by its name alone, and a rule by its class and settings."""
     policy = entry.policy.name if isinstance(entry.policy, Custom) else repr(entry.policy)
     if isinstance(entry.policy, ByRule):
-        _feed(settings := hashlib.sha256(), entry.policy)
+        _feed(settings := hashlib.sha256(), entry.policy, _settings_and_code)
         policy = settings.hexdigest()[:32]
     return f"{digest[:32]} {entry.rounds} {policy}"
 

@@ -156,7 +156,7 @@ def sweep(
         made = [_problem(name, given, options, seed) for name, given in problems.items()]
         digests = [problem_digest(problem) if store else "" for problem in made]
         results: dict[tuple[Any, int], Result] = {}
-        cells: dict[tuple[int, str], Result] = {}
+        cells: dict[tuple[int, int, str], tuple[str, Result]] = {}
         orders: list[Job] = []
         for place, (name, problem) in enumerate(zip(problems, made, strict=True)):
             played = as_policies(policies, problem.model)
@@ -167,12 +167,12 @@ def sweep(
                 for result in (first, *others):
                     key = cell_key(digests[place], result.entry)
                     missing = _resume(store, key, result, runs) if store else [range(runs)]
-                    cells[place, key] = result
+                    cells[place, horizon, result.policy] = key, result
                     orders += [Job(place, result.entry, part) for part in missing]
         with hire(executor, made) as workers:
             for job, records in workers.play(orders, progress):
-                key = cell_key(digests[job.problem], job.entry)
+                key, result = cells[job.problem, job.entry.rounds, str(job.entry.policy)]
                 if store:
                     store.keep(key, job.runs, records)
-                cells[job.problem, key].tally.add(job.runs.start, records)
+                result.tally.add(job.runs.start, records)
     return Sweep(results, seed, len(cells) * runs - sum(len(order.runs) for order in orders))
