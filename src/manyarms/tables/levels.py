@@ -321,9 +321,12 @@ def _descriptors(table: Table, others: set[str | None]) -> list[pl.Series]:
 
 def _floats(table: Table, names: Sequence[str]) -> list[pl.Series]:
     """Columns as floats, with null for any cell that is no usable number."""
-    return _finite(
-        [parse_numbers(table, name).values.cast(pl.Float64) for name in names]
-    ).get_columns()
+    frame = columns.typed(table, keep={*table.cells.columns} - {*names})[0]
+    numbers = (
+        it if it.dtype.is_numeric() else parse_numbers(table, it.name).values
+        for it in map(frame.get_column, names)
+    )
+    return _finite([it.cast(pl.Float64) for it in numbers]).get_columns()
 
 
 def _finite(numbers: Sequence[pl.Series]) -> pl.DataFrame:

@@ -306,9 +306,9 @@ class Recognition:
             firsts = np.unique(codes, return_index=True)[1][codes]
             own = [it for it in numeric if it != name]
             for rows in (slice(None, None, 1 + len(codes) // columns.SAMPLE_ROWS), slice(None)):
-                own = [
-                    it for it in own if self.frame[it][rows].equals(self.frame[it][firsts[rows]])
-                ]
+                cells = self.frame[:, own]
+                pairs = zip(cells[rows], cells[firsts[rows]], strict=True) if own else ()
+                own = [column.name for column, first in pairs if column.equals(first)]
             if (
                 len(varied := [it for it in own if self.frame[it].n_unique() > 1])
                 >= _PASTED_COLUMNS
