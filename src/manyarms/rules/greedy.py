@@ -19,10 +19,10 @@ class Greedy(Rule):
 
     def scorer(self, posterior: Posterior, search: Search, request: Request) -> Scorer:
         points = search.space.schema.size is None
-        if isinstance(posterior, EffectsPosterior) and not points:
-            return partial(posterior.draw_with, TIES_BY_LOT)
 
         def means(stream: Stream, n: int, contexts: Contexts | None) -> Scores:
+            if isinstance(posterior, EffectsPosterior) and not points:
+                return for_each(partial(posterior.draw_with, TIES_BY_LOT, stream, 1), n, contexts)
             scores = for_each(posterior.expected, n, contexts)
             # Weights of 0 would pick a ball's centre, from which nothing is ever learnt.
             if points and all(scores.each(_is_zero)):
