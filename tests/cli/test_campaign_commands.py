@@ -289,7 +289,9 @@ def test_users_are_erased_and_history_is_compacted(cli):
     for age in ("90", "3m", "soon"):
         assert "its unit" in cli(f"campaign compact c --older-than {age}", status=2).err
     assert "Pooled 0 decisions" in cli("campaign compact c --older-than 90d").err
+    assert "Left out" not in cli("campaign export c").err
     assert json.loads(cli("campaign compact c --older-than 0 --json").out) == {"pooled": 8}
+    assert "Left out 2 compacted decisions." in cli("campaign export c").err
     assert "decision 5 has been compacted" in cli("campaign observe c 2.csv", status=2).err
     assert read(io.StringIO(cli("campaign export c").out))["decision"].to_list() == ["7", "8"]
     cli("campaign status c --report status.html")

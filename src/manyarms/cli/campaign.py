@@ -249,13 +249,19 @@ def export(
     from manyarms.campaign import Campaign
     from manyarms.campaign.export import with_candidates
     from manyarms.cli.campaign_steps import Output, exported
+    from manyarms.cli.console import note
+    from manyarms.wording import counted
 
     with Campaign.open(campaign) as opened:
         output = Output(opened, out, force, separator, json, to_fill_in=pending)
+        decided = opened.status()["decisions"]
         log = opened.exported(pending=pending)
         frame = with_candidates(opened.session, log, numbered=True) if candidates else log.frame
         rows = exported(opened, frame)
+        left_out = 0 if pending else decided - len(frame) - opened.status().get("erased", 0)
     output.show(rows, saved=output.save(rows))
+    if left_out > 0:
+        note(f"Left out {counted(left_out, 'compacted decision')}.")
 
 
 @app.command(sort_key=5)
