@@ -154,7 +154,7 @@ class Client:
 
     def run(self):
         late = deque()
-        while not self._stop.wait(2 * _PAUSE):
+        while not self._stop.wait(5 * _PAUSE):
             key = f"{self._number} {len(self.made)}"
             (decision,) = (reply := self.post("choose", key=key))["decisions"]
             id, value = decision["id"], 1 + decision["id"] % 7

@@ -12,6 +12,7 @@ from manyarms.addresses import place_of
 from manyarms.bandit.learner import Learner
 from manyarms.campaign.serving import served
 from manyarms.campaign.serving.notes import Notes
+from manyarms.campaign.session import Session
 from manyarms.storage import open_store
 from tests.service.clients import in_thread, until
 
@@ -84,6 +85,17 @@ def test_a_posterior_that_is_lost_before_it_is_read_is_published_again(create, s
     monkeypatch.setattr(Notes, "publish", lose_the_first)
     client.observe(client.choose(0), 4)
     assert client.means() == [2, 0, 0] and lost
+
+
+def test_a_server_that_joins_replays_nothing(create, serve, place):
+    create()
+    first = serve()
+    first.observe(first.choose(0), 100)
+    first.catch_up()
+    session = Session.open(place_of(place), {"space": None}, replay=False)
+    session._catch_up = None
+    with in_thread(ma.Campaign(session)) as second:
+        assert second.actions(n=20) == [0] * 20
 
 
 def test_the_other_server_learns_when_the_elected_one_stops(create, serve, place):

@@ -36,12 +36,13 @@ class Session:
         self._connections, self._results = store.database.connections, 0
 
     @classmethod
-    def open(cls, path: Place, own: dict[str, Any]) -> "Session":
+    def open(cls, path: Place, own: dict[str, Any], *, replay: bool = True) -> "Session":
+        """Without `replay`, the log is first read by a transaction."""
         with ExitStack() as undo:
             undo.callback((store := open_store(path)).close)
             session = cls(store, Settings.read(store, own))
-            with session.transaction(write=False):
-                replayed = session.replica.unsaved and not store.outdated
+            with (session if replay else store).transaction(write=False):
+                replayed = replay and session.replica.unsaved and not store.outdated
                 moved = catalogues.new_library_path(store, own["space"], session.settings.space)
             if replayed or moved:
                 with suppress(StorageError), session.transaction():

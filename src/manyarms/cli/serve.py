@@ -34,7 +34,9 @@ def serve(
     if not all(map(find_spec, ("fastapi", "httptools", "prometheus_client", "uvicorn"))):
         raise InputError("serve needs its extra: in a clone of manyarms, pip install '.[serve]'")
     from manyarms import service
+    from manyarms.addresses import place_of
     from manyarms.campaign import Campaign
+    from manyarms.campaign.session import Session
     from manyarms.cli.console import note
 
     def announce(address: str) -> None:
@@ -43,7 +45,10 @@ def serve(
 
     with ExitStack() as stack:
         opened: dict[str, Campaign] = {}
-        for each in (stack.enter_context(Campaign.open(it)) for it in (campaign, *more)):
+        for place in map(place_of, (campaign, *more)):
+            # A server that joins others takes their learner's posterior, and replays nothing.
+            session = Session.open(place, {"space": None}, replay=False)
+            each = stack.enter_context(Campaign(session))
             if opened.setdefault(each.name, each) is not each:
                 raise InputError(f"two campaigns are called {each.name!r}. Rename one")
         served = opened if more else each

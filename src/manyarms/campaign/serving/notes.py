@@ -90,6 +90,16 @@ class Notes:
         data = self._board.read(f"{stamp()}-posterior")
         return None if data is None else Posterior(*unpack(data))
 
+    def from_living_learner(self, pause: float) -> tuple[News, Posterior] | None:
+        """The next that is announced. What a dead one has left may be of another history."""
+        old, end = self.news(), time.monotonic() + LEASE_SECONDS
+        while old is not None and time.monotonic() < end:
+            time.sleep(pause)
+            posterior = self.posterior() if (news := self.news()) != old else None
+            if news and posterior and posterior.version == news.version:
+                return news, posterior
+        return None
+
     def announce(self, news: News) -> None:
         self._post("news", *news)
 

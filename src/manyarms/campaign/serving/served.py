@@ -50,14 +50,11 @@ class Served:
     def start(self) -> None:
         direct = self._campaign.session
         with direct.lock:
-            with direct.transaction(write=direct.store.outdated):
-                replica, results = direct.replica, direct.store.last("results")
-            try:
-                self._posterior = Posterior(replica.bandit.state(), replica.event, "")
-            except UnsupportedError:
+            notes = Notes(direct.store.database.board)
+            if not (known := notes.from_living_learner(POLL_SECONDS) or self._replayed()):
                 return
             direct.forget()
-        self._news = News("", time.time(), results, 0 if replica.lacking else replica.revisions)
+        self._news, self._posterior = known
         self._session = self._new_session()
         self.front = Campaign(self._session)
         with self.front.transaction():  # so that the first request can be chosen ahead
@@ -66,6 +63,19 @@ class Served:
         arguments = self._session, open_store(self._place)
         self._watcher = threading.Thread(target=self._watch, args=arguments, daemon=True)
         self._watcher.start()
+
+    def _replayed(self) -> tuple[News, Posterior] | None:
+        """The posterior from the log. An old format is migrated only once that is ready."""
+        direct = self._campaign.session
+        with direct.transaction(write=False):
+            unwritten = direct.store.outdated or bool(direct.replica.unsaved)
+        with direct.transaction(write=unwritten):
+            replica, results = direct.replica, direct.store.last("results")
+        news = News("", time.time(), results, 0 if replica.lacking else replica.revisions)
+        try:
+            return news, Posterior(replica.bandit.state(), replica.event, "")
+        except UnsupportedError:
+            return None
 
     def _new_session(self) -> ServedSession:
         return ServedSession(open_store(self._place), self._campaign.settings, self._posterior)
