@@ -25,6 +25,8 @@ _PUBLISHING_REST, _LONGEST_REST = 100, 0.6
 _REBUILDING_TURN, _CHECKPOINT_SECONDS, _RETRY_SECONDS = 0.1, 30.0, 0.5
 # Corrections that were taken in place are replayed together, after a rest so many times as long.
 _REBUILDING_REST = 3
+# Servers wait while a checkpoint is stored, but the next learner must replay all that came after.
+_CHECKPOINT_REST = 300
 _LOG = logging.getLogger("manyarms")
 
 
@@ -40,7 +42,7 @@ class Learner:
         self._closed_at = 0.0
         self._published: tuple[object, ...] = ()
         self._version, self._due = "", dict.fromkeys(("closing", "publishing", "rebuilding"), 0.0)
-        self._due["checkpoint"] = time.monotonic() + _CHECKPOINT_SECONDS
+        self._due["checkpoint"] = 0.0
 
     def _is_due(self, work: str, rest: float = 0.0) -> bool:
         if due := (now := time.monotonic()) >= self._due[work]:
@@ -65,8 +67,11 @@ class Learner:
         if not live.lacking:
             self._whole = news
         self._publish(self._whole._replace(results=news.results))
-        if live.unsaved and self._is_due("checkpoint", _CHECKPOINT_SECONDS):
+        if live.unsaved and self._is_due("checkpoint"):
+            start = time.monotonic()
             self.save()
+            rest = min(_CHECKPOINT_REST * (time.monotonic() - start), _CHECKPOINT_SECONDS)
+            self._due["checkpoint"] = time.monotonic() + rest
         wanted = live.lacking or (live.stale < math.inf and self._is_due("rebuilding"))
         if wanted and not self._rebuild:
             self._rebuild = Rebuild(live), news
