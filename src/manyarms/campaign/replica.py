@@ -214,8 +214,7 @@ class Replica:
                 page = self._store.events(self.event, _PAGE)
                 if not self.event and (blank := self._store.blank_context()):
                     events.expect_contexts(self.bandit, *blank)
-            gathers = self.gathers and not self.bandit.once
-            for run in _runs(page) if gathers else ([event] for event in page):
+            for run in _runs(page) if self.gathers else ([event] for event in page):
                 if enough():
                     return False
                 if (run[0].first if run[0].kind == "pooled" else run[0].number) != self.event + 1:
