@@ -15,8 +15,8 @@ from its worst in the table (0) to its best (1). The score is 1 − the hypervol
 ÷ the table's, worked out exactly; lower is better. Means ± standard errors are over 400 seeds.
 BayBE 0.15 is its default for a `ParetoObjective`, over 20 seeds; it learns the cost. The time is
 that of learning one batch and choosing the next. The tables are from Garrido Torres et al. (JACS,
-2022), and the [planner's numbers](goals.md#the-method) were chosen on other seeds of the same
-tables.
+2022), and the [planner's numbers](mathematics/rules.md#goals-and-limits) were chosen on other
+seeds of the same tables.
 """
 BATCH, BATCHES, SEEDS = 5, 6, range(1000, 1400)
 # The table, each goal's column and sign, those that are known, BayBE's score and the target.

@@ -1,6 +1,7 @@
 """Every tuned number of the default model and of the rule that plays it, with its reason.
 
-Variances are shares of the variance of the mean rewards. `docs/adaptive.md` has the formulas.
+Variances are shares of the variance of the mean rewards. The formulas are in
+`docs/mathematics/adaptive.md`.
 """
 
 from dataclasses import dataclass
@@ -145,7 +146,10 @@ EXPERIMENT_TUNING = ExperimentTuning()
 
 @dataclass(frozen=True)
 class GoalTuning:
-    """The tuned numbers of a batch that is planned for goals. `docs/goals.md` has the formulas."""
+    """The tuned numbers of a batch that is planned for goals.
+
+    `docs/mathematics/rules.md#goals-and-limits` has the formulas.
+    """
 
     draws: int = 128
     """Of every outcome, for a batch's finalists. With few, a batch is picked by their luck."""

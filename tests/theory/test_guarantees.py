@@ -180,7 +180,7 @@ def test_published_formulas():
 
 
 def test_the_manual_names_only_functions_that_exist_and_all_that_are_published():
-    page = (Path(__file__).parents[2] / "docs" / "theory.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "mathematics" / "theory.md").read_text()
     rows = [line for line in page.splitlines() if re.match(r"\| (DV|GROS) ", line)]
     named = {name for row in rows for name in re.findall(r"`([a-z_.0-9]+)`", row)}
     formulas = {f"published.{name}" for name in vars(published) if re.match("dv_|gros_", name)}

@@ -1,6 +1,6 @@
 """A library's folder: its manifest, and the files that the manifest lists.
 
-docs/libraries.md gives the format.
+docs/reference/spaces.md#a-librarys-format gives the format.
 """
 
 import hashlib

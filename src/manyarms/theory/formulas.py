@@ -1,6 +1,7 @@
 """The proved bounds G0 to G3 as formulas. `guarantee` checks their assumptions.
 
-docs/theory.md has the proofs. Throughout, d is `dim`, T is `rounds` and m is `refresh`.
+docs/mathematics/theory.md has the proofs.
+Throughout, d is `dim`, T is `rounds` and m is `refresh`.
 """
 
 import math

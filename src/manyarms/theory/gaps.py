@@ -1,4 +1,7 @@
-"""How far apart mean rewards can lie under a Gaussian prior. docs/theory.md has the proof."""
+"""How far apart mean rewards can lie under a Gaussian prior.
+
+docs/mathematics/theory.md has the proof.
+"""
 
 import math
 from collections.abc import Callable

@@ -138,8 +138,9 @@ def _centred(claim: Bound) -> Bound:
 
 
 def counterexamples() -> list[Counterexample]:
-    """X1 to X7, with a row for each claim that one exceeds. docs/theory.md describes them.
+    """X1 to X7, with a row for each claim that one exceeds.
 
+    docs/mathematics/theory.md describes them.
     Only the rows of X1, X2, X3 and X6 count against the papers: their `refutes` is true.
     """
     ratio, regret, slope = "information ratio", "regret", 1 / 400
