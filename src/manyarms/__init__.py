@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from manyarms import forks  # noqa: F401 (it must hear of every fork)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that importing the package starts neither Numba nor Polars.
 _HOMES = {
