@@ -12,6 +12,7 @@ from manyarms.addresses import place_of
 from manyarms.bandit.learner import Learner
 from manyarms.campaign.serving import served
 from manyarms.campaign.serving.notes import Notes
+from manyarms.campaign.serving.view import ServedSession
 from manyarms.campaign.session import Session
 from manyarms.storage import open_store
 from tests.service.clients import in_thread, until
@@ -98,6 +99,21 @@ def test_a_server_that_joins_replays_nothing(create, serve, place):
         assert second.actions(n=20) == [0] * 20
 
 
+def test_a_newer_posterior_keeps_the_keys_that_requests_have_brought(create, serve, learning):
+    create(ma.Catalogue(["hat", "cap"]), ma.Adaptive())
+    client, offered, offer = serve(), [], ServedSession.offer
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ServedSession, "offer", lambda *it: offered.append(it[:2]))
+        client.observe(client.choose(), 1)
+        client.catch_up()
+    with learning:
+        client.choose(context={"taste": [1, 2]})
+        session, posterior = offered[-1]
+        with session.lock:
+            offer(session, posterior, session.store)
+        client.post("/choose", 422, context={"taste": [1, 2, 3]})
+
+
 def test_the_other_server_learns_when_the_elected_one_stops(create, serve, place):
     create()
     with in_thread(ma.Campaign.open(place)) as first:
@@ -173,7 +189,7 @@ def test_a_user_is_erased_beside_a_running_server(create, serve, place, tmp_path
     def notes():
         with closing(open_store(place_of(place))) as store:
             posterior = Notes(store.database.board).posterior()
-        return str(posterior.state["contexts"])
+        return str(posterior and posterior.state["contexts"])
 
     assert best() < 0 and "zelda" in notes()
     with ma.Campaign.open(place) as direct:

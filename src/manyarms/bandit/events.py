@@ -63,6 +63,12 @@ class ContextShape(NamedTuple):
         """Whether the best action depends on a context."""
         return bool(self.length or self.numbers or self.categories)
 
+    @property
+    def blank(self) -> Any:
+        """A context of this shape that is nobody's, or None."""
+        numbers = {key: [0] * size or 0 for key, size in self.numbers.items()}
+        return [0] * self.length or numbers | dict.fromkeys(self.categories, "") or None
+
 
 def context_shape(bandit: Bandit, *, learnt: bool = False) -> ContextShape:
     """With `learnt`, only the keys that bear on its choices."""

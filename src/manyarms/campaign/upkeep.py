@@ -29,6 +29,4 @@ def present_shape(session: Session) -> ContextShape:
 def keep_shape(store: Store, shape: ContextShape) -> None:
     """Note the contexts' keys and kinds, since the contexts that first showed them are to go."""
     if shape.needed or shape.slates:
-        numbers = {key: [0] * size or 0 for key, size in shape.numbers.items()}
-        blank = [0] * shape.length or numbers | dict.fromkeys(shape.categories, "")
-        store.set_blank_context(blank or None, shape.slates)
+        store.set_blank_context(shape.blank, shape.slates)

@@ -116,8 +116,10 @@ class ServedSession(Session):
     def newest(self) -> View | None:
         """The view of the latest posterior. It may not know the latest changes."""
         if self._offered:
-            self._spare[:], self.view = [self.view], self._offered.pop()
-            self._replica = None
+            old, self.view, self._replica = self.view, self._offered.pop(), None
+            if old is not None:  # the learner may not have seen the latest contexts' keys yet
+                events.note_keys(self.view.bandit, events.context_shape(old.bandit).blank, 1)
+            self._spare[:] = [old]
         return self.view
 
     @property
