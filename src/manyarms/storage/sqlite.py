@@ -96,6 +96,8 @@ class SQLite:
             draft.touch(mode)
             with closing(cls(draft, path)) as database, database._explained():
                 database.execute("PRAGMA journal_mode = OFF")
+                # A context of 64 numbers with its candidates is just over half a default page.
+                database.execute("PRAGMA page_size = 8192")
                 yield database
             if not replace:
                 try:
