@@ -15,7 +15,7 @@ from manyarms.service.app import Campaigns, Service
 from manyarms.service.connections import CONNECTIONS, Connection, Doorway, capacity
 from manyarms.service.guard import Guard, is_loopback
 
-_LEARNER_SECONDS, _TURN_SECONDS = 10.0, 0.0005
+_LEARNER_SECONDS, _TURN_SECONDS, _YOUNG_OBJECTS = 10.0, 0.0005, 20_000
 
 
 class _Server(uvicorn.Server):
@@ -77,6 +77,7 @@ def serve(
         try:
             service.start(_LEARNER_SECONDS)
             gc.freeze()  # a full collection of all that has been loaded would stall a request
+            gc.set_threshold(_YOUNG_OBJECTS)  # a batch's objects then die before they are looked at
             announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
             _Server(config, listener, room).run(sockets=[])
         finally:
