@@ -153,6 +153,16 @@ def test_features_that_contradict_a_known_id_are_refused(create):
     assert campaign.status()["decisions"] == 1
 
 
+def test_a_key_from_before_a_retraction_is_not_taken_off_the_new_sum(create):
+    campaign = create()
+    campaign.observe(decision := campaign.choose(), 20, key="old")
+    campaign.retract(decision)
+    campaign.observe(decision, 5, key="new")
+    with pytest.raises(ConflictError, match="whole sum"):
+        campaign.observe(decision, 21, key="old", correct=True)
+    assert campaign.export()["reward"].to_list() == [5]
+
+
 def test_clicks_are_not_learnt_before_the_silence_around_them(create, path, wait):
     campaign = create(space=ma.Catalogue(["only"]), model=ma.Adaptive(binary=True), window=60)
     before, decisions = campaign.predict(["only"]), campaign.choose_many(1000)

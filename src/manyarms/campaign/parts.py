@@ -49,6 +49,13 @@ def add_up(
                     f"decision {id} has {known:.12g} under the key {key!r}, not {value:.12g}. "
                     "To replace it, mark this as a correction (correct)"
                 )
+            # A retraction or a reward with no key may have left this one out of the sum.
+            keyed = math.fsum(it for (owner, _), it in parts.items() if owner == id)
+            if not math.isclose(keyed, old.reward or 0, rel_tol=SAME_WITHIN):
+                raise ConflictError(
+                    f"decision {id} has {old.reward:.12g}, which is not the sum of its keys. "
+                    "Correct the whole sum, with no key"
+                )
             effect = "corrected"
             sums.corrected.add(id)
         sums.effects.append(effect)
