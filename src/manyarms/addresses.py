@@ -11,6 +11,8 @@ from manyarms.errors import InputError
 _FORM = "postgresql://user@host/database#name"
 # Wider than what is accepted, so that a mistyped address is never shown as a file's name.
 _LIKE_ONE = r"postgres[\w+]*:[/\\]"
+# libpq's other form: host=… password=…
+_KEYWORDS = r"(?=.*\b(?:host|dbname|password)\s*=)\w+\s*=.*\s\w+\s*="
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:@/?#]*)(?::[^@/?]*)?@)?(?P<server>[^@?#]*)"
     r"(?:\?(?P<query>[^#]*))?#(?P<name>[^@#]+)",
@@ -44,7 +46,8 @@ Named = str | os.PathLike[str] | Address
 def is_address(given: object) -> bool:
     """Whether this is meant as an address, even if it is not a valid one."""
     if isinstance(given, str | os.PathLike):
-        return re.match(rf"\s*(\w+:)?{_LIKE_ONE}", os.fsdecode(given), re.IGNORECASE) is not None
+        start = rf"\s*((\w+:)?{_LIKE_ONE}|{_KEYWORDS})"
+        return re.match(start, os.fsdecode(given), re.IGNORECASE) is not None
     return isinstance(given, Address)
 
 
@@ -84,6 +87,8 @@ def files_among(*places: Place) -> list[Path]:
 
 def without_passwords(message: str, given: str) -> str:
     """A message that may repeat this argument, or part of it as a path, without its passwords."""
+    if re.search(_KEYWORDS, given):
+        return re.sub(r"password\s*=\s*('(\\.|[^'])*'|\S+)", "", message)
     if not (start := re.search(_LIKE_ONE, given, re.IGNORECASE)):
         return message
     address = given[start.start() :]

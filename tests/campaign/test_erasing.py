@@ -245,3 +245,9 @@ def test_it_can_be_repeated_after_a_crash_at_any_step(tmp_path, monkeypatch):
             (campaign.status()["observed"], *beliefs(campaign, context=context(0))[0].round(9))
         )
     assert steps > 20 and len(outcomes) == 1
+
+
+def test_a_key_that_got_no_decision_leaves_no_trace(path):
+    asked = {"context": context(1, text=True), "key": f"page of {name(1)}", "allow_short": True}
+    assert shop(path, None).choose_slate(2, among=[], **asked) == []
+    assert traces(path, 1) == 0

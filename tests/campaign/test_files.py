@@ -263,7 +263,7 @@ def test_a_wrong_index_of_pending_decisions_does_not_hang(create, path, wait):
     data = path.read_bytes()
     assert data.count(b"pending") > 2
     # The row's own status comes first after the schema. The index is left as it was.
-    at = data.index(b"pending", 4096)
+    at = data.index(b"pending", int.from_bytes(data[16:18]))  # the size of a page
     path.write_bytes(data[:at] + b"spoiled" + data[at + 7 :])
     wait(2)
     with pytest.raises(FormatError):

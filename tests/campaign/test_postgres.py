@@ -197,6 +197,8 @@ def test_the_commands_take_an_address(path, server, tmp_path, monkeypatch, capsy
         "postgresql://lab@{}/postgres?password=hunter#hunter#a",
         "postgresql://lab@{}/postgres#a?password=hunter",
         "postgresql://lab@{}/postgres;password=hunter#a",
+        "host={} user=lab password=hunter dbname=postgres",
+        "password = 'a hunter' host={}",
     ],
 )
 def test_no_password_is_shown(form, server, caplog, capsys, monkeypatch):

@@ -75,7 +75,7 @@ def test_a_related_task_and_a_row_that_is_not_in_the_table(cli):
     assert "4 recorded" in cli("campaign observe c old.csv").err
     assert "4 on file already" in cli("campaign observe c old.csv").err
     log = read(io.StringIO(cli("campaign export c").out))
-    assert log.select("temp", "task").rows().count((None, None)) == 1
+    assert log.filter(pl.col("action").is_null()).select("temp", "task").rows() == [("33.0", None)]
     assert ma.Campaign.open("c").status()["related"] == 2 and ma.load("c").log.results == 2
     assert "is fixed" in cli("campaign observe c old.csv --task substrate=old", status=2).err
 
@@ -330,3 +330,13 @@ def test_status_shows_few_of_a_wide_tables_numbers(cli):
     assert "column_39" not in said
     assert "25 more columns" in said
     assert "column_39" in cli("campaign status c --json").out
+
+
+def test_an_export_shows_the_columns_that_a_candidate_brought(cli):
+    items = ma.Catalogue({"id": ["hat", "cap"], "kind": ["a", "b"], "price": [3, 4]})
+    with ma.Campaign.create("c", items, ma.Linear()) as campaign:
+        for offer in ("hat", {"id": "hat", "price": 0.5}, {"id": "tie", "kind": "c", "price": 9}):
+            campaign.choose(among=[offer])
+    log = read(io.StringIO(cli("campaign export c").out))
+    assert log.select("id", "kind").rows() == [("hat", "a"), ("hat", "a"), ("tie", "c")]
+    assert [*map(float, log["price"])] == [3, 0.5, 9]

@@ -29,10 +29,23 @@ def test_unknown_ids_are_skipped_and_a_short_list_gives_a_short_slate(create, se
     assert reply["skipped"] == ["boot"] and [it["slot"] for it in reply["decisions"]] == [0, 1]
     assert other.post("/choose", **asked) == reply
     one.post("/items/remove", actions=["hat"])
-    assert other.post("/choose", **asked)["decisions"] == reply["decisions"]
-    nothing = asked | {"among": ["boot"], "key": "next"}
+    one.post("/items/add", items=[{"id": "boot", "price": 4.0}])
+    assert other.post("/choose", **asked) == reply
+    nothing = asked | {"among": ["shoe"], "key": "next"}
     for client in (one, other):
-        assert client.post("/choose", **nothing) == {"decisions": [], "skipped": ["boot"]}
+        assert client.post("/choose", **nothing) == {"decisions": [], "skipped": ["shoe"]}
+
+
+def test_unknown_ids_may_be_excluded_and_bar_the_candidates_that_bring_them(create, serve):
+    create(ma.Catalogue(SHOP))
+    client, among = serve(), [{"id": "gown", "price": 9.0}, "hat", "cap", "coat"]
+    client.post("/items/availability", actions=["coat"], available=False)
+    asked = {"n": 4, "slate": True, "allow_short": True, "exclude": ["gown", "old", "hat"]}
+    client.post("/choose", 404, **asked, among=among)
+    for candidates in (among, None):
+        reply = client.post("/choose", **asked, among=candidates, skip_unknown=True)
+        assert [it["action"] for it in reply["decisions"]] == ["cap"]
+    assert "Only a choice" in client.post("/best", 422, among=among)["detail"]
 
 
 def test_candidates_with_features_of_their_own_are_learnt_from_and_retried(create, serve):

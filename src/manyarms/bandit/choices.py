@@ -8,7 +8,7 @@ import numpy as np
 from manyarms.bandit.engine import Engine
 from manyarms.bandit.searching import CandidateSearch, SpaceSearch, reusable
 from manyarms.errors import InputError
-from manyarms.protocols import Ints, Rows, RowSet
+from manyarms.protocols import Ints, Rows, RowSet, Space
 from manyarms.spaces.catalogue import Catalogue
 from manyarms.spaces.catalogue.records import has_records
 from manyarms.spaces.catalogue.source import as_list, is_matrix
@@ -46,15 +46,14 @@ class Offer:
 
     @classmethod
     def of(cls, engine: Engine, among: Any, exclude: Any, skip_unknown: bool = False) -> "Offer":
-        space, barred, skipped = engine.space, engine.barred(exclude, tried=True), list[Any]()
-        among = reusable(among)
+        space, among, skipped = engine.space, reusable(among), list[Any]()
+        if skip_unknown:
+            among, exclude = known_exclusions(space, among, exclude)
+        barred = engine.barred(exclude, tried=True)
         if skip_unknown and among is not None:
             engine.catalogue("skip_unknown")
         if isinstance(space, Catalogue) and among is not None:
-            if hasattr(among, "columns"):
-                import narwhals
-
-                among = [*narwhals.from_native(among, eager_only=True).iter_rows(named=True)]
+            among = _frame_as_records(among)
             if skip_unknown and _is_list_of_actions(among):
                 among, skipped = space.without_unknown(as_list("among", among))
             if has_records(among) and space.features.frame.width:
@@ -125,6 +124,25 @@ class Offer:
         records = [it for it in given if type(it) is dict]
         listed = np.sort(own.index[[type(it) is not dict for it in given]])
         return Choices(actions, rows, features, propensities, listed, records, self.skipped)
+
+
+def known_exclusions(space: Space, among: Any, exclude: Any) -> tuple[Any, Any]:
+    """`exclude` without its unknown ids, and `among` without the records that have those ids."""
+    if not isinstance(space, Catalogue) or exclude is None or isinstance(exclude, RowSet):
+        return among, exclude
+    exclude, unknown = space.without_unknown(as_list("exclude", exclude))
+    if unknown and has_records(among := _frame_as_records(among)):
+        id_name, barred = space.features.id_name, {*map(str, unknown)}
+        among = [it for it in among if type(it) is not dict or str(it.get(id_name)) not in barred]
+    return among, exclude
+
+
+def _frame_as_records(among: Any) -> Any:
+    if not hasattr(among, "columns"):
+        return among
+    import narwhals
+
+    return [*narwhals.from_native(among, eager_only=True).iter_rows(named=True)]
 
 
 def _is_list_of_actions(among: Any) -> bool:

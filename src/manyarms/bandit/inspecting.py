@@ -50,11 +50,6 @@ def any_eligible(bandit: Bandit, exclude: Any) -> bool:
         return not barred or len(barred) < (space.schema.size or 0)
 
 
-def unknown_among(bandit: Bandit, among: Any) -> list[Any]:
-    """The ids that `skip_unknown` passes over."""
-    return Offer.of(bandit.engine, among, None, skip_unknown=True).skipped
-
-
 def has_fixed_contexts(bandit: Bandit) -> bool:
     return bandit.engine.fixed
 

@@ -257,7 +257,7 @@ class Bandit:
             first: the number of the first decision, from 0. With it the bandit is only read, and
                 the answer depends on nothing but the posterior, the seed and the arguments.
             draws: how many are behind each propensity; 0 gives none. They change no choice.
-            skip_unknown: pass over ids in `among` that are unknown or removed, and name them.
+            skip_unknown: pass over unknown or removed ids, and name those that are in `among`.
             allow_short: if too few actions are eligible, give those that are.
         """
         n = whole_number("n", n, 0, limits.BATCH)

@@ -165,7 +165,7 @@ class Campaign:
         """As `Bandit.choose_many`. `key` is one for the batch, or one for each decision.
 
         Args:
-            skip_unknown: pass over ids in `among` that are unknown or removed. The list that is
+            skip_unknown: pass over unknown or removed ids, also in `exclude`. The list that is
                 returned names them in `skipped`.
             allow_short: if too few actions are eligible, give those that are.
         """

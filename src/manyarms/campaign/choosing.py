@@ -1,20 +1,20 @@
 """Making decisions, and giving a retried request the ones that it made before."""
 
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from manyarms import limits
+from manyarms.bandit.choices import known_exclusions
 from manyarms.bandit.events import context_shape
-from manyarms.bandit.inspecting import unknown_among
 from manyarms.campaign import entries, keys, offers
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.session import Session
 from manyarms.checks import whole_number
-from manyarms.errors import InputError, ManyarmsError
+from manyarms.errors import InputError
 from manyarms.spaces.catalogue.source import as_list
-from manyarms.storage import Entry
+from manyarms.storage import Entry, Keyed
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +123,15 @@ def choose(
     session: Session, replica: Replica, request: Request, texts: Sequence[str | None]
 ) -> Choice:
     """One action for each context."""
-    bandit, n = replica.bandit, len(texts)
+    bandit, n, among, exclude = replica.bandit, len(texts), request.among, request.exclude
+    if request.skip_unknown:
+        among, exclude = known_exclusions(bandit.space, among, exclude)
     choices = bandit.decide(
         n,
         first=session.draws_for(replica, n),
         context=entries.parsed(texts[:1] if len(set(texts)) == 1 else texts),
-        among=request.among,
-        exclude=excluded(replica, request.exclude),
+        among=among,
+        exclude=excluded(replica, exclude),
         slate=request.slate,
         distinct=request.distinct,
         same=request.same,
@@ -137,9 +139,8 @@ def choose(
         skip_unknown=request.skip_unknown,
         allow_short=request.allow_short,
     )
-    space, eligible = bandit.space, (request.among, request.exclude)
-    offered = offers.encode(space, *eligible, choices.candidates, choices.records)
-    played, actions = entries.of_choices(space, choices)
+    offered = offers.encode(bandit.space, among, exclude, choices.candidates, choices.records)
+    played, actions = entries.of_choices(bandit.space, choices)
     shares: Sequence[float | None] = choices.propensities or [None] * n
     made = [
         Entry(row, features, texts[at], at if request.slate else None, shares[at], None, offered)
@@ -155,12 +156,12 @@ def decide(session: Session, requests: Sequence[Request]) -> list[Decisions]:
     used: dict[Any, Any] = store.requests(
         [part.key for parts in asked for part in parts if part.key]
     )
-    for key, (_, start, size) in used.items():
+    for key, (_, start, size, _) in used.items():
         if len(store.played(range(start, start + size))) < size:
             raise keys.spent(key)
     first = store.last("decisions") + 1
     new = Choice([], [], [])
-    keyed: dict[Any, tuple[bytes, int, int]] = {}
+    keyed: dict[Any, Keyed] = {}
     answers = []
     for request, parts in zip(requests, asked, strict=True):
         # A part without a key is known by its position.
@@ -173,15 +174,19 @@ def decide(session: Session, requests: Sequence[Request]) -> list[Decisions]:
         start, spans = first + len(new.entries), {}
         new.entries.extend(choice.entries)
         new.actions.extend(choice.actions)
+        skipped = entries.as_json("among", choice.skipped) if choice.skipped else None
         for name, part in fresh.items():
             size = min(len(part.texts), first + len(new.entries) - start)
-            spans[name], start = (part.digest, start, size), start + size
+            spans[name] = Keyed(part.digest, start, size, skipped)
+            start, skipped = start + size, None
         keyed |= {name: span for name, span in spans.items() if type(name) is str}
         answer = Decisions()
-        for at, part in enumerate(parts):
-            _, start, size = spans.get(name := part.key or at) or used.get(name) or keyed[name]
-            answer += _decisions(session, start, size, first, new)
         answer.skipped = choice.skipped
+        for at, part in enumerate(parts):
+            made = spans.get(name := part.key or at) or used.get(name) or keyed[name]
+            answer += _decisions(session, made.first, made.size, first, new)
+            if made.skipped and not fresh:
+                answer.skipped = json.loads(made.skipped)
         answers.append(answer)
     if new.entries:
         event = store.append("chose", first, len(new.entries))
@@ -199,11 +204,7 @@ def _choice(session: Session, request: Request, fresh: list[_Part], parts: int) 
         if ahead and ahead[0] >= session.store.last("change") and len(fresh) == parts:
             return ahead[1]
         return choose(session, replica, request, texts)
-    skipped: list[Any] = []
-    if request.skip_unknown:
-        with suppress(ManyarmsError):
-            skipped = unknown_among(replica.bandit, request.among)
-    return Choice([], [], skipped)
+    return Choice([], [], [])
 
 
 def _decisions(session: Session, start: int, size: int, first: int, new: Choice) -> list[Decision]:

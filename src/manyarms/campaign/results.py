@@ -15,7 +15,7 @@ from manyarms.campaign import choosing, entries, keys, parts, reports
 from manyarms.campaign.reports import STRONGEST_FIRST, Effect
 from manyarms.campaign.session import Session
 from manyarms.errors import InputError
-from manyarms.storage import Entry, Report, Result
+from manyarms.storage import Entry, Keyed, Report, Result
 
 Reported = Mapping[str, Sequence[Report | None]]
 """For some outcomes, a report on each decision of a batch, or None where it is missing."""
@@ -189,9 +189,9 @@ def decisions_for(
     for entry, key in zip(played, given_keys, strict=True):
         asked = entry[:6] if entry.task else entry[:5]
         made = None if key is None else store.requests([keys.checked(key)]).get(key)
-        if made and made[0] != keys.digest(asked):
+        if made and made.digest != keys.digest(asked):
             raise keys.reused(key)
-        id = made and made[1]
+        id = made and made.first
         if id is None and once:
             action = Entry(*entry[:2], task=entry.task)
             id = store.decision_of(action, seen[action])
@@ -200,7 +200,7 @@ def decisions_for(
             id = first + len(fresh)
             fresh.append(entry)
         if key is not None and made is None:
-            store.add_requests({key: (keys.digest(asked), id, 1)})
+            store.add_requests({key: Keyed(keys.digest(asked), id, 1)})
         ids.append(id)
     if fresh:
         session.add_decisions(fresh, suggested=False)

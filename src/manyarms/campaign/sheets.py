@@ -8,6 +8,7 @@ import polars as pl
 
 from manyarms.bandit.events import context_shape
 from manyarms.bandit.loop import Bandit
+from manyarms.campaign import entries
 from manyarms.campaign.export import CONTEXT, number_columns
 from manyarms.protocols import Ints, Space
 from manyarms.screening.factors import of_grid
@@ -48,7 +49,8 @@ def described(space: Space, frame: pl.DataFrame, outcomes: Collection[str] = ())
         return pl.DataFrame([*before, *own, *after])
     elif isinstance(space, Catalogue) and space.features.frame.width:
         unused: Any = space.library.choice["ignore"] if space.library else ()
-        own = _rows(space, action).drop(*outcomes, *unused, strict=False)
+        own = _with_own_features(_rows(space, action), frame)
+        own = own.drop(*outcomes, *unused, strict=False)
         own = own.drop("action" if space.features.id_name == "action" else [])
     else:
         own = pl.DataFrame()
@@ -65,6 +67,21 @@ def _rows(catalogue: Catalogue, action: pl.Series) -> pl.DataFrame:
     rows = catalogue.table([it for it in action if it is not None])
     places = pl.Series(listed.cumsum() - 1).set(pl.Series(~listed), None)
     return rows.select(~pl.selectors.nested())[:, :_WIDEST].select(pl.all().gather(places))
+
+
+def _with_own_features(rows: pl.DataFrame, frame: pl.DataFrame) -> pl.DataFrame:
+    """With the columns of the actions that came with features of their own."""
+    if "features" not in frame.columns:
+        return rows
+    texts = frame["features"]
+    places = (frame["action"].is_null() & texts.str.starts_with("{")).arg_true()
+    records, columns = entries.parsed(texts.gather(places).to_list()) or [], []
+    for column in rows:
+        cells = column.to_list() if records else column
+        for at, record in zip(places, records, strict=True):
+            cells[at] = record.get(column.name)
+        columns.append(pl.Series(column.name, cells, strict=False))
+    return pl.DataFrame(columns)
 
 
 def _combinations(space: Space, action: pl.Series) -> tuple[pl.Series, pl.DataFrame]:

@@ -76,7 +76,10 @@ def _uniform(log: Log, actions: Any) -> tuple[Target, list[str]]:
         count = space.schema.size or 0
     else:
         count = known
-        notes.append(f"Uniform is over the {count:,} actions in the log. Say if there are more.")
+        notes.append(
+            f"Uniform is over the {count:,} actions in the log. If there are more, give their "
+            "number as `actions` (--actions)."
+        )
     played, open_sets = np.arange(log.unplayed), []
     if not sets.limited:
         return Target(0 * played, played, np.full(len(played), 1 / count), 0 * log.actions), notes

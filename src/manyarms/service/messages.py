@@ -55,7 +55,7 @@ class Choose(Body):
     same: list[str] | str | None = Field(None, description="Columns that the n share a value of.")
     key: Key = None
     skip_unknown: bool = Field(
-        False, description="Pass over unknown ids in `among`, and name them."
+        False, description="Pass over unknown ids, and name those in `among`."
     )
     allow_short: bool = Field(False, description="If too few actions are eligible, give those.")
 

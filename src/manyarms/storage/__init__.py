@@ -4,11 +4,21 @@ from manyarms.storage.errors import FormatError, StorageError
 from manyarms.storage.opening import copy, creating, is_campaign, is_taken, open_store
 from manyarms.storage.pools import Pool
 from manyarms.storage.store import Store
-from manyarms.storage.tables import Entry, Report, Result, Revised, Saved, StoredEvent, overall
+from manyarms.storage.tables import (
+    Entry,
+    Keyed,
+    Report,
+    Result,
+    Revised,
+    Saved,
+    StoredEvent,
+    overall,
+)
 
 __all__ = [
     "Entry",
     "FormatError",
+    "Keyed",
     "Pool",
     "Report",
     "Result",

@@ -30,7 +30,7 @@ _ROWS = {
         FROM {0}results""",
     "revisions": """SELECT number, time, 0, status, reward, trials, result, NULL, NULL, NULL
         FROM {0}revisions""",
-    "requests": "SELECT * FROM {0}requests",
+    "requests": "SELECT *, NULL FROM {0}requests",
     "unavailable": "SELECT * FROM {0}unavailable",
     "counts": "SELECT * FROM {0}tally",
 }

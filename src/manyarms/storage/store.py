@@ -10,7 +10,7 @@ from typing import Any
 
 from manyarms.packing import pack
 from manyarms.storage.offers import Offers
-from manyarms.storage.tables import STATUSES, TABLES, Entry, Report, overall
+from manyarms.storage.tables import STATUSES, TABLES, Entry, Keyed, Report, overall
 
 _PENDING = Report("pending")
 _SITUATED = "decisions LEFT JOIN situations ON situations.id = situation"
@@ -324,13 +324,15 @@ class Store(Offers):
 
     # Request keys and counts
 
-    def requests(self, keys: Sequence[str]) -> dict[str, tuple[bytes, int, int]]:
-        """For each key that was used: what was asked, and the first and count of its decisions."""
+    def requests(self, keys: Sequence[str]) -> dict[str, Keyed]:
+        """Those of these keys that were used."""
         query = f"SELECT * FROM requests WHERE key {self._among}"
-        return {row[0]: row[1:] for row in self._execute(query, self._listed(keys))} if keys else {}
+        rows = self._execute(query, self._listed(keys)) if keys else []
+        return {row[0]: Keyed._make(row[1:]) for row in rows}
 
-    def add_requests(self, requests: dict[str, tuple[bytes, int, int]]) -> None:
-        self.database.insert("requests", [(key, *made) for key, made in requests.items()])
+    def add_requests(self, requests: dict[str, Keyed]) -> None:
+        """A key that got no decision is not kept, since no erasure could find it."""
+        self.database.insert("requests", [(key, *it) for key, it in requests.items() if it.size])
 
     def counts(self, *, partial: bool) -> dict[str, int]:
         """How many decisions have each status. With several outcomes, some may be `partial`."""

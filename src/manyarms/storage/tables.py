@@ -48,7 +48,8 @@ CREATE TABLE parts (
     PRIMARY KEY (decision, outcome, key)
 ) WITHOUT ROWID;
 CREATE TABLE requests (
-    key TEXT PRIMARY KEY, digest BLOB NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL
+    key TEXT PRIMARY KEY, digest BLOB NOT NULL, first INTEGER NOT NULL, count INTEGER NOT NULL,
+    skipped TEXT
 ) WITHOUT ROWID;
 CREATE TABLE unavailable (row INTEGER PRIMARY KEY);
 CREATE TABLE counts (status TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
@@ -103,6 +104,16 @@ class Entry(NamedTuple):
     """The related task that it was played in. None is the campaign's own."""
     offered: bytes | None = None
     """What it was chosen from, unless that was everything."""
+
+
+class Keyed(NamedTuple):
+    """What was asked under a key, and the decisions that it got."""
+
+    digest: bytes
+    first: int
+    size: int
+    skipped: str | None = None
+    """The ids that were passed over, as JSON. A request with several keys has it in its first."""
 
 
 class Report(NamedTuple):

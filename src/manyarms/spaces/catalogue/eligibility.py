@@ -7,6 +7,7 @@ import polars as pl
 
 from manyarms.errors import InputError, LimitError, ManyarmsError
 from manyarms.protocols import Bools, Ints, RowSet
+from manyarms.spaces.catalogue.records import has_records
 from manyarms.spaces.catalogue.source import is_matrix
 from manyarms.spaces.catalogue.spellings import rows_named
 from manyarms.spaces.catalogue.store import Store
@@ -56,6 +57,8 @@ def _read(store: Store, among: Any) -> Any:
         return mask
     if is_matrix(among):
         raise InputError("among must be a list of actions. Give rows of features as candidates=")
+    if has_records(among):
+        raise InputError("among must name listed actions here. Only a choice takes their features")
     rows = rows_named(store, "among", among)
     if len(rows) == size > 2 and {*store.names.actions(np.unique(rows)[:3])} <= {0, 1}:
         raise InputError("among has a 0 or 1 for each row; if it is a mask, make it boolean")
