@@ -64,11 +64,12 @@ def _result_and_peak(work, arguments, options):
     import resource
 
     result, unit = work(*arguments, **options), 1 if sys.platform == "darwin" else 1024
-    return result, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    each = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return result, unit * max(usage.ru_maxrss for usage in each)
 
 
 def with_peak_memory(work, *arguments, **options):
-    """The result of a call in a process of its own, and that process's peak bytes."""
+    """The result of a call in a process of its own, and the peak bytes of it or of a child."""
     # A process that is spawned or forked from this one would start with this one's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_result_and_peak, work, arguments, options).result()

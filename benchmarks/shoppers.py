@@ -20,16 +20,20 @@ _LAG = b"manyarms_learner_lag_seconds{"
 
 
 class Shoppers:
-    """Visits are drawn beforehand and used by turns, so that the clients cost little."""
+    """Visits are drawn beforehand and used by turns, so that the clients cost little.
 
-    def __init__(self, shop, seed):
-        self._shop, self._rng = shop, np.random.default_rng([seed, 2])
+    `plain` traffic is only visits and clicks that come in time, which is all that 0.1.0 can bear.
+    """
+
+    def __init__(self, shop, seed, *, plain=False):
+        self._shop, self._rng, self._plain = shop, np.random.default_rng([seed, 2]), plain
         self._names, self._visits = shop.items["item"].to_list(), []
         for _ in range(_VISITS):
             visit = shop.visit()
             among = [self._names[row] for row in visit.candidates]
-            body = {"n": SLATE, "slate": True, "skip_unknown": True, "context": visit.context}
-            text = json.dumps(body | {"among": among}, separators=(",", ":"))[:-1].encode()
+            body = {"n": SLATE, "slate": True, "context": visit.context, "among": among}
+            body |= {} if plain else {"skip_unknown": True}
+            text = json.dumps(body, separators=(",", ":"))[:-1].encode()
             self._visits.append((text, dict(zip(among, visit.log_odds.tolist(), strict=True))))
         self._numbers, self._later = itertools.count(), []
 
@@ -45,7 +49,7 @@ class Shoppers:
     def _shown(self, decisions, log_odds):
         odds = [log_odds[it["action"]] for it in decisions] + POSITIONS[: len(decisions)]
         for at in np.flatnonzero(self._rng.random(len(odds)) < expit(odds)):
-            late, corrected, share = self._rng.random(3)
+            late, corrected, share = (1, 1, 0) if self._plain else self._rng.random(3)
             delay = WINDOW + share * _LATEST if late < _LATE_SHARE else share * WINDOW / 2
             result = {"decision": decisions[at]["id"], "reward": 1}
             self._after(delay, "/observe", result)
@@ -68,7 +72,8 @@ class Shoppers:
         for _ in range(clients + 16):
             idle.append(socket.create_connection(("127.0.0.1", port)))
             idle[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        start = arrival = change = scrape = time.perf_counter()
+        start = arrival = time.perf_counter()
+        change = scrape = np.inf if self._plain else start
         taken, lags, others, asking = [], [], Counter(), 0
         while (now := time.perf_counter()) < start + seconds or len(waiting.get_map()):
             if now < start + seconds:

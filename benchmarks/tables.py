@@ -1,19 +1,18 @@
 """Reading tables, and `manyarms suggest` from start to finish."""
 
-import contextlib
-import io
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import Line, duration, seconds, side_by_side, speed, with_peak_memory
-from manyarms import cli
+from benchmarks.harness import Line, seconds, side_by_side, speed, with_peak_memory
+from benchmarks.released import NAME, release
 from manyarms.tables import read_features
 
 TITLE = "Tables and the suggest command"
@@ -21,8 +20,8 @@ METHOD = (
     "Reading is `read_features` on a generated CSV file, beside Polars's `read_csv` told the "
     "separator and decimal mark and followed by the same conversion to a matrix and category "
     "codes. Polars does not look for the header, trim cells or choose columns. `suggest` is timed "
-    "as a whole process, imports included, with 96 results and a batch of 96; its ratio is the "
-    "time allowed over the time taken. A first run starts with no compiled kernels; pip leaves "
+    "as a whole process, imports included, with 96 results and a batch of 96, by turns with "
+    "release 0.1.0. A first run starts with no compiled kernels; pip leaves "
     "bytecode, and uv does not. Of the wide tables' bits 3% are set, and their floats have three "
     "decimals. Memory is the process's peak."
 )
@@ -82,57 +81,50 @@ def reading(work, table, path, **dialect):
     return speed(f"read {work}", ours, "Polars", theirs, target=0.7)
 
 
-def arguments(path):
-    return ["suggest", str(path), "--reward", "reward", "--batch", str(PLATE)]
+def suggest(path, env):
+    """The seconds and peak bytes of one process."""
+    options = ["--reward", "reward", "--batch", str(PLATE)]
+    command = [sys.executable, "-m", "manyarms", "suggest", str(path), *options]
+    run = partial(subprocess.run, command, env=env, check=True, capture_output=True)
+    return with_peak_memory(seconds, run)
 
 
-def suggesting(work, path, allowed, repeats=3, empty=()):
+def suggesting(work, path, released, targets=(None, None), empty=(), repeats=1):
     """`empty` names the variables that point to a cache folder with nothing in it."""
-    with tempfile.TemporaryDirectory() as fresh:
-        caches = dict.fromkeys(CACHES, str(path.with_name("cache"))) | dict.fromkeys(empty, fresh)
-        env = {**os.environ, **caches, "PYTHONDONTWRITEBYTECODE": ""}
 
-        def run():
-            command = [sys.executable, "-m", "manyarms", *arguments(path)]
-            subprocess.run(command, env=env, check=True, capture_output=True)
+    def once(env):
+        with tempfile.TemporaryDirectory() as fresh:
+            kept = dict.fromkeys(CACHES, str(path.with_name("cache")))
+            caches = kept | dict.fromkeys(empty, fresh) | {"PYTHONDONTWRITEBYTECODE": ""}
+            return suggest(path, env | caches)
 
-        taken = side_by_side(lambda: run, repeats=repeats)[0] if repeats else seconds(run)
-    if allowed is None:
-        return Line(f"`suggest`, {work}", duration(taken))
-    return speed(f"`suggest`, {work}", taken, "the time allowed", allowed, target=1)
-
-
-def suggest_quietly(path):
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        assert cli.run(arguments(path)) == 0
-
-
-def memory(work, path, allowed):
-    peak = with_peak_memory(suggest_quietly, path)[1] / 1e9
-    against = "the memory allowed", f"{allowed} GB"
-    return Line(f"`suggest`, {work}: memory", f"{peak:.2f} GB", *against, allowed / peak, 1)
+    turns = [[once(env) for env in (dict(os.environ), released)] for _ in range(repeats + 1)]
+    (ours, our_peak), (theirs, their_peak) = np.median(turns[1:], axis=0)
+    yield speed(f"`suggest`, {work}", ours, NAME, theirs, targets[0])
+    if targets[1]:
+        sizes = f"{our_peak / 1e9:.2f} GB", NAME, f"{their_peak / 1e9:.2f} GB"
+        yield Line("the same: memory", *sizes, our_peak / their_peak, targets[1], True)
 
 
 def measure(data):
     rng = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, release() as released:
         path = Path(folder, "table.csv")
         long, wide = mixed_table(rng, LONG, 8, 4), mixed_table(rng, 1000, 2000, 0)
         yield reading("1e6 rows, 8 numeric and 4 categorical columns", long, path)
         yield reading("the same with decimal commas", long, path, separator=";", decimal_comma=True)
         yield reading("1,000 rows, 2,000 numeric columns", wide, path)
 
+        timed = partial(suggesting, path=path, released=released)
         with_one_plate(rng, factorial_table(12, 4, 4, 9)).write_csv(path)
-        yield suggesting("1,728 rows", path, 2)
-        yield suggesting("the same, first run", path, 4, repeats=0, empty=CACHES[:1])
-        yield suggesting("the same, with no bytecode", path, 4.65, repeats=0, empty=CACHES)
+        yield from timed("1,728 rows", repeats=5)
+        yield from timed("the same, first run", targets=(2, None), empty=CACHES[:1], repeats=3)
+        yield from timed("the same, with no bytecode", empty=CACHES)
         with_one_plate(rng, factorial_table(20, 20, 20, 20)).write_csv(path)
-        yield suggesting("160,000 rows of 4 factors", path, 5, repeats=1)
+        yield from timed("160,000 rows of 4 factors")
         with_one_plate(rng, factorial_table(*[10] * 6)).write_csv(path)
-        yield suggesting("1e6 rows of 6 factors", path, None, repeats=0)
+        yield from timed("1e6 rows of 6 factors")
 
         for kind, form in itertools.product(["bits", "floats"], ["CSV", "Parquet"]):
             getattr(wide_table(rng, kind), f"write_{form.lower()}")(path)
-            work = f"100,000 × 2,048 {kind}, {form}"
-            yield suggesting(work, path, 6.25, repeats=1)
-            yield memory(work, path, 1.53)
+            yield from timed(f"100,000 × 2,048 {kind}, {form}", targets=(4, 0.333))

@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
-def serving(path):
+def serving(path, env=None):
     """Yield the server's process and port."""
     command = [sys.executable, "-m", "manyarms", "serve", str(path), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as server:
         try:
             line = next(line for line in server.stderr if line.startswith("Serving"))
             yield server, int(line.rpartition(":")[2])
