@@ -15,7 +15,7 @@ import manyarms as ma
 from benchmarks.harness import Line, duration, seconds, side_by_side, speed, with_peak_memory
 from manyarms import library
 from manyarms.features import molecules
-from manyarms.forks import Processes
+from manyarms.processes import Processes
 from manyarms.scores.weights import Weights
 
 TITLE = "Fingerprints and libraries on disk"

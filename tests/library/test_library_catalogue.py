@@ -11,8 +11,8 @@ import pytest
 
 import manyarms as ma
 from manyarms.bandit.events import events
-from manyarms.forks import Processes
 from manyarms.library import Library, index
+from manyarms.processes import Processes
 from manyarms.scores.weights import Weights
 from manyarms.spaces import searches, sharded
 

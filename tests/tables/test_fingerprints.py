@@ -8,7 +8,7 @@ from rdkit import Chem
 from rdkit.Chem import rdFingerprintGenerator
 
 from manyarms.features import molecules
-from manyarms.forks import Processes
+from manyarms.processes import Processes
 
 SMILES = ["CCO", "c1ccccc1C(=O)[O-].[K+]", "C", "[H][H]", "C" * 300, "C[C@H](N)O |&1:1|"]
 SMILES += ["[H]OC([2H])C", "C1=CC=CC=C1/C=C/N(=O)=O", "Cl[Pd](Cl)<-P(C)(C)C"]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from manyarms import limits
 from manyarms.errors import UnsupportedError
-from manyarms.forks import Processes
+from manyarms.processes import Processes
 from manyarms.protocols import Ints, SparseBlock, SparseRows
 from manyarms.threads import thread_count
 

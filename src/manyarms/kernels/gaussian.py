@@ -26,7 +26,7 @@ from manyarms.protocols import Floats
 # Rows after the root, counted back from the end.
 _MEAN, _FEATURES, _MIX, _MIXED = 4, 3, 2, 1
 MEAN_ROW, DRAWN_ROW = _MEAN, _MIXED
-_ROWS_AT_ONCE, _ROWS_A_PASS = 2, 16
+_ROWS_AT_ONCE = 2
 
 
 def new_belief(mean: Floats, root: Floats) -> Floats:
@@ -46,14 +46,14 @@ def mean_and_root(belief: Floats, size: int) -> tuple[Floats, Floats]:
 def _mix_root(belief: Floats) -> None:
     """Add Rᵀz to the scratch row `_MIXED`, where z is the scratch row `_MIX`."""
     end = len(belief)
-    for top in range(0, end - _MEAN, _ROWS_A_PASS):
+    for row in range(0, end - _MEAN, _ROWS_AT_ONCE):
+        first, second = splat(belief[end - _MIX, row]), splat(belief[end - _MIX, row + 1])
         for column in range(0, belief.shape[1], LANES):
-            sums = load(belief, end - _MIXED, column)
-            for row in range(top, min(top + _ROWS_A_PASS, end - _MEAN), _ROWS_AT_ONCE):
-                first = times(splat(belief[end - _MIX, row]), load(belief, row, column))
-                second = times(splat(belief[end - _MIX, row + 1]), load(belief, row + 1, column))
-                sums = plus(sums, plus(first, second))
-            store(belief, end - _MIXED, column, sums)
+            pair = plus(
+                times(first, load(belief, row, column)),
+                times(second, load(belief, row + 1, column)),
+            )
+            store(belief, end - _MIXED, column, plus(load(belief, end - _MIXED, column), pair))
 
 
 @inner

@@ -20,7 +20,6 @@ import numpy as np
 from manyarms.errors import InputError
 from manyarms.executors import as_executor
 from manyarms.features.shards import SparsePack
-from manyarms.forks import Processes
 from manyarms.library import folder, keys
 from manyarms.library.cells import Part, read_part, to_arrow
 from manyarms.library.cutting import Cut, cut
@@ -30,6 +29,7 @@ from manyarms.library.library import REPEATS, Library
 from manyarms.library.repeats import repeats, respellings
 from manyarms.library.site import building_site, check_target
 from manyarms.library.survey import survey
+from manyarms.processes import Processes
 from manyarms.protocols import Bools
 from manyarms.tables import Features, Table, read_like
 from manyarms.threads import on_one_core, thread_count

@@ -13,7 +13,7 @@ import secrets
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cache
-from itertools import count
+from itertools import chain, count
 from typing import Any, ClassVar
 
 import psycopg
@@ -71,8 +71,7 @@ class PostgreSQL:
         self._savepoints, self._failed = 0, False
 
     def exists(self) -> bool:
-        with self._outermost([("BEGIN", ())]):
-            return bool(self.execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema))
+        return bool(self._alone("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema))
 
     def format_version(self) -> int:
         with self.transaction(write=False):
@@ -119,6 +118,12 @@ class PostgreSQL:
         self._queue.append((_numbered(statement), [*map(_stored, values)]))
         return [*map(_restored, self._send().fetchall())]
 
+    def _alone(self, statement: str, *values: object) -> list[Any]:
+        """Outside any transaction, run a statement that may be repeated, in one round trip."""
+        self._opening, self._failed = [(_numbered(statement), [*map(_stored, values)])], False
+        cursor = self._send()
+        return [*map(_restored, cursor.fetchall())] if cursor.description else []
+
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         for row in rows:
             self._note_write()
@@ -130,7 +135,8 @@ class PostgreSQL:
         if len(rows) > _WORTH_A_TRIP:
             self.load(table, rows)
         elif rows:
-            self.execute_many(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+            self.execute(f"INSERT INTO {table} VALUES {places}", *chain.from_iterable(rows))
 
     def listed(self, values: Iterable[Any]) -> object:
         listed = [*values]
@@ -275,7 +281,7 @@ class PostgreSQL:
             raise failures[0]
         if first.description and first.description[0].name == "format":
             self._check_identity(first.fetchall())
-        return cursor
+        return cursor if queue else first
 
     def _check_identity(self, rows: list[Any]) -> None:
         if len(rows) != 1:
@@ -324,8 +330,7 @@ class _Board:
         self._database, self._table, self._posted = database, f"{database._schema}.board", 0
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        with self._database._outermost([("BEGIN", ())]):
-            return self._database.execute(statement.format(self._table), *values)
+        return self._database._alone(statement.format(self._table), *values)
 
     def post(self, name: str, data: bytes | memoryview) -> None:
         replace = "ON CONFLICT (name) DO UPDATE SET data = excluded.data"

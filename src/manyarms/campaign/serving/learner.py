@@ -49,8 +49,8 @@ class Learner:
             self._due[work] = now + rest
         return due
 
-    def step(self) -> bool:
-        """Do what is due. Return whether a replay is under way, so that it should not rest."""
+    def step(self) -> float:
+        """Do what is due, and return the seconds for which it may rest."""
         store, live, as_of = self._store, self._live, time.time()
         if self._is_due("closing", _CLOSING_SECONDS):
             self._close_windows()
@@ -81,7 +81,9 @@ class Learner:
             self._whole, self._published = max(self._whole, covered), ()
             rest = min(_REBUILDING_REST * (time.time() - covered.as_of), _CHECKPOINT_SECONDS)
             self._due["rebuilding"] = time.monotonic() + rest
-        return self._rebuild is not None
+        # Until it may publish again, results can gather: many at once are cheaper to learn.
+        idle = min(self._due["closing"], self._due["publishing"]) - time.monotonic()
+        return 0.0 if self._rebuild else max(POLL_SECONDS, idle)
 
     def _close_windows(self) -> None:
         with self._store.reading():
@@ -129,7 +131,7 @@ def learn(place: Place, settings: Settings | None, stop: threading.Event) -> Non
             with closing(open_store(place)) as store:
                 settings = settings or Settings.read(store, {})
                 learner = Learner(store, settings)
-                while not stop.wait(0 if learner.step() else POLL_SECONDS):
+                while not stop.wait(learner.step()):
                     said = ""
                 learner.save()
         except RewrittenError:
