@@ -103,7 +103,7 @@ def test_a_newer_posterior_keeps_the_keys_that_requests_have_brought(create, ser
     create(ma.Catalogue(["hat", "cap"]), ma.Adaptive())
     client, offered, offer = serve(), [], ServedSession.offer
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ServedSession, "offer", lambda *it: offered.append(it[:2]))
+        patch.setattr(ServedSession, "offer", lambda *it, **_: offered.append(it[:2]))
         client.observe(client.choose(), 1)
         client.catch_up()
     with learning:

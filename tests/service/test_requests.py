@@ -74,6 +74,23 @@ def test_rewards_with_keys_add_up_once_each(create, serve):
     assert other.means() == [4, 0, 0]
 
 
+def test_a_server_rehearses_the_last_request_before_it_listens(create, serve, place, monkeypatch):
+    create(ma.Catalogue(SHOP))
+    with ma.Campaign.open(place) as campaign:
+        campaign.choose_slate(2, context={"hour": 9}, among=["hat", "coat"])
+    tried, decide = [], ma.Bandit.decide
+
+    def noting(bandit, n, **asked):
+        choices = decide(bandit, n, **asked)
+        tried.append((asked["context"], {*choices.actions}, asked["slate"]))
+        return choices
+
+    monkeypatch.setattr(ma.Bandit, "decide", noting)
+    client = serve()
+    assert tried[0] == ([{"hour": 9}], {"hat", "coat"}, True)
+    assert client.http.get("/status").json()["decisions"] == 2
+
+
 def test_metrics_count_what_was_answered(create, serve):
     create()
     client = serve()

@@ -56,6 +56,7 @@ class Served:
             direct.forget()
         self._news, self._posterior = known
         self._session = self._new_session()
+        self._session.offer(self._posterior, self._session.store, rehearsed=True)
         self.front = Campaign(self._session)
         with self.front.transaction():  # so that the first request can be chosen ahead
             pass
@@ -115,7 +116,7 @@ class Served:
 
     def _hear(self, news: News, notes: Notes, session: ServedSession, store: Store) -> None:
         if news.version != self._posterior.version and (posterior := notes.posterior()):
-            session.offer(posterior, store)
+            session.offer(posterior, store, rehearsed=True)
             self._posterior = posterior
         if news.version == self._posterior.version:
             with self._heard:

@@ -9,6 +9,7 @@ from manyarms.bandit import events
 from manyarms.bandit.inspecting import has_fixed_contexts
 from manyarms.campaign.replica import Replica
 from manyarms.campaign.serving.notes import Posterior
+from manyarms.campaign.serving.rehearsal import rehearse
 from manyarms.campaign.session import Session
 from manyarms.campaign.settings import Settings
 from manyarms.protocols import State
@@ -107,10 +108,12 @@ class ServedSession(Session):
         self._drawn = 0
         self.view: View | None = None
 
-    def offer(self, posterior: Posterior, store: Store) -> None:
+    def offer(self, posterior: Posterior, store: Store, *, rehearsed: bool = False) -> None:
         """Serve from this next. Any thread may do the work, with a store of its own."""
         view = View(store, self.settings, posterior, self._spare.pop() if self._spare else None)
         view.hand_over(self.store)
+        if rehearsed:
+            rehearse(view, store, self.settings)
         self._offered[:] = [view]
 
     def newest(self) -> View | None:
