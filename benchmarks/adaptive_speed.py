@@ -15,9 +15,8 @@ METHOD = """
 A batch is timed from handing over all earlier results, so it includes the whole fit, but not the
 survey of the columns, which a bandit makes once. The peer is the quicker of two `bayesianbandits`
 regressors, which is given a ready one-hot matrix and draws all the batch's scores in one call. A
-round is one `choose` and one `observe`. For long histories the catalogue has 100,000 rows, the
-results are spread over them at random, and 200 rounds are averaged, with any refits among them.
-Learning is one `observe_many`, with its fit.
+round is one `choose` and one `observe`. For long histories the catalogue has 100,000 rows, and the
+results are spread over them at random. Learning is one `observe_many`, with its fit.
 """
 
 
@@ -79,9 +78,8 @@ def _long_histories(label, levels):
         bandit = ma.Bandit(catalogue, seed=0)
         rows = rng.integers(len(means), size=history)
         first = seconds(partial(bandit.observe_many, rows, rng.normal(means[rows])))
-        each = time_a_round(bandit, means.item, rng, 200)
         size = sum(array.nbytes for array in bandit.state().values()) / 1e6
-        figures = f"{duration(each)} a round, {duration(first)} to learn, {size:.2g} MB of state"
+        figures = f"{duration(first)} to learn, {size:.2g} MB of state"
         yield Line(f"{label}, after {history:,} results", figures)
 
 

@@ -1,4 +1,4 @@
-"""Large, wide and long cases, each against the time or memory that it is allowed."""
+"""Large, wide and long cases."""
 
 from functools import partial
 
@@ -8,12 +8,13 @@ import manyarms as ma
 from benchmarks import catalogues
 from benchmarks.adaptive_speed import factor_table, last_batch, time_a_round
 from benchmarks.harness import Line, duration, seconds, side_by_side, speed, with_peak_memory
+from benchmarks.released import NAME, in_release, release
 from manyarms.scores.lookups import Lookups
 
 TITLE = "Large, wide and long cases"
 METHOD = """
-The model is the default unless a row names another. An allowance is the time that a case is meant
-to stay within. `best` is timed after 300 results on the grid and 3,000 on the numbers. A wide table
+The model is the default unless a row names another. Release 0.1.0 does the same work in a process
+of its own. `best` is timed after 300 results on the grid and 3,000 on the numbers. A wide table
 has normal numbers, and its job is to make a bandit, learn 100 results or 500 on the longer table,
 choose 96 and ask for `best`; memory is the peak of a process that does that and `explain`. A round
 is `choose` and `observe`, averaged over 200 with any refits among them, after 20 untimed. Under
@@ -21,10 +22,6 @@ is `choose` and `observe`, averaged over 200 with any refits among them, after 2
 which every search must get past. A batch of 10 includes the whole fit, as in the table of time on
 factors.
 """
-
-
-def _allowed(work, time, allowance):
-    return speed(work, time, "the allowance", allowance, 1)
 
 
 def _rewards(numbers, rng):
@@ -36,15 +33,23 @@ def _letters(factors):
     return ma.Grid({f"f{factor}": [*"abcdefghij"] for factor in range(factors)})
 
 
-def _best(rng, size):
-    numbers = rng.normal(size=(size, 24))
-    bandit = ma.Bandit(ma.Catalogue(numbers), seed=0)
-    bandit.observe_many(range(3000), _rewards(numbers[:3000], rng))
-    yield _allowed(f"`best` on {size:,} × 24 numbers", *side_by_side(lambda: bandit.best), 1)
-    bandit = ma.Bandit(grid := _letters(12), seed=0)
-    actions = bandit.choose_many(300)
-    bandit.observe_many(actions, _rewards(grid.encode(actions).codes / 3 - 1.5, rng))
-    yield _allowed("`best` on a grid of 1e12", *side_by_side(lambda: bandit.best), 1)
+def _best(on_a_grid):
+    rng = np.random.default_rng(0)
+    if on_a_grid:
+        bandit = ma.Bandit(grid := _letters(12), seed=0)
+        actions = grid.decode(rng.integers(10**12, size=300))
+        bandit.observe_many(actions, _rewards(grid.encode(actions).codes / 3 - 1.5, rng))
+    else:
+        numbers = rng.normal(size=(150_000, 24))
+        bandit = ma.Bandit(ma.Catalogue(numbers), seed=0)
+        bandit.observe_many(range(3000), _rewards(numbers[:3000], rng))
+    return side_by_side(lambda: bandit.best, repeats=1)[0]
+
+
+def _factor_round(levels, history):
+    rng = np.random.default_rng(0)
+    catalogue, means = factor_table(levels, 100_000, rng)
+    return _round_after(catalogue, None, rng.integers(100_000, size=history), means.take, rng)
 
 
 def _wide(rows, columns, results):
@@ -104,14 +109,22 @@ def _once(rng, history):
     yield flat("the same, its best rows tried", grid, ma.Linear(), order, mean_of)
 
 
-def measure(data, shrink=1):
-    rng = np.random.default_rng(0)
-    yield from _best(rng, 150_000 // shrink)
-    yield from _wide_tables(100_000 // shrink)
-    catalogue, means = factor_table([4] * 40, 100_000, rng)
-    for history in (1000, 100_000 // shrink):
-        time = _round_after(catalogue, None, rng.integers(100_000, size=history), means.take, rng)
-        yield _allowed(f"a round, 100,000 rows × 40 factors, after {history:,} results", time, 1e-3)
-    yield from _once(rng, 50_000 // shrink)
+def measure(data):
+    with release() as env:
+
+        def compared(work, target, timer, *arguments):
+            return speed(work, timer(*arguments), NAME, in_release(env, timer, *arguments), target)
+
+        yield compared("`best` on 150,000 × 24 numbers", None, _best, False)
+        yield compared("`best` on a grid of 1e12", 10, _best, True)
+        for label, levels, target in (
+            ("40 factors", [4] * 40, 10),
+            ("factors of 10,000, 10 and 10 levels", [10_000, 10, 10], None),
+        ):
+            for history in (1000, 100_000):
+                work = f"a round, 100,000 rows × {label}, after {history:,} results"
+                yield compared(work, target, _factor_round, levels, history)
+    yield from _wide_tables(100_000)
+    yield from _once(np.random.default_rng(0), 50_000)
     for name in catalogues.REAL[2:] if data else ():
         yield last_batch(data, name, 1)

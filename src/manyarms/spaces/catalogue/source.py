@@ -48,7 +48,10 @@ def as_list(name: str, actions: Any) -> list[Any]:
     for method in ("tolist", "to_list", "to_pylist"):
         if hasattr(actions, method):
             return list(getattr(actions, method)())
-    return [item.item() if isinstance(item, np.generic) else item for item in actions]
+    listed = [*actions]
+    if any(issubclass(kind, np.generic) for kind in {*map(type, listed)}):
+        return [item.item() if isinstance(item, np.generic) else item for item in listed]
+    return listed
 
 
 def as_series(name: str, values: list[Any]) -> pl.Series:
