@@ -38,8 +38,10 @@ $(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install -q -c requirements.lock -e .
 	touch $@
 
+# Tests start many processes, and pip leaves no bytecode for an editable install.
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install -q -c requirements.lock -e '.[$*]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # What users install is held to its floor. The test tools are the newest that fit beside it.
@@ -48,5 +50,7 @@ $(FLOORS)/.dev: pyproject.toml
 	$(FLOORS)/bin/pip install -q uv
 	$(FLOORS)/bin/uv pip compile -q pyproject.toml --extra chem --extra dask --extra serve \
 		--extra postgres --python $(FLOORS)/bin/python --resolution lowest-direct --upgrade -o $(FLOORS)/floors.txt
-	$(FLOORS)/bin/uv pip install -q --python $(FLOORS)/bin/python -r $(FLOORS)/floors.txt -e '.[dev]'
+	$(FLOORS)/bin/uv pip install -q --compile-bytecode --python $(FLOORS)/bin/python \
+		-r $(FLOORS)/floors.txt -e '.[dev]'
+	$(FLOORS)/bin/python -m compileall -q src
 	touch $@

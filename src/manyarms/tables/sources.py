@@ -188,8 +188,10 @@ def _series(name: object, values: Any) -> pl.Series:
     if any(issubclass(kind, np.generic | np.ndarray) for kind in kinds):
         values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
         kinds = set(map(type, values))
-    if str in kinds and float in kinds:  # NaN among text is an empty cell
+    if str in kinds and float in kinds:
+        # NaN among text is an empty cell. Polars 1 would keep only six decimals of a float.
         values = [value if value == value else None for value in values]
+        values = [repr(value) if type(value) is float else value for value in values]
     if kinds & {list, tuple} and all(
         isinstance(item, int | float) for value in values for item in value or ()
     ):
