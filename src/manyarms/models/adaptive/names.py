@@ -13,10 +13,19 @@ from manyarms.models.adaptive.contextual import WINDOW, Contextual
 from manyarms.models.adaptive.draws import own_settings
 from manyarms.models.adaptive.knowledge import Knowledge
 from manyarms.models.adaptive.solvers import Dense
-from manyarms.protocols import Codes, Contexts, Floats, Observations, Rows, Schema, Spread, Stream
+from manyarms.protocols import (
+    Codes,
+    Contexts,
+    Floats,
+    Listing,
+    Observations,
+    Rows,
+    Schema,
+    Spread,
+    Stream,
+)
 from manyarms.protocols.effects import OWN_STREAM
 
-_MOST_NAMES = 1 << 14  # a longer list is searched by a shortlist
 _COMPILED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -46,7 +55,9 @@ class Names:
         solution, size = known.shared.solution, schema.size or 0
         if known.contextual is None or not isinstance(solution, Dense) or solution.basis.size > 2:
             return None
-        return cls(known, known.contextual, solution.belief, size) if size <= _MOST_NAMES else None
+        if not Listing.can_hold(size, 0):  # a longer list is searched by a shortlist
+            return None
+        return cls(known, known.contextual, solution.belief, size)
 
     def draw(self, spread: Spread, key: int, number: int, numbers: Floats, codes: Codes) -> Floats:
         if self._asked != (spread, key):
