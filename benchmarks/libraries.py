@@ -27,9 +27,9 @@ makes both fingerprints as arrays, and stores nothing. No shard there has a mole
 
 The plate is chosen by the default model on one thread, in a new process, with the library in the
 page cache. The search beside it is one draw over the same library. The time to learn the results
-does not depend on the library, and is given apart. Memory is the peak of what the process has
-beyond mapped files. In the large libraries each molecule comes in runs, so that they are quick
-to make.
+is given apart: most of it checks each shard's checksum, which a process does once. Memory is the
+peak of what the process has beyond mapped files. In the large libraries each molecule comes in
+runs, so that they are quick to make.
 
 The last rows are a **projection**, not a measurement: 1e9 times the cost of a molecule above. They
 assume 100 cores like these, and a shared disk that keeps up. Reading and sorting are done by one
